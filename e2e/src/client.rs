@@ -1,0 +1,196 @@
+//! An administrator's client. It shares no code with the product, so it cannot share a bug.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, RwLock};
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use futures::future::try_join_all;
+use http::{Method, Request, Response};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use serde_json::{Value, json};
+
+use crate::state::State;
+use crate::{id, items, text, until};
+
+pub const ADMIN_TOKEN: &str = "lab-admin-token";
+const MERGE: &str = "application/merge-patch+json";
+
+#[derive(Clone)]
+pub struct Kind {
+    pub api_version: String,
+    pub plural: String,
+    pub namespaced: bool,
+    /// Whether a snapshot holds it.
+    movable: bool,
+}
+
+#[derive(Clone)]
+pub struct Client {
+    http: hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    pub port: u16,
+    kinds: Arc<RwLock<BTreeMap<String, Kind>>>,
+}
+
+impl Client {
+    pub fn new(port: u16, tls: rustls::ClientConfig) -> Self {
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        let https = HttpsConnectorBuilder::new().with_tls_config(tls).https_only().enable_http1().wrap_connector(tcp);
+        let (rbac, admission) = ("rbac.authorization.k8s.io/v1", "admissionregistration.k8s.io/v1");
+        let built_in = [
+            ("Secret", "v1", "secrets", true),
+            ("ConfigMap", "v1", "configmaps", true),
+            ("Lease", "coordination.k8s.io/v1", "leases", true),
+            ("Namespace", "v1", "namespaces", false),
+            ("Service", "v1", "services", true),
+            ("ServiceAccount", "v1", "serviceaccounts", true),
+            ("Endpoints", "v1", "endpoints", true),
+            ("EndpointSlice", "discovery.k8s.io/v1", "endpointslices", true),
+            ("CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions", false),
+            ("Role", rbac, "roles", true),
+            ("RoleBinding", rbac, "rolebindings", true),
+            ("ClusterRole", rbac, "clusterroles", false),
+            ("ClusterRoleBinding", rbac, "clusterrolebindings", false),
+            ("MutatingWebhookConfiguration", admission, "mutatingwebhookconfigurations", false),
+            ("ValidatingWebhookConfiguration", admission, "validatingwebhookconfigurations", false),
+            ("ValidatingAdmissionPolicy", admission, "validatingadmissionpolicies", false),
+            ("ValidatingAdmissionPolicyBinding", admission, "validatingadmissionpolicybindings", false),
+        ];
+        let kinds = built_in.map(|(name, version, plural, namespaced)| {
+            let movable = ["Secret", "ConfigMap", "Lease"].contains(&name);
+            (name.to_owned(), Kind { api_version: version.into(), plural: plural.into(), namespaced, movable })
+        });
+        let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(https);
+        Self { http, port, kinds: Arc::new(RwLock::new(kinds.into())) }
+    }
+
+    pub fn kind(&self, name: &str) -> Result<Kind> {
+        self.kinds.read().unwrap().get(name).cloned().with_context(|| format!("the lab has no kind {name}"))
+    }
+
+    /// Reads and writes a kind at another version from now on.
+    pub fn use_version(&self, kind: &str, api_version: &str) {
+        self.kinds.write().unwrap().entry(kind.into()).and_modify(|kind| kind.api_version = api_version.into());
+    }
+
+    /// The path of `Kind`, or of `Kind/name`. An empty namespace means all of them.
+    pub fn path(&self, namespace: &str, id: &str) -> Result<String> {
+        let (kind, rest) = id.split_at(id.find('/').unwrap_or(id.len()));
+        let Kind { api_version, plural, namespaced, .. } = self.kind(kind)?;
+        let root = if api_version == "v1" { "api" } else { "apis" };
+        let scope = if namespaced && !namespace.is_empty() { format!("/namespaces/{namespace}") } else { String::new() };
+        Ok(format!("/{root}/{api_version}{scope}/{plural}{rest}"))
+    }
+
+    /// Sends a request that has only a path for its URI, as the administrator.
+    pub async fn send(&self, mut request: Request<Full<Bytes>>) -> Result<Response<Incoming>> {
+        *request.uri_mut() = format!("https://127.0.0.1:{}{}", self.port, request.uri()).parse()?;
+        request.headers_mut().insert("authorization", format!("Bearer {ADMIN_TOKEN}").parse()?);
+        Ok(self.http.request(request).await?)
+    }
+
+    pub async fn raw(&self, method: Method, path: &str, content: &str, body: &Value) -> Result<(u16, Bytes)> {
+        let body = if body.is_null() { Bytes::new() } else { body.to_string().into() };
+        let request = Request::builder().method(method).uri(path).header("content-type", content);
+        let reply = self.send(request.header("user-agent", "lab").body(Full::new(body))?).await?;
+        Ok((reply.status().as_u16(), reply.collect().await?.to_bytes()))
+    }
+
+    pub async fn call(&self, method: Method, path: &str, content: &str, body: &Value) -> Result<Value> {
+        let (code, reply) = self.raw(method.clone(), path, content, body).await?;
+        ensure!(code < 300, "{method} {path}: {code} {}", String::from_utf8_lossy(&reply));
+        Ok(serde_json::from_slice(&reply)?)
+    }
+
+    pub async fn read(&self, path: &str) -> Result<Option<Value>> {
+        match self.raw(Method::GET, path, "", &Value::Null).await? {
+            (200, reply) => Ok(Some(serde_json::from_slice(&reply)?)),
+            (404, _) => Ok(None),
+            (code, _) => anyhow::bail!("GET {path}: {code}"),
+        }
+    }
+
+    pub async fn get(&self, namespace: &str, id: &str) -> Result<Option<Value>> {
+        self.read(&self.path(namespace, id)?).await
+    }
+
+    /// The object, which must exist.
+    pub async fn object(&self, namespace: &str, id: &str) -> Result<Value> {
+        self.get(namespace, id).await?.with_context(|| format!("{id} is missing from {namespace}"))
+    }
+
+    pub async fn list(&self, namespace: &str, kind: &str) -> Result<Vec<Value>> {
+        let mut found = items(&self.object(namespace, kind).await?["items"]).to_vec();
+        for item in &mut found {
+            (item["kind"], item["apiVersion"]) = (kind.into(), self.kind(kind)?.api_version.into());
+        }
+        Ok(found)
+    }
+
+    /// Shows `seen` every object of a kind and then each change, with whether it was a deletion.
+    pub async fn watch(&self, kind: &str, seen: impl Fn(bool, Value)) -> Result<()> {
+        let request = Request::get(format!("{}?watch=true&resourceVersion=0", self.path("", kind)?)).body(Full::default())?;
+        let reply = self.send(request).await?;
+        ensure!(reply.status().is_success(), "cannot watch {kind}: {}", reply.status());
+        let (mut body, mut buffer) = (reply.into_body(), Vec::new());
+        while let Some(frame) = body.frame().await {
+            buffer.extend(frame?.into_data().unwrap_or_default());
+            while let Some(end) = buffer.iter().position(|&byte| byte == b'\n') {
+                let mut event: Value = serde_json::from_slice(buffer.drain(..=end).as_slice())?;
+                seen(event["type"] == "DELETED", event["object"].take());
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn create(&self, namespace: &str, mut object: Value) -> Result<Value> {
+        let kind = text(&object["kind"]).to_owned();
+        object["apiVersion"] = self.kind(&kind)?.api_version.into();
+        self.call(Method::POST, &self.path(namespace, &kind)?, "application/json", &object).await
+    }
+
+    /// A merge patch. `id` may end in a subresource or a query.
+    pub async fn patch(&self, namespace: &str, id: &str, patch: Value) -> Result<Value> {
+        self.call(Method::PATCH, &self.path(namespace, id)?, MERGE, &patch).await
+    }
+
+    pub async fn annotate(&self, namespace: &str, id: &str, name: &str, value: Option<&str>) -> Result<Value> {
+        self.patch(namespace, id, json!({ "metadata": { "annotations": { name: value } } })).await
+    }
+
+    pub async fn delete(&self, namespace: &str, id: &str) -> Result<Value> {
+        self.call(Method::DELETE, &self.path(namespace, id)?, "application/json", &Value::Null).await
+    }
+
+    pub async fn create_namespace(&self, name: &str) -> Result<()> {
+        self.create("", json!({ "kind": "Namespace", "metadata": { "name": name } })).await.map(drop)
+    }
+
+    pub async fn install(&self, crd: Value) -> Result<()> {
+        let spec = self.create("", crd).await?["spec"].take();
+        let stored = items(&spec["versions"]).iter().find(|version| version["storage"] == true).context("no version")?;
+        let kind = Kind {
+            api_version: format!("{}/{}", text(&spec["group"]), text(&stored["name"])),
+            plural: text(&spec["names"]["plural"]).into(),
+            namespaced: spec["scope"] == "Namespaced",
+            movable: true,
+        };
+        let name = text(&spec["names"]["kind"]);
+        self.kinds.write().unwrap().insert(name.into(), kind);
+        until("a CRD is served", || async { self.list("default", name).await.is_ok() }).await
+    }
+
+    /// Every object in a namespace that a move might take or leave.
+    pub async fn snapshot(&self, namespace: &str) -> Result<State> {
+        let kinds = self.kinds.read().unwrap().clone();
+        let kinds = kinds.iter().filter(|(_, kind)| kind.namespaced && kind.movable);
+        let objects = try_join_all(kinds.map(|(name, _)| self.list(namespace, name))).await?.concat();
+        Ok(State(objects.into_iter().map(|object| (id(&object), object)).collect()))
+    }
+}

@@ -1,0 +1,165 @@
+//! One real control plane: etcd, kube-apiserver, and the controllers that a move can meet.
+
+use std::fs::{self, File};
+use std::net::TcpListener;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU16, Ordering};
+
+use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures::future::try_join_all;
+use http::Method;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::certificates::Authority;
+use crate::client::{ADMIN_TOKEN, Client};
+use crate::until;
+
+/// Logs in as `client`, one of the few users whose requests the server's metrics count apart.
+pub const COUNTED_TOKEN: &str = "lab-counted-token";
+
+pub struct Plane {
+    // Before `folder`, so that they end before their files go.
+    api_server: Mutex<Option<Process>>,
+    others: Mutex<Vec<Process>>,
+    client: Client,
+    pub authority: Authority,
+    etcd: String,
+    pub folder: TempDir,
+}
+
+struct Process(Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+impl Deref for Plane {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}
+
+/// Below the range for outgoing connections, so that none takes it while a server is down.
+pub fn free_port() -> u16 {
+    static TRIED: AtomicU16 = AtomicU16::new(0);
+    let start = (std::process::id() % 100) as u16 * 100;
+    loop {
+        let port = 20000 + (start + TRIED.fetch_add(1, Ordering::Relaxed) % 10000) % 10000;
+        if TcpListener::bind(("127.0.0.1", port)).is_ok() {
+            return port;
+        }
+    }
+}
+
+impl Plane {
+    /// Starts a plane with these CRDs. The garbage collector starts last, as it is slow to
+    /// notice a new kind.
+    pub async fn start(crds: Vec<Value>) -> Result<Self> {
+        let (authority, folder) = (Authority::new()?, TempDir::with_prefix("capi-move-lab-")?);
+        let serving = authority.issue()?;
+        let tokens = format!("{ADMIN_TOKEN},admin,1,system:masters\n{COUNTED_TOKEN},client,2,system:masters\n");
+        for (name, content) in [("ca.crt", authority.pem()), ("tls.crt", serving.certificate), ("tls.key", serving.key), ("tokens", tokens)] {
+            fs::write(folder.path().join(name), content)?;
+        }
+        let plane = Self {
+            api_server: Mutex::default(),
+            others: Mutex::default(),
+            client: Client::new(free_port(), authority.client_config()?),
+            authority,
+            etcd: format!("http://127.0.0.1:{}", free_port()),
+            folder,
+        };
+        let (etcd, peer) = (&plane.etcd, format!("http://127.0.0.1:{}", free_port()));
+        let flags = format!(
+            "--data-dir=etcd --listen-client-urls={etcd} --advertise-client-urls={etcd} --listen-peer-urls={peer} \
+             --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
+        );
+        plane.others.lock().unwrap().push(plane.spawn("etcd", &flags)?);
+        plane.start_api_server().await?;
+        try_join_all(crds.into_iter().map(|crd| plane.install(crd))).await?;
+        plane.write_kubeconfig("kubeconfig", &plane.config(plane.port, ADMIN_TOKEN))?;
+        let flags = "--kubeconfig=kubeconfig --secure-port=0 --leader-elect=false --kube-api-qps=200 --kube-api-burst=400 \
+                     --controllers=garbagecollector,namespace,endpointslice,endpointslicemirroring";
+        plane.others.lock().unwrap().push(plane.spawn("kube-controller-manager", flags)?);
+        plane.await_garbage_collector().await?;
+        Ok(plane)
+    }
+
+    /// Services get loopback addresses, so that no call to a webhook can leave the machine.
+    pub async fn start_api_server(&self) -> Result<()> {
+        let flags = format!(
+            "--etcd-servers={} --secure-port={} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 \
+             --endpoint-reconciler-type=none --service-cluster-ip-range=127.88.0.0/16 --tls-cert-file=tls.crt \
+             --tls-private-key-file=tls.key --client-ca-file=ca.crt --token-auth-file=tokens --authorization-mode=RBAC \
+             --service-account-issuer=https://lab.test --service-account-key-file=tls.crt \
+             --service-account-signing-key-file=tls.key --disable-admission-plugins=ServiceAccount",
+            self.etcd, self.port
+        );
+        *self.api_server.lock().unwrap() = Some(self.spawn("kube-apiserver", &flags)?);
+        let has_exited = || self.api_server.lock().unwrap().as_mut().is_some_and(|p| !matches!(p.0.try_wait(), Ok(None)));
+        let is_ready = || async { matches!(self.raw(Method::GET, "/readyz", "", &Value::Null).await, Ok((200, _))) };
+        until("the API server is ready", || async { has_exited() || is_ready().await }).await?;
+        ensure!(!has_exited(), "kube-apiserver exited:\n{}", fs::read_to_string(self.file("kube-apiserver.log"))?);
+        Ok(())
+    }
+
+    pub fn kill_api_server(&self) {
+        self.api_server.lock().unwrap().take();
+    }
+
+    /// For a plane that something still holds on to when the program ends.
+    pub fn stop(&self) {
+        self.kill_api_server();
+        self.others.lock().unwrap().clear();
+        let _ = fs::remove_dir_all(self.folder.path());
+    }
+
+    /// Returns once an object with a wrong owner UID has been collected.
+    pub async fn await_garbage_collector(&self) -> Result<()> {
+        let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "nobody", "uid": "none"});
+        let orphan = json!({"kind": "ConfigMap", "metadata": {"generateName": "orphan-", "ownerReferences": [owner]}});
+        let orphan = crate::id(&self.create("kube-system", orphan).await?);
+        until("the garbage collector runs", || async { matches!(self.get("kube-system", &orphan).await, Ok(None)) }).await
+    }
+
+    fn spawn(&self, name: &str, flags: &str) -> Result<Process> {
+        let program = std::env::var_os("KUBEBUILDER_ASSETS").map(|folder| Path::new(&folder).join(name));
+        let program = program.and_then(|path| path.canonicalize().ok()).unwrap_or_else(|| name.into());
+        let log = File::create(self.file(&format!("{name}.log")))?;
+        let mut command = Command::new(program);
+        command.args(flags.split_whitespace()).current_dir(self.folder.path());
+        let child = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn();
+        Ok(Process(child.with_context(|| format!("cannot start {name}; scripts/test.sh fetches it"))?))
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// A kubeconfig for this plane, or for a relay to it on `port`.
+    pub fn config(&self, port: u16, token: &str) -> Value {
+        let authority = BASE64_STANDARD.encode(self.authority.pem());
+        let cluster = json!({"server": format!("https://127.0.0.1:{port}"), "certificate-authority-data": authority});
+        json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "lab",
+            "clusters": [{"name": "lab", "cluster": cluster}],
+            "users": [{"name": "lab", "user": {"token": token}}],
+            "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab"}}],
+        })
+    }
+
+    pub fn write_kubeconfig(&self, name: &str, config: &Value) -> Result<PathBuf> {
+        fs::write(self.file(name), serde_saphyr::to_string(config)?)?;
+        Ok(self.file(name))
+    }
+}

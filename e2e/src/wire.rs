@@ -1,0 +1,162 @@
+//! A proxy in front of both API servers, at which a test sees each request and may spoil it.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Result, bail};
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use http::{Method, Request, Response};
+use http_body_util::{BodyExt, Full};
+use serde_json::Value;
+
+use crate::audit::Audit;
+use crate::client::Client;
+use crate::server::Server;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Side {
+    Source,
+    Target,
+}
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub side: Side,
+    pub method: Method,
+    pub path: String,
+    pub query: String,
+    pub body: Value,
+    pub token: String,
+    /// Its number among the writes, from 0. Renewals of the lock are not counted.
+    pub write: Option<usize>,
+}
+
+impl Call {
+    /// Whether it is that method on a path that contains `part`.
+    pub fn is(&self, side: Side, method: &str, part: &str) -> bool {
+        self.side == side && self.method == method && self.path.contains(part) && !self.query.contains("dryRun")
+    }
+
+    pub fn is_commit(&self) -> bool {
+        self.is(Side::Source, "PUT", "/configmaps/") && self.body.to_string().contains("committed")
+    }
+
+    pub fn is_mirror(&self) -> bool {
+        self.is(Side::Target, "POST", "/configmaps") && self.body.to_string().contains("committed")
+    }
+
+    pub fn is_pause(&self) -> bool {
+        self.is(Side::Source, "PATCH", "/clusters/") && self.body["spec"]["paused"] == true
+    }
+}
+
+pub enum Verdict {
+    Pass,
+    /// The server never sees the request.
+    Reply(Response<Bytes>),
+    Reset,
+    /// The server carries it out, and the connection is cut before the reply.
+    LoseReply,
+}
+
+impl Verdict {
+    pub fn reply(code: u16, body: impl ToString) -> Self {
+        let reply = Response::builder().status(code);
+        let reply = if code == 429 { reply.header("retry-after", "1") } else { reply };
+        Self::Reply(reply.body(body.to_string().into()).unwrap())
+    }
+}
+
+pub type Hook = Arc<dyn Fn(Call) -> BoxFuture<'static, Verdict> + Send + Sync>;
+
+pub struct Wire {
+    shared: Arc<Shared>,
+    pub ends: [Server; 2],
+}
+
+#[derive(Default)]
+struct Shared {
+    hook: Mutex<Option<Hook>>,
+    calls: Mutex<Vec<Call>>,
+    writes: AtomicUsize,
+    open: AtomicUsize,
+    /// Held across each write, so that the audit sees them one by one.
+    audit: tokio::sync::Mutex<Option<Audit>>,
+}
+
+impl Wire {
+    pub async fn start(source: &Client, target: &Client) -> Result<Self> {
+        let shared = Arc::<Shared>::default();
+        let end = |side, client: &Client| {
+            let (shared, client) = (shared.clone(), client.clone());
+            Server::of_requests(0, None, move |request| {
+                let (shared, client) = (shared.clone(), client.clone());
+                async move {
+                    shared.open.fetch_add(1, Ordering::SeqCst);
+                    let reply = shared.handle(side, &client, request).await;
+                    shared.open.fetch_sub(1, Ordering::SeqCst);
+                    reply
+                }
+            })
+        };
+        Ok(Self { ends: [end(Side::Source, source).await?, end(Side::Target, target).await?], shared })
+    }
+
+    pub fn set_hook(&self, hook: Option<Hook>) {
+        *self.shared.hook.lock().unwrap() = hook;
+    }
+
+    pub async fn set_audit(&self, audit: Option<Audit>) {
+        *self.shared.audit.lock().await = audit;
+    }
+
+    pub async fn breaches(&self) -> Vec<String> {
+        self.shared.audit.lock().await.iter().flat_map(|audit| audit.breaches.clone()).collect()
+    }
+
+    pub fn calls(&self) -> Vec<Call> {
+        self.shared.calls.lock().unwrap().clone()
+    }
+
+    pub fn writes(&self) -> usize {
+        self.shared.writes.load(Ordering::SeqCst)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.shared.open.load(Ordering::SeqCst) == 0
+    }
+}
+
+impl Shared {
+    async fn handle(&self, side: Side, client: &Client, request: Request<Bytes>) -> Result<Response<Bytes>> {
+        let (method, path) = (request.method().clone(), request.uri().path().to_owned());
+        let body: Value = serde_json::from_slice(request.body()).unwrap_or_default();
+        let query = request.uri().query().unwrap_or_default().to_owned();
+        let dry = if method == Method::DELETE { body["dryRun"].is_array() } else { query.contains("dryRun") };
+        let renews = method == Method::PATCH && path.contains("/leases/");
+        let writes = method != Method::GET && !dry && !renews && !path.contains("accessreviews");
+        let token = request.headers().get("authorization").and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let write = writes.then(|| self.writes.fetch_add(1, Ordering::SeqCst));
+        let call = Call { side, method, path, query, body, token: token.replace("Bearer ", ""), write };
+        self.calls.lock().unwrap().push(call.clone());
+
+        let hook = self.hook.lock().unwrap().clone();
+        let verdict = match hook {
+            Some(hook) => hook(call.clone()).await,
+            None => Verdict::Pass,
+        };
+        let lose_reply = match verdict {
+            Verdict::Reply(reply) => return Ok(reply),
+            Verdict::Reset => bail!("reset"),
+            verdict => matches!(verdict, Verdict::LoseReply),
+        };
+        let mut audit = if writes { Some(self.audit.lock().await) } else { None };
+        let (head, body) = client.send(request.map(Full::new)).await?.into_parts();
+        let reply = Response::from_parts(head, body.collect().await?.to_bytes());
+        if let Some(audit) = audit.as_mut().and_then(|audit| audit.as_mut()).filter(|_| reply.status().is_success()) {
+            audit.after(&call, client).await?;
+        }
+        if lose_reply { bail!("reply lost") } else { Ok(reply) }
+    }
+}

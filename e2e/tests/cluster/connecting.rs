@@ -1,0 +1,133 @@
+//! Kubeconfigs against real TLS, proxies and plugins.
+
+use std::fs;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::{Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use capi_move_e2e::certificates::Authority;
+use capi_move_e2e::client::ADMIN_TOKEN;
+use capi_move_e2e::server::Server;
+use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
+use tokio::net::TcpStream;
+
+use crate::case::{Case, Run};
+
+crate::tests![
+    one_list_with_two_contexts_serves_both_sides,
+    a_client_certificate_works_from_files_and_from_a_plugin,
+    a_wrong_authority_or_token_fails_at_once,
+    a_proxy_is_used_when_named_but_never_for_loopback_by_the_environment,
+    api_warnings_are_shown_unless_hidden,
+];
+
+fn config(case: &Case, cluster: Value, user: Option<Value>) -> Value {
+    let mut config = case.source().config(case.source().port, ADMIN_TOKEN);
+    config["clusters"][0]["cluster"].as_object_mut().unwrap().extend(cluster.as_object().unwrap().clone());
+    config["users"][0]["user"] = user.unwrap_or(json!({ "token": ADMIN_TOKEN }));
+    config
+}
+
+async fn dry_run(case: &Case, config: &Value, environment: &[(&str, &str)]) -> Result<Run> {
+    let path = case.source().write_kubeconfig(&format!("{}-direct", case.namespace), config)?;
+    let mut command = case.bare_command(&format!("--dry-run --from {}", path.display()))?;
+    command.envs(environment.iter().copied());
+    case.execute(command).await
+}
+
+async fn one_list_with_two_contexts_serves_both_sides() -> Result<()> {
+    let case = Case::new().await?;
+    let mut paths = vec![case.source().file("no-such-file")];
+    for (plane, name) in [(case.source(), "boot"), (case.target(), "workload")] {
+        let mut config = plane.config(plane.port, ADMIN_TOKEN);
+        config["contexts"][0]["context"]["namespace"] = case.namespace.clone().into();
+        let yaml = serde_saphyr::to_string(&config)?.replace(": lab\n", &format!(": {name}\r\n"));
+        paths.push(plane.file(&format!("{}-{name}", case.namespace)));
+        fs::write(&paths[paths.len() - 1], format!("\u{feff}{yaml}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>())?;
+    }
+    let mut command = case.bare_command("--namespace= --to-kubeconfig-context workload")?;
+    command.env("KUBECONFIG", std::env::join_paths(paths)?);
+    case.execute(command).await?.exits(0);
+    case.ensure_moved().await
+}
+
+async fn a_client_certificate_works_from_files_and_from_a_plugin() -> Result<()> {
+    let case = Case::new().await?;
+    let (issued, name) = (case.source().authority.issue()?, &case.namespace);
+    let status = json!({"status": {"clientCertificateData": issued.certificate, "clientKeyData": issued.key}});
+    fs::write(case.source().file(&format!("{name}.crt")), issued.certificate.replace('\n', "\r\n"))?;
+    fs::write(case.source().file(&format!("{name}.json")), status.to_string())?;
+
+    let files = json!({"client-certificate": format!("{name}.crt"), "client-key-data": BASE64_STANDARD.encode(&issued.key)});
+    dry_run(&case, &config(&case, json!({"tls-server-name": "api.lab.test"}), Some(files)), &[]).await?.exits(0).says("alpha");
+    let script = format!("cd; echo ran >> {name}.log; cat {name}.json");
+    let plugin = json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script]}});
+    let insecure = json!({"insecure-skip-tls-verify": true, "certificate-authority-data": ""});
+    dry_run(&case, &config(&case, insecure, Some(plugin)), &[]).await?.exits(0).says("alpha");
+    assert_eq!(fs::read_to_string(case.source().file(&format!("{name}.log")))?, "ran\n");
+    Ok(())
+}
+
+async fn a_wrong_authority_or_token_fails_at_once() -> Result<()> {
+    let case = Case::new().await?;
+    let stranger = json!({"certificate-authority-data": BASE64_STANDARD.encode(Authority::new()?.pem())});
+    for (config, cause) in [
+        (config(&case, stranger, None), "invalid peer certificate"),
+        (config(&case, json!({"tls-server-name": "other.test"}), None), "invalid peer certificate"),
+        (config(&case, json!({}), Some(json!({"token": "wrong"}))), "credentials were not accepted"),
+    ] {
+        assert!(!dry_run(&case, &config, &[]).await?.exits(1).says(cause).mentions("retrying"));
+    }
+    Ok(())
+}
+
+/// Speaks CONNECT or SOCKS5, and whatever it is asked for, leads only to `port` on loopback.
+async fn tunnel(mut near: TcpStream, port: u16) -> Result<()> {
+    let mut request = vec![0; 4096];
+    let length = near.read(&mut request).await?;
+    if request[0] == 5 {
+        near.write_all(&[5, 0]).await?;
+        ensure!(near.read(&mut request).await? > 0, "no SOCKS request");
+        near.write_all(&[5, 0, 0, 1, 127, 0, 0, 1, 0, 0]).await?;
+    } else {
+        ensure!(String::from_utf8_lossy(&request[..length]).contains(&BASE64_STANDARD.encode("me:p@ss")), "no login");
+        near.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+    }
+    copy_bidirectional(&mut near, &mut TcpStream::connect(("127.0.0.1", port)).await?).await?;
+    Ok(())
+}
+
+async fn a_proxy_is_used_when_named_but_never_for_loopback_by_the_environment() -> Result<()> {
+    let case = Case::new().await?;
+    let (uses, port) = (Arc::new(AtomicUsize::new(0)), case.source().port);
+    let counter = uses.clone();
+    let proxy = Server::of_streams(0, move |near| {
+        counter.fetch_add(1, Ordering::SeqCst);
+        tunnel(near, port)
+    })
+    .await?;
+    let http = format!("me:p%40ss@127.0.0.1:{}", proxy.port);
+    for (cluster, no_proxy, expected) in [
+        (json!({}), "", false),
+        (json!({"server": format!("https://api.lab.test:{port}")}), "other.test,", true),
+        (json!({"proxy-url": format!("http://{http}")}), "*", true),
+        (json!({"proxy-url": format!("socks5://127.0.0.1:{}", proxy.port)}), "", true),
+    ] {
+        dry_run(&case, &config(&case, cluster.clone(), None), &[("HTTPS_PROXY", &http), ("NO_PROXY", no_proxy)]).await?.exits(0);
+        assert_eq!(uses.swap(0, Ordering::SeqCst) > 0, expected, "{cluster}");
+    }
+    Ok(())
+}
+
+async fn api_warnings_are_shown_unless_hidden() -> Result<()> {
+    let case = Case::new().await?;
+    let port = crate::webhook::register(case.target(), &case.namespace, "LabMachine").await?;
+    let _server = crate::webhook::serve(case.target(), port, |_| json!({"allowed": true, "warnings": ["mind the gap"]})).await?;
+    for (hidden, expected) in [("none", [true, true]), ("default", [true, false]), ("all", [false, false])] {
+        let run = case.run(&format!("--dry-run --hide-api-warnings {hidden}")).await?.exits(0);
+        assert_eq!(["mind the gap", "domain-qualified"].map(|words| run.mentions(words)), expected, "{hidden}");
+    }
+    Ok(())
+}

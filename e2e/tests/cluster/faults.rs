@@ -1,0 +1,153 @@
+//! What is retried, what is not, and outages.
+
+use std::collections::HashMap;
+use std::fs;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use capi_move_e2e::wire::{Call, Side, Verdict};
+use capi_move_e2e::{fleet, until};
+use serde_json::json;
+use tokio::time::sleep;
+
+use crate::case::{Case, with};
+use crate::lab::Lab;
+use crate::webhook;
+
+crate::tests![
+    retry_after_is_obeyed,
+    a_request_that_hangs_times_out_and_is_sent_again,
+    a_permanent_error_is_not_retried,
+    a_404_that_is_not_about_the_object_never_means_gone,
+    expired_credentials_are_renewed,
+    a_webhook_that_is_not_up_yet_is_waited_for,
+    a_target_that_stays_down_leaves_the_source_running,
+    each_api_server_may_restart_in_mid_move,
+];
+
+async fn retry_after_is_obeyed() -> Result<()> {
+    let case = Case::new().await?;
+    let refused_at = Mutex::new(HashMap::new());
+    case.hook(move |_, call| {
+        let mut verdict = Verdict::Pass;
+        if call.is(Side::Target, "POST", "/machines") {
+            let first = *refused_at.lock().unwrap().entry(call.path).or_insert_with(Instant::now);
+            if first.elapsed() < Duration::from_secs(1) {
+                verdict = Verdict::reply(429, "");
+            }
+        }
+        std::future::ready(Ok(verdict))
+    });
+    case.run("").await?.exits(0).says("retrying").says("429");
+    assert_eq!(case.wire.calls().iter().filter(|call| call.is(Side::Target, "POST", "/machines")).count(), 2);
+    case.ensure_moved().await
+}
+
+async fn a_request_that_hangs_times_out_and_is_sent_again() -> Result<()> {
+    let case = Case::new().await?;
+    case.once(|call| call.is(Side::Source, "GET", "/machines"), async |_| std::future::pending().await);
+    case.run("--request-timeout 5s").await?.exits(0).says("no answer in 5s");
+    case.ensure_moved().await
+}
+
+async fn a_permanent_error_is_not_retried() -> Result<()> {
+    let case = Case::new().await?;
+    let is_create = |call: &Call| call.is(Side::Target, "POST", "/machines");
+    let quota = json!({"kind": "Status", "reason": "Forbidden", "message": "exceeded quota"});
+    case.hook(move |_, call| std::future::ready(Ok(if is_create(&call) { Verdict::reply(403, &quota) } else { Verdict::Pass })));
+    case.audit().await?;
+    case.run("").await?.exits(1).says("exceeded quota");
+    assert_eq!(case.wire.calls().iter().filter(|call| is_create(call)).count(), 1);
+    case.ensure_as_before().await
+}
+
+async fn a_404_that_is_not_about_the_object_never_means_gone() -> Result<()> {
+    let unserved = json!({"kind": "Status", "reason": "NotFound", "message": "the server could not find the requested resource"});
+    for (method, body, code) in [("GET", "404 page not found".to_owned(), 1), ("DELETE", unserved.to_string(), 3)] {
+        let case = Case::new().await?;
+        case.audit().await?;
+        case.hook(move |_, call| {
+            std::future::ready(Ok(if call.is(Side::Source, method, "/labmachines") { Verdict::reply(404, &body) } else { Verdict::Pass }))
+        });
+        case.run("--retry-budget 1s").await?.exits(code).says("not served (404)");
+        case.on_source("Machine/alpha-cp").await?;
+        case.wire.set_hook(None);
+        case.run("").await?.exits(0);
+        case.ensure_moved().await?;
+    }
+    Ok(())
+}
+
+async fn expired_credentials_are_renewed() -> Result<()> {
+    let case = Case::new().await?;
+    let file = case.source().file(&format!("{}.token", case.namespace));
+    fs::write(&file, "first")?;
+    let script = format!(r#"echo "{{\"status\":{{\"token\":\"$(cat {})\"}}}}""#, file.display());
+    let users = [json!({"exec": {"command": "sh", "args": ["-c", script]}}), json!({ "tokenFile": file })];
+    for (path, user) in case.kubeconfigs.iter().zip(users) {
+        let config = fleet::documents(&fs::read_to_string(path)?, &[])?.swap_remove(0);
+        fs::write(path, with(config, &["users"], json!([{"name": "lab", "user": user}])).to_string())?;
+    }
+    case.hook(move |_, call| {
+        let file = file.clone();
+        async move {
+            if call.is_commit() && call.token == "first" {
+                fs::write(&file, "second")?;
+            }
+            Ok(if call.token == fs::read_to_string(&file)? { Verdict::Pass } else { Verdict::reply(401, "") })
+        }
+    });
+    case.run("").await?.exits(0);
+    assert!(case.wire.calls().iter().any(|call| call.is_mirror() && call.token == "second"));
+    case.ensure_moved().await
+}
+
+async fn a_webhook_that_is_not_up_yet_is_waited_for() -> Result<()> {
+    let case = Case::new().await?;
+    let port = webhook::register(case.target(), &case.namespace, "Machine").await?;
+    let come_up = async {
+        let tries = || case.wire.calls().iter().filter(|call| call.is(Side::Target, "POST", "/machines")).count();
+        until("it has tried twice", || async { tries() > 1 }).await?;
+        webhook::serve(case.target(), port, |_| json!({"allowed": true})).await
+    };
+    tokio::try_join!(case.run(""), come_up)?.0.exits(0).says("failed calling webhook");
+    case.ensure_moved().await
+}
+
+async fn a_target_that_stays_down_leaves_the_source_running() -> Result<()> {
+    let case = Case::with(fleet::cluster("beta")?).await?;
+    case.audit().await?;
+    case.hook(async |case, call| {
+        let down = call.side == Side::Target && case.wire.calls().iter().any(|call| call.is(Side::Target, "POST", "/machines"));
+        Ok(if down { Verdict::Reset } else { Verdict::Pass })
+    });
+    case.run("--retry-budget 2s --max-paused 1 --lock-term 2s").await?.exits(3);
+    assert!(!case.wire.calls().iter().any(|call| call.is_pause() && call.path.ends_with("beta")));
+    case.states().await?[0].filtered(|id| !id.contains("capi-move")).ensure_same(&case.before()[0])?;
+    case.wire.set_hook(None);
+    case.run("").await?.exits(0);
+    case.ensure_moved().await
+}
+
+/// Straight to the servers, so that the program meets their real resets and their warm-up.
+async fn each_api_server_may_restart_in_mid_move() -> Result<()> {
+    let lab = Lab::private(Vec::new()).await?;
+    for (plane, committed) in [(&lab.target, false), (&lab.source, false), (&lab.source, true), (&lab.target, true)] {
+        let case = Case::on(lab.clone(), [fleet::shared()?, fleet::cluster_with_workers("alpha")?].concat()).await?;
+        let [from, to] = [&lab.source, &lab.target].map(|plane| plane.file("kubeconfig"));
+        let flags = format!("--from {} --to {} --lock-term 2s --concurrency 1", from.display(), to.display());
+        let restart = async {
+            let (side, sign) = if committed { (&lab.source, "delete-for-move") } else { (&lab.target, "alpha") };
+            while !side.get(&case.namespace, "Cluster/alpha").await?.is_some_and(|cluster| cluster.to_string().contains(sign)) {
+                sleep(Duration::from_millis(5)).await;
+            }
+            plane.kill_api_server();
+            sleep(Duration::from_secs(2)).await;
+            plane.start_api_server().await
+        };
+        tokio::try_join!(case.run(&flags), restart)?.0.exits(0).says("retrying");
+        case.ensure_moved().await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,51 @@
+//! Runs the real program against real control planes, each test in a namespace of its own.
+
+mod case;
+mod checks;
+mod connecting;
+mod contract;
+mod faults;
+mod interference;
+mod lab;
+mod pausing;
+mod recovery;
+mod secrecy;
+mod sweeps;
+mod upstream;
+mod webhook;
+mod webhook_readiness;
+
+use anyhow::Result;
+use futures::future::LocalBoxFuture;
+use libtest_mimic::{Arguments, Trial};
+
+pub type Test = (&'static str, fn() -> LocalBoxFuture<'static, Result<()>>);
+
+/// Lists a module's `async fn() -> Result<()>` tests as `TESTS`.
+#[macro_export]
+macro_rules! tests {
+    ($($name:ident),* $(,)?) => {
+        pub const TESTS: &[$crate::Test] = &[$((concat!(module_path!(), "::", stringify!($name)), || Box::pin($name()))),*];
+    };
+}
+
+fn main() -> Result<std::process::ExitCode> {
+    let mut arguments = Arguments::from_args();
+    // Most of a test is spent waiting for a pause to settle.
+    arguments.test_threads.get_or_insert(5);
+    let runtime = tokio::runtime::Runtime::new()?;
+    let modules = [
+        contract::TESTS, pausing::TESTS, checks::TESTS, webhook_readiness::TESTS, connecting::TESTS, interference::TESTS,
+        recovery::TESTS, faults::TESTS, secrecy::TESTS, upstream::TESTS, sweeps::TESTS,
+    ];
+    // In CI the upstream files are required, and their tests fail without them.
+    let lacks_upstream = capi_move_e2e::fleet::Upstream::find().is_none() && std::env::var_os("CI").is_none();
+    let trial = |&(name, test): &Test| {
+        let (name, runtime) = (name.trim_start_matches("cluster::"), runtime.handle().clone());
+        Trial::test(name, move || runtime.block_on(test()).map_err(|error| format!("{error:?}").into()))
+            .with_ignored_flag(lacks_upstream && name.starts_with("upstream::"))
+    };
+    let conclusion = libtest_mimic::run(&arguments, modules.concat().iter().map(trial).collect());
+    runtime.block_on(lab::stop_common());
+    Ok(conclusion.exit_code())
+}

@@ -1,0 +1,9 @@
+#!/usr/bin/env bash
+# Moves a cluster between two real control planes on loopback, and cleans up.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+# shellcheck source=scripts/lab-tools.sh
+source scripts/lab-tools.sh
+
+cargo build --locked --workspace --bins
+exec "${CARGO_TARGET_DIR:-target}/debug/demo"

@@ -1,0 +1,99 @@
+//! A request as a value, which can be sent again.
+
+use bytes::Bytes;
+use http::{Method, header};
+use kube::client::Body;
+use serde_json::Value;
+
+use crate::model::{Key, Kind};
+
+const JSON: &str = "application/json";
+
+#[derive(Clone)]
+pub struct Request {
+    pub method: Method,
+    pub path: String,
+    /// What the request does, for messages: "create Machine fleet/a".
+    pub action: String,
+    /// The object's name, which a true "not found" repeats.
+    pub name: Option<String>,
+    /// The server's words about this request may quote a Secret's values.
+    pub confidential: bool,
+    /// It changes the cluster, so it needs the lock.
+    pub writes: bool,
+    query: Vec<(&'static str, String)>,
+    body: Bytes,
+    accept: &'static str,
+}
+
+impl Request {
+    pub fn new(method: Method, path: impl Into<String>, action: impl Into<String>) -> Self {
+        Self {
+            writes: method != Method::GET,
+            method,
+            path: path.into(),
+            action: action.into(),
+            name: None,
+            confidential: false,
+            query: Vec::new(),
+            body: Bytes::new(),
+            accept: JSON,
+        }
+    }
+
+    pub fn list(kind: &Kind, namespace: Option<&str>) -> Self {
+        let place = namespace.filter(|_| kind.namespaced).map(|name| format!(" in {name}"));
+        let action = format!("list {}{}", kind.resource(), place.unwrap_or_default());
+        Self::new(Method::GET, kind.path(namespace), action)
+    }
+
+    pub fn object(method: Method, kind: &Kind, key: &Key) -> Self {
+        let collection = kind.path(Some(&key.namespace));
+        let (verb, path) = match method {
+            Method::POST => ("create", collection),
+            Method::GET => ("read", key.path_under(&collection)),
+            Method::DELETE => ("delete", key.path_under(&collection)),
+            _ => ("update", key.path_under(&collection)),
+        };
+        Self {
+            name: Some(key.name.clone()),
+            confidential: key.is_secret() && method != Method::GET,
+            ..Self::new(method, path, format!("{verb} {key}"))
+        }
+    }
+
+    pub fn query(mut self, name: &'static str, value: impl Into<String>) -> Self {
+        self.query.push((name, value.into()));
+        self
+    }
+
+    pub fn selector(self, labels: &str) -> Self {
+        if labels.is_empty() { self } else { self.query("labelSelector", labels) }
+    }
+
+    pub fn body(self, body: &Value) -> Self {
+        Self { body: body.to_string().into(), ..self }
+    }
+
+    /// For a dry run or a review, which the server does not store.
+    pub fn harmless(self) -> Self {
+        Self { writes: false, ..self }
+    }
+
+    pub fn metadata_only(self) -> Self {
+        let accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+        Self { accept, ..self }
+    }
+
+    pub(super) fn to_http(&self) -> http::Result<http::Request<Body>> {
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.query).finish();
+        let separator = if query.is_empty() { "" } else { "?" };
+        let content = if self.method == Method::PATCH { "application/merge-patch+json" } else { JSON };
+        http::Request::builder()
+            .method(self.method.clone())
+            .uri(format!("{}{separator}{query}", self.path))
+            .header(header::ACCEPT, self.accept)
+            .header(header::CONTENT_TYPE, content)
+            .body(self.body.clone().into())
+    }
+}

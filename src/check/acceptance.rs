@@ -1,0 +1,40 @@
+//! What the target made of an object that it was given.
+
+use super::{Check, Finding};
+use crate::model::capi::CLUSTER;
+use crate::model::content::{Difference, some_of};
+use crate::model::{Object, Owner};
+
+const REMEDY: &str = "bring the target's CRDs, providers and policies in line with the source's";
+
+/// Skipping the check gets past an unknown field, which is then dropped, and past nothing else.
+pub fn rejected(object: &Object, reason: &str) -> Finding {
+    let finding = match reason.split_once("strict decoding error: ") {
+        Some((_, fields)) => Check::TargetAccepts.error(format!("would be pruned by the target: {fields}"), REMEDY),
+        None => Check::TargetAccepts.error(format!("is rejected by the target: {reason}"), REMEDY).unskippable(),
+    };
+    finding.about(&object.key)
+}
+
+pub fn altered(object: &Object, Difference { lost, added }: &Difference) -> Vec<Finding> {
+    let lost = (!lost.is_empty()).then(|| {
+        let finding = Check::TargetAccepts.error(format!("loses or changes {} on the target", some_of(lost)), REMEDY);
+        let vital = |path: &String| {
+            (object.is(CLUSTER) && path == "spec.paused") || path.starts_with("metadata.ownerReferences")
+        };
+        if lost.iter().any(vital) { finding.unskippable() } else { finding }
+    });
+    let added = (!added.is_empty()).then(|| {
+        let message = format!("gains {} on the target, as may others of its kind", some_of(added));
+        Check::TargetAccepts.warning(message, "make sure that these defaults do not start a rollout")
+    });
+    lost.into_iter().chain(added).map(|finding| finding.about(&object.key)).collect()
+}
+
+pub fn dropped_owner(object: &Object, owner: Owner) -> Finding {
+    let message = format!(
+        "loses its reference to {}, an owner that is outside the move and not on the target",
+        owner.key("")
+    );
+    Check::OutsideOwner.warning(message, "create that owner on the target first, if the reference matters").about(&object.key)
+}

@@ -1,0 +1,107 @@
+//! Which webhooks and policies a write would meet.
+
+use serde_json::Value;
+
+use super::{Check, Finding};
+use crate::model::rules::Trait;
+use crate::model::{Kind, Object, capi, items, text};
+
+#[derive(Clone, Default)]
+pub struct Admission {
+    pub webhooks: Vec<Value>,
+    /// RBAC hides some webhooks.
+    pub hidden: bool,
+    /// The `matchConstraints` of each validating policy, if they could be read.
+    pub policies: Option<Vec<Value>>,
+}
+
+impl Admission {
+    /// Whether anything might refuse this delete, so that it is worth asking.
+    pub fn may_refuse_delete(&self, object: &Object) -> bool {
+        let guards = |rules: &Value| items(rules).iter().any(|rule| covers(rule, &object.kind, "DELETE"));
+        self.hidden
+            || self.webhooks.iter().any(|webhook| guards(&webhook["rules"]))
+            || self.policies.as_ref().is_none_or(|policies| policies.iter().any(|p| guards(&p["resourceRules"])))
+    }
+
+    pub fn has_webhook_for(&self, kind: &Kind) -> bool {
+        self.webhooks.iter().flat_map(|webhook| items(&webhook["rules"])).any(|rule| covers(rule, kind, "CREATE"))
+    }
+}
+
+/// `matchConditions` are CEL, and are taken to match.
+pub fn is_called(webhook: &Value, object: &Object, operation: &str, namespace_labels: &Value) -> bool {
+    let at_version = |rule: &Value| webhook["matchPolicy"] != "Exact" || lists(&rule["apiVersions"], &object.kind.version);
+    items(&webhook["rules"]).iter().any(|rule| covers(rule, &object.kind, operation) && at_version(rule))
+        && selects(&webhook["objectSelector"], &object.metadata()["labels"])
+        && (!object.kind.namespaced || selects(&webhook["namespaceSelector"], namespace_labels))
+}
+
+fn lists(values: &Value, wanted: &str) -> bool {
+    items(values).iter().any(|value| value == "*" || value == wanted)
+}
+
+fn covers(rule: &Value, kind: &Kind, operation: &str) -> bool {
+    let other_scope = if kind.namespaced { "Cluster" } else { "Namespaced" };
+    let resource = |name: &Value| {
+        let name = text(name).strip_suffix("/*").unwrap_or(text(name));
+        name == "*" || name == kind.plural
+    };
+    lists(&rule["operations"], operation)
+        && lists(&rule["apiGroups"], &kind.group)
+        && items(&rule["resources"]).iter().any(resource)
+        && rule["scope"] != other_scope
+}
+
+fn selects(selector: &Value, labels: &Value) -> bool {
+    let expression = |expression: &Value| {
+        let value = &labels[text(&expression["key"])];
+        match text(&expression["operator"]) {
+            "In" => items(&expression["values"]).contains(value),
+            "NotIn" => !items(&expression["values"]).contains(value),
+            "Exists" => !value.is_null(),
+            _ => value.is_null(),
+        }
+    };
+    selector["matchLabels"].as_object().into_iter().flatten().all(|(name, value)| &labels[name] == value)
+        && items(&selector["matchExpressions"]).iter().all(expression)
+}
+
+/// Whether a refusal is known to end once the object has the delete-for-move annotation.
+pub fn ends_once_marked(object: &Object, reason: &str) -> bool {
+    object.has(Trait::DeletableOnceMarked) || reason.contains(capi::DELETE_FOR_MOVE)
+}
+
+pub fn refused_delete(object: &Object, reason: &str) -> Finding {
+    Check::SourceDelete
+        .error(format!("cannot be deleted from the source: {reason}"), "lift that protection for the move")
+        .about(&object.key)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::samples::object;
+
+    #[test]
+    fn a_webhook_is_called_only_where_its_rules_and_selectors_say() {
+        let machine = object("Machine", "m").labelled("tier", "a");
+        let called = |rule: Value, extra: Value| {
+            let mut webhook = extra;
+            webhook["rules"] = json!([{"operations": ["CREATE"], "apiGroups": ["*"], "apiVersions": ["v9"], "resources": ["machines"]}]);
+            webhook["rules"][0].as_object_mut().unwrap().extend(rule.as_object().unwrap().clone());
+            is_called(&webhook, &machine, "CREATE", &json!({"team": "x"}))
+        };
+        let expression = |operator| json!({"matchExpressions": [{"key": "team", "operator": operator, "values": ["x"]}]});
+        assert!(called(json!({}), json!({})));
+        assert!(called(json!({"resources": ["*/*"]}), json!({"namespaceSelector": expression("In")})));
+        assert!(!called(json!({"resources": ["machines/status"]}), json!({})));
+        assert!(!called(json!({"operations": ["DELETE"]}), json!({})));
+        assert!(!called(json!({"scope": "Cluster"}), json!({})));
+        assert!(!called(json!({}), json!({"matchPolicy": "Exact"})));
+        assert!(!called(json!({}), json!({"namespaceSelector": expression("NotIn")})));
+        assert!(!called(json!({}), json!({"objectSelector": {"matchLabels": {"tier": "b"}}})));
+    }
+}

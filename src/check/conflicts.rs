@@ -1,0 +1,48 @@
+//! What the target already has under the names of the plan.
+
+use std::collections::BTreeSet;
+
+use super::{Check, Finding, compatibility};
+use crate::model::capi::CLUSTER;
+use crate::model::content::{conflicts, some_of};
+use crate::model::marks::Brand;
+use crate::model::{Object, Snapshot};
+use crate::plan::{Plan, copies};
+
+/// Pairs each planned object with the target's of the same name, unless that is our own copy.
+pub fn namesakes<'a>(
+    plan: &'a Plan,
+    target: &'a Snapshot,
+    brand: &Brand,
+    found: &BTreeSet<String>,
+) -> Vec<(&'a Object, &'a Object)> {
+    let begun: BTreeSet<_> = target.iter().filter_map(|object| brand.unit_of(object)).collect();
+    let ours: BTreeSet<_> =
+        begun.into_iter().flat_map(|unit| copies::of_unit(target, brand, unit, found)).map(|copy| copy.key).collect();
+    (plan.objects().filter_map(|object| Some((object, target.get(&object.key)?))))
+        .filter(|(_, existing)| !brand.is_on(existing) && !ours.contains(&existing.key))
+        .collect()
+}
+
+/// Why an object that the target had cannot stand in for the source's. Skipping the check
+/// uses the target's shared object as it is; nothing is ever overwritten.
+pub fn conflict(source: &Object, existing: &Object, shared: bool) -> Option<Finding> {
+    if source.uid() == existing.uid() {
+        return Some(compatibility::same_cluster());
+    }
+    let paths = conflicts(source, existing);
+    let differing = if paths.is_empty() { String::new() } else { format!(", and differs at {}", some_of(&paths)) };
+    let finding = if existing.is_terminating() {
+        Check::Conflict.error("is being deleted on the target", "wait until it is gone").unskippable()
+    } else if source.is(CLUSTER) {
+        let message = format!("already exists on the target, is not this move's copy{differing}");
+        Check::Conflict.error(message, "find out which side manages it: a Cluster is never adopted").unskippable()
+    } else if paths.is_empty() {
+        return None;
+    } else {
+        let remedy = "make the two the same, or remove the target's if nothing there uses it";
+        let finding = Check::Conflict.error(format!("already exists on the target{differing}"), remedy);
+        if shared { finding } else { finding.unskippable() }
+    };
+    Some(finding.about(&source.key))
+}

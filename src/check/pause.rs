@@ -1,0 +1,73 @@
+//! Whether the source's controllers have had the pause.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::model::Object;
+use crate::model::capi::{self, CLUSTER};
+use crate::model::rules::Trait;
+
+fn answer(object: &Object) -> Option<&Value> {
+    capi::condition(object, "Paused").filter(|_| !object.has(Trait::SlowToAcknowledge))
+}
+
+/// By UID, the `Paused=True` conditions left over from an earlier pause of running objects.
+pub fn stale_answers(running: &[Object]) -> BTreeMap<String, Value> {
+    let stale = |object: &Object| {
+        let answer = answer(object).filter(|answer| answer["status"] == "True")?;
+        object.annotation(capi::PAUSED).is_none().then(|| (object.uid().to_owned(), answer.clone()))
+    };
+    running.iter().filter_map(stale).collect()
+}
+
+pub fn is_stale(object: &Object, stale: &BTreeMap<String, Value>) -> bool {
+    answer(object).is_some_and(|answer| stale.get(object.uid()) == Some(answer))
+}
+
+/// Whether it reports a `Paused` condition, and has not yet turned it true for this pause.
+pub fn is_silent(object: &Object, stale: &BTreeMap<String, Value>) -> bool {
+    answer(object).is_some_and(|answer| {
+        let behind = answer["observedGeneration"].as_i64().is_some_and(|seen| seen < object.generation());
+        answer["status"] != "True" || is_stale(object, stale) || (behind && object.is(CLUSTER))
+    })
+}
+
+pub fn blocks_move(object: &Object) -> bool {
+    object.annotation(capi::BLOCK_MOVE).is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::samples::object;
+
+    #[test]
+    fn only_a_fresh_true_is_an_answer() {
+        let none = BTreeMap::new();
+        let machine = object("Machine", "m");
+        assert!(!is_silent(&machine, &none));
+        assert!(is_silent(&machine.reporting("Paused", "False"), &none));
+        assert!(!is_silent(&object("MachineHealthCheck", "h").reporting("Paused", "False"), &none));
+        let v1beta1 = machine.with("/status/v1beta2/conditions", json!([{"type": "Paused", "status": "False"}]));
+        assert!(is_silent(&v1beta1, &none));
+
+        let answered = machine.reporting("Paused", "True");
+        assert!(!is_silent(&answered, &none));
+        let stale = stale_answers(std::slice::from_ref(&answered));
+        assert!(is_silent(&answered, &stale));
+        let again = json!([{"type": "Paused", "status": "True", "message": "new"}]);
+        assert!(!is_silent(&machine.with("/status/conditions", again), &stale));
+        assert!(stale_answers(&[answered.annotated(capi::PAUSED, "")]).is_empty());
+    }
+
+    #[test]
+    fn a_cluster_must_answer_for_the_generation_that_holds_the_pause() {
+        let answer = json!([{"type": "Paused", "status": "True", "observedGeneration": 2}]);
+        let cluster = object("Cluster", "a").with("/status/conditions", answer);
+        assert!(!is_silent(&cluster.with("/metadata/generation", 2), &BTreeMap::new()));
+        assert!(is_silent(&cluster.with("/metadata/generation", 4), &BTreeMap::new()));
+    }
+}

@@ -1,0 +1,83 @@
+//! The permissions that a plan needs. docs/rbac.md gives them as roles.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use k8s_openapi::api::coordination::v1::Lease;
+use serde::Serialize;
+
+use super::{Check, Finding};
+use crate::model::capi::CLUSTER;
+use crate::model::{Kind, Object};
+use crate::plan::Plan;
+
+/// In the shape of a review's `resourceAttributes`. An empty namespace means all of them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Permission {
+    namespace: String,
+    group: String,
+    resource: String,
+    verb: &'static str,
+}
+
+#[derive(Default)]
+struct Needs(BTreeSet<Permission>);
+
+impl Needs {
+    fn new(namespace: &str) -> Self {
+        let mut needs = Self::default();
+        needs.add(&Kind::config_map(), namespace, &["get", "list", "create", "update", "delete"]);
+        needs.add(&Kind::built_in::<Lease>(), namespace, &["get", "create", "update", "patch", "delete"]);
+        needs
+    }
+
+    fn add(&mut self, kind: &Kind, namespace: &str, verbs: &[&'static str]) {
+        let namespace = if kind.namespaced { namespace } else { "" };
+        self.0.extend(verbs.iter().map(|&verb| Permission {
+            namespace: namespace.into(),
+            group: kind.group.clone(),
+            resource: kind.plural.clone(),
+            verb,
+        }));
+    }
+
+    fn add_each<'a>(&mut self, objects: impl Iterator<Item = &'a Object>, verbs: &[&'static str]) {
+        let places: BTreeSet<_> = objects.map(|object| (&object.kind, &object.key.namespace)).collect();
+        places.into_iter().for_each(|(kind, namespace)| self.add(kind, namespace, verbs));
+    }
+}
+
+/// The source's listings are left out, since reading it has already tried them.
+pub fn on_source(plan: &Plan, namespace: &str) -> Vec<Permission> {
+    let mut needs = Needs::new(namespace);
+    needs.add_each(plan.leaving(), &["get", "patch", "delete"]);
+    needs.add_each(plan.shared_objects().filter(|object| object.kind.namespaced && object.owners().next().is_some() && object.key.namespace == namespace), &["get", "patch"]);
+    needs.0.into_iter().collect()
+}
+
+/// `kinds` are all that an undo or a later run would list.
+pub fn on_target(plan: &Plan, namespace: &str, kinds: &[Arc<Kind>], creates_namespace: bool) -> Vec<Permission> {
+    let mut needs = Needs::new(namespace);
+    needs.add_each(plan.objects(), &["get", "create", "update", "patch", "delete"]);
+    for kind in kinds {
+        needs.add(kind, if kind.is(CLUSTER) { "" } else { namespace }, &["list"]);
+    }
+    if creates_namespace {
+        needs.add(&Kind::namespace(), "", &["create"]);
+    }
+    needs.0.into_iter().collect()
+}
+
+pub fn findings(side: &str, missing: Vec<Permission>) -> Vec<Finding> {
+    let mut verbs: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for Permission { namespace, group, resource, verb } in missing {
+        let place = if namespace.is_empty() { "cluster-wide".into() } else { format!("in {namespace}") };
+        verbs.entry(format!("{} {place}", format!("{resource}.{group}").trim_end_matches('.'))).or_default().push(verb);
+    }
+    let finding = |(what, verbs): (String, Vec<&str>)| denial(format!("on the {side}, this user may not {} {what}", verbs.join(", ")));
+    verbs.into_iter().map(finding).collect()
+}
+
+pub fn denial(message: String) -> Finding {
+    Check::Rbac.error(message, "grant it; docs/rbac.md has the roles that a move needs")
+}

@@ -1,0 +1,197 @@
+//! Whether a unit is at rest. A move drops status and resets every age, so work that is under
+//! way would resume without its memory.
+
+use std::collections::HashMap;
+
+use super::{Check, Finding};
+use crate::model::capi::{self, CLUSTER, MACHINE, MACHINE_SET, condition, condition_is};
+use crate::model::{Object, text};
+use crate::plan::Unit;
+
+const WAIT: &str = "let it finish, or wait for it with --wait-ready DURATION";
+const BUSY_CONDITIONS: [(&str, &str); 7] = [
+    ("RollingOut", "True"),
+    ("ScalingUp", "True"),
+    ("ScalingDown", "True"),
+    ("Remediating", "True"),
+    ("Updating", "True"),
+    ("OwnerRemediated", "False"),
+    ("HealthCheckSucceeded", "False"),
+];
+const BUSY_WHEN_PRESENT: [&str; 7] = [
+    "cluster.x-k8s.io/remediate-machine",
+    "controlplane.cluster.x-k8s.io/remediation-in-progress",
+    "in-place-updates.internal.cluster.x-k8s.io/update-in-progress",
+    "in-place-updates.internal.cluster.x-k8s.io/pending-acknowledge-move",
+    "in-place-updates.internal.cluster.x-k8s.io/move-machines-to-machineset",
+    "in-place-updates.internal.cluster.x-k8s.io/receive-machines-from-machinesets",
+    "in-place-updates.internal.cluster.x-k8s.io/acknowledged-move",
+];
+const BUSY_UNLESS_EMPTY: [&str; 2] =
+    ["runtime.cluster.x-k8s.io/pending-hooks", "topology.internal.cluster.x-k8s.io/upgrade-step"];
+
+/// A copy would come back alive, perhaps drained or without its infrastructure.
+pub fn deleting(object: &Object) -> Option<Finding> {
+    let message = match object.annotation("runtime.cluster.x-k8s.io/ok-to-delete") {
+        _ if object.is_terminating() => "is being deleted",
+        Some(_) => "has been approved for deletion",
+        None => return None,
+    };
+    Some(Check::Deleting.error(message, WAIT).about(&object.key))
+}
+
+pub fn unit(unit: &Unit) -> Vec<Finding> {
+    let paused = unit.clusters().all(capi::is_paused);
+    // A Cluster that arrived paused from an earlier move has never had its status rebuilt.
+    let dormant = paused && unit.clusters().all(|cluster| cluster.at("/status/phase").is_null() && !has_initialization(cluster));
+    let mut findings = Vec::new();
+    for object in &unit.members {
+        findings.extend(deleting(object));
+        if let Some(lack) = provisioning(object, dormant) {
+            findings.push(Check::Provisioning.error(format!("is still provisioning: {lack}"), WAIT).about(&object.key));
+        }
+        let signs = work_in_flight(object, paused);
+        if !signs.is_empty() {
+            findings.push(Check::InFlight.error(format!("has work in flight: {}", signs.join("; ")), WAIT).about(&object.key));
+        } else if object.is(CLUSTER) && !paused && is_behind(object) {
+            // A pause that was put back looks the same as an edit, so this cannot refuse.
+            findings.push(Check::InFlight.warning("has a change that its controller has not yet seen", WAIT).about(&object.key));
+        }
+    }
+    findings.extend(split_deployments(unit));
+    findings
+}
+
+fn has_initialization(cluster: &Object) -> bool {
+    ["/status/initialization", "/status/infrastructureReady"].iter().any(|place| !cluster.at(place).is_null())
+}
+
+fn provisioning(object: &Object, dormant: bool) -> Option<&'static str> {
+    let either = |newer, older| object.at(newer) == true || object.at(older) == true;
+    let unadopted = || {
+        object.key.group.starts_with("infrastructure.") && object.owners().any(|owner| owner.key("").is(MACHINE_SET))
+            && !object.key.kind.ends_with("Template") && !object.owners().any(|owner| owner.key("").is(MACHINE))
+    };
+    if object.is(MACHINE) {
+        let proof = if dormant { "/spec/providerID" } else { "/status/nodeRef/name" };
+        text(object.at(proof)).is_empty().then_some("it has no node")
+    } else if !object.is(CLUSTER) {
+        unadopted().then_some("it has no Machine")
+    } else if dormant {
+        None
+    } else if !either("/status/initialization/infrastructureProvisioned", "/status/infrastructureReady") {
+        Some("its infrastructure is not ready")
+    } else {
+        let initialized = either("/status/initialization/controlPlaneInitialized", "/status/controlPlaneReady")
+            || condition_is(object, "ControlPlaneInitialized", "True");
+        (!initialized).then_some("its control plane is not initialized")
+    }
+}
+
+fn is_behind(object: &Object) -> bool {
+    object.at("/status/observedGeneration").as_i64().is_some_and(|seen| seen < object.generation())
+}
+
+fn work_in_flight(object: &Object, paused: bool) -> Vec<String> {
+    if !capi::is_cluster_api_group(&object.key.group) {
+        return Vec::new();
+    }
+    let paused = paused || object.annotation(capi::PAUSED).is_some();
+    let conditions = (BUSY_CONDITIONS.iter())
+        .filter(|(name, status)| condition_is(object, name, status))
+        .map(|(name, status)| format!("{name}={status}"));
+    let annotations = (BUSY_WHEN_PRESENT.iter().filter(|name| object.annotation(name).is_some()))
+        .chain(BUSY_UNLESS_EMPTY.iter().filter(|name| object.annotation(name).is_some_and(|v| !v.is_empty())))
+        .map(|name| format!("the annotation {name}"));
+    let mut signs: Vec<_> = conditions.chain(annotations).collect();
+    if let Some(topology) = condition(object, "TopologyReconciled").filter(|found| found["status"] != "True")
+        && !text(&topology["reason"]).contains("Paused")
+    {
+        signs.push(format!("TopologyReconciled={} ({})", text(&topology["status"]), text(&topology["reason"])));
+    }
+    if let Some(wanted) = object.at("/spec/replicas").as_i64() {
+        let counts = ["replicas", "upToDateReplicas", "updatedReplicas"].into_iter().filter_map(|name| {
+            let count = object.at("/status")[name].as_i64().filter(|&count| count != wanted)?;
+            Some(format!("{name} is {count} of {wanted}"))
+        });
+        signs.extend(counts);
+    }
+    if is_behind(object) && !paused && !object.is(CLUSTER) {
+        signs.push("a change that its controller has not yet seen".into());
+    }
+    signs
+}
+
+fn split_deployments(unit: &Unit) -> Vec<Finding> {
+    let mut populated: HashMap<_, usize> = HashMap::new();
+    let sets = unit.members.iter().filter(|set| set.is(MACHINE_SET) && set.at("/spec/replicas").as_i64() > Some(0));
+    for set in sets {
+        let owners = set.owners().map(|owner| owner.key(&set.key.namespace));
+        owners.filter(|key| key.kind == "MachineDeployment").for_each(|key| *populated.entry(key).or_default() += 1);
+    }
+    let finding = |(key, sets)| Check::InFlight.error(format!("has work in flight: {sets} MachineSets have replicas"), WAIT).about(&key);
+    populated.into_iter().filter(|&(_, sets)| sets > 1).map(finding).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::samples::object;
+
+    fn cluster() -> Object {
+        let ready = json!({"infrastructureProvisioned": true, "controlPlaneInitialized": true});
+        object("Cluster", "a").with("/status/initialization", ready).annotated(BUSY_UNLESS_EMPTY[1], "")
+    }
+
+    fn machine() -> Object {
+        object("Machine", "m").with("/status/nodeRef/name", "n")
+    }
+
+    fn refusals(members: &[Object]) -> Vec<Check> {
+        let findings = unit(&Unit { name: "a".into(), members: members.to_vec() });
+        findings.into_iter().filter(Finding::blocks).map(|finding| finding.check).collect()
+    }
+
+    fn behind(object: &Object) -> Object {
+        object.with("/metadata/generation", 3).with("/status/observedGeneration", 2)
+    }
+
+    #[test]
+    fn each_sign_of_work_refuses() {
+        assert_eq!(refusals(&[cluster(), machine()]), []);
+        let deployment = object("MachineDeployment", "d").with("/spec/replicas", 2);
+        let set = |name| object("MachineSet", name).with("/spec/replicas", 1).owned_by(&deployment);
+        let mut busy = vec![behind(&machine()), deployment.with("/status/updatedReplicas", 1)];
+        busy.extend(BUSY_CONDITIONS.map(|(name, status)| machine().reporting(name, status)));
+        busy.extend(BUSY_WHEN_PRESENT.map(|name| machine().annotated(name, "")));
+        for object in busy {
+            assert_eq!(refusals(&[cluster(), object]), [Check::InFlight]);
+        }
+        assert_eq!(refusals(&[cluster(), set("1"), set("2")]), [Check::InFlight]);
+        assert_eq!(refusals(&[cluster().annotated(BUSY_UNLESS_EMPTY[1], "v1.35.0")]), [Check::InFlight]);
+        assert_eq!(refusals(&[cluster().reporting("TopologyReconciled", "False")]), [Check::InFlight]);
+        assert_eq!(refusals(&[cluster(), machine().with("/metadata/deletionTimestamp", "now")]), [Check::Deleting]);
+    }
+
+    #[test]
+    fn what_a_pause_causes_is_not_work() {
+        let halted = json!([{"type": "TopologyReconciled", "status": "False", "reason": "Paused"}]);
+        let cluster = behind(&cluster()).with("/status/conditions", halted);
+        assert_eq!(refusals(&[cluster.with("/spec/paused", true), behind(&machine())]), []);
+        assert_eq!(refusals(&[cluster]), []);
+    }
+
+    #[test]
+    fn provisioning_is_read_in_both_contracts_and_from_the_spec_of_a_dormant_cluster() {
+        let (bare, nodeless) = (object("Cluster", "a"), object("Machine", "m"));
+        assert_eq!(refusals(&[bare.clone(), nodeless.clone()]), [Check::Provisioning; 2]);
+        let v1beta1 = bare.with("/status/infrastructureReady", true);
+        assert_eq!(refusals(std::slice::from_ref(&v1beta1)), [Check::Provisioning]);
+        assert_eq!(refusals(&[v1beta1.reporting("ControlPlaneInitialized", "True")]), []);
+        let dormant = bare.with("/spec/paused", true);
+        assert_eq!(refusals(&[dormant.clone(), nodeless.with("/spec/providerID", "p")]), []);
+        assert_eq!(refusals(&[dormant, nodeless]), [Check::Provisioning]);
+    }
+}

@@ -1,0 +1,66 @@
+//! `abort`: undoes what is not committed and finishes the rest, with both sides or with one.
+
+use anyhow::{Result, bail};
+use futures::future::OptionFuture;
+use tracing::warn;
+
+use super::survey::{self, Survey};
+use super::{Connections, interruptible};
+use crate::cli::args::Options;
+use crate::discover::Source;
+use crate::execute::{Mover, Session, alone};
+use crate::journal::Header;
+use crate::model::capi::CLUSTER;
+use crate::model::marks;
+use crate::report::Outcome;
+
+pub async fn abort(options: &Options, session: &Session) -> Result<Outcome> {
+    let mut connections = Connections::open(options, session, true).await?;
+    let namespace = &connections.namespace.clone();
+    loop {
+        let (source, target) = interruptible(session, read(session, &mut connections)).await?;
+        let surveys: Vec<_> = source.iter().map(|(survey, _)| survey).chain(&target).collect();
+        let has_journal = surveys.iter().any(|side| !side.journal.is_empty());
+        let paused = source.iter().any(|(_, found)| found.snapshot.of(CLUSTER).any(marks::paused_by_us));
+        if let Some(denial) = surveys.iter().flat_map(|side| &side.denied).chain(source.iter().flat_map(|(_, s)| &s.denied.0)).next() {
+            bail!("{denial}");
+        }
+        if (paused || surveys.iter().any(|side| side.has_traces())) && survey::lacks_lock(session, &surveys) {
+            survey::lock(session, &surveys, namespace).await?;
+            continue;
+        }
+        session.recorder.edit(|report| report.unfinished = has_journal || paused);
+        if !has_journal && !paused {
+            let others = survey::other_moves(&surveys).await?;
+            session.recorder.edit(|report| report.other_namespaces = others);
+            return Ok(Outcome::NothingToDo);
+        }
+
+        let Some((source, mut found)) = source else {
+            if let Some(target) = &target {
+                alone::target(session, target.end(), namespace).await?;
+            }
+            warn!("the source was not seen; if it comes back, keep it paused and run `abort` with both sides");
+            return Ok(Outcome::Done);
+        };
+        let plan = survey::plan(&source, &mut found, target.as_ref(), namespace).await?;
+        let Some(target) = &target else {
+            alone::source(session, source.end(), namespace, &found.catalog, &plan).await?;
+            warn!("the target was not seen; if it comes back, run `abort` with both sides to remove its paused copies");
+            return Ok(Outcome::Done);
+        };
+        let fresh = || Header { source: source.identity.clone(), target: target.identity.clone(), ..Header::default() };
+        let header = survey::header(Some(&source), Some(target)).unwrap_or_else(fresh);
+        let mover = Mover::new(session, [source.end(), target.end()], namespace, &found.catalog, header, &plan);
+        mover.recover(true).await?;
+        mover.settle(false).await?;
+        return Ok(Outcome::Done);
+    }
+}
+
+async fn read(session: &Session, connections: &mut Connections) -> Result<(Option<(Survey, Source)>, Option<Survey>)> {
+    let namespace = &connections.namespace.clone();
+    let (source, target) = survey::both(session, connections).await?;
+    let source = source.map(async |survey| Source::read(&survey.api, namespace).await.map(|found| (survey, found)));
+    Ok((OptionFuture::from(source).await.transpose()?, target))
+}

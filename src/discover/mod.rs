@@ -1,0 +1,65 @@
+//! Reads the two clusters. Nothing here changes either.
+
+pub mod admission;
+pub mod gitops;
+pub mod kinds;
+mod owners;
+pub mod probes;
+mod source;
+mod target;
+mod viewer;
+
+use anyhow::{Context, Result};
+pub use owners::OutsideOwners;
+pub use source::Source;
+pub use target::Target;
+pub use viewer::{Focus, Viewer};
+
+use crate::api::{Api, Error, Fault, Side};
+use crate::model::{Kind, Object};
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot reach the {side} at {server}")]
+pub struct Unreachable {
+    side: Side,
+    server: String,
+}
+
+/// What tells one cluster from another, whatever address it is reached by.
+pub async fn identity(api: &Api) -> Result<String> {
+    let (side, server) = (api.side, api.server());
+    let system = match namespace(api, "kube-system").await {
+        Err(error) if error.fault.is_transient() => return Err(error).context(Unreachable { side, server }),
+        read => read.with_context(|| format!("cannot use the {side} at {server}"))?,
+    };
+    Ok(system.with_context(|| format!("the {} has no kube-system namespace", api.side))?.uid().into())
+}
+
+pub async fn namespace(api: &Api, name: &str) -> Result<Option<Object>, Error> {
+    let kind = Kind::namespace();
+    api.get(&kind, &kind.key("", name)).await
+}
+
+/// clusterctl's record of the installed providers, where it has kept one.
+async fn inventory(api: &Api) -> Result<Option<Vec<Object>>, Error> {
+    match kinds::named(api, "providers.clusterctl.cluster.x-k8s.io").await? {
+        Some(definition) => api.list(&definition.kind, None, "").await.map(Some),
+        None => Ok(None),
+    }
+}
+
+/// Collects the reads that RBAC refused, so that all of them can be reported at once.
+#[derive(Default)]
+pub struct Denied(pub Vec<Error>);
+
+impl Denied {
+    pub fn or_empty<T: Default>(&mut self, result: Result<T, Error>) -> Result<T, Error> {
+        match result {
+            Err(error) if matches!(error.fault, Fault::Forbidden(_)) => {
+                self.0.push(error);
+                Ok(T::default())
+            }
+            result => result,
+        }
+    }
+}

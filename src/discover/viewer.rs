@@ -1,0 +1,119 @@
+//! Fresh looks at one side while a move runs. Units that ask at the same time share a listing.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use futures::future::try_join_all;
+use tokio::sync::OnceCell;
+
+use crate::api::{Api, Error};
+use crate::model::capi::{CLUSTER, CLUSTER_NAME};
+use crate::model::{Key, Kind, Object, Snapshot};
+use crate::sync::Locked;
+
+/// With more Clusters than this to leave out, two short selectors replace one long one.
+const MOST_EXCLUDED: usize = 24;
+
+/// What a view must hold at least.
+#[derive(Clone, Default)]
+pub struct Focus {
+    pub kinds: BTreeSet<Arc<Kind>>,
+    /// Values of the cluster-name label. Objects without it are always in the view.
+    pub labels: BTreeSet<String>,
+    /// Whatever the label.
+    pub whole: bool,
+}
+
+impl Focus {
+    pub fn on<'a>(objects: impl IntoIterator<Item = &'a Object>) -> Self {
+        let mut focus = Self::default();
+        for object in objects {
+            focus.kinds.insert(object.kind.clone());
+            focus.labels.extend(object.label(CLUSTER_NAME).map(str::to_owned));
+            if object.is(CLUSTER) {
+                focus.labels.insert(object.key.name.clone());
+            }
+        }
+        focus
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.kinds.extend(other.kinds.iter().cloned());
+        self.labels.extend(other.labels.iter().cloned());
+        self.whole |= other.whole;
+    }
+}
+
+pub struct Viewer {
+    api: Arc<Api>,
+    namespace: String,
+    /// The namespace's Clusters, whose objects a view can leave out by label.
+    clusters: BTreeSet<String>,
+    /// Objects of the move in other namespaces, which are read one by one.
+    outside: Vec<Key>,
+    gathering: Mutex<Arc<Batch>>,
+    turn: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct Batch {
+    focus: Mutex<Focus>,
+    view: OnceCell<Arc<Snapshot>>,
+}
+
+impl Viewer {
+    pub fn new(api: Arc<Api>, namespace: &str, clusters: BTreeSet<String>, shared: &BTreeSet<Key>) -> Self {
+        let outside = shared.iter().filter(|key| !key.namespace.is_empty() && key.namespace != namespace);
+        Self {
+            api,
+            namespace: namespace.into(),
+            clusters,
+            outside: outside.cloned().collect(),
+            gathering: Mutex::default(),
+            turn: tokio::sync::Mutex::default(),
+        }
+    }
+
+    /// A view whose every read began after this call.
+    pub async fn view(&self, focus: &Focus) -> Result<Arc<Snapshot>, Error> {
+        let batch = self.gathering.locked().clone();
+        batch.focus.locked().add(focus);
+        let read = async || {
+            let _turn = self.turn.lock().await;
+            let focus = {
+                let mut gathering = self.gathering.locked();
+                if Arc::ptr_eq(&gathering, &batch) {
+                    *gathering = Arc::default();
+                }
+                batch.focus.locked().clone()
+            };
+            self.read(&focus).await.map(Arc::new)
+        };
+        batch.view.get_or_try_init(read).await.cloned()
+    }
+
+    async fn read(&self, focus: &Focus) -> Result<Snapshot, Error> {
+        let selectors = selectors(focus, &self.clusters);
+        let listings = (focus.kinds.iter())
+            .flat_map(|kind| selectors.iter().map(|labels| self.api.list(kind, Some(&self.namespace), labels)));
+        let reads = (self.outside.iter())
+            .filter_map(|key| Some(self.api.get(focus.kinds.iter().find(|kind| kind.has(key))?, key)));
+        let (listed, read) = tokio::try_join!(try_join_all(listings), try_join_all(reads))?;
+        Ok(listed.into_iter().flatten().chain(read.into_iter().flatten()).collect())
+    }
+}
+
+fn selectors(focus: &Focus, clusters: &BTreeSet<String>) -> Vec<String> {
+    // A Cluster's name may be too long for a label, and would then spoil the selector.
+    let join = |names: Vec<&String>| {
+        let usable = names.into_iter().filter(|name| name.len() <= 63).map(String::as_str);
+        usable.collect::<Vec<_>>().join(",")
+    };
+    let excluded: Vec<_> = clusters.difference(&focus.labels).collect();
+    match excluded.len() {
+        _ if focus.whole => vec![String::new()],
+        0 => vec![String::new()],
+        1..=MOST_EXCLUDED => vec![format!("{CLUSTER_NAME} notin ({})", join(excluded))],
+        _ => vec![format!("{CLUSTER_NAME} in ({})", join(focus.labels.iter().collect())), format!("!{CLUSTER_NAME}")],
+    }
+}

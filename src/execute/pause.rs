@@ -1,0 +1,161 @@
+//! Pauses a unit on the source, and waits until its controllers have had the pause.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use futures::future::try_join_all;
+use humantime::format_duration;
+use tokio::time::sleep;
+use tracing::info;
+
+use super::Mover;
+use super::unit::Job;
+use crate::check::pause::{blocks_move, is_silent, is_stale, stale_answers};
+use crate::check::{Check, Finding};
+use crate::discover::Focus;
+use crate::journal::{ClusterRecord, UnitRecord, now_millis};
+use crate::model::capi::{self, CLUSTER};
+use crate::model::content::some_of;
+use crate::model::managers::{Managers, PAUSE_FIELD};
+use crate::model::rules::Trait;
+use crate::model::{Object, marks};
+use crate::plan::Unit;
+
+/// The time that controllers which report no `Paused` condition get to see the pause.
+pub const SETTLE: Duration = Duration::from_secs(2);
+const NUDGE_AFTER: Duration = Duration::from_secs(1);
+const SHORTEST_POLL: Duration = Duration::from_millis(100);
+const LONGEST_POLL: Duration = Duration::from_secs(1);
+const ATTEMPTS: usize = 5;
+
+/// What must be on record before a unit is paused.
+pub fn record(unit: &Unit, earlier: Option<&UnitRecord>) -> UnitRecord {
+    let mut record = earlier.cloned().unwrap_or_else(|| UnitRecord { name: unit.name.clone(), ..UnitRecord::default() });
+    if earlier.is_none() || !unit.clusters().all(capi::is_paused) {
+        record.started_at = now_millis();
+    }
+    if !unit.clusters().all(capi::is_paused) {
+        record.stale_answers = stale_answers(&unit.members);
+    }
+    for cluster in unit.clusters() {
+        let new = || ClusterRecord { uid: cluster.uid().into(), ..ClusterRecord::default() };
+        let recorded = record.clusters.entry(cluster.key.name.clone()).or_insert_with(new);
+        if !capi::is_paused(cluster) {
+            recorded.pause_managers = Managers::of(cluster).on(PAUSE_FIELD);
+        }
+    }
+    record
+}
+
+pub fn changed_by_someone(object: &Object, how: &str) -> Finding {
+    Check::SourceChanged.error(how, "find out who did that, and then run the move again").about(&object.key)
+}
+
+impl Mover<'_> {
+    pub(super) async fn pause(&self, job: &mut Job) -> Result<()> {
+        for _ in 0..ATTEMPTS {
+            self.ensure_same_clusters(job)?;
+            job.record = record(&job.unit, self.source.journal.unit(job.name()).as_ref());
+            self.source.journal.write_unit(&job.record).await?;
+            let mut all_paused = true;
+            for cluster in job.unit.members.iter_mut().filter(|member| member.is(CLUSTER)) {
+                // The record was made for this generation.
+                let generation = cluster.generation();
+                let pause = |now: &Object| marks::pause(now).filter(|_| now.generation() == generation);
+                match self.source.api.edit(cluster, pause).await? {
+                    Some(paused) if capi::is_paused(&paused) => *cluster = paused,
+                    _ => all_paused = false,
+                }
+            }
+            if all_paused {
+                job.paused_at = Instant::now();
+                return Ok(());
+            }
+            self.look_at_source(job).await?;
+        }
+        bail!("it keeps changing on the source, and could not be paused")
+    }
+
+    pub(super) fn ensure_same_clusters(&self, job: &Job) -> Result<()> {
+        for (name, recorded) in &job.record.clusters {
+            if !job.unit.clusters().any(|cluster| cluster.uid() == recorded.uid) {
+                let message = format!("Cluster {}/{name} was deleted from the source during the move", self.source.namespace);
+                bail!(Check::SourceChanged.error(message, "find out who did that"));
+            }
+        }
+        Ok(())
+    }
+
+    fn is_awaited(&self, job: &Job, object: &Object, member: bool) -> bool {
+        let asked = member || object.has(Trait::PausedByAnnotation);
+        blocks_move(object)
+            || (asked && !self.session.skips(Check::PauseAck) && is_silent(object, &job.record.stale_answers))
+    }
+
+    /// The objects that have yet to answer the pause, or that block the move.
+    pub(super) fn awaited(&self, job: &Job) -> Vec<Object> {
+        let members = job.unit.members.iter().filter(|member| self.is_awaited(job, member, true));
+        members.chain(job.shared.iter().filter(|shared| self.is_awaited(job, shared, false))).cloned().collect()
+    }
+
+    /// Waits for the objects last seen as awaited. The caller then looks at the whole unit again.
+    pub(super) async fn await_controllers(&self, job: &mut Job) -> Result<()> {
+        let mut awaited = self.awaited(job);
+        let (mut nudged, mut poll, mut said) = (HashSet::new(), SHORTEST_POLL, false);
+        while !awaited.is_empty() {
+            self.ensure_time_left(job, &awaited)?;
+            sleep(poll).await;
+            poll = LONGEST_POLL.min(poll * 3 / 2);
+            let view = self.source.viewer.view(&Focus::on(awaited.iter().chain(job.unit.clusters()))).await?;
+            let holds = |cluster: &Object| view.get(&cluster.key).is_some_and(|now| capi::is_paused(now) && !now.is_terminating());
+            if !job.unit.clusters().all(holds) {
+                return Ok(());
+            }
+            let still = |now: &&Object| self.is_awaited(job, now, !self.pins.shared.contains(&now.key));
+            awaited = awaited.iter().filter_map(|object| view.get(&object.key)).filter(still).cloned().collect();
+            if job.paused_at.elapsed() > NUDGE_AFTER {
+                let asleep = awaited.iter().filter(|object| !blocks_move(object) && nudged.insert(object.key.clone()));
+                try_join_all(asleep.map(|object| self.nudge(job, object))).await?;
+            }
+            if job.paused_at.elapsed() > SETTLE && !awaited.is_empty() && !std::mem::replace(&mut said, true) {
+                info!("{}: waiting for {}", job.name(), some_of(awaited.iter().map(|object| &object.key)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Machines do not watch their Cluster's pause, and wake only when something else changes.
+    async fn nudge(&self, job: &Job, object: &Object) -> Result<()> {
+        // An old `True` is rewritten only for a second reason to be paused.
+        let needs_reason = is_stale(object, &job.record.stale_answers) && !object.is(CLUSTER);
+        let stamp = now_millis().to_string();
+        let nudge = |now: &Object| match needs_reason {
+            true => marks::hold(now),
+            false => (now.annotation(marks::NUDGE) != Some(&stamp)).then(|| marks::annotate(marks::NUDGE, stamp.as_str())),
+        };
+        self.source.api.edit(object, nudge).await?;
+        Ok(())
+    }
+
+    fn ensure_time_left(&self, job: &mut Job, awaited: &[Object]) -> Result<()> {
+        let settings = &self.session.settings;
+        let (blocking, silent): (Vec<_>, Vec<_>) = awaited.iter().partition(|object| blocks_move(object));
+        let names = |objects: Vec<&Object>| some_of(objects.into_iter().map(|object| &object.key));
+        if !silent.is_empty() && job.paused_at.elapsed() > settings.pause_timeout {
+            let limit = format_duration(settings.pause_timeout);
+            bail!(Check::PauseAck.error(
+                format!("no answer to the pause of Cluster {} in {limit} from {}", job.name(), names(silent)),
+                "check that the source's controllers are running, or raise --pause-timeout; skip this only if they are stopped",
+            ));
+        }
+        if !blocking.is_empty() && job.blocked_since.get_or_insert_with(Instant::now).elapsed() > settings.block_timeout {
+            let limit = format_duration(settings.block_timeout);
+            bail!(Check::BlockMove.error(
+                format!("after {limit}, block-move still holds back Cluster {} on {}", job.name(), names(blocking)),
+                "see what the provider is waiting for, or raise --block-move-timeout",
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,79 @@
+//! What the journal says. docs/recovery.md describes the format; a later release must read it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::model::managers::Managers;
+use crate::model::{Key, Kind};
+
+/// The move as a whole. It is also the commit record of the shared objects.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Header {
+    /// The UID of each cluster's kube-system namespace.
+    pub source: String,
+    pub target: String,
+    pub phase: Phase,
+    /// Every kind that may have been copied, so that the target alone can find the copies.
+    pub kinds: BTreeSet<Kind>,
+    pub shared: BTreeSet<Key>,
+    /// UIDs of objects that the target had before, which an undo must leave.
+    pub found: BTreeSet<String>,
+    pub created_namespaces: BTreeSet<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    #[default]
+    Open,
+    /// No unit is under way, and the shared objects are leaving the source.
+    Finishing,
+    /// No unit has moved, and the shared objects are leaving the target.
+    Undoing,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct UnitRecord {
+    pub name: String,
+    pub state: State,
+    /// Milliseconds since 1970.
+    pub started_at: u64,
+    pub clusters: BTreeMap<String, ClusterRecord>,
+    /// By UID, the `Paused` conditions that were already true before the pause, and so are no answer.
+    pub stale_answers: BTreeMap<String, Value>,
+    /// How many objects were confirmed on the target.
+    pub objects: usize,
+    /// When the newest of them was created. A newer namesake is another object.
+    pub newest: String,
+}
+
+/// `Started` leads to either of the others by compare-and-swap, so only one can win.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    #[default]
+    Started,
+    Committed,
+    Undoing,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterRecord {
+    pub uid: String,
+    /// Who owned an explicit `paused: false`, which our pause takes from them.
+    pub pause_managers: Managers,
+    /// The generation that was confirmed. Another one means that the pause may have been lifted.
+    pub generation: i64,
+    pub copy_uid: String,
+}
+
+pub fn now_millis() -> u64 {
+    let elapsed = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    elapsed.as_millis().try_into().unwrap_or(u64::MAX)
+}

@@ -1,0 +1,87 @@
+//! Reads one kubeconfig file. No error quotes the file, which holds credentials.
+
+use std::path::{self, Path};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use kube::config::Kubeconfig;
+use serde_json::Value;
+use serde_saphyr::DuplicateKeyPolicy;
+
+pub fn read(path: &Path) -> Result<Kubeconfig> {
+    let load = || -> Result<Kubeconfig> {
+        let mut config = parse(&decode(&std::fs::read(path)?)?)?;
+        if let Some(folder) = path::absolute(path)?.parent() {
+            anchor_paths(&mut config, folder);
+        }
+        Ok(config)
+    };
+    load().with_context(|| format!("cannot read the kubeconfig {}", path.display()))
+}
+
+/// Decodes UTF-8, or the UTF-16 that PowerShell's `>` writes.
+pub fn decode(bytes: &[u8]) -> Result<String> {
+    let (units, to_unit): (_, fn([u8; 2]) -> u16) = match bytes {
+        [0xFF, 0xFE, rest @ ..] => (rest, u16::from_le_bytes),
+        [0xFE, 0xFF, rest @ ..] => (rest, u16::from_be_bytes),
+        [_, 0, ..] => (bytes, u16::from_le_bytes),
+        [0, _, ..] => (bytes, u16::from_be_bytes),
+        _ => {
+            let text = str::from_utf8(bytes).context("it is neither UTF-8 nor UTF-16")?;
+            return Ok(text.trim_start_matches('\u{feff}').to_owned());
+        }
+    };
+    let (pairs, odd) = units.as_chunks();
+    ensure!(odd.is_empty(), "it is UTF-16 that was cut short");
+    let units: Vec<u16> = pairs.iter().copied().map(to_unit).collect();
+    String::from_utf16(&units).context("it is not valid UTF-16")
+}
+
+pub fn parse(text: &str) -> Result<Kubeconfig> {
+    let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
+    let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options)
+        .map_err(|error| match error.location() {
+            Some(at) => anyhow!("it is not valid YAML at line {}, column {}", at.line(), at.column()),
+            None => anyhow!("it is not valid YAML"),
+        })?;
+    // kubectl reads the first document only.
+    let Some(mut document) = documents.into_iter().next() else {
+        return Ok(Kubeconfig::default());
+    };
+    ensure!(document.is_object(), "it is not a kubeconfig: expected a YAML mapping");
+    drop_unset(&mut document);
+    serde_path_to_error::deserialize(document)
+        .map_err(|error| anyhow!("{} is incomplete or of the wrong type", error.path()))
+}
+
+/// Go reads an empty string or a null as "not set", and writes both.
+fn drop_unset(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|name, field| name == "name" || !(field.is_null() || field == ""));
+            fields.values_mut().for_each(drop_unset);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_unset),
+        _ => {}
+    }
+}
+
+fn anchor_paths(config: &mut Kubeconfig, folder: &Path) {
+    let anchor = |path: &mut Option<String>| {
+        if let Some(path) = path {
+            *path = folder.join(&path).to_string_lossy().into_owned();
+        }
+    };
+    for cluster in config.clusters.iter_mut().filter_map(|c| c.cluster.as_mut()) {
+        anchor(&mut cluster.certificate_authority);
+    }
+    for user in config.auth_infos.iter_mut().filter_map(|u| u.auth_info.as_mut()) {
+        anchor(&mut user.client_certificate);
+        anchor(&mut user.client_key);
+        anchor(&mut user.token_file);
+        if let Some(exec) = &mut user.exec
+            && exec.command.as_ref().is_some_and(|c| c.contains(path::is_separator))
+        {
+            anchor(&mut exec.command);
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! What of an object travels, and how two objects differ. A difference names a path and never
+//! a value, since the object may be a Secret.
+
+use serde_json::{Map, Value, json};
+
+use super::capi::CONVERSION_DATA;
+use super::{Object, group_of, items, marks, text};
+
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// All that travels but the finalizers and owners, which a release takes off the source.
+fn essence(object: &Object) -> Value {
+    let mut fields: Map<_, _> = (object.json().as_object().into_iter().flatten())
+        .filter(|(name, _)| *name != "metadata" && (*name != "status" || object.kind.status_is_data))
+        .map(|(name, value)| (name.clone(), value.clone()))
+        .collect();
+    let mut metadata: Map<_, _> = ["name", "generateName", "namespace", "labels", "annotations"]
+        .into_iter()
+        .filter_map(|name| Some((name.to_owned(), object.metadata().get(name)?.clone())))
+        .collect();
+    if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
+        annotations.retain(|name, value| !marks::is_ours(name, value));
+    }
+    metadata.retain(|_, value| !is_empty(value));
+    fields.insert("metadata".into(), metadata.into());
+    fields.into()
+}
+
+/// A new object with `source`'s content, the finalizers of `linked`, and these owners and marks.
+pub fn copy(source: &Object, linked: &Object, owners: Vec<Value>, marks: Map<String, Value>) -> Object {
+    let mut json = essence(source);
+    json["metadata"]["finalizers"] = linked.metadata()["finalizers"].clone();
+    json["metadata"]["ownerReferences"] = owners.into();
+    for (name, value) in marks {
+        json["metadata"]["annotations"][name] = value;
+    }
+    Object::new(&source.kind, json)
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Difference {
+    /// Paths whose value is missing or another.
+    pub lost: Vec<String>,
+    pub added: Vec<String>,
+}
+
+impl Difference {
+    pub fn is_none(&self) -> bool {
+        self.lost.is_empty() && self.added.is_empty()
+    }
+}
+
+/// Compares the content of two objects. Status, our marks and conversion data do not count.
+pub fn compare(wanted: &Object, actual: &Object) -> Difference {
+    between(&comparable(wanted, true), &comparable(actual, true))
+}
+
+/// Whether two versions of one object are the same but for finalizers and owners.
+pub fn same_essence(one: &Object, other: &Object) -> bool {
+    one.resource_version() == other.resource_version()
+        || between(&comparable(one, false), &comparable(other, false)).is_none()
+}
+
+/// The paths that keep an object which the target already had from standing in for ours.
+/// The target may have more labels and annotations, but no more of anything else.
+pub fn conflicts(source: &Object, existing: &Object) -> Vec<String> {
+    let [source, existing] = [source, existing].map(|object| {
+        let mut value = comparable(object, false);
+        remove_annotation(&mut value, LAST_APPLIED);
+        value
+    });
+    let Difference { mut lost, added } = between(&source, &existing);
+    lost.extend(added.into_iter().filter(|path| !path.starts_with("metadata.")));
+    lost
+}
+
+/// Lists a few of many paths or names.
+pub fn some_of(names: impl IntoIterator<Item = impl ToString>) -> String {
+    const SHOWN: usize = 10;
+    let names: Vec<_> = names.into_iter().map(|name| name.to_string()).collect();
+    match names.split_at_checked(SHOWN) {
+        Some((shown, rest)) if !rest.is_empty() => format!("{} and {} more", shown.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}
+
+fn comparable(object: &Object, with_links: bool) -> Value {
+    let mut value = essence(object);
+    remove_annotation(&mut value, CONVERSION_DATA);
+    if with_links {
+        // As sets, and without the owner's apiVersion, which controllers bring up to date.
+        let owners = object.owners().map(|owner| {
+            let flags = json!([owner.0["controller"], owner.0["blockOwnerDeletion"]]);
+            (format!("{}/{}", text(&owner.0["kind"]), text(&owner.0["name"])), format!("{} {flags}", owner.uid()))
+        });
+        value["metadata"]["ownerReferences"] = owners.collect();
+        value["metadata"]["finalizers"] = object.finalizers().map(|name| (name, true)).collect();
+    }
+    value
+}
+
+fn remove_annotation(value: &mut Value, name: &str) {
+    if let Some(Value::Object(annotations)) = value.pointer_mut("/metadata/annotations") {
+        annotations.remove(name);
+    }
+}
+
+/// Typed webhooks and conversions add and drop empty structs and lists freely.
+fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.values().all(is_empty),
+        _ => false,
+    }
+}
+
+fn between(wanted: &Value, actual: &Value) -> Difference {
+    let mut difference = Difference::default();
+    walk("", wanted, actual, &mut difference);
+    difference
+}
+
+fn walk(path: &str, wanted: &Value, actual: &Value, out: &mut Difference) {
+    match (wanted, actual) {
+        _ if wanted == actual || (is_empty(wanted) && is_empty(actual)) => {}
+        (Value::Object(_), Value::Object(_) | Value::Null) | (Value::Null, Value::Object(_)) => {
+            let names = |value: &Value| value.as_object().into_iter().flat_map(Map::keys).cloned().collect::<Vec<_>>();
+            let extra = names(actual).into_iter().filter(|name| wanted.get(name).is_none());
+            for name in names(wanted).into_iter().chain(extra) {
+                if name == "apiVersion" && !path.is_empty() && same_referent(wanted, actual) {
+                    continue;
+                }
+                let separator = if path.is_empty() { "" } else { "." };
+                walk(&format!("{path}{separator}{name}"), &wanted[&name], &actual[&name], out);
+            }
+        }
+        _ if is_empty(wanted) => out.added.push(path.into()),
+        (Value::Array(wanted), Value::Array(_)) => walk_items(path, wanted, items(actual), out),
+        (Value::Number(a), Value::Number(b)) if (a.is_f64() || b.is_f64()) && a.as_f64() == b.as_f64() => {}
+        _ => out.lost.push(path.into()),
+    }
+}
+
+/// Up to v1.10, controllers rewrite the version in a reference to the newest they know.
+fn same_referent(wanted: &Value, actual: &Value) -> bool {
+    let group = |value: &Value| value["apiVersion"].as_str().map(|version| group_of(version).to_owned());
+    wanted["kind"].is_string() && wanted["name"].is_string() && group(wanted) == group(actual)
+}
+
+/// A webhook may insert items, but the wanted ones must all be there and in order.
+fn walk_items(path: &str, wanted: &[Value], actual: &[Value], out: &mut Difference) {
+    let mut spare = actual.len().saturating_sub(wanted.len());
+    let mut rest = actual.iter().enumerate().peekable();
+    for (index, item) in wanted.iter().enumerate() {
+        while let Some((at, _)) = rest.next_if(|(_, next)| spare > 0 && !between(item, next).lost.is_empty()) {
+            out.added.push(format!("{path}[{at}]"));
+            spare -= 1;
+        }
+        match rest.next() {
+            Some((_, next)) => walk(&format!("{path}[{index}]"), item, next, out),
+            None => out.lost.push(format!("{path}[{index}]")),
+        }
+    }
+    out.added.extend(rest.map(|(at, _)| format!("{path}[{at}]")));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::samples::object;
+
+    #[test]
+    fn a_lost_or_changed_value_is_told_from_an_added_one() {
+        for (wanted, actual, lost, added) in [
+            (json!({"a": 1, "b": ""}), json!({"a": 2, "c": false}), "a b", "c"),
+            (json!({"a": {"b": 0}}), json!({}), "a.b", ""),
+            (json!({"a": {}, "b": [], "c": null, "d": 1.0}), json!({"d": 1}), "", ""),
+            (json!({"a": [1, 2]}), json!({"a": [0, 1, 2, 3]}), "", "a[0] a[3]"),
+            (json!({"a": [1, 2]}), json!({"a": [2, 1]}), "a[0] a[1]", ""),
+            (json!({"a": [{}, {}]}), json!({"a": [{"b": 1}]}), "a[1]", "a[0].b"),
+            (json!({"a": 9007199254740993_i64}), json!({"a": 9007199254740992_i64}), "a", ""),
+            (json!({"a": {"b": 1}}), json!({"a": "text"}), "a", ""),
+        ] {
+            let difference = between(&wanted, &actual);
+            assert_eq!((difference.lost.join(" "), difference.added.join(" ")), (lost.into(), added.into()));
+        }
+    }
+
+    #[test]
+    fn a_reference_may_change_its_version_but_not_its_group() {
+        let to = |version| json!({"ref": {"apiVersion": version, "kind": "K", "name": "n"}});
+        assert!(between(&to("g/v1"), &to("g/v2")).is_none());
+        assert_eq!(between(&to("g/v1"), &to("h/v1")).lost, ["ref.apiVersion"]);
+    }
+
+    #[test]
+    fn status_marks_and_conversion_data_do_not_count_but_links_do() {
+        let machine = object("Machine", "m");
+        let noisy = machine.with("/status/phase", "x").annotated(marks::NUDGE, "1").annotated(CONVERSION_DATA, "{}");
+        assert!(compare(&machine, &noisy).is_none());
+        let linked = machine.with("/metadata/finalizers", json!(["f"])).owned_by(&object("Cluster", "a"));
+        assert_eq!(compare(&linked, &machine).lost, ["metadata.finalizers.f", "metadata.ownerReferences.Cluster/a"]);
+    }
+
+    #[test]
+    fn an_existing_object_may_have_more_labels_but_not_more_data() {
+        let secret = object("Secret", "s").with("/data/a", "MQ==");
+        assert!(conflicts(&secret, &secret.labelled("extra", "")).is_empty());
+        assert_eq!(conflicts(&secret, &secret.with("/data/b", "Mg==")), ["data.b"]);
+        assert_eq!(conflicts(&secret.labelled("mine", ""), &secret), ["metadata.labels.mine"]);
+    }
+}

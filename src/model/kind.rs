@@ -1,0 +1,153 @@
+//! The names of kinds and objects, and their paths.
+
+use std::fmt;
+use std::sync::Arc;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
+
+const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+
+/// An API group and a kind in it.
+pub type KindName = (&'static str, &'static str);
+
+/// A kind at the version in which it travels. The journal stores these.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Kind {
+    pub group: String,
+    pub version: String,
+    pub name: String,
+    pub plural: String,
+    pub namespaced: bool,
+    /// With no status subresource, `status` is ordinary data that nothing would rebuild.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub status_is_data: bool,
+    /// The CRD has the `move` label.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub moves: bool,
+    /// The CRD has the `move-hierarchy` label.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub moves_hierarchy: bool,
+}
+
+impl Kind {
+    pub fn new(api_version: &str, name: &str, plural: &str, namespaced: bool) -> Arc<Self> {
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        Arc::new(Self {
+            group: group.into(),
+            version: version.into(),
+            name: name.into(),
+            plural: plural.into(),
+            namespaced,
+            ..Self::default()
+        })
+    }
+
+    pub fn built_in<K: k8s_openapi::Resource<Scope: Scope>>() -> Arc<Self> {
+        Self::new(K::API_VERSION, K::KIND, K::URL_PATH_SEGMENT, K::Scope::NAMESPACED)
+    }
+
+    pub fn secret() -> Arc<Self> {
+        Self::built_in::<k8s_openapi::api::core::v1::Secret>()
+    }
+
+    pub fn config_map() -> Arc<Self> {
+        Self::built_in::<k8s_openapi::api::core::v1::ConfigMap>()
+    }
+
+    pub fn namespace() -> Arc<Self> {
+        Self::built_in::<k8s_openapi::api::core::v1::Namespace>()
+    }
+
+    pub fn is(&self, (group, name): KindName) -> bool {
+        self.group == group && self.name == name
+    }
+
+    pub fn has(&self, key: &Key) -> bool {
+        self.group == key.group && self.name == key.kind
+    }
+
+    pub fn api_version(&self) -> String {
+        match self.group.as_str() {
+            "" => self.version.clone(),
+            group => format!("{group}/{}", self.version),
+        }
+    }
+
+    /// The name that kubectl takes, which is also the CRD's.
+    pub fn resource(&self) -> String {
+        match self.group.as_str() {
+            "" => self.plural.clone(),
+            group => format!("{}.{group}", self.plural),
+        }
+    }
+
+    pub fn path(&self, namespace: Option<&str>) -> String {
+        let root = if self.group.is_empty() { "api" } else { "apis" };
+        let scope = namespace.filter(|_| self.namespaced);
+        let scope = scope.map(|name| format!("/namespaces/{}", utf8_percent_encode(name, PATH_SEGMENT)));
+        format!("/{root}/{}{}/{}", self.api_version(), scope.unwrap_or_default(), self.plural)
+    }
+
+    pub fn key(&self, namespace: &str, name: &str) -> Key {
+        Key {
+            group: self.group.clone(),
+            kind: self.name.clone(),
+            namespace: if self.namespaced { namespace.into() } else { String::new() },
+            name: name.into(),
+        }
+    }
+}
+
+pub trait Scope {
+    const NAMESPACED: bool;
+}
+
+impl Scope for k8s_openapi::NamespaceResourceScope {
+    const NAMESPACED: bool = true;
+}
+
+impl Scope for k8s_openapi::ClusterResourceScope {
+    const NAMESPACED: bool = false;
+}
+
+pub fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+/// What names an object on both sides. The namespace is empty for a cluster-scoped one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Key {
+    pub group: String,
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn new((group, kind): (&str, &str), namespace: &str, name: &str) -> Self {
+        Self { group: group.into(), kind: kind.into(), namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn is(&self, (group, kind): KindName) -> bool {
+        self.group == group && self.kind == kind
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.is(("", "Secret"))
+    }
+
+    pub fn path_under(&self, collection: &str) -> String {
+        format!("{collection}/{}", utf8_percent_encode(&self.name, PATH_SEGMENT))
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace.as_str() {
+            "" => write!(f, "{} {}", self.kind, self.name),
+            namespace => write!(f, "{} {namespace}/{}", self.kind, self.name),
+        }
+    }
+}

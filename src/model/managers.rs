@@ -1,0 +1,164 @@
+//! Carries `managedFields` over. A create gives every field to its writer, and a controller
+//! that applies can no longer remove a field that it has lost.
+
+use std::collections::HashMap;
+
+use serde_json::{Value, json};
+
+use super::{Object, text};
+
+pub const OUR_MANAGER: &str = "capi-move";
+pub const PAUSE_FIELD: [&str; 2] = ["f:spec", "f:paused"];
+pub const OWNERS_FIELD: [&str; 2] = ["f:metadata", "f:ownerReferences"];
+pub const FINALIZERS_FIELD: [&str; 2] = ["f:metadata", "f:finalizers"];
+
+/// Entries of `managedFields` other than ours and those of the status.
+#[derive(Clone, Default, PartialEq, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Managers(Vec<Value>);
+
+impl Managers {
+    pub fn of(object: &Object) -> Self {
+        let kept = |entry: &&Value| entry["manager"] != OUR_MANAGER && !is_status(entry);
+        Self(object.managed_fields().iter().filter(kept).cloned().collect())
+    }
+
+    /// Owner references are keyed by UID. Those missing from `uids` were dropped.
+    pub fn with_owner_uids(mut self, uids: &HashMap<String, String>) -> Self {
+        let key = |uid| format!("k:{}", json!({ "uid": uid }));
+        let keys: HashMap<_, _> = uids.iter().map(|(old, new)| (key(old), key(new))).collect();
+        self.0.retain_mut(|entry| {
+            let Some(fields) = entry.get_mut("fieldsV1").and_then(Value::as_object_mut) else { return true };
+            let Some(Value::Object(metadata)) = fields.get_mut(OWNERS_FIELD[0]) else { return true };
+            let Some(Value::Object(owners)) = metadata.remove(OWNERS_FIELD[1]) else { return true };
+            let translate = |(name, set): (String, Value)| match name.as_str() {
+                "." => (!keys.is_empty()).then_some((name, set)),
+                _ => Some((keys.get(&name)?.clone(), set)),
+            };
+            let owners: serde_json::Map<_, _> = owners.into_iter().filter_map(translate).collect();
+            if !owners.is_empty() {
+                metadata.insert(OWNERS_FIELD[1].into(), owners.into());
+            } else if metadata.is_empty() {
+                fields.remove(OWNERS_FIELD[0]);
+            }
+            !fields.is_empty()
+        });
+        self
+    }
+
+    /// Only the claims on one field.
+    pub fn on(&self, [outer, inner]: [&str; 2]) -> Self {
+        let claim = |entry: &Value| {
+            let set = entry["fieldsV1"][outer].get(inner)?.clone();
+            let mut entry = entry.clone();
+            entry["fieldsV1"] = json!({ outer: { inner: set } });
+            Some(entry)
+        };
+        Self(self.0.iter().filter_map(claim).collect())
+    }
+
+    pub fn and(mut self, claims: Self) -> Self {
+        for claim in claims.0 {
+            match self.0.iter_mut().find(|entry| identity(entry) == identity(&claim)) {
+                Some(entry) => merge(&mut entry["fieldsV1"], &claim["fieldsV1"]),
+                None => self.0.push(claim),
+            }
+        }
+        self
+    }
+
+    /// The manager to create under, if that alone would give it what it had.
+    pub fn sole_updater(&self) -> Option<&str> {
+        match self.0.as_slice() {
+            [entry] if entry["operation"] == "Update" && entry["subresource"].is_null() => entry["manager"].as_str(),
+            _ => None,
+        }
+    }
+
+    /// The patch that gives `object` these managers and none of ours, unless it is so already.
+    pub fn patch(&self, object: &Object) -> Option<Value> {
+        let has = |entry: &Value| {
+            let same = |other: &Value| identity(other) == identity(entry) && other["fieldsV1"] == entry["fieldsV1"];
+            object.managed_fields().iter().any(same)
+        };
+        let (status, others): (Vec<_>, Vec<_>) = object.managed_fields().iter().partition(|e| is_status(e));
+        if others.len() == self.0.len() && self.0.iter().all(has) {
+            return None;
+        }
+        let entries: Vec<_> = self.0.iter().chain(status).collect();
+        // The server ignores an empty list, and reads one empty entry as "none".
+        let entries = if entries.is_empty() { json!([{}]) } else { json!(entries) };
+        Some(json!({ "metadata": { "managedFields": entries } }))
+    }
+}
+
+pub fn has_our_manager(object: &Object) -> bool {
+    object.managed_fields().iter().any(|entry| entry["manager"] == OUR_MANAGER)
+}
+
+fn is_status(entry: &Value) -> bool {
+    entry["subresource"] == "status"
+}
+
+/// The server keeps one entry for each applier, and one for each version an updater used.
+fn identity(entry: &Value) -> [&str; 4] {
+    let version = if entry["operation"] == "Apply" { "" } else { text(&entry["apiVersion"]) };
+    [text(&entry["manager"]), text(&entry["operation"]), text(&entry["subresource"]), version]
+}
+
+fn merge(into: &mut Value, from: &Value) {
+    if let (Value::Object(into), Value::Object(from)) = (into, from) {
+        // An empty set claims the field itself, which beside children is spelled ".".
+        for (name, set) in from {
+            match into.get_mut(name) {
+                Some(Value::Object(leaf)) if leaf.is_empty() && set != &json!({}) => {
+                    leaf.insert(".".into(), json!({}));
+                    leaf.extend(set.as_object().cloned().unwrap_or_default());
+                }
+                Some(existing) => merge(existing, set),
+                None => drop(into.insert(name.clone(), set.clone())),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::samples::object;
+
+    fn entry(manager: &str, fields: Value) -> Value {
+        json!({"manager": manager, "operation": "Update", "fieldsV1": fields})
+    }
+
+    fn owning(uid: &str) -> Value {
+        json!({"f:metadata": {"f:ownerReferences": {".": {}, format!("k:{{\"uid\":\"{uid}\"}}"): {}}}})
+    }
+
+    #[test]
+    fn claims_on_owners_follow_the_new_uids_or_go_with_the_reference() {
+        let managers = Managers(vec![entry("a", owning("old"))]);
+        let renamed = managers.clone().with_owner_uids(&[("old".into(), "new".into())].into());
+        assert_eq!(renamed.0, [entry("a", owning("new"))]);
+        assert!(managers.with_owner_uids(&HashMap::new()).0.is_empty());
+    }
+
+    #[test]
+    fn a_claim_joins_its_managers_entry_or_brings_it_back() {
+        let before = Managers(vec![entry("a", json!({"f:spec": {".": {}, "f:paused": {}}}))]);
+        let robbed = Managers(vec![entry("a", json!({"f:spec": {}}))]);
+        assert_eq!(robbed.and(before.on(PAUSE_FIELD)), before);
+        let alone = [entry("a", json!({"f:spec": {"f:paused": {}}}))];
+        assert_eq!(Managers::default().and(before.on(PAUSE_FIELD)).0, alone);
+    }
+
+    #[test]
+    fn the_patch_drops_our_entry_and_is_skipped_when_nothing_would_change() {
+        let theirs = entry("a", json!({"f:data": {}}));
+        let with = |entries: Value| object("Secret", "s").with("/metadata/managedFields", entries);
+        let managers = Managers(vec![theirs.clone()]);
+        assert_eq!(managers.patch(&with(json!([theirs]))), None);
+        let ours = with(json!([entry(OUR_MANAGER, json!({"f:data": {}}))]));
+        assert_eq!(managers.patch(&ours).unwrap()["metadata"]["managedFields"], json!([theirs]));
+        assert_eq!(Managers::default().patch(&ours).unwrap()["metadata"]["managedFields"], json!([{}]));
+    }
+}

@@ -1,0 +1,146 @@
+//! The annotations that a move leaves while it runs. Each says by its name or its value that
+//! it is ours, so a later run can tell it from a user's with no other record.
+//!
+//! They are part of journal format 1: a later release must still read them.
+
+use serde_json::{Map, Value, json};
+
+use super::Object;
+use super::capi::{CLUSTER, DELETE_FOR_MOVE, PAUSED, is_paused};
+
+/// On a Cluster that we paused. Its value is what `spec.paused` was: `unset` or `false`.
+pub const PAUSED_FROM: &str = "capi-move/paused-from";
+/// On a copy that no other copy of its unit owns. Its value is a [`Brand`].
+pub const COPY: &str = "capi-move/copy";
+/// Wakes a controller that does not watch its Cluster.
+pub const NUDGE: &str = "capi-move/nudge";
+/// Our value for Cluster API's paused annotation, and the start of our delete-for-move.
+pub const OURS: &str = "capi-move";
+
+/// Says which move made a copy, and for which unit: `<source>/<namespace>[/<unit>]`.
+#[derive(Clone)]
+pub struct Brand(String);
+
+impl Brand {
+    pub fn shared(source: &str, namespace: &str) -> Self {
+        Self(format!("{source}/{namespace}"))
+    }
+
+    pub fn unit(&self, name: &str) -> Self {
+        Self(format!("{}/{name}", self.0))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub fn is_on(&self, object: &Object) -> bool {
+        object.annotation(COPY) == Some(&self.0)
+    }
+
+    /// The unit of this move that a copy was made for.
+    pub fn unit_of<'a>(&self, object: &'a Object) -> Option<&'a str> {
+        object.annotation(COPY)?.strip_prefix(&self.0)?.strip_prefix('/')
+    }
+}
+
+pub fn is_ours(name: &str, value: &Value) -> bool {
+    match name {
+        PAUSED_FROM | COPY | NUDGE => true,
+        PAUSED => value == OURS,
+        DELETE_FOR_MOVE => value.as_str().is_some_and(|value| value.starts_with(OURS)),
+        _ => false,
+    }
+}
+
+/// Our marks on an object.
+pub fn on(object: &Object) -> Map<String, Value> {
+    let annotations = object.metadata()["annotations"].as_object().into_iter().flatten();
+    annotations.filter(|(name, value)| is_ours(name, value)).map(|(n, v)| (n.clone(), v.clone())).collect()
+}
+
+pub fn paused_by_us(cluster: &Object) -> bool {
+    cluster.annotation(PAUSED_FROM).is_some()
+}
+
+/// The unit with which an object is about to be deleted, or "" for a shared one.
+pub fn doomed_with(object: &Object) -> Option<&str> {
+    object.annotation(DELETE_FOR_MOVE)?.strip_prefix(OURS)?.strip_prefix('/')
+}
+
+pub fn annotate(name: &str, value: impl Into<Value>) -> Value {
+    json!({ "metadata": { "annotations": { name: value.into() } } })
+}
+
+/// The patch that pauses a running Cluster and notes how to put it back.
+pub fn pause(cluster: &Object) -> Option<Value> {
+    let was = if cluster.at("/spec/paused").is_null() { "unset" } else { "false" };
+    let mut patch = annotate(PAUSED_FROM, was);
+    patch["spec"] = json!({ "paused": true });
+    (!is_paused(cluster)).then_some(patch)
+}
+
+/// The patch that pauses any other object, unless someone has.
+pub fn hold(object: &Object) -> Option<Value> {
+    object.annotation(PAUSED).is_none().then(|| annotate(PAUSED, OURS))
+}
+
+/// The patch that makes an object safe to delete. Every other annotation stays: some of them
+/// are all that keeps a provider from wiping hardware.
+pub fn doom(object: &Object, unit: &str) -> Option<Value> {
+    let mut patch = annotate(DELETE_FOR_MOVE, format!("{OURS}/{unit}"));
+    let safe = if object.is(CLUSTER) {
+        // Never the annotation: some providers drop all events of a Cluster that has it.
+        patch["spec"] = json!({ "paused": true });
+        is_paused(object)
+    } else {
+        patch["metadata"]["annotations"][PAUSED] = object.annotation(PAUSED).unwrap_or(OURS).into();
+        object.annotation(PAUSED).is_some()
+    };
+    (!safe || doomed_with(object) != Some(unit)).then_some(patch)
+}
+
+/// The patch that takes off every mark of ours, and puts our pause back as it was.
+pub fn lift(object: &Object) -> Option<Value> {
+    let marks: Map<_, _> = on(object).into_iter().map(|(name, _)| (name, Value::Null)).collect();
+    if marks.is_empty() {
+        return None;
+    }
+    let mut patch = json!({ "metadata": { "annotations": marks } });
+    if let Some(was) = object.annotation(PAUSED_FROM).filter(|_| is_paused(object)) {
+        patch["spec"] = json!({ "paused": (was == "false").then_some(false) });
+    }
+    Some(patch)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::samples::object;
+
+    #[test]
+    fn a_users_pauses_are_neither_claimed_nor_lifted() {
+        let cluster = object("Cluster", "a").with("/spec/paused", true);
+        assert_eq!((pause(&cluster), lift(&cluster)), (None, None));
+        let machine = object("Machine", "m").annotated(PAUSED, "mine").annotated(DELETE_FOR_MOVE, "");
+        assert_eq!((hold(&machine), lift(&machine)), (None, None));
+        assert_eq!(doom(&machine, "a").unwrap()["metadata"]["annotations"][PAUSED], "mine");
+    }
+
+    #[test]
+    fn our_pause_goes_back_to_what_it_was() {
+        for (was, restored) in [("unset", Value::Null), ("false", json!(false))] {
+            let cluster = object("Cluster", "a").with("/spec/paused", true).annotated(PAUSED_FROM, was);
+            assert_eq!(lift(&cluster).unwrap()["spec"], json!({ "paused": restored }));
+        }
+    }
+
+    #[test]
+    fn a_brand_does_not_match_a_namespace_that_starts_alike() {
+        let brand = Brand::shared("uid", "fleet");
+        let copy = |value| object("Secret", "s").annotated(COPY, value);
+        assert_eq!(brand.unit_of(&copy("uid/fleet/a")), Some("a"));
+        assert_eq!(brand.unit_of(&copy("uid/fleet-2/a")), None);
+        assert!(!brand.is_on(&copy("uid/fleet/a")));
+    }
+}

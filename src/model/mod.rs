@@ -1,0 +1,16 @@
+//! Objects as raw JSON, and what can be known from them alone. Nothing here talks to a server.
+
+pub mod capi;
+mod catalog;
+pub mod content;
+mod kind;
+pub mod managers;
+pub mod marks;
+mod object;
+pub mod rules;
+#[cfg(test)]
+pub mod samples;
+
+pub use catalog::{Catalog, Definition};
+pub use kind::{Key, Kind, KindName, group_of};
+pub use object::{Object, Owner, Snapshot, items, text};

@@ -1,0 +1,52 @@
+//! Short ways to write objects in unit tests.
+
+use serde_json::{Value, json};
+
+use super::{Kind, Object, items};
+
+/// An object in the namespace `fleet`, or in none if its kind starts with `Global`.
+pub fn object(kind: &str, name: &str) -> Object {
+    let group = match kind {
+        "Secret" | "ConfigMap" => "",
+        "ClusterResourceSet" | "ClusterResourceSetBinding" => "addons.cluster.x-k8s.io/",
+        _ if kind.contains("IP") => "ipam.cluster.x-k8s.io/",
+        _ => "cluster.x-k8s.io/",
+    };
+    let plural = format!("{}s", kind.to_lowercase());
+    let metadata = json!({"name": name, "namespace": "fleet", "uid": format!("{kind}-{name}")});
+    let kind = Kind::new(&format!("{group}v1"), kind, &plural, !kind.starts_with("Global"));
+    Object::new(&kind, json!({ "metadata": metadata }))
+}
+
+impl Object {
+    pub fn with(&self, pointer: &str, value: impl Into<Value>) -> Self {
+        self.set(pointer.split('/').skip(1), value.into())
+    }
+
+    pub fn labelled(&self, name: &str, value: &str) -> Self {
+        self.set(["metadata", "labels", name], value.into())
+    }
+
+    pub fn annotated(&self, name: &str, value: &str) -> Self {
+        self.set(["metadata", "annotations", name], value.into())
+    }
+
+    pub fn owned_by(&self, owner: &Self) -> Self {
+        let mut owners = items(self.at("/metadata/ownerReferences")).to_vec();
+        let (version, key) = (owner.kind.api_version(), &owner.key);
+        owners.push(json!({"apiVersion": version, "kind": key.kind, "name": key.name, "uid": owner.uid()}));
+        self.with("/metadata/ownerReferences", owners)
+    }
+
+    pub fn reporting(&self, condition: &str, status: &str) -> Self {
+        let mut conditions = items(self.at("/status/conditions")).to_vec();
+        conditions.push(json!({"type": condition, "status": status}));
+        self.with("/status/conditions", conditions)
+    }
+
+    fn set<'a>(&self, path: impl IntoIterator<Item = &'a str>, value: Value) -> Self {
+        let mut json = self.json().clone();
+        *path.into_iter().fold(&mut json, |place, name| &mut place[name]) = value;
+        Self::new(&self.kind, json)
+    }
+}

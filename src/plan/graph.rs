@@ -1,0 +1,82 @@
+//! Who owns whom.
+
+use std::collections::HashMap;
+
+use petgraph::Direction;
+use petgraph::graph::{DiGraph, NodeIndex};
+
+use crate::model::{Key, Object};
+
+pub type Node = NodeIndex;
+
+/// Edges run from an owner to its dependent.
+pub struct Graph<'a> {
+    pub edges: DiGraph<&'a Object, ()>,
+    by_key: HashMap<&'a Key, Node>,
+}
+
+impl<'a> Graph<'a> {
+    pub fn new(objects: impl IntoIterator<Item = &'a Object>) -> Self {
+        let mut edges = DiGraph::new();
+        let nodes: Vec<_> = objects.into_iter().map(|object| (object, edges.add_node(object))).collect();
+        let by_uid: HashMap<_, _> = nodes.iter().map(|&(object, node)| (object.uid(), node)).collect();
+        for &(object, node) in &nodes {
+            for &owner in object.owners().filter_map(|owner| by_uid.get(owner.uid())) {
+                edges.add_edge(owner, node, ());
+            }
+        }
+        Self { edges, by_key: nodes.iter().map(|&(object, node)| (&object.key, node)).collect() }
+    }
+
+    pub fn object(&self, node: Node) -> &'a Object {
+        self.edges[node]
+    }
+
+    pub fn node(&self, key: &Key) -> Option<Node> {
+        self.by_key.get(key).copied()
+    }
+
+    pub fn nodes(&self, wanted: impl Fn(&Object) -> bool) -> Vec<Node> {
+        self.edges.node_indices().filter(|&node| wanted(self.object(node))).collect()
+    }
+
+    pub fn owners(&self, node: Node) -> impl Iterator<Item = Node> {
+        self.edges.neighbors_directed(node, Direction::Incoming)
+    }
+
+    /// Treats `dependent` as owned by `owner`, though no reference says so.
+    pub fn link(&mut self, owner: Node, dependent: Node) {
+        self.edges.add_edge(owner, dependent, ());
+    }
+
+    /// Flags `roots` and all under them that can be reached through objects that `pass`.
+    pub fn under(&self, roots: Vec<Node>, pass: impl Fn(&Object) -> bool) -> Flags {
+        let mut reached = Flags(vec![false; self.edges.node_count()]);
+        let mut open = roots;
+        while let Some(node) = open.pop() {
+            if !std::mem::replace(&mut reached.0[node.index()], true) {
+                open.extend(self.edges.neighbors(node).filter(|&next| pass(self.object(next))));
+            }
+        }
+        reached
+    }
+
+    pub fn objects(&self, flags: &Flags) -> Vec<Object> {
+        let flagged = self.edges.node_indices().filter(|&node| flags.has(node));
+        flagged.map(|node| self.object(node).clone()).collect()
+    }
+}
+
+/// A set of nodes.
+pub struct Flags(Vec<bool>);
+
+impl Flags {
+    pub fn has(&self, node: Node) -> bool {
+        self.0[node.index()]
+    }
+
+    pub fn and(mut self, nodes: Vec<Node>) -> Self {
+        nodes.into_iter().for_each(|node| self.0[node.index()] = true);
+        self
+    }
+}

@@ -1,0 +1,150 @@
+use serde_json::json;
+
+use super::*;
+use crate::model::capi::{DELETE_FOR_MOVE, MOVE, MOVE_HIERARCHY};
+use crate::model::samples::object;
+
+/// Each object's fate as `name:unit`, `name:shared` or `name:kept`; those that stay are left out.
+fn fates_with(objects: &[Object], staying: &[Object], pins: &Pins) -> String {
+    let plan = Plan::new(&objects.iter().cloned().collect(), "fleet", staying, pins);
+    let members = plan.units.iter().flat_map(|unit| unit.members.iter().map(|member| (member, unit.name.as_str())));
+    let shared = plan.shared.iter().map(|s| (&s.object, if s.kept.is_some() { "kept" } else { "shared" }));
+    let left = plan.left.iter().map(|object| (object, "left"));
+    let mut fates: Vec<_> = members.chain(shared).chain(left).map(|(o, fate)| format!("{}:{fate}", o.key.name)).collect();
+    fates.sort();
+    fates.join(" ")
+}
+
+fn fates(objects: &[Object]) -> String {
+    fates_with(objects, &[], &Pins::default())
+}
+
+#[test]
+fn secrets_move_by_each_known_suffix_and_no_other() {
+    for suffix in ["ca", "etcd", "sa", "proxy", "kubeconfig", "apiserver-etcd-client"] {
+        let secret = object("Secret", &format!("a-b-{suffix}"));
+        let others = [object("Cluster", "a"), object("Cluster", "a-b"), object("Secret", "a-b-notes")];
+        let expected = format!("a-b-{suffix}:a-b a-b:a-b a:a");
+        assert_eq!(fates(&[&others[..], std::slice::from_ref(&secret)].concat()), expected);
+        assert_eq!(fates(&[&others[..], &[secret.owned_by(&object("Vault", "outside"))]].concat()), expected);
+    }
+}
+
+#[test]
+fn move_takes_one_object_and_move_hierarchy_all_under_it() {
+    let (one, all) = (object("Widget", "one").labelled(MOVE, ""), object("Widget", "all").labelled(MOVE_HIERARCHY, ""));
+    let dependents = [object("Secret", "x").owned_by(&one), object("Secret", "y").owned_by(&all)];
+    assert_eq!(fates(&[&[one, all][..], &dependents].concat()), "all:shared one:shared x:left y:shared");
+}
+
+#[test]
+fn a_binding_goes_with_its_cluster_and_what_two_clusters_own_is_shared() {
+    let (a, b, set) = (object("Cluster", "a"), object("Cluster", "b"), object("ClusterResourceSet", "set"));
+    let binding = object("ClusterResourceSetBinding", "bound").owned_by(&set).with("/spec/clusterName", "b");
+    let both = object("Widget", "both").owned_by(&a).owned_by(&b);
+    let addon = object("ConfigMap", "addon").owned_by(&set).owned_by(&a);
+    assert_eq!(fates(&[a, b, set, binding, both, addon]), "a:a addon:shared b:b both:shared bound:b set:shared");
+}
+
+#[test]
+fn a_class_is_kept_in_another_namespace_or_while_a_cluster_that_stays_uses_it() {
+    let class = object("ClusterClass", "class")
+        .with("/spec/infrastructure/ref", json!({"apiVersion": "cluster.x-k8s.io/v1", "kind": "BoxTemplate", "name": "box"}));
+    let objects = [class, object("BoxTemplate", "box")];
+    assert_eq!(fates(&objects), "box:shared class:shared");
+    assert_eq!(fates(&objects.clone().map(|o| o.with("/metadata/namespace", "other"))), "box:kept class:kept");
+    for topology in [json!({"classRef": {"name": "class", "namespace": "fleet"}}), json!({"class": "class", "classNamespace": "fleet"})] {
+        let user = object("Cluster", "far").with("/metadata/namespace", "other").with("/spec/topology", topology);
+        assert_eq!(fates_with(&objects, &[user], &Pins::default()), "box:kept class:kept");
+    }
+}
+
+#[test]
+fn what_a_cluster_scoped_object_owns_is_kept_even_under_a_cluster() {
+    let (identity, a) = (object("GlobalIdentity", "id").labelled(MOVE_HIERARCHY, ""), object("Cluster", "a"));
+    let secret = object("Secret", "key").owned_by(&identity).owned_by(&a);
+    assert_eq!(fates(&[identity, a, secret, object("GlobalIdentity", "unlabelled")]), "a:a id:kept key:kept");
+}
+
+#[test]
+fn an_object_that_no_controller_has_adopted_yet_moves_with_what_it_refers_to() {
+    let to = |kind, name| json!({"apiGroup": "cluster.x-k8s.io", "kind": kind, "name": name});
+    let spec = json!({"clusterName": "a", "infrastructureRef": to("Box", "box"), "bootstrap": {"configRef": to("BootTemplate", "boot")}});
+    let objects = [object("Cluster", "a"), object("MachinePool", "new").with("/spec", spec), object("Box", "box"), object("BootTemplate", "boot")];
+    assert_eq!(fates(&objects), "a:a boot:kept box:a new:a");
+}
+
+#[test]
+fn clusters_that_share_a_pool_or_own_each_other_form_one_unit() {
+    let [a, b, c] = ["a", "b", "c"].map(|name| object("Cluster", name));
+    let claim = |name, cluster, pool| {
+        object("IPAddressClaim", name).owned_by(cluster).with("/spec/poolRef", json!({"apiGroup": "g", "kind": "Pool", "name": pool}))
+    };
+    let claims = [claim("x", &a, "one"), claim("y", &b, "one"), claim("z", &c, "two")];
+    assert_eq!(fates(&[&[a.clone(), b.clone(), c][..], &claims].concat()), "a:a b:a c:c x:a y:a z:c");
+    assert_eq!(fates(&[b.owned_by(&a), a, object("Machine", "m").owned_by(&b)]), "a:a b:a m:a");
+}
+
+#[test]
+fn a_half_released_source_is_planned_as_it_was_begun() {
+    let b = object("Cluster", "b");
+    let (once_shared, orphan) = (object("Widget", "both").owned_by(&b), object("Widget", "orphan").annotated(DELETE_FOR_MOVE, "capi-move/a"));
+    let pins = Pins { shared: [once_shared.key.clone()].into(), units: [("a".into(), "a".into())].into() };
+    assert_eq!(fates_with(&[b, once_shared, orphan], &[], &pins), "b:b both:shared orphan:a");
+}
+
+fn random_graph(random: &mut fastrand::Rng) -> Vec<Object> {
+    let kinds = ["Cluster", "Cluster", "ClusterClass", "ClusterResourceSet", "GlobalIdentity", "Machine", "Widget", "Widget", "Secret"];
+    let plain: Vec<_> = (0..random.usize(1..30)).map(|n| object(kinds[random.usize(..kinds.len())], &format!("o{n}"))).collect();
+    let decorate = |object: &Object| {
+        let labelled = match random.u8(..8) {
+            0 => object.labelled(MOVE, ""),
+            1 => object.labelled(MOVE_HIERARCHY, ""),
+            _ => object.clone(),
+        };
+        let owners = if object.kind.namespaced { random.usize(..3) } else { 0 };
+        (0..owners).fold(labelled, |object, _| object.owned_by(&plain[random.usize(..plain.len())]))
+    };
+    plain.iter().map(decorate).collect()
+}
+
+#[test]
+fn in_any_graph_each_object_has_one_fate_and_none_is_left_to_the_garbage_collector_unnamed() {
+    for seed in 0..500 {
+        let objects = random_graph(&mut fastrand::Rng::with_seed(seed));
+        let plan = Plan::new(&objects.iter().cloned().collect(), "fleet", &[], &Pins::default());
+        let planned: BTreeSet<_> = plan.objects().map(Object::uid).collect();
+        assert_eq!(planned.len(), plan.objects().count(), "seed {seed}");
+        assert!(plan.leaving().all(|object| object.kind.namespaced), "seed {seed}");
+        for object in &objects {
+            let in_unit = |uid| plan.units.iter().position(|unit| unit.members.iter().any(|m| m.uid() == uid));
+            let named = plan.left.iter().any(|left| left.key == object.key);
+            assert!(!object.is(CLUSTER) || in_unit(object.uid()).is_some(), "seed {seed}");
+            for owner in object.owners().map(|owner| owner.uid()) {
+                assert!(!planned.contains(owner) || planned.contains(object.uid()) || named, "seed {seed}");
+                assert!(in_unit(owner).is_none() || planned.contains(object.uid()), "seed {seed}");
+                let across = in_unit(owner).zip(in_unit(object.uid())).is_some_and(|(theirs, own)| theirs != own);
+                assert!(!across, "seed {seed}: {} is owned from another unit", object.key);
+            }
+        }
+    }
+}
+
+#[test]
+fn in_any_graph_owners_are_created_first_and_deleted_last_unless_they_are_owned_in_turn() {
+    for seed in 0..500 {
+        let objects = random_graph(&mut fastrand::Rng::with_seed(seed));
+        let graph = Graph::new(&objects);
+        let [created, deleted] = [Order::of_creation(&objects), Order::of_deletion(&objects)].map(|order| order.sequence());
+        assert_eq!((created.len(), deleted.len()), (objects.len(), objects.len()), "seed {seed}");
+        let place = |order: &[usize], node: graph::Node| order.iter().position(|&index| index == node.index());
+        for node in graph.nodes(|object| !object.is(CLUSTER)) {
+            let below = graph.under(vec![node], |object| !object.is(CLUSTER));
+            let clusters = graph.nodes(|object| object.is(CLUSTER));
+            for first in graph.owners(node).filter(|&owner| !below.has(owner)).chain(clusters) {
+                assert!(place(&created, first) < place(&created, node), "seed {seed}");
+                assert!(place(&deleted, first) > place(&deleted, node), "seed {seed}");
+            }
+        }
+    }
+}

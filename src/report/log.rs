@@ -1,0 +1,56 @@
+//! Logs on stderr, above the progress bars.
+
+use std::io::{self, Write};
+
+use indicatif::MultiProgress;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::registry::LookupSpan;
+
+pub fn start(bars: &MultiProgress, verbosity: i32) {
+    let level = match verbosity {
+        ..=0 => Level::INFO,
+        1..=4 => Level::DEBUG,
+        _ => Level::TRACE,
+    };
+    let bars = bars.clone();
+    let lines = tracing_subscriber::fmt::layer().event_format(Plain).with_writer(move || AboveBars(bars.clone()));
+    // Only our own events, at any level: the libraries' may hold bodies and headers.
+    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    let _ = tracing_subscriber::registry().with(lines).with(ours).try_init();
+}
+
+struct Plain;
+
+impl<S, N> FormatEvent<S, N> for Plain
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+{
+    fn format_event(&self, context: &FmtContext<S, N>, mut line: Writer, event: &Event) -> std::fmt::Result {
+        line.write_str(match *event.metadata().level() {
+            Level::ERROR => "error: ",
+            Level::WARN => "warning: ",
+            _ => "",
+        })?;
+        context.format_fields(line.by_ref(), event)?;
+        writeln!(line)
+    }
+}
+
+struct AboveBars(MultiProgress);
+
+impl Write for AboveBars {
+    /// A closed stderr must not stop a move.
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let _ = self.0.suspend(|| io::stderr().write_all(line));
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,148 @@
+//! What a run did. `-o json` prints these types, so their fields only ever grow.
+
+pub mod log;
+mod recorder;
+mod text;
+
+use std::collections::BTreeMap;
+
+pub use recorder::Recorder;
+use serde::Serialize;
+
+use crate::api::Side;
+use crate::check::Finding;
+use crate::model::Key;
+use crate::plan::{Order, Plan};
+
+const SCHEMA_VERSION: u32 = 1;
+
+#[derive(Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    schema_version: u32,
+    pub command: &'static str,
+    pub outcome: Outcome,
+    pub dry_run: bool,
+    pub namespace: String,
+    /// The address of each API server.
+    pub servers: BTreeMap<Side, String>,
+    pub findings: Vec<Finding>,
+    pub plan: Option<PlanReport>,
+    pub clusters: Vec<ClusterReport>,
+    /// When this one has nothing for the command, the namespaces that do.
+    pub other_namespaces: Vec<String>,
+    pub lock_holders: BTreeMap<Side, String>,
+    /// Whether either side still holds a journal.
+    pub unfinished: bool,
+    pub error: Option<String>,
+    pub seconds: f64,
+    pub requests: BTreeMap<Side, u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Done,
+    NothingToDo,
+    Refused,
+    #[default]
+    Failed,
+    Stopped,
+}
+
+impl Outcome {
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::Done | Self::NothingToDo => 0,
+            Self::Refused | Self::Failed => 1,
+            Self::Stopped => 3,
+        }
+    }
+}
+
+#[derive(Clone, Serialize)]
+pub struct PlanReport {
+    pub shared: Vec<PlannedObject>,
+    pub units: Vec<PlannedUnit>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct PlannedUnit {
+    pub name: String,
+    pub clusters: Vec<String>,
+    /// In an order in which they can be created.
+    pub objects: Vec<PlannedObject>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct PlannedObject {
+    #[serde(flatten)]
+    pub key: Key,
+    /// Why it stays on the source as well.
+    pub kept: Option<&'static str>,
+}
+
+impl From<&Plan> for PlanReport {
+    fn from(plan: &Plan) -> Self {
+        let shared: Vec<_> = plan.shared_objects().cloned().collect();
+        let shared = (Order::of_creation(&shared).sequence().into_iter())
+            .map(|index| PlannedObject { key: shared[index].key.clone(), kept: plan.shared[index].kept });
+        let units = plan.units.iter().map(|unit| PlannedUnit {
+            name: unit.name.clone(),
+            clusters: unit.clusters().map(|cluster| cluster.key.name.clone()).collect(),
+            objects: (Order::of_creation(&unit.members).sequence().into_iter())
+                .map(|index| PlannedObject { key: unit.members[index].key.clone(), kept: None })
+                .collect(),
+        });
+        Self { shared: shared.collect(), units: units.collect() }
+    }
+}
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterReport {
+    pub name: String,
+    pub unit: String,
+    pub step: Step,
+    pub location: Side,
+    /// The number of objects in its unit.
+    pub objects: usize,
+    pub paused_by_user: bool,
+    pub paused_seconds: Option<f64>,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Step {
+    NotStarted,
+    Pause,
+    Copy,
+    Confirm,
+    Commit,
+    Release,
+    Resume,
+    Moved,
+    Undo,
+    Undone,
+}
+
+impl Step {
+    /// The side that has the whole Cluster and will run it.
+    pub fn location(self) -> Side {
+        match self {
+            Self::Release | Self::Resume | Self::Moved => Side::Target,
+            _ => Side::Source,
+        }
+    }
+
+    pub fn is_at_rest(self) -> bool {
+        matches!(self, Self::NotStarted | Self::Moved | Self::Undone)
+    }
+}
+
+impl std::fmt::Display for Step {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}

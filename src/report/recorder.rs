@@ -1,0 +1,166 @@
+//! Builds the report while a run goes on, so that it is whole whenever the run stops.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use tracing::{debug, error, info, warn};
+
+use super::{ClusterReport, Outcome, Report, SCHEMA_VERSION, Step};
+use crate::api::Api;
+use crate::check::{Finding, Severity};
+use crate::journal::{UnitRecord, now_millis};
+use crate::model::{capi, marks};
+use crate::plan::Unit;
+use crate::sync::Locked;
+
+pub struct Recorder {
+    started: Instant,
+    bars: MultiProgress,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    report: Report,
+    apis: Vec<Arc<Api>>,
+    said: HashSet<String>,
+    overall: Option<ProgressBar>,
+    unit_bars: HashMap<String, ProgressBar>,
+}
+
+impl Recorder {
+    pub fn new(command: &'static str, bars: MultiProgress) -> Self {
+        let report = Report { schema_version: SCHEMA_VERSION, command, ..Report::default() };
+        Self { started: Instant::now(), bars, state: Mutex::new(State { report, ..State::default() }) }
+    }
+
+    pub fn edit<T>(&self, change: impl FnOnce(&mut Report) -> T) -> T {
+        change(&mut self.state.locked().report)
+    }
+
+    pub fn connected(&self, api: &Arc<Api>) {
+        let mut state = self.state.locked();
+        state.report.servers.insert(api.side, api.server());
+        state.apis.push(api.clone());
+    }
+
+    pub fn finding(&self, finding: Finding) {
+        self.finding_once(&finding.message.clone(), finding);
+    }
+
+    /// Records only the first finding on a `topic`, which a fleet would repeat for every object.
+    pub fn finding_once(&self, topic: &str, finding: Finding) {
+        let mut state = self.state.locked();
+        if !state.said.insert(topic.into()) {
+            return;
+        }
+        let Finding { check, message, remedy, .. } = &finding;
+        let skip = if finding.skippable { format!(" (or --skip-check {check})") } else { String::new() };
+        match finding.severity {
+            Severity::Error => error!("[{check}] {message}\n  remedy: {remedy}{skip}"),
+            Severity::Skipped => warn!("[{check}, skipped] {message}"),
+            Severity::Warning => warn!("[{check}] {message}\n  remedy: {remedy}"),
+        }
+        state.report.findings.push(finding);
+    }
+
+    /// Gives each of a unit's Clusters a row in the report.
+    pub fn expect(&self, unit: &Unit, record: Option<&UnitRecord>) {
+        let held = |name: &str| unit.clusters().any(|c| c.key.name == name && capi::is_paused(c) && !marks::paused_by_us(c));
+        let recorded = record.into_iter().flat_map(|record| record.clusters.keys());
+        let rows = &mut self.state.locked().report.clusters;
+        for name in unit.clusters().map(|cluster| &cluster.key.name).chain(recorded) {
+            let row = ClusterReport {
+                name: name.clone(),
+                unit: unit.name.clone(),
+                step: Step::NotStarted,
+                location: Step::NotStarted.location(),
+                objects: unit.members.len().max(record.map_or(0, |record| record.objects)),
+                paused_by_user: held(name),
+                paused_seconds: None,
+                error: None,
+            };
+            if let Err(place) = rows.binary_search_by(|row| row.name.cmp(name)) {
+                rows.insert(place, row);
+            }
+        }
+    }
+
+    /// Sets a unit's step without a word: it was found, not reached.
+    pub fn found_at(&self, unit: &str, step: Step) {
+        self.rows(unit, |row| (row.step, row.location) = (step, step.location()));
+    }
+
+    pub fn step(&self, unit: &str, step: Step) {
+        self.found_at(unit, step);
+        if self.bars.is_hidden() {
+            info!("{unit}: {step}");
+            return;
+        }
+        debug!("{unit}: {step}");
+        let mut state = self.state.locked();
+        let total = state.report.clusters.len() as u64;
+        let ended = state.report.clusters.iter().filter(|row| matches!(row.step, Step::Moved | Step::Undone)).count();
+        let overall = state.overall.get_or_insert_with(|| self.bar("{elapsed:>4} {bar:30} {pos}/{len} Clusters"));
+        overall.set_length(total);
+        overall.set_position(ended as u64);
+        if step.is_at_rest() {
+            state.unit_bars.remove(unit).inspect(|bar| bar.finish_and_clear());
+        } else {
+            let bar = state.unit_bars.entry(unit.into()).or_insert_with(|| self.bar("{elapsed:>4} {spinner} {wide_msg}"));
+            bar.set_message(format!("{unit}: {step}"));
+        }
+    }
+
+    fn bar(&self, template: &str) -> ProgressBar {
+        let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+        let bar = self.bars.add(ProgressBar::no_length().with_style(style));
+        bar.enable_steady_tick(Duration::from_millis(120));
+        bar
+    }
+
+    /// Notes that a unit runs again, on either side.
+    pub fn unpaused(&self, record: &UnitRecord) {
+        let seconds = Duration::from_millis(now_millis().saturating_sub(record.started_at)).as_secs_f64();
+        self.rows(&record.name, |row| {
+            row.objects = row.objects.max(record.objects);
+            row.paused_seconds = Some(seconds).filter(|_| !row.paused_by_user);
+        });
+    }
+
+    pub fn failed(&self, unit: &str, error: &anyhow::Error) {
+        match error.downcast_ref::<Finding>() {
+            Some(finding) => self.finding(finding.clone()),
+            None => error!("Cluster {unit}: {error:#}"),
+        }
+        self.rows(unit, |row| {
+            let earlier = row.error.take().map(|earlier| format!("{earlier}; then "));
+            row.error = Some(format!("{}{error:#}", earlier.unwrap_or_default()));
+        });
+    }
+
+    fn rows(&self, unit: &str, change: impl FnMut(&mut ClusterReport)) {
+        self.state.locked().report.clusters.iter_mut().filter(|row| row.unit == unit).for_each(change);
+    }
+
+    /// A run that leaves a journal has stopped midway, whatever else went wrong.
+    pub fn finish(&self, result: anyhow::Result<Outcome>) -> Report {
+        let mut state = self.state.locked();
+        state.overall.iter().chain(state.unit_bars.values()).for_each(ProgressBar::finish_and_clear);
+        state.report.requests = state.apis.iter().map(|api| (api.side, api.requests())).collect();
+        let report = &mut state.report;
+        report.seconds = self.started.elapsed().as_millis() as f64 / 1000.0;
+        report.outcome = result.unwrap_or_else(|error| {
+            error!("{error:#}");
+            report.error = Some(format!("{error:#}"));
+            if error.is::<crate::journal::lock::Held>() { Outcome::Refused } else { Outcome::Failed }
+        });
+        let ours_to_finish = !report.dry_run && report.command != "status" && report.lock_holders.is_empty();
+        if report.unfinished && ours_to_finish {
+            report.outcome = Outcome::Stopped;
+        }
+        report.clone()
+    }
+}

@@ -1,0 +1,102 @@
+//! The report for a person. Findings and errors have already gone to stderr.
+
+use std::fmt::{Display, Formatter, Result};
+
+use super::{ClusterReport, Outcome, PlanReport, PlannedObject, Report, Step};
+
+impl Display for Report {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        if let Some(plan) = self.plan.as_ref().filter(|_| self.dry_run) {
+            plan.fmt(f)?;
+        }
+        table(f, &self.clusters)?;
+        for (side, holder) in &self.lock_holders {
+            writeln!(f, "The lock on the {side} names {holder}.")?;
+        }
+        self.verdict(f)
+    }
+}
+
+impl Report {
+    fn verdict(&self, f: &mut Formatter) -> Result {
+        let namespace = &self.namespace;
+        let at = |step| self.clusters.iter().filter(|cluster| cluster.step == step).count();
+        let (moved, errors) = (at(Step::Moved), self.findings.iter().filter(|finding| finding.blocks()).count());
+        let others = self.other_namespaces.join(", ");
+        match (self.outcome, self.command) {
+            (Outcome::NothingToDo, "move") if others.is_empty() => {
+                writeln!(f, "Nothing to move in namespace {namespace}, and no other namespace holds a Cluster.")
+            }
+            (Outcome::NothingToDo, "move") => {
+                writeln!(f, "Nothing to move in namespace {namespace}. These hold Clusters: {others}. Choose one with -n.")
+            }
+            (Outcome::NothingToDo, _) if others.is_empty() => writeln!(f, "No move is under way in namespace {namespace}."),
+            (Outcome::NothingToDo, _) => {
+                writeln!(f, "No move is under way in namespace {namespace}. These have one: {others}. Choose one with -n.")
+            }
+            (Outcome::Done, "status") => writeln!(f, "The move of namespace {namespace} is under way, or has stopped midway."),
+            (Outcome::Done, "abort") => writeln!(f, "Aborted: {} undone, {moved} finished.", count(at(Step::Undone), "Cluster")),
+            (Outcome::Done, _) if self.dry_run => writeln!(f, "Dry run: nothing stands in the way, and nothing was written."),
+            (Outcome::Done, _) => {
+                let shared = self.plan.iter().flat_map(|plan| &plan.shared);
+                let kept = shared.clone().filter(|object| object.kept.is_some()).count();
+                let kept = if kept == 0 { String::new() } else { format!(" ({kept} also kept on the source)") };
+                let (clusters, shared) = (count(moved, "Cluster"), count(shared.count(), "shared object"));
+                writeln!(f, "Moved {clusters} and {shared}{kept} in {:.1} s.", self.seconds)
+            }
+            (Outcome::Refused, _) if errors > 0 => writeln!(f, "Refused, with {}. Nothing was changed.", count(errors, "error")),
+            (Outcome::Failed, _) if !self.clusters.is_empty() => {
+                writeln!(f, "Moved {moved} of {}. Each is whole on the side shown.", count(self.clusters.len(), "Cluster"))
+            }
+            (Outcome::Refused | Outcome::Failed, _) => Ok(()),
+            (Outcome::Stopped, _) => {
+                writeln!(f, "Stopped midway. Run the same command again, or `capi-move abort` with the same flags.")
+            }
+        }
+    }
+}
+
+fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+fn table(f: &mut Formatter, clusters: &[ClusterReport]) -> Result {
+    let Some(width) = clusters.iter().map(|cluster| cluster.name.len().max("CLUSTER".len())).max() else {
+        return Ok(());
+    };
+    writeln!(f, "{:width$}  {:11}  {:8}  {:>7}  PAUSED", "CLUSTER", "STEP", "LIVES ON", "OBJECTS")?;
+    for cluster in clusters {
+        let paused = match cluster.paused_seconds {
+            _ if cluster.paused_by_user => "by its user".into(),
+            Some(seconds) => format!("{seconds:.1} s"),
+            None if cluster.step.is_at_rest() => "-".into(),
+            None => "still".into(),
+        };
+        let (step, side) = (cluster.step.to_string(), cluster.location.to_string());
+        writeln!(f, "{:width$}  {step:11}  {side:8}  {:>7}  {paused}", cluster.name, cluster.objects)?;
+    }
+    Ok(())
+}
+
+impl Display for PlanReport {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        if !self.shared.is_empty() {
+            writeln!(f, "Shared, copied first and removed last ({}):", count(self.shared.len(), "object"))?;
+            self.shared.iter().try_for_each(|object| object.fmt(f))?;
+        }
+        for unit in &self.units {
+            writeln!(f, "Cluster {} ({}):", unit.clusters.join(" with "), count(unit.objects.len(), "object"))?;
+            unit.objects.iter().try_for_each(|object| object.fmt(f))?;
+        }
+        Ok(())
+    }
+}
+
+impl Display for PlannedObject {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        match self.kept {
+            Some(reason) => writeln!(f, "  copy  {}  (kept: {reason})", self.key),
+            None => writeln!(f, "  move  {}", self.key),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! What the program does before it reaches any cluster.
+
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// The exit code, stdout and stderr, with no kubeconfig in reach but a dead one in `dead`.
+fn run(arguments: &str) -> (i32, String, String) {
+    let home = TempDir::new().unwrap();
+    let dead = "current-context: a\nclusters: [{name: a, cluster: {server: 'http://127.0.0.1:1'}}]\n\
+                contexts: [{name: a, context: {cluster: a}}]";
+    std::fs::write(home.path().join("dead"), dead).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_capi-move"));
+    command.env_clear().env("HOME", home.path()).current_dir(home.path());
+    let output = command.args(arguments.split_whitespace()).output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    (output.status.code().unwrap(), text(output.stdout), text(output.stderr))
+}
+
+#[test]
+fn wrong_usage_exits_with_2_and_says_what_is_wrong() {
+    for (arguments, cause) in [
+        ("", "needs a target"),
+        ("move --from dead --dry-run=false", "needs a target"),
+        ("--to dead -n Fleet", "lower-case"),
+        ("--to dead --concurrency 0", "--concurrency"),
+        ("--to dead --pause-timeout soon", "expected a duration"),
+        ("--to dead --request-timeout 0s", "more than zero"),
+        ("--to dead --skip-check same-cluster", "pause-ack"),
+        ("abort --dry-run", "no dry run"),
+    ] {
+        let (code, _, stderr) = run(arguments);
+        assert_eq!(code, 2, "{arguments}");
+        assert!(stderr.contains(cause), "{arguments}: {stderr}");
+    }
+}
+
+#[test]
+fn clusterctls_flags_are_taken_before_and_after_the_command() {
+    let flags = "--kubeconfig dead --kubeconfig-context a --to-kubeconfig=dead --to-kubeconfig-context nowhere \
+                 --namespace fleet --dry-run=true --hide-api-warnings all -v=5 --config clusterctl.yaml";
+    for arguments in [flags.into(), format!("move {flags}"), format!("{flags} move"), format!("--v 1 move {flags}")] {
+        let (code, _, stderr) = run(&arguments);
+        assert_eq!(code, 1, "{stderr}");
+        assert!(stderr.contains("cannot find the target") && stderr.contains("no context \"nowhere\""), "{stderr}");
+    }
+}
+
+#[test]
+fn a_failure_is_json_too_and_names_the_server() {
+    let (code, stdout, _) = run("--from dead --dry-run --retry-budget 0s -o json");
+    let report: Value = serde_json::from_str(&stdout).unwrap();
+    assert_eq!((code, &report["schemaVersion"], &report["outcome"]), (1, &1.into(), &"failed".into()));
+    assert!(report["error"].as_str().unwrap().contains("cannot reach the source at http://127.0.0.1:1"));
+}
+
+#[test]
+fn with_no_kubeconfig_anywhere_it_says_where_it_looked() {
+    let (code, _, stderr) = run("--dry-run");
+    assert_eq!(code, 1);
+    assert!(stderr.contains("$KUBECONFIG or ~/.kube/config"), "{stderr}");
+}
