@@ -40,10 +40,15 @@ fn wrong_usage_exits_with_2_and_says_what_is_wrong() {
 fn clusterctls_flags_are_taken_before_and_after_the_command() {
     let flags = "--kubeconfig dead --kubeconfig-context a --to-kubeconfig=dead --to-kubeconfig-context nowhere \
                  --namespace fleet --dry-run=true --hide-api-warnings all -v=5 --config clusterctl.yaml";
-    for arguments in [flags.into(), format!("move {flags}"), format!("{flags} move"), format!("--v 1 move {flags}")] {
+    for arguments in
+        [flags.into(), format!("move {flags}"), format!("{flags} move"), format!("--v 1 move {flags}")]
+    {
         let (code, _, stderr) = run(&arguments);
         assert_eq!(code, 1, "{stderr}");
-        assert!(stderr.contains("cannot find the target") && stderr.contains("no context \"nowhere\""), "{stderr}");
+        assert!(
+            stderr.contains("cannot find the target") && stderr.contains("no context \"nowhere\""),
+            "{stderr}"
+        );
     }
 }
 

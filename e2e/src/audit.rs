@@ -28,7 +28,13 @@ impl Audit {
     pub fn new(client: &Client, namespace: &str, source: State, target: State) -> Result<Self> {
         let paths = source.ids().into_iter().map(|id| Ok((client.path(namespace, id)?, id.to_owned())));
         let paths = paths.collect::<Result<_>>()?;
-        Ok(Self { original: source.clone(), sides: [source, target], paths, paused_at: HashMap::new(), breaches: Vec::new() })
+        Ok(Self {
+            original: source.clone(),
+            sides: [source, target],
+            paths,
+            paused_at: HashMap::new(),
+            breaches: Vec::new(),
+        })
     }
 
     pub async fn after(&mut self, call: &Call, client: &Client) -> Result<()> {
@@ -45,14 +51,19 @@ impl Audit {
         if call.is_pause() && self.is_running(0, own) {
             self.paused_at.insert(own.into(), Instant::now());
         }
-        let mut breaches = if call.method == "DELETE" { self.unsafe_delete(call.side, own) } else { Vec::new() };
+        let mut breaches =
+            if call.method == "DELETE" { self.unsafe_delete(call.side, own) } else { Vec::new() };
         let side = &mut self.sides[call.side as usize].0;
         match now {
             Some(object) => side.insert(own.into(), object),
             None => side.remove(own),
         };
         breaches.extend(self.broken_promises());
-        self.breaches.extend(breaches.into_iter().map(|breach| format!("after {} {own} on {:?}: {breach}", call.method, call.side)));
+        self.breaches.extend(
+            breaches
+                .into_iter()
+                .map(|breach| format!("after {} {own} on {:?}: {breach}", call.method, call.side)),
+        );
     }
 
     fn clusters(&self) -> impl Iterator<Item = &str> {
@@ -68,10 +79,14 @@ impl Audit {
     }
 
     fn is_whole(&self, side: usize, own: &str) -> bool {
-        let (Some(original), Some(now)) = (self.original.0.get(own), self.sides[side].0.get(own)) else { return false };
+        let (Some(original), Some(now)) = (self.original.0.get(own), self.sides[side].0.get(own)) else {
+            return false;
+        };
         let holds = |place: &str| {
             let mut fields = original.pointer(place).and_then(Value::as_object).into_iter().flatten();
-            fields.all(|(name, value)| name == "paused" || now.pointer(place).is_some_and(|fields| &fields[name] == value))
+            fields.all(|(name, value)| {
+                name == "paused" || now.pointer(place).is_some_and(|fields| &fields[name] == value)
+            })
         };
         now["metadata"]["deletionTimestamp"].is_null()
             && now["metadata"]["finalizers"] == original["metadata"]["finalizers"]
@@ -85,7 +100,8 @@ impl Audit {
             if self.is_running(0, cluster) && self.is_running(1, cluster) {
                 breaches.push(format!("{cluster} has two managers"));
             }
-            let parts = || self.original.0.keys().filter(|own| self.cluster_of(own).is_none_or(|of| of == cluster));
+            let parts =
+                || self.original.0.keys().filter(|own| self.cluster_of(own).is_none_or(|of| of == cluster));
             for side in (0..2).filter(|&side| self.is_running(side, cluster)) {
                 let absent = parts().filter(|own| !self.is_whole(side, own));
                 breaches.extend(absent.map(|own| format!("{cluster} runs without {own}")));
@@ -99,17 +115,33 @@ impl Audit {
         let Some(object) = objects.get(own) else { return Vec::new() };
         let annotations = &object["metadata"]["annotations"];
         let mut kept = self.original.0[own]["metadata"]["annotations"].as_object().into_iter().flatten();
-        let owns = |owner: &Value, other: &Value| items(&other["metadata"]["ownerReferences"]).iter().any(|r| id(r) == id(owner));
+        let owns = |owner: &Value, other: &Value| {
+            items(&other["metadata"]["ownerReferences"]).iter().any(|r| id(r) == id(owner))
+        };
         let cluster = self.cluster_of(own);
-        let hasty = cluster.and_then(|cluster| self.paused_at.get(cluster)).is_some_and(|at| at.elapsed() < SETTLE * 19 / 20);
+        let hasty = cluster
+            .and_then(|cluster| self.paused_at.get(cluster))
+            .is_some_and(|at| at.elapsed() < SETTLE * 19 / 20);
         let last = cluster == Some(own);
         let checks = [
-            (annotations["clusterctl.cluster.x-k8s.io/delete-for-move"].is_string(), "it lacks delete-for-move"),
-            (annotations["cluster.x-k8s.io/paused"].is_string() != last, "only the Cluster may lack the paused annotation"),
+            (
+                annotations["clusterctl.cluster.x-k8s.io/delete-for-move"].is_string(),
+                "it lacks delete-for-move",
+            ),
+            (
+                annotations["cluster.x-k8s.io/paused"].is_string() != last,
+                "only the Cluster may lack the paused annotation",
+            ),
             (kept.all(|(name, value)| &annotations[name] == value), "it has lost an annotation"),
-            (cluster.is_none_or(|cluster| !self.is_running(side as usize, cluster)), "its Cluster is not paused"),
+            (
+                cluster.is_none_or(|cluster| !self.is_running(side as usize, cluster)),
+                "its Cluster is not paused",
+            ),
             (side == Side::Target || !hasty, "the pause has not settled"),
-            (!objects.values().any(|other| owns(object, other) && !owns(other, object)), "it still owns something"),
+            (
+                !objects.values().any(|other| owns(object, other) && !owns(other, object)),
+                "it still owns something",
+            ),
         ];
         checks.into_iter().filter(|(holds, _)| !holds).map(|(_, breach)| breach.to_owned()).collect()
     }
@@ -125,10 +157,19 @@ mod tests {
         let objects = [("Cluster/a", json!({"spec": {}})), ("Machine/a-1", json!({"spec": {"size": 1}}))];
         let original = State(objects.into_iter().map(|(own, object)| (own.to_owned(), object)).collect());
         let sides = [original.clone(), State::default()];
-        let mut audit = Audit { original, sides, paths: HashMap::new(), paused_at: HashMap::new(), breaches: Vec::new() };
+        let mut audit =
+            Audit { original, sides, paths: HashMap::new(), paused_at: HashMap::new(), breaches: Vec::new() };
         for (side, method, own, now) in steps {
             let (path, body) = ("/clusters/a".into(), now.clone().unwrap_or_default());
-            let call = Call { side: *side, method: method.parse().unwrap(), path, query: String::new(), body, token: String::new(), write: None };
+            let call = Call {
+                side: *side,
+                method: method.parse().unwrap(),
+                path,
+                query: String::new(),
+                body,
+                token: String::new(),
+                write: None,
+            };
             audit.observe(&call, own, now.clone());
         }
         audit.breaches.join("\n")

@@ -32,7 +32,8 @@ impl Authority {
 
     /// Good for serving on loopback, and for logging in as an administrator.
     pub fn issue(&self) -> Result<Issued> {
-        let mut params = CertificateParams::new(["127.0.0.1", "localhost", "api.lab.test"].map(String::from))?;
+        let mut params =
+            CertificateParams::new(["127.0.0.1", "localhost", "api.lab.test"].map(String::from))?;
         params.distinguished_name.push(DnType::CommonName, "lab");
         params.distinguished_name.push(DnType::OrganizationName, "system:masters");
         let key = KeyPair::generate()?;
@@ -42,13 +43,19 @@ impl Authority {
     pub fn client_config(&self) -> Result<rustls::ClientConfig> {
         let mut roots = rustls::RootCertStore::empty();
         roots.add(self.0.der().clone())?;
-        Ok(rustls::ClientConfig::builder_with_provider(ring()).with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth())
+        Ok(rustls::ClientConfig::builder_with_provider(ring())
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots)
+            .with_no_client_auth())
     }
 
     pub fn server_config(&self) -> Result<rustls::ServerConfig> {
         let Issued { certificate, key } = self.issue()?;
         let chain = vec![CertificateDer::from_pem_slice(certificate.as_bytes())?];
         let key = PrivateKeyDer::from_pem_slice(key.as_bytes())?;
-        Ok(rustls::ServerConfig::builder_with_provider(ring()).with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key)?)
+        Ok(rustls::ServerConfig::builder_with_provider(ring())
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(chain, key)?)
     }
 }

@@ -41,7 +41,8 @@ impl Client {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
-        let https = HttpsConnectorBuilder::new().with_tls_config(tls).https_only().enable_http1().wrap_connector(tcp);
+        let https =
+            HttpsConnectorBuilder::new().with_tls_config(tls).https_only().enable_http1().wrap_connector(tcp);
         let (rbac, admission) = ("rbac.authorization.k8s.io/v1", "admissionregistration.k8s.io/v1");
         let built_in = [
             ("Secret", "v1", "secrets", true),
@@ -64,7 +65,10 @@ impl Client {
         ];
         let kinds = built_in.map(|(name, version, plural, namespaced)| {
             let movable = ["Secret", "ConfigMap", "Lease"].contains(&name);
-            (name.to_owned(), Kind { api_version: version.into(), plural: plural.into(), namespaced, movable })
+            (
+                name.to_owned(),
+                Kind { api_version: version.into(), plural: plural.into(), namespaced, movable },
+            )
         });
         let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(https);
         Self { http, port, kinds: Arc::new(RwLock::new(kinds.into())) }
@@ -76,7 +80,11 @@ impl Client {
 
     /// Reads and writes a kind at another version from now on.
     pub fn use_version(&self, kind: &str, api_version: &str) {
-        self.kinds.write().unwrap().entry(kind.into()).and_modify(|kind| kind.api_version = api_version.into());
+        self.kinds
+            .write()
+            .unwrap()
+            .entry(kind.into())
+            .and_modify(|kind| kind.api_version = api_version.into());
     }
 
     /// The path of `Kind`, or of `Kind/name`. An empty namespace means all of them.
@@ -84,7 +92,11 @@ impl Client {
         let (kind, rest) = id.split_at(id.find('/').unwrap_or(id.len()));
         let Kind { api_version, plural, namespaced, .. } = self.kind(kind)?;
         let root = if api_version == "v1" { "api" } else { "apis" };
-        let scope = if namespaced && !namespace.is_empty() { format!("/namespaces/{namespace}") } else { String::new() };
+        let scope = if namespaced && !namespace.is_empty() {
+            format!("/namespaces/{namespace}")
+        } else {
+            String::new()
+        };
         Ok(format!("/{root}/{api_version}{scope}/{plural}{rest}"))
     }
 
@@ -135,7 +147,8 @@ impl Client {
 
     /// Shows `seen` every object of a kind and then each change, with whether it was a deletion.
     pub async fn watch(&self, kind: &str, seen: impl Fn(bool, Value)) -> Result<()> {
-        let request = Request::get(format!("{}?watch=true&resourceVersion=0", self.path("", kind)?)).body(Full::default())?;
+        let request = Request::get(format!("{}?watch=true&resourceVersion=0", self.path("", kind)?))
+            .body(Full::default())?;
         let reply = self.send(request).await?;
         ensure!(reply.status().is_success(), "cannot watch {kind}: {}", reply.status());
         let (mut body, mut buffer) = (reply.into_body(), Vec::new());
@@ -160,7 +173,13 @@ impl Client {
         self.call(Method::PATCH, &self.path(namespace, id)?, MERGE, &patch).await
     }
 
-    pub async fn annotate(&self, namespace: &str, id: &str, name: &str, value: Option<&str>) -> Result<Value> {
+    pub async fn annotate(
+        &self,
+        namespace: &str,
+        id: &str,
+        name: &str,
+        value: Option<&str>,
+    ) -> Result<Value> {
         self.patch(namespace, id, json!({ "metadata": { "annotations": { name: value } } })).await
     }
 
@@ -174,7 +193,10 @@ impl Client {
 
     pub async fn install(&self, crd: Value) -> Result<()> {
         let spec = self.create("", crd).await?["spec"].take();
-        let stored = items(&spec["versions"]).iter().find(|version| version["storage"] == true).context("no version")?;
+        let stored = items(&spec["versions"])
+            .iter()
+            .find(|version| version["storage"] == true)
+            .context("no version")?;
         let kind = Kind {
             api_version: format!("{}/{}", text(&spec["group"]), text(&stored["name"])),
             plural: text(&spec["names"]["plural"]).into(),

@@ -18,10 +18,14 @@ const CAPTURED_CLUSTER: &str = "alpha";
 
 /// The documents of a YAML stream, with `${NAME}` replaced and Lists opened.
 pub fn documents(yaml: &str, variables: &[(&str, &str)]) -> Result<Vec<Value>> {
-    let yaml = variables.iter().fold(yaml.to_owned(), |yaml, (name, value)| yaml.replace(&format!("${{{name}}}"), value));
+    let yaml = variables
+        .iter()
+        .fold(yaml.to_owned(), |yaml, (name, value)| yaml.replace(&format!("${{{name}}}"), value));
     let options = serde_saphyr::options! { budget: None, strict_booleans: true };
     let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(&yaml, options)?;
-    let open = |document: Value| if document["kind"] == "List" { items(&document["items"]).to_vec() } else { vec![document] };
+    let open = |document: Value| {
+        if document["kind"] == "List" { items(&document["items"]).to_vec() } else { vec![document] }
+    };
     Ok(documents.into_iter().flat_map(open).collect())
 }
 
@@ -38,7 +42,8 @@ pub fn cluster(name: &str) -> Result<Vec<Value>> {
 }
 
 pub fn cluster_with_workers(name: &str) -> Result<Vec<Value>> {
-    Ok([cluster(name)?, documents(include_str!("../../templates/workers.yaml"), &[("CLUSTER", name)])?].concat())
+    Ok([cluster(name)?, documents(include_str!("../../templates/workers.yaml"), &[("CLUSTER", name)])?]
+        .concat())
 }
 
 /// Another CRD in the manner of the templates'.
@@ -104,10 +109,13 @@ fn unpause(object: &mut Value) {
     if let Some(generation) = object.pointer_mut("/status/observedGeneration") {
         *generation = 1.into();
     }
-    for condition in object.pointer_mut("/status/conditions").and_then(Value::as_array_mut).into_iter().flatten() {
+    for condition in
+        object.pointer_mut("/status/conditions").and_then(Value::as_array_mut).into_iter().flatten()
+    {
         condition["observedGeneration"] = 1.into();
         if condition["type"] == "Paused" {
-            (condition["status"], condition["reason"], condition["message"]) = ("False".into(), "NotPaused".into(), "".into());
+            (condition["status"], condition["reason"], condition["message"]) =
+                ("False".into(), "NotPaused".into(), "".into());
         }
     }
 }
@@ -117,7 +125,9 @@ pub async fn load(client: &Client, namespace: &str, mut objects: Vec<Value>) -> 
     let mut uids = HashMap::new();
     while !objects.is_empty() {
         let waiting: std::collections::HashSet<_> = objects.iter().map(id).collect();
-        let is_ready = |object: &Value| items(&object["metadata"]["ownerReferences"]).iter().all(|owner| !waiting.contains(&id(owner)));
+        let is_ready = |object: &Value| {
+            items(&object["metadata"]["ownerReferences"]).iter().all(|owner| !waiting.contains(&id(owner)))
+        };
         let (ready, rest): (Vec<_>, Vec<_>) = objects.into_iter().partition(is_ready);
         ensure!(!ready.is_empty(), "these objects own each other; link them after loading");
         let loads = ready.into_iter().map(|object| load_one(client, namespace, object, &uids));
@@ -128,16 +138,24 @@ pub async fn load(client: &Client, namespace: &str, mut objects: Vec<Value>) -> 
     Ok(())
 }
 
-async fn load_one(client: &Client, namespace: &str, mut object: Value, uids: &HashMap<String, Value>) -> Result<(String, Value)> {
+async fn load_one(
+    client: &Client,
+    namespace: &str,
+    mut object: Value,
+    uids: &HashMap<String, Value>,
+) -> Result<(String, Value)> {
     let own = id(&object);
     let mut take = |place: &str, field: &str| object.pointer_mut(place)?.as_object_mut()?.remove(field);
-    let (status, mut managers) = (take("", "status"), take("/metadata", "managedFields").map(|entries| entries.to_string()));
+    let (status, mut managers) =
+        (take("", "status"), take("/metadata", "managedFields").map(|entries| entries.to_string()));
     // Without managers of its own it gets two, as under a controller that applies and one that updates.
     let finalizers = managers.is_none().then(|| take("/metadata", "finalizers")).flatten();
     for field in ["uid", "resourceVersion", "namespace", "creationTimestamp", "generation"] {
         take("/metadata", field);
     }
-    for owner in object.pointer_mut("/metadata/ownerReferences").and_then(Value::as_array_mut).into_iter().flatten() {
+    for owner in
+        object.pointer_mut("/metadata/ownerReferences").and_then(Value::as_array_mut).into_iter().flatten()
+    {
         let uid = match uids.get(&id(owner)) {
             Some(uid) => uid.clone(),
             None => client.object(namespace, &id(owner)).await?["metadata"]["uid"].take(),
@@ -160,7 +178,13 @@ async fn load_one(client: &Client, namespace: &str, mut object: Value, uids: &Ha
         client.patch(namespace, &format!("{own}/status"), json!({ "status": status })).await?;
     }
     if let Some(managers) = managers {
-        client.patch(namespace, &own, json!({ "metadata": { "managedFields": serde_json::from_str::<Value>(&managers)? } })).await?;
+        client
+            .patch(
+                namespace,
+                &own,
+                json!({ "metadata": { "managedFields": serde_json::from_str::<Value>(&managers)? } }),
+            )
+            .await?;
     }
     Ok((own, created["metadata"]["uid"].take()))
 }
@@ -176,6 +200,7 @@ pub fn inventory_crd() -> Result<Value> {
     let mut crd = crd("clusterctl.cluster.x-k8s.io", "Provider")?;
     crd["metadata"]["labels"] = Value::Null;
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    crd["spec"]["versions"] = json!([{"name": "v1alpha3", "served": true, "storage": true, "schema": schema}]);
+    crd["spec"]["versions"] =
+        json!([{"name": "v1alpha3", "served": true, "storage": true, "schema": schema}]);
     Ok(crd)
 }

@@ -20,7 +20,8 @@ use serde_json::Value;
 /// The `capi-move` that cargo built in the same profile as this program.
 pub fn program() -> Result<PathBuf> {
     let own = std::env::current_exe()?;
-    let found = own.ancestors().skip(1).take(2).map(|folder| folder.join("capi-move")).find(|path| path.is_file());
+    let found =
+        own.ancestors().skip(1).take(2).map(|folder| folder.join("capi-move")).find(|path| path.is_file());
     found.context("capi-move is not built; use scripts/test.sh, demo.sh or bench.sh")
 }
 
@@ -46,5 +47,9 @@ pub fn items(value: &Value) -> &[Value] {
 
 /// `Kind/name`, which is how the lab names an object or an owner.
 pub fn id(object: &Value) -> String {
-    format!("{}/{}", text(&object["kind"]), object["name"].as_str().unwrap_or(text(&object["metadata"]["name"])))
+    format!(
+        "{}/{}",
+        text(&object["kind"]),
+        object["name"].as_str().unwrap_or(text(&object["metadata"]["name"]))
+    )
 }

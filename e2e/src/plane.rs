@@ -67,8 +67,14 @@ impl Plane {
     pub async fn start(crds: Vec<Value>) -> Result<Self> {
         let (authority, folder) = (Authority::new()?, TempDir::with_prefix("capi-move-lab-")?);
         let serving = authority.issue()?;
-        let tokens = format!("{ADMIN_TOKEN},admin,1,system:masters\n{COUNTED_TOKEN},client,2,system:masters\n");
-        for (name, content) in [("ca.crt", authority.pem()), ("tls.crt", serving.certificate), ("tls.key", serving.key), ("tokens", tokens)] {
+        let tokens =
+            format!("{ADMIN_TOKEN},admin,1,system:masters\n{COUNTED_TOKEN},client,2,system:masters\n");
+        for (name, content) in [
+            ("ca.crt", authority.pem()),
+            ("tls.crt", serving.certificate),
+            ("tls.key", serving.key),
+            ("tokens", tokens),
+        ] {
             fs::write(folder.path().join(name), content)?;
         }
         let plane = Self {
@@ -106,10 +112,16 @@ impl Plane {
             self.etcd, self.port
         );
         *self.api_server.lock().unwrap() = Some(self.spawn("kube-apiserver", &flags)?);
-        let has_exited = || self.api_server.lock().unwrap().as_mut().is_some_and(|p| !matches!(p.0.try_wait(), Ok(None)));
-        let is_ready = || async { matches!(self.raw(Method::GET, "/readyz", "", &Value::Null).await, Ok((200, _))) };
+        let has_exited =
+            || self.api_server.lock().unwrap().as_mut().is_some_and(|p| !matches!(p.0.try_wait(), Ok(None)));
+        let is_ready =
+            || async { matches!(self.raw(Method::GET, "/readyz", "", &Value::Null).await, Ok((200, _))) };
         until("the API server is ready", || async { has_exited() || is_ready().await }).await?;
-        ensure!(!has_exited(), "kube-apiserver exited:\n{}", fs::read_to_string(self.file("kube-apiserver.log"))?);
+        ensure!(
+            !has_exited(),
+            "kube-apiserver exited:\n{}",
+            fs::read_to_string(self.file("kube-apiserver.log"))?
+        );
         Ok(())
     }
 
@@ -127,9 +139,13 @@ impl Plane {
     /// Returns once an object with a wrong owner UID has been collected.
     pub async fn await_garbage_collector(&self) -> Result<()> {
         let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "nobody", "uid": "none"});
-        let orphan = json!({"kind": "ConfigMap", "metadata": {"generateName": "orphan-", "ownerReferences": [owner]}});
+        let orphan =
+            json!({"kind": "ConfigMap", "metadata": {"generateName": "orphan-", "ownerReferences": [owner]}});
         let orphan = crate::id(&self.create("kube-system", orphan).await?);
-        until("the garbage collector runs", || async { matches!(self.get("kube-system", &orphan).await, Ok(None)) }).await
+        until("the garbage collector runs", || async {
+            matches!(self.get("kube-system", &orphan).await, Ok(None))
+        })
+        .await
     }
 
     fn spawn(&self, name: &str, flags: &str) -> Result<Process> {
@@ -149,7 +165,8 @@ impl Plane {
     /// A kubeconfig for this plane, or for a relay to it on `port`.
     pub fn config(&self, port: u16, token: &str) -> Value {
         let authority = BASE64_STANDARD.encode(self.authority.pem());
-        let cluster = json!({"server": format!("https://127.0.0.1:{port}"), "certificate-authority-data": authority});
+        let cluster =
+            json!({"server": format!("https://127.0.0.1:{port}"), "certificate-authority-data": authority});
         json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "lab",
             "clusters": [{"name": "lab", "cluster": cluster}],

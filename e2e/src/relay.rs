@@ -18,7 +18,8 @@ pub async fn start(port: u16, round_trip: Duration) -> Result<Server> {
         let far = TcpStream::connect(("127.0.0.1", port)).await?;
         far.set_nodelay(true)?;
         let ((near_in, near_out), (far_in, far_out)) = (near.into_split(), far.into_split());
-        tokio::try_join!(delay(near_in, far_out, round_trip / 2), delay(far_in, near_out, round_trip / 2)).map(drop)
+        tokio::try_join!(delay(near_in, far_out, round_trip / 2), delay(far_in, near_out, round_trip / 2))
+            .map(drop)
     })
     .await
 }

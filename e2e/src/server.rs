@@ -56,7 +56,9 @@ impl Server {
             let (tls, service, http) = (tls.clone(), service.clone(), http1::Builder::new());
             async move {
                 match tls {
-                    Some(tls) => Ok(http.serve_connection(TokioIo::new(tls.accept(stream).await?), service).await?),
+                    Some(tls) => {
+                        Ok(http.serve_connection(TokioIo::new(tls.accept(stream).await?), service).await?)
+                    }
                     None => Ok(http.serve_connection(TokioIo::new(stream), service).await?),
                 }
             }

@@ -13,8 +13,16 @@ use crate::client::Client;
 use crate::{id, items, text};
 
 const REPORTING: [&str; 10] = [
-    "Cluster", "ClusterResourceSet", "Machine", "MachineSet", "MachineDeployment", "LabMachine",
-    "DevCluster", "DevMachine", "KubeadmConfig", "KubeadmControlPlane",
+    "Cluster",
+    "ClusterResourceSet",
+    "Machine",
+    "MachineSet",
+    "MachineDeployment",
+    "LabMachine",
+    "DevCluster",
+    "DevMachine",
+    "KubeadmConfig",
+    "KubeadmControlPlane",
 ];
 /// As some providers' kinds do, this one has a finalizer and knows of no pause.
 const IGNORES_PAUSE: &str = "LabCluster";
@@ -56,7 +64,10 @@ impl StandIn {
             let controller = controller.clone();
             watches.spawn(async move {
                 loop {
-                    let _ = controller.client.watch(kind, |deleted, object| controller.observe(deleted, object)).await;
+                    let _ = controller
+                        .client
+                        .watch(kind, |deleted, object| controller.observe(deleted, object))
+                        .await;
                     sleep(Duration::from_millis(200)).await;
                 }
             });
@@ -82,7 +93,11 @@ impl StandIn {
 }
 
 fn cluster_of(object: &Value) -> &str {
-    let named = if object["kind"] == "Cluster" { &object["metadata"]["name"] } else { &object["spec"]["clusterName"] };
+    let named = if object["kind"] == "Cluster" {
+        &object["metadata"]["name"]
+    } else {
+        &object["spec"]["clusterName"]
+    };
     named.as_str().unwrap_or(text(&object["metadata"]["labels"]["cluster.x-k8s.io/cluster-name"]))
 }
 
@@ -91,7 +106,9 @@ impl Controller {
         let (namespace, own) = (text(&object["metadata"]["namespace"]).to_owned(), id(&object));
         let mut world = self.world.lock().unwrap();
         if object["metadata"]["finalizers"].is_array() {
-            world.finalizers.insert(text(&object["metadata"]["uid"]).into(), object["metadata"]["finalizers"].clone());
+            world
+                .finalizers
+                .insert(text(&object["metadata"]["uid"]).into(), object["metadata"]["finalizers"].clone());
         }
         let sleepy = world.manners.get(&namespace).is_some_and(|manner| manner.machines_sleep);
         let objects = world.objects.entry(namespace.clone()).or_default();
@@ -101,10 +118,13 @@ impl Controller {
         }
         let before = objects.insert(own.clone(), object.clone());
         drop(world);
-        let toggled = object["kind"] == "Cluster" && before.is_none_or(|old| old["spec"]["paused"] != object["spec"]["paused"]);
+        let toggled = object["kind"] == "Cluster"
+            && before.is_none_or(|old| old["spec"]["paused"] != object["spec"]["paused"]);
         if toggled {
             let name = text(&object["metadata"]["name"]);
-            self.wake(&namespace, |other| cluster_of(other) == name && !(sleepy && other["kind"] == "Machine"));
+            self.wake(&namespace, |other| {
+                cluster_of(other) == name && !(sleepy && other["kind"] == "Machine")
+            });
         } else {
             self.wake_one(&namespace, own);
         }
@@ -113,7 +133,9 @@ impl Controller {
     fn wake(&self, namespace: &str, wanted: impl Fn(&Value) -> bool) {
         let world = self.world.lock().unwrap();
         let objects = world.objects.get(namespace).into_iter().flatten();
-        objects.filter(|(_, object)| wanted(object)).for_each(|(own, _)| self.wake_one(namespace, own.clone()));
+        objects
+            .filter(|(_, object)| wanted(object))
+            .for_each(|(own, _)| self.wake_one(namespace, own.clone()));
     }
 
     fn wake_one(&self, namespace: &str, own: String) {
@@ -122,7 +144,9 @@ impl Controller {
             // A conflict needs no retry, as the write that caused it wakes the object again.
             while let Some((subresource, patch)) = controller.decide(&namespace, &own) {
                 match controller.client.patch(&namespace, &format!("{own}{subresource}"), patch).await {
-                    Err(error) if !error.to_string().contains(": 4") => sleep(Duration::from_millis(500)).await,
+                    Err(error) if !error.to_string().contains(": 4") => {
+                        sleep(Duration::from_millis(500)).await
+                    }
                     _ => break,
                 }
             }
@@ -138,10 +162,13 @@ impl Controller {
         let metadata = &object["metadata"];
         let cluster = objects.get(&format!("Cluster/{}", cluster_of(&object)));
         let reasons = [
-            cluster.is_some_and(|cluster| cluster["spec"]["paused"] == true).then_some("the Cluster is paused"),
+            cluster
+                .is_some_and(|cluster| cluster["spec"]["paused"] == true)
+                .then_some("the Cluster is paused"),
             metadata["annotations"]["cluster.x-k8s.io/paused"].is_string().then_some("it is annotated"),
         ];
-        let reasons: Vec<_> = reasons.into_iter().flatten().filter(|_| object["kind"] != IGNORES_PAUSE).collect();
+        let reasons: Vec<_> =
+            reasons.into_iter().flatten().filter(|_| object["kind"] != IGNORES_PAUSE).collect();
         let version = &metadata["resourceVersion"];
 
         if metadata["deletionTimestamp"].is_string() {
@@ -154,10 +181,14 @@ impl Controller {
         if object["kind"] == IGNORES_PAUSE {
             return None;
         }
-        if manner.restores_finalizers && metadata["finalizers"].is_null()
+        if manner.restores_finalizers
+            && metadata["finalizers"].is_null()
             && let Some(finalizers) = world.finalizers.get(text(&metadata["uid"]))
         {
-            return Some(("", json!({ "metadata": { "finalizers": finalizers, "resourceVersion": version } })));
+            return Some((
+                "",
+                json!({ "metadata": { "finalizers": finalizers, "resourceVersion": version } }),
+            ));
         }
         let answer = json!({
             "type": "Paused",
@@ -167,13 +198,18 @@ impl Controller {
             "observedGeneration": metadata["generation"],
             "lastTransitionTime": "2026-01-01T00:00:00Z",
         });
-        let (old, mut conditions): (Vec<_>, Vec<_>) =
-            items(&object["status"]["conditions"]).iter().cloned().partition(|condition| condition["type"] == "Paused");
+        let (old, mut conditions): (Vec<_>, Vec<_>) = items(&object["status"]["conditions"])
+            .iter()
+            .cloned()
+            .partition(|condition| condition["type"] == "Paused");
         let same = |old: &Value| old["status"] == answer["status"] && (reasons.is_empty() || old == &answer);
         if old.iter().any(same) {
             return None;
         }
         conditions.push(answer);
-        Some(("/status", json!({ "metadata": { "resourceVersion": version }, "status": { "conditions": conditions } })))
+        Some((
+            "/status",
+            json!({ "metadata": { "resourceVersion": version }, "status": { "conditions": conditions } }),
+        ))
     }
 }

@@ -17,7 +17,13 @@ impl State {
     }
 
     pub fn filtered(&self, keep: impl Fn(&str) -> bool) -> Self {
-        Self(self.0.iter().filter(|(id, _)| keep(id)).map(|(id, object)| (id.clone(), object.clone())).collect())
+        Self(
+            self.0
+                .iter()
+                .filter(|(id, _)| keep(id))
+                .map(|(id, object)| (id.clone(), object.clone()))
+                .collect(),
+        )
     }
 
     pub fn uids(&self) -> Vec<&str> {
@@ -30,8 +36,10 @@ impl State {
         let names: BTreeMap<_, _> = self.uids().into_iter().zip(self.ids()).collect();
         let mut portable = BTreeMap::new();
         for (id, object) in &self.0 {
-            let owners = crate::items(&object["metadata"]["ownerReferences"]).iter().map(|owner| text(&owner["uid"]));
-            let json = owners.fold(object.to_string(), |json, uid| json.replace(uid, names.get(uid).unwrap_or(&uid)));
+            let owners =
+                crate::items(&object["metadata"]["ownerReferences"]).iter().map(|owner| text(&owner["uid"]));
+            let json = owners
+                .fold(object.to_string(), |json, uid| json.replace(uid, names.get(uid).unwrap_or(&uid)));
             let mut object: Value = serde_json::from_str(&json)?;
             object["status"] = Value::Null;
             let metadata = &mut object["metadata"];

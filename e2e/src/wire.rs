@@ -35,7 +35,10 @@ pub struct Call {
 impl Call {
     /// Whether it is that method on a path that contains `part`.
     pub fn is(&self, side: Side, method: &str, part: &str) -> bool {
-        self.side == side && self.method == method && self.path.contains(part) && !self.query.contains("dryRun")
+        self.side == side
+            && self.method == method
+            && self.path.contains(part)
+            && !self.query.contains("dryRun")
     }
 
     pub fn is_commit(&self) -> bool {
@@ -136,7 +139,8 @@ impl Shared {
         let dry = if method == Method::DELETE { body["dryRun"].is_array() } else { query.contains("dryRun") };
         let renews = method == Method::PATCH && path.contains("/leases/");
         let writes = method != Method::GET && !dry && !renews && !path.contains("accessreviews");
-        let token = request.headers().get("authorization").and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let token =
+            request.headers().get("authorization").and_then(|value| value.to_str().ok()).unwrap_or_default();
         let write = writes.then(|| self.writes.fetch_add(1, Ordering::SeqCst));
         let call = Call { side, method, path, query, body, token: token.replace("Bearer ", ""), write };
         self.calls.lock().unwrap().push(call.clone());
@@ -154,7 +158,9 @@ impl Shared {
         let mut audit = if writes { Some(self.audit.lock().await) } else { None };
         let (head, body) = client.send(request.map(Full::new)).await?.into_parts();
         let reply = Response::from_parts(head, body.collect().await?.to_bytes());
-        if let Some(audit) = audit.as_mut().and_then(|audit| audit.as_mut()).filter(|_| reply.status().is_success()) {
+        if let Some(audit) =
+            audit.as_mut().and_then(|audit| audit.as_mut()).filter(|_| reply.status().is_success())
+        {
             audit.after(&call, client).await?;
         }
         if lose_reply { bail!("reply lost") } else { Ok(reply) }

@@ -59,7 +59,8 @@ impl Gate {
 
     /// Waits out a lapsed term, which a renewal may still make good. False means lost.
     pub(super) async fn pass(&self) -> bool {
-        let decided = |state: &State| !matches!(state, State::Held { since, term } if since.elapsed() >= *term);
+        let decided =
+            |state: &State| !matches!(state, State::Held { since, term } if since.elapsed() >= *term);
         let _ = self.0.subscribe().wait_for(decided).await;
         !self.is_lost()
     }

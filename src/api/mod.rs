@@ -226,8 +226,9 @@ impl Api {
         if reply.status().is_success() {
             self.history.locked().answered = true;
             // The parser's message may quote the reply.
-            return serde_json::from_slice(reply.body())
-                .map_err(|_| Fault::Unavailable("the reply is not the JSON that was expected".into()).into());
+            return serde_json::from_slice(reply.body()).map_err(|_| {
+                Fault::Unavailable("the reply is not the JSON that was expected".into()).into()
+            });
         }
         let mut body = String::from_utf8_lossy(reply.body()).into_owned();
         if let Some(token) = link.credentials.token.as_ref().filter(|token| token.len() >= 8) {

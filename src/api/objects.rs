@@ -60,7 +60,12 @@ impl Api {
     }
 
     /// With no namespace, lists them all.
-    pub async fn list(&self, kind: &Arc<Kind>, namespace: Option<&str>, labels: &str) -> Result<Vec<Object>, Error> {
+    pub async fn list(
+        &self,
+        kind: &Arc<Kind>,
+        namespace: Option<&str>,
+        labels: &str,
+    ) -> Result<Vec<Object>, Error> {
         let items = self.pages(Request::list(kind, namespace).selector(labels)).await?;
         Ok(items.into_iter().map(|item| Object::new(kind, item)).collect())
     }
@@ -69,7 +74,12 @@ impl Api {
         unless_gone(self.fetch(kind, Request::object(Method::GET, kind, key)).await)
     }
 
-    pub async fn create(&self, object: &Object, manager: &str, unknown: UnknownFields) -> Result<Object, Error> {
+    pub async fn create(
+        &self,
+        object: &Object,
+        manager: &str,
+        unknown: UnknownFields,
+    ) -> Result<Object, Error> {
         self.fetch(&object.kind, whole(Method::POST, object, manager, unknown)).await
     }
 

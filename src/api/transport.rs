@@ -43,7 +43,8 @@ pub fn client(endpoint: &Endpoint, credentials: &Credentials) -> Result<Client> 
     match url.scheme_str() {
         Some("http") => over(tunnel(url, login, tcp)?, tls, &config),
         Some("https") => {
-            let roots = HttpsConnectorBuilder::new().with_provider_and_native_roots(tls.crypto_provider().clone())?;
+            let roots =
+                HttpsConnectorBuilder::new().with_provider_and_native_roots(tls.crypto_provider().clone())?;
             let secured = roots.https_only().enable_http1().wrap_connector(tcp);
             over(tunnel(url, login, secured)?, tls, &config)
         }

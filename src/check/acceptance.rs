@@ -10,15 +10,20 @@ const REMEDY: &str = "bring the target's CRDs, providers and policies in line wi
 /// Skipping the check gets past an unknown field, which is then dropped, and past nothing else.
 pub fn rejected(object: &Object, reason: &str) -> Finding {
     let finding = match reason.split_once("strict decoding error: ") {
-        Some((_, fields)) => Check::TargetAccepts.error(format!("would be pruned by the target: {fields}"), REMEDY),
-        None => Check::TargetAccepts.error(format!("is rejected by the target: {reason}"), REMEDY).unskippable(),
+        Some((_, fields)) => {
+            Check::TargetAccepts.error(format!("would be pruned by the target: {fields}"), REMEDY)
+        }
+        None => {
+            Check::TargetAccepts.error(format!("is rejected by the target: {reason}"), REMEDY).unskippable()
+        }
     };
     finding.about(&object.key)
 }
 
 pub fn altered(object: &Object, Difference { lost, added }: &Difference) -> Vec<Finding> {
     let lost = (!lost.is_empty()).then(|| {
-        let finding = Check::TargetAccepts.error(format!("loses or changes {} on the target", some_of(lost)), REMEDY);
+        let finding =
+            Check::TargetAccepts.error(format!("loses or changes {} on the target", some_of(lost)), REMEDY);
         let vital = |path: &String| {
             (object.is(CLUSTER) && path == "spec.paused") || path.starts_with("metadata.ownerReferences")
         };
@@ -36,5 +41,7 @@ pub fn dropped_owner(object: &Object, owner: Owner) -> Finding {
         "loses its reference to {}, an owner that is outside the move and not on the target",
         owner.key("")
     );
-    Check::OutsideOwner.warning(message, "create that owner on the target first, if the reference matters").about(&object.key)
+    Check::OutsideOwner
+        .warning(message, "create that owner on the target first, if the reference matters")
+        .about(&object.key)
 }

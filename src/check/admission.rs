@@ -21,17 +21,24 @@ impl Admission {
         let guards = |rules: &Value| items(rules).iter().any(|rule| covers(rule, &object.kind, "DELETE"));
         self.hidden
             || self.webhooks.iter().any(|webhook| guards(&webhook["rules"]))
-            || self.policies.as_ref().is_none_or(|policies| policies.iter().any(|p| guards(&p["resourceRules"])))
+            || self
+                .policies
+                .as_ref()
+                .is_none_or(|policies| policies.iter().any(|p| guards(&p["resourceRules"])))
     }
 
     pub fn has_webhook_for(&self, kind: &Kind) -> bool {
-        self.webhooks.iter().flat_map(|webhook| items(&webhook["rules"])).any(|rule| covers(rule, kind, "CREATE"))
+        self.webhooks
+            .iter()
+            .flat_map(|webhook| items(&webhook["rules"]))
+            .any(|rule| covers(rule, kind, "CREATE"))
     }
 }
 
 /// `matchConditions` are CEL, and are taken to match.
 pub fn is_called(webhook: &Value, object: &Object, operation: &str, namespace_labels: &Value) -> bool {
-    let at_version = |rule: &Value| webhook["matchPolicy"] != "Exact" || lists(&rule["apiVersions"], &object.kind.version);
+    let at_version =
+        |rule: &Value| webhook["matchPolicy"] != "Exact" || lists(&rule["apiVersions"], &object.kind.version);
     items(&webhook["rules"]).iter().any(|rule| covers(rule, &object.kind, operation) && at_version(rule))
         && selects(&webhook["objectSelector"], &object.metadata()["labels"])
         && (!object.kind.namespaced || selects(&webhook["namespaceSelector"], namespace_labels))
@@ -94,7 +101,8 @@ mod tests {
             webhook["rules"][0].as_object_mut().unwrap().extend(rule.as_object().unwrap().clone());
             is_called(&webhook, &machine, "CREATE", &json!({"team": "x"}))
         };
-        let expression = |operator| json!({"matchExpressions": [{"key": "team", "operator": operator, "values": ["x"]}]});
+        let expression =
+            |operator| json!({"matchExpressions": [{"key": "team", "operator": operator, "values": ["x"]}]});
         assert!(called(json!({}), json!({})));
         assert!(called(json!({"resources": ["*/*"]}), json!({"namespaceSelector": expression("In")})));
         assert!(!called(json!({"resources": ["machines/status"]}), json!({})));

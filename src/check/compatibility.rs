@@ -25,22 +25,34 @@ pub fn providers(source: Option<&[Object]>, target: Option<&[Object]>) -> Vec<Fi
             return vec![Check::Provider.warning(message, "make sure that none is older than on the source")];
         }
     };
-    let identity = |provider: &Object| (text(provider.at("/type")).to_owned(), text(provider.at("/providerName")).to_owned());
-    let version = |provider: &Object| Version::parse(text(provider.at("/version")).trim_start_matches('v')).ok();
+    let identity = |provider: &Object| {
+        (text(provider.at("/type")).to_owned(), text(provider.at("/providerName")).to_owned())
+    };
+    let version =
+        |provider: &Object| Version::parse(text(provider.at("/version")).trim_start_matches('v')).ok();
     let check = |wanted: &Object| {
         let (name, needed) = (&wanted.key.name, text(wanted.at("/version")));
         let candidates = target.iter().filter(|provider| identity(provider) == identity(wanted));
         let Some(newest) = candidates.max_by_key(|provider| version(provider)) else {
             let remedy = format!("install it there at {needed} or later, with `clusterctl init`");
-            return Some(Check::Provider.error(format!("the provider {name} is missing on the target"), remedy));
+            return Some(
+                Check::Provider.error(format!("the provider {name} is missing on the target"), remedy),
+            );
         };
         let has = text(newest.at("/version"));
-        let message = |relation| format!("the provider {name} is at {has} on the target, {relation} {needed} on the source");
+        let message = |relation| {
+            format!("the provider {name} is at {has} on the target, {relation} {needed} on the source")
+        };
         match version(newest).zip(version(wanted)) {
             _ if has == needed => None,
             Some((has, needed)) if has.cmp_precedence(&needed).is_ge() => None,
-            Some(_) => Some(Check::Provider.error(message("older than"), "upgrade it there, with `clusterctl upgrade`")),
-            None => Some(Check::Provider.warning(message("which cannot be compared with"), "make sure that it is not older")),
+            Some(_) => Some(
+                Check::Provider.error(message("older than"), "upgrade it there, with `clusterctl upgrade`"),
+            ),
+            None => Some(
+                Check::Provider
+                    .warning(message("which cannot be compared with"), "make sure that it is not older"),
+            ),
         }
     };
     source.iter().filter_map(check).collect()
@@ -64,7 +76,9 @@ pub fn kinds(plan: &Plan, target: &Catalog) -> Vec<Finding> {
 
 pub fn namespaces(target: &BTreeMap<String, Option<Object>>) -> Vec<Finding> {
     let finding = |namespace: &Object| {
-        Check::Namespace.error("is being deleted on the target", "wait until it is gone").about(&namespace.key)
+        Check::Namespace
+            .error("is being deleted on the target", "wait until it is gone")
+            .about(&namespace.key)
     };
     target.values().flatten().filter(|namespace| namespace.is_terminating()).map(finding).collect()
 }
@@ -72,7 +86,8 @@ pub fn namespaces(target: &BTreeMap<String, Option<Object>>) -> Vec<Finding> {
 pub fn left_behind(plan: &Plan) -> Vec<Finding> {
     let finding = |object: &Object| {
         let remedy = format!("label it {} if it should move", capi::MOVE);
-        let message = "stays on the source: it is tied to the move, but no Cluster or move-hierarchy object owns it";
+        let message =
+            "stays on the source: it is tied to the move, but no Cluster or move-hierarchy object owns it";
         Check::LeftBehind.warning(message, remedy).about(&object.key)
     };
     plan.left.iter().map(finding).collect()
@@ -87,7 +102,10 @@ mod tests {
     #[test]
     fn versions_compare_as_semver_and_the_type_is_part_of_a_providers_name() {
         let provider = |role: &str, version: &str| {
-            object("Provider", "p").with("/type", role).with("/providerName", "kubeadm").with("/version", version)
+            object("Provider", "p")
+                .with("/type", role)
+                .with("/providerName", "kubeadm")
+                .with("/version", version)
         };
         for (role, has, expected) in [
             ("Bootstrap", "v1.10.0", None),

@@ -17,8 +17,11 @@ pub fn namesakes<'a>(
     found: &BTreeSet<String>,
 ) -> Vec<(&'a Object, &'a Object)> {
     let begun: BTreeSet<_> = target.iter().filter_map(|object| brand.unit_of(object)).collect();
-    let ours: BTreeSet<_> =
-        begun.into_iter().flat_map(|unit| copies::of_unit(target, brand, unit, found)).map(|copy| copy.key).collect();
+    let ours: BTreeSet<_> = begun
+        .into_iter()
+        .flat_map(|unit| copies::of_unit(target, brand, unit, found))
+        .map(|copy| copy.key)
+        .collect();
     (plan.objects().filter_map(|object| Some((object, target.get(&object.key)?))))
         .filter(|(_, existing)| !brand.is_on(existing) && !ours.contains(&existing.key))
         .collect()
@@ -31,12 +34,15 @@ pub fn conflict(source: &Object, existing: &Object, shared: bool) -> Option<Find
         return Some(compatibility::same_cluster());
     }
     let paths = conflicts(source, existing);
-    let differing = if paths.is_empty() { String::new() } else { format!(", and differs at {}", some_of(&paths)) };
+    let differing =
+        if paths.is_empty() { String::new() } else { format!(", and differs at {}", some_of(&paths)) };
     let finding = if existing.is_terminating() {
         Check::Conflict.error("is being deleted on the target", "wait until it is gone").unskippable()
     } else if source.is(CLUSTER) {
         let message = format!("already exists on the target, is not this move's copy{differing}");
-        Check::Conflict.error(message, "find out which side manages it: a Cluster is never adopted").unskippable()
+        Check::Conflict
+            .error(message, "find out which side manages it: a Cluster is never adopted")
+            .unskippable()
     } else if paths.is_empty() {
         return None;
     } else {

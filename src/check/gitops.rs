@@ -37,7 +37,8 @@ impl Tool {
 pub fn claims<'a>(leaving: impl Iterator<Item = &'a Object>) -> BTreeMap<Claim, Vec<&'a Key>> {
     let mut claims: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for object in leaving {
-        let flux = [(Tool::Kustomization, "kustomize"), (Tool::HelmRelease, "helm")].map(|(tool, prefix)| flux(object, tool, prefix));
+        let flux = [(Tool::Kustomization, "kustomize"), (Tool::HelmRelease, "helm")]
+            .map(|(tool, prefix)| flux(object, tool, prefix));
         for claim in flux.into_iter().chain([argo(object)]).flatten() {
             claims.entry(claim).or_default().push(&object.key);
         }
@@ -64,7 +65,8 @@ fn argo(object: &Object) -> Option<Claim> {
     let own = tracked.or(object.label("argocd.argoproj.io/instance"));
     let written = object.managed_fields().iter().any(|entry| text(&entry["manager"]).starts_with("argocd"));
     let instance = own.or(object.label("app.kubernetes.io/instance"))?;
-    let (namespace, name) = instance.split_once('_').map_or((None, instance), |(ns, name)| (Some(ns.into()), name));
+    let (namespace, name) =
+        instance.split_once('_').map_or((None, instance), |(ns, name)| (Some(ns.into()), name));
     Some(Claim { tool: Tool::Application, namespace, name: name.into(), certain: own.is_some() || written })
 }
 
@@ -85,7 +87,9 @@ pub fn findings(claims: &BTreeMap<Claim, Vec<&Key>>, syncers: &[Object]) -> Vec<
         let remedy = match claim.tool {
             Tool::Kustomization => format!("run `flux suspend kustomization {name} -n {namespace}`"),
             Tool::HelmRelease => format!("run `flux suspend helmrelease {name} -n {namespace}`"),
-            Tool::Application => format!("run `argocd app set {namespace}/{name} --sync-policy none`, and let a running sync end"),
+            Tool::Application => format!(
+                "run `argocd app set {namespace}/{name} --sync-policy none`, and let a running sync end"
+            ),
         };
         let message = format!("syncs {objects}, and would lift the pause or create them again");
         Some(Check::Gitops.error(message, remedy).about(&active.key))
@@ -107,7 +111,8 @@ fn is_active(tool: Tool, syncer: &Object) -> bool {
     }
     let automated = syncer.at("/spec/syncPolicy/automated");
     let skipped = syncer.annotation("argocd.argoproj.io/skip-reconcile") == Some("true");
-    let running = syncer.at("/operation").is_object() || syncer.at("/status/operationState/phase") == "Running";
+    let running =
+        syncer.at("/operation").is_object() || syncer.at("/status/operationState/phase") == "Running";
     !skipped && (running || (automated.is_object() && automated["enabled"] != false))
 }
 
@@ -133,7 +138,8 @@ mod tests {
     #[test]
     fn flux_refuses_until_suspended_and_warns_when_out_of_sight() {
         for (tool, prefix) in [(Tool::Kustomization, "kustomize"), (Tool::HelmRelease, "helm")] {
-            let cluster = object("Cluster", "a").labelled(&format!("{prefix}.toolkit.fluxcd.io/name"), "site");
+            let cluster =
+                object("Cluster", "a").labelled(&format!("{prefix}.toolkit.fluxcd.io/name"), "site");
             assert_eq!(severity(&cluster, &[syncer(tool)]), Some(Error));
             assert_eq!(severity(&cluster, &[syncer(tool).with("/spec/suspend", true)]), None);
             assert_eq!(severity(&cluster, &[]), Some(Warning));
@@ -142,12 +148,19 @@ mod tests {
 
     #[test]
     fn argo_refuses_only_while_it_syncs_by_itself() {
-        let tracked = object("Cluster", "a").annotated("argocd.argoproj.io/tracking-id", "ops_site:g/Cluster:fleet/a");
+        let tracked =
+            object("Cluster", "a").annotated("argocd.argoproj.io/tracking-id", "ops_site:g/Cluster:fleet/a");
         let manual = syncer(Tool::Application);
         let automated = [manual.with("/spec/syncPolicy/automated", json!({}))];
         assert_eq!(severity(&tracked, &automated), Some(Error));
-        assert_eq!(severity(&tracked, &[automated[0].with("/spec/syncPolicy/automated/enabled", false)]), None);
-        assert_eq!(severity(&tracked, &[manual.with("/status/operationState/phase", "Running")]), Some(Error));
+        assert_eq!(
+            severity(&tracked, &[automated[0].with("/spec/syncPolicy/automated/enabled", false)]),
+            None
+        );
+        assert_eq!(
+            severity(&tracked, &[manual.with("/status/operationState/phase", "Running")]),
+            Some(Error)
+        );
         assert_eq!(severity(&tracked, &[manual]), None);
         assert_eq!(severity(&tracked, &[]), Some(Warning));
         let maybe_helm = object("Cluster", "a").labelled("app.kubernetes.io/instance", "site");

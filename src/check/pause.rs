@@ -51,7 +51,8 @@ mod tests {
         assert!(!is_silent(&machine, &none));
         assert!(is_silent(&machine.reporting("Paused", "False"), &none));
         assert!(!is_silent(&object("MachineHealthCheck", "h").reporting("Paused", "False"), &none));
-        let v1beta1 = machine.with("/status/v1beta2/conditions", json!([{"type": "Paused", "status": "False"}]));
+        let v1beta1 =
+            machine.with("/status/v1beta2/conditions", json!([{"type": "Paused", "status": "False"}]));
         assert!(is_silent(&v1beta1, &none));
 
         let answered = machine.reporting("Paused", "True");

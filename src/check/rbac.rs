@@ -51,12 +51,22 @@ impl Needs {
 pub fn on_source(plan: &Plan, namespace: &str) -> Vec<Permission> {
     let mut needs = Needs::new(namespace);
     needs.add_each(plan.leaving(), &["get", "patch", "delete"]);
-    needs.add_each(plan.shared_objects().filter(|object| object.kind.namespaced && object.owners().next().is_some() && object.key.namespace == namespace), &["get", "patch"]);
+    needs.add_each(
+        plan.shared_objects().filter(|object| {
+            object.kind.namespaced && object.owners().next().is_some() && object.key.namespace == namespace
+        }),
+        &["get", "patch"],
+    );
     needs.0.into_iter().collect()
 }
 
 /// `kinds` are all that an undo or a later run would list.
-pub fn on_target(plan: &Plan, namespace: &str, kinds: &[Arc<Kind>], creates_namespace: bool) -> Vec<Permission> {
+pub fn on_target(
+    plan: &Plan,
+    namespace: &str,
+    kinds: &[Arc<Kind>],
+    creates_namespace: bool,
+) -> Vec<Permission> {
     let mut needs = Needs::new(namespace);
     needs.add_each(plan.objects(), &["get", "create", "update", "patch", "delete"]);
     for kind in kinds {
@@ -72,9 +82,14 @@ pub fn findings(side: &str, missing: Vec<Permission>) -> Vec<Finding> {
     let mut verbs: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for Permission { namespace, group, resource, verb } in missing {
         let place = if namespace.is_empty() { "cluster-wide".into() } else { format!("in {namespace}") };
-        verbs.entry(format!("{} {place}", format!("{resource}.{group}").trim_end_matches('.'))).or_default().push(verb);
+        verbs
+            .entry(format!("{} {place}", format!("{resource}.{group}").trim_end_matches('.')))
+            .or_default()
+            .push(verb);
     }
-    let finding = |(what, verbs): (String, Vec<&str>)| denial(format!("on the {side}, this user may not {} {what}", verbs.join(", ")));
+    let finding = |(what, verbs): (String, Vec<&str>)| {
+        denial(format!("on the {side}, this user may not {} {what}", verbs.join(", ")))
+    };
     verbs.into_iter().map(finding).collect()
 }
 

@@ -43,19 +43,32 @@ pub fn deleting(object: &Object) -> Option<Finding> {
 pub fn unit(unit: &Unit) -> Vec<Finding> {
     let paused = unit.clusters().all(capi::is_paused);
     // A Cluster that arrived paused from an earlier move has never had its status rebuilt.
-    let dormant = paused && unit.clusters().all(|cluster| cluster.at("/status/phase").is_null() && !has_initialization(cluster));
+    let dormant = paused
+        && unit
+            .clusters()
+            .all(|cluster| cluster.at("/status/phase").is_null() && !has_initialization(cluster));
     let mut findings = Vec::new();
     for object in &unit.members {
         findings.extend(deleting(object));
         if let Some(lack) = provisioning(object, dormant) {
-            findings.push(Check::Provisioning.error(format!("is still provisioning: {lack}"), WAIT).about(&object.key));
+            findings.push(
+                Check::Provisioning.error(format!("is still provisioning: {lack}"), WAIT).about(&object.key),
+            );
         }
         let signs = work_in_flight(object, paused);
         if !signs.is_empty() {
-            findings.push(Check::InFlight.error(format!("has work in flight: {}", signs.join("; ")), WAIT).about(&object.key));
+            findings.push(
+                Check::InFlight
+                    .error(format!("has work in flight: {}", signs.join("; ")), WAIT)
+                    .about(&object.key),
+            );
         } else if object.is(CLUSTER) && !paused && is_behind(object) {
             // A pause that was put back looks the same as an edit, so this cannot refuse.
-            findings.push(Check::InFlight.warning("has a change that its controller has not yet seen", WAIT).about(&object.key));
+            findings.push(
+                Check::InFlight
+                    .warning("has a change that its controller has not yet seen", WAIT)
+                    .about(&object.key),
+            );
         }
     }
     findings.extend(split_deployments(unit));
@@ -69,8 +82,10 @@ fn has_initialization(cluster: &Object) -> bool {
 fn provisioning(object: &Object, dormant: bool) -> Option<&'static str> {
     let either = |newer, older| object.at(newer) == true || object.at(older) == true;
     let unadopted = || {
-        object.key.group.starts_with("infrastructure.") && object.owners().any(|owner| owner.key("").is(MACHINE_SET))
-            && !object.key.kind.ends_with("Template") && !object.owners().any(|owner| owner.key("").is(MACHINE))
+        object.key.group.starts_with("infrastructure.")
+            && object.owners().any(|owner| owner.key("").is(MACHINE_SET))
+            && !object.key.kind.ends_with("Template")
+            && !object.owners().any(|owner| owner.key("").is(MACHINE))
     };
     if object.is(MACHINE) {
         let proof = if dormant { "/spec/providerID" } else { "/status/nodeRef/name" };
@@ -82,8 +97,9 @@ fn provisioning(object: &Object, dormant: bool) -> Option<&'static str> {
     } else if !either("/status/initialization/infrastructureProvisioned", "/status/infrastructureReady") {
         Some("its infrastructure is not ready")
     } else {
-        let initialized = either("/status/initialization/controlPlaneInitialized", "/status/controlPlaneReady")
-            || condition_is(object, "ControlPlaneInitialized", "True");
+        let initialized =
+            either("/status/initialization/controlPlaneInitialized", "/status/controlPlaneReady")
+                || condition_is(object, "ControlPlaneInitialized", "True");
         (!initialized).then_some("its control plane is not initialized")
     }
 }
@@ -107,7 +123,11 @@ fn work_in_flight(object: &Object, paused: bool) -> Vec<String> {
     if let Some(topology) = condition(object, "TopologyReconciled").filter(|found| found["status"] != "True")
         && !text(&topology["reason"]).contains("Paused")
     {
-        signs.push(format!("TopologyReconciled={} ({})", text(&topology["status"]), text(&topology["reason"])));
+        signs.push(format!(
+            "TopologyReconciled={} ({})",
+            text(&topology["status"]),
+            text(&topology["reason"])
+        ));
     }
     if let Some(wanted) = object.at("/spec/replicas").as_i64() {
         let counts = ["replicas", "upToDateReplicas", "updatedReplicas"].into_iter().filter_map(|name| {
@@ -124,12 +144,19 @@ fn work_in_flight(object: &Object, paused: bool) -> Vec<String> {
 
 fn split_deployments(unit: &Unit) -> Vec<Finding> {
     let mut populated: HashMap<_, usize> = HashMap::new();
-    let sets = unit.members.iter().filter(|set| set.is(MACHINE_SET) && set.at("/spec/replicas").as_i64() > Some(0));
+    let sets =
+        unit.members.iter().filter(|set| set.is(MACHINE_SET) && set.at("/spec/replicas").as_i64() > Some(0));
     for set in sets {
         let owners = set.owners().map(|owner| owner.key(&set.key.namespace));
-        owners.filter(|key| key.kind == "MachineDeployment").for_each(|key| *populated.entry(key).or_default() += 1);
+        owners
+            .filter(|key| key.kind == "MachineDeployment")
+            .for_each(|key| *populated.entry(key).or_default() += 1);
     }
-    let finding = |(key, sets)| Check::InFlight.error(format!("has work in flight: {sets} MachineSets have replicas"), WAIT).about(&key);
+    let finding = |(key, sets)| {
+        Check::InFlight
+            .error(format!("has work in flight: {sets} MachineSets have replicas"), WAIT)
+            .about(&key)
+    };
     populated.into_iter().filter(|&(_, sets)| sets > 1).map(finding).collect()
 }
 
@@ -172,7 +199,10 @@ mod tests {
         assert_eq!(refusals(&[cluster(), set("1"), set("2")]), [Check::InFlight]);
         assert_eq!(refusals(&[cluster().annotated(BUSY_UNLESS_EMPTY[1], "v1.35.0")]), [Check::InFlight]);
         assert_eq!(refusals(&[cluster().reporting("TopologyReconciled", "False")]), [Check::InFlight]);
-        assert_eq!(refusals(&[cluster(), machine().with("/metadata/deletionTimestamp", "now")]), [Check::Deleting]);
+        assert_eq!(
+            refusals(&[cluster(), machine().with("/metadata/deletionTimestamp", "now")]),
+            [Check::Deleting]
+        );
     }
 
     #[test]

@@ -12,7 +12,10 @@ use crate::plan::{Plan, Unit};
 pub fn plan(plan: &Plan, now: Timestamp) -> Vec<Finding> {
     let used: BTreeSet<_> = plan.units.iter().flat_map(Unit::clusters).filter_map(capi::class_of).collect();
     let classes = plan.shared_objects().filter(|object| used.contains(&object.key));
-    classes.flat_map(patches).chain(plan.units.iter().flat_map(|unit| expiring_certificates(unit, now))).collect()
+    classes
+        .flat_map(patches)
+        .chain(plan.units.iter().flat_map(|unit| expiring_certificates(unit, now)))
+        .collect()
 }
 
 fn patches(class: &Object) -> Vec<Finding> {
@@ -32,7 +35,11 @@ fn patches(class: &Object) -> Vec<Finding> {
             })
         }
     };
-    items(class.at("/spec/patches")).iter().filter_map(finding).map(|finding| finding.about(&class.key)).collect()
+    items(class.at("/spec/patches"))
+        .iter()
+        .filter_map(finding)
+        .map(|finding| finding.about(&class.key))
+        .collect()
 }
 
 fn reads_uid(patch: &Value) -> bool {
@@ -40,24 +47,30 @@ fn reads_uid(patch: &Value) -> bool {
         .flat_map(|definition| items(&definition["jsonPatches"]))
         .flat_map(|change| [&change["valueFrom"]["variable"], &change["valueFrom"]["template"]]);
     sources.chain([&patch["enabledIf"]]).map(text).any(|source| {
-        let words: Vec<_> = source.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
+        let words: Vec<_> =
+            source.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
         // A template can reach it in steps, as in `with .builtin.cluster`.
-        matches!(source, "builtin" | "builtin.cluster") || ["builtin", "cluster", "uid"].iter().all(|word| words.contains(word))
+        matches!(source, "builtin" | "builtin.cluster")
+            || ["builtin", "cluster", "uid"].iter().all(|word| words.contains(word))
     })
 }
 
 fn expiring_certificates(unit: &Unit, now: Timestamp) -> Vec<Finding> {
     let due = |plane: &Object| {
-        let days = ["/spec/rollout/before/certificatesExpiryDays", "/spec/rolloutBefore/certificatesExpiryDays"]
-            .into_iter()
-            .find_map(|place| i32::try_from(plane.at(place).as_i64()?).ok())?;
+        let days =
+            ["/spec/rollout/before/certificatesExpiryDays", "/spec/rolloutBefore/certificatesExpiryDays"]
+                .into_iter()
+                .find_map(|place| i32::try_from(plane.at(place).as_i64()?).ok())?;
         let horizon = now.checked_add(SignedDuration::from_hours(24 * i64::from(days))).ok()?;
         let expires_soon = |machine: &&Object| {
             machine.owners().any(|owner| owner.uid() == plane.uid())
-                && text(machine.at("/status/certificatesExpiryDate")).parse().is_ok_and(|at: Timestamp| at < horizon)
+                && text(machine.at("/status/certificatesExpiryDate"))
+                    .parse()
+                    .is_ok_and(|at: Timestamp| at < horizon)
         };
         let machine = unit.members.iter().find(expires_soon)?;
-        let message = format!("is due to replace {}, whose certificates expire within {days} days", machine.key);
+        let message =
+            format!("is due to replace {}, whose certificates expire within {days} days", machine.key);
         Some(Check::WillRoll.error(message, "let that rollout finish first").about(&plane.key))
     };
     unit.members.iter().filter_map(due).collect()
@@ -83,7 +96,9 @@ mod tests {
     #[test]
     fn a_certificate_rollout_is_found_only_once_it_is_due() {
         let plane = object("ControlPlane", "p").with("/spec/rollout/before/certificatesExpiryDays", 10);
-        let machine = object("Machine", "m").owned_by(&plane).with("/status/certificatesExpiryDate", "2030-01-20T00:00:00Z");
+        let machine = object("Machine", "m")
+            .owned_by(&plane)
+            .with("/status/certificatesExpiryDate", "2030-01-20T00:00:00Z");
         let unit = Unit { name: "a".into(), members: vec![plane, machine] };
         assert_eq!(expiring_certificates(&unit, "2030-01-01T00:00:00Z".parse().unwrap()).len(), 0);
         assert_eq!(expiring_certificates(&unit, "2030-01-15T00:00:00Z".parse().unwrap()).len(), 1);

@@ -17,7 +17,10 @@ pub struct ServiceName {
 }
 
 pub enum Backend {
-    Found { service: Object, slices: Vec<Object> },
+    Found {
+        service: Object,
+        slices: Vec<Object>,
+    },
     Missing,
     /// By RBAC.
     Hidden,
@@ -41,7 +44,10 @@ impl Hook {
         let has_authority = !matches!(text(&client["caBundle"]), "" | "Cg==");
         Some(Self {
             name,
-            service: ServiceName { namespace: text(&service["namespace"]).into(), name: text(&service["name"]).into() },
+            service: ServiceName {
+                namespace: text(&service["namespace"]).into(),
+                name: text(&service["name"]).into(),
+            },
             port: service["port"].as_i64().unwrap_or(443),
             has_authority,
             optional,
@@ -59,7 +65,9 @@ pub fn hit(
 ) -> Vec<Hook> {
     let labels = |object: &Object| namespaces.get(&object.key.namespace).unwrap_or(&Value::Null);
     let admitting = (admission.webhooks.iter())
-        .filter(|webhook| objects.iter().any(|o| operations.iter().any(|op| is_called(webhook, o, op, labels(o)))))
+        .filter(|webhook| {
+            objects.iter().any(|o| operations.iter().any(|op| is_called(webhook, o, op, labels(o))))
+        })
         .filter_map(|webhook| {
             let name = format!("webhook {}", text(&webhook["name"]));
             Hook::new(name, &webhook["clientConfig"], webhook["failurePolicy"] == "Ignore")
@@ -72,8 +80,9 @@ pub fn hit(
             || object.managed_fields().iter().any(|entry| entry["apiVersion"] != stored);
         Some((own.kind.resource(), own.conversion.as_ref().filter(|_| other)?))
     });
-    let converting = (converted.collect::<BTreeMap<_, _>>().into_iter())
-        .filter_map(|(resource, client)| Hook::new(format!("conversion webhook of {resource}"), client, false));
+    let converting = (converted.collect::<BTreeMap<_, _>>().into_iter()).filter_map(|(resource, client)| {
+        Hook::new(format!("conversion webhook of {resource}"), client, false)
+    });
     admitting.chain(converting).collect()
 }
 
@@ -84,18 +93,22 @@ pub fn findings(side: &str, hooks: &[Hook], backends: &BTreeMap<ServiceName, Bac
         let trouble = match backends.get(&hook.service)? {
             _ if !hook.has_authority => "it has no CA bundle".to_owned(),
             Backend::Hidden => {
-                let message = format!("the {} on the {side} was not checked: RBAC hides {service}", hook.name);
+                let message =
+                    format!("the {} on the {side} was not checked: RBAC hides {service}", hook.name);
                 return Some(Check::Webhook.warning(message, "allow reading Services and EndpointSlices"));
             }
             Backend::Missing => format!("{service} does not exist"),
             Backend::Found { service: found, .. } if found.at("/spec/type") == "ExternalName" => return None,
             Backend::Found { service: found, slices } => match addresses(found, slices, hook.port) {
                 None => format!("{service} has no port {}", hook.port),
-                Some((0, all)) => format!("{service} has no ready endpoint for port {} (0 of {all} addresses)", hook.port),
+                Some((0, all)) => {
+                    format!("{service} has no ready endpoint for port {} (0 of {all} addresses)", hook.port)
+                }
                 Some(_) => return None,
             },
         };
-        let finding = Check::Webhook.error(format!("the {} on the {side} is not ready: {trouble}", hook.name), remedy);
+        let finding =
+            Check::Webhook.error(format!("the {} on the {side} is not ready: {trouble}", hook.name), remedy);
         Some(if hook.optional { finding.softened() } else { finding })
     };
     hooks.iter().filter_map(finding).collect()
@@ -104,7 +117,8 @@ pub fn findings(side: &str, hooks: &[Hook], backends: &BTreeMap<ServiceName, Bac
 /// How many addresses are ready behind a Service's port, and how many there are.
 fn addresses(service: &Object, slices: &[Object], port: i64) -> Option<(usize, usize)> {
     let is_tcp = |port: &Value| matches!(text(&port["protocol"]), "" | "TCP");
-    let port = items(service.at("/spec/ports")).iter().find(|offered| offered["port"] == port && is_tcp(offered))?;
+    let port =
+        items(service.at("/spec/ports")).iter().find(|offered| offered["port"] == port && is_tcp(offered))?;
     // Mirrored slices linger for a moment after their Service gains a selector.
     let has_selector = service.at("/spec/selector").as_object().is_some_and(|selector| !selector.is_empty());
     let current = |slice: &&Object| {

@@ -72,7 +72,14 @@ pub struct Options {
     #[arg(short, long, default_value = "text", global = true, help_heading = "Output")]
     pub output: Format,
     /// Log more: 1 adds details, 5 every request
-    #[arg(short = 'v', long = "v", value_name = "N", default_value_t = 0, global = true, help_heading = "Output")]
+    #[arg(
+        short = 'v',
+        long = "v",
+        value_name = "N",
+        default_value_t = 0,
+        global = true,
+        help_heading = "Output"
+    )]
     pub verbosity: i32,
     /// Which warnings of the API servers to hide
     #[arg(long, default_value = "default", value_name = "SET", global = true, help_heading = "Output")]
@@ -139,7 +146,9 @@ fn duration(text: &str) -> Result<Duration, String> {
 }
 
 fn positive(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?).filter(|duration| !duration.is_zero()).ok_or_else(|| "it must be more than zero".into())
+    Some(duration(text)?)
+        .filter(|duration| !duration.is_zero())
+        .ok_or_else(|| "it must be more than zero".into())
 }
 
 fn lock_term(text: &str) -> Result<Duration, String> {
@@ -165,6 +174,7 @@ fn go_bool(text: &str) -> Result<bool, String> {
 
 impl Options {
     pub fn has_target(&self) -> bool {
-        self.to.as_ref().is_some_and(|path| !path.is_empty()) || self.to_context.as_ref().is_some_and(|name| !name.is_empty())
+        self.to.as_ref().is_some_and(|path| !path.is_empty())
+            || self.to_context.as_ref().is_some_and(|name| !name.is_empty())
     }
 }

@@ -42,8 +42,12 @@ pub async fn run() -> ExitCode {
 
 fn misuse(command: Command, options: &Options) -> Option<&'static str> {
     match command {
-        Command::Move if !options.has_target() && !options.dry_run => Some("a move needs a target: give --to, or --dry-run"),
-        Command::Abort if options.dry_run => Some("abort has no dry run; `status` shows what it would act on"),
+        Command::Move if !options.has_target() && !options.dry_run => {
+            Some("a move needs a target: give --to, or --dry-run")
+        }
+        Command::Abort if options.dry_run => {
+            Some("abort has no dry run; `status` shows what it would act on")
+        }
         _ => None,
     }
 }
@@ -78,7 +82,9 @@ async fn supervise(command: Command, options: &Options, session: &Session) -> Re
     };
     let shutdown = async {
         signalled().await;
-        warn!("stopping: committed Clusters are finished and the others undone; a second signal exits at once");
+        warn!(
+            "stopping: committed Clusters are finished and the others undone; a second signal exits at once"
+        );
         session.stop.cancel();
         match timeout(options.limits.grace_period, signalled()).await {
             Ok(()) => anyhow!("stopped at once by a second signal"),

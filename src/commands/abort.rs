@@ -22,7 +22,12 @@ pub async fn abort(options: &Options, session: &Session) -> Result<Outcome> {
         let surveys: Vec<_> = source.iter().map(|(survey, _)| survey).chain(&target).collect();
         let has_journal = surveys.iter().any(|side| !side.journal.is_empty());
         let paused = source.iter().any(|(_, found)| found.snapshot.of(CLUSTER).any(marks::paused_by_us));
-        if let Some(denial) = surveys.iter().flat_map(|side| &side.denied).chain(source.iter().flat_map(|(_, s)| &s.denied.0)).next() {
+        if let Some(denial) = surveys
+            .iter()
+            .flat_map(|side| &side.denied)
+            .chain(source.iter().flat_map(|(_, s)| &s.denied.0))
+            .next()
+        {
             bail!("{denial}");
         }
         if (paused || surveys.iter().any(|side| side.has_traces())) && survey::lacks_lock(session, &surveys) {
@@ -40,27 +45,40 @@ pub async fn abort(options: &Options, session: &Session) -> Result<Outcome> {
             if let Some(target) = &target {
                 alone::target(session, target.end(), namespace).await?;
             }
-            warn!("the source was not seen; if it comes back, keep it paused and run `abort` with both sides");
+            warn!(
+                "the source was not seen; if it comes back, keep it paused and run `abort` with both sides"
+            );
             return Ok(Outcome::Done);
         };
         let plan = survey::plan(&source, &mut found, target.as_ref(), namespace).await?;
         let Some(target) = &target else {
             alone::source(session, source.end(), namespace, &found.catalog, &plan).await?;
-            warn!("the target was not seen; if it comes back, run `abort` with both sides to remove its paused copies");
+            warn!(
+                "the target was not seen; if it comes back, run `abort` with both sides to remove its paused copies"
+            );
             return Ok(Outcome::Done);
         };
-        let fresh = || Header { source: source.identity.clone(), target: target.identity.clone(), ..Header::default() };
+        let fresh = || Header {
+            source: source.identity.clone(),
+            target: target.identity.clone(),
+            ..Header::default()
+        };
         let header = survey::header(Some(&source), Some(target)).unwrap_or_else(fresh);
-        let mover = Mover::new(session, [source.end(), target.end()], namespace, &found.catalog, header, &plan);
+        let mover =
+            Mover::new(session, [source.end(), target.end()], namespace, &found.catalog, header, &plan);
         mover.recover(true).await?;
         mover.settle(false).await?;
         return Ok(Outcome::Done);
     }
 }
 
-async fn read(session: &Session, connections: &mut Connections) -> Result<(Option<(Survey, Source)>, Option<Survey>)> {
+async fn read(
+    session: &Session,
+    connections: &mut Connections,
+) -> Result<(Option<(Survey, Source)>, Option<Survey>)> {
     let namespace = &connections.namespace.clone();
     let (source, target) = survey::both(session, connections).await?;
-    let source = source.map(async |survey| Source::read(&survey.api, namespace).await.map(|found| (survey, found)));
+    let source =
+        source.map(async |survey| Source::read(&survey.api, namespace).await.map(|found| (survey, found)));
     Ok((OptionFuture::from(source).await.transpose()?, target))
 }

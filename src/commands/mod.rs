@@ -31,18 +31,25 @@ impl Connections {
     /// With `source_optional`, a source that was not named and cannot be found is left out.
     async fn open(options: &Options, session: &Session, source_optional: bool) -> Result<Self> {
         let load = |side: Side, path: &Option<std::ffi::OsString>, context: &Option<String>| {
-            kubeconfig::load(path.as_deref(), context.as_deref()).with_context(|| format!("cannot find the {side}"))
+            kubeconfig::load(path.as_deref(), context.as_deref())
+                .with_context(|| format!("cannot find the {side}"))
         };
-        let target = options.has_target().then(|| load(Side::Target, &options.to, &options.to_context)).transpose();
+        let target =
+            options.has_target().then(|| load(Side::Target, &options.to, &options.to_context)).transpose();
         let named = options.from.is_some() || options.from_context.is_some();
         let (source, target) = match (load(Side::Source, &options.from, &options.from_context), target) {
             (Err(_), Ok(Some(target))) if source_optional && !named => (None, Some(target)),
-            (Err(error), Ok(Some(_))) if source_optional => return Err(anyhow!("{error:#}; if it is gone for good, leave out --from")),
-            (Ok(_), Err(error)) if source_optional => return Err(anyhow!("{error:#}; if it is gone for good, leave out --to")),
+            (Err(error), Ok(Some(_))) if source_optional => {
+                return Err(anyhow!("{error:#}; if it is gone for good, leave out --from"));
+            }
+            (Ok(_), Err(error)) if source_optional => {
+                return Err(anyhow!("{error:#}; if it is gone for good, leave out --to"));
+            }
             (source, target) => (Some(source?), target?),
         };
         let fallback = source.as_ref().or(target.as_ref()).map(|endpoint| endpoint.namespace.clone());
-        let namespace = options.namespace.clone().filter(|name| !name.is_empty()).or(fallback).unwrap_or_default();
+        let namespace =
+            options.namespace.clone().filter(|name| !name.is_empty()).or(fallback).unwrap_or_default();
         session.recorder.edit(|report| report.namespace.clone_from(&namespace));
 
         let limits = Limits {
@@ -62,7 +69,12 @@ impl Connections {
             anyhow::Ok(Some(api))
         };
         // One after the other, since either plugin may talk to the user.
-        Ok(Self { source: connect(Side::Source, source).await?, target: connect(Side::Target, target).await?, source_named: named, namespace })
+        Ok(Self {
+            source: connect(Side::Source, source).await?,
+            target: connect(Side::Target, target).await?,
+            source_named: named,
+            namespace,
+        })
     }
 }
 

@@ -46,21 +46,29 @@ pub async fn move_namespace(options: &Options, session: &Session) -> Result<Outc
         session.recorder.edit(|report| report.unfinished = has_journal);
         let plan = survey::plan(&sides.source.0, &mut sides.source.1, target, namespace).await?;
 
-        if has_journal && !options.dry_run && !std::mem::replace(&mut recovered, true)
+        if has_journal
+            && !options.dry_run
+            && !std::mem::replace(&mut recovered, true)
             && let Some(left) = recover(session, &sides, &plan, namespace).await?
         {
             stuck = left;
             continue;
         }
-        if !has_journal && sides.is_readable() && !plan.objects().any(|object| &object.key.namespace == namespace) {
+        if !has_journal
+            && sides.is_readable()
+            && !plan.objects().any(|object| &object.key.namespace == namespace)
+        {
             return Ok(nothing_to_move(session, &sides.source.1, recovered));
         }
 
-        let findings = interruptible(session, preflight::check(options, &mut sides, &plan, namespace)).await?;
+        let findings =
+            interruptible(session, preflight::check(options, &mut sides, &plan, namespace)).await?;
         session.recorder.edit(|report| report.plan = Some(PlanReport::from(&plan)));
         let blocking: Vec<_> = findings.iter().filter(|finding| finding.blocks()).collect();
         let waited = waiting.map_or(Duration::ZERO, |since: Instant| since.elapsed());
-        if let Some(first) = blocking.first().filter(|_| blocking.iter().all(|f| waited < patience(options, f.check))) {
+        if let Some(first) =
+            blocking.first().filter(|_| blocking.iter().all(|f| waited < patience(options, f.check)))
+        {
             if waiting.is_none() {
                 info!("waiting, since {first}");
             }
@@ -72,7 +80,9 @@ pub async fn move_namespace(options: &Options, session: &Session) -> Result<Outc
             return Ok(refuse(session, findings));
         }
         findings.into_iter().for_each(|finding| session.recorder.finding(finding));
-        let Some((target, offered)) = sides.target.as_ref().filter(|_| !options.dry_run) else { return Ok(Outcome::Done) };
+        let Some((target, offered)) = sides.target.as_ref().filter(|_| !options.dry_run) else {
+            return Ok(Outcome::Done);
+        };
         let (source, catalog) = (&sides.source.0, &sides.source.1.catalog);
         if survey::lock(session, &[source, target], namespace).await? {
             recovered = false;
@@ -91,14 +101,16 @@ async fn read(options: &Options, session: &Session, connections: &Connections) -
     let api = connections.source.as_ref().context("a move needs a source")?;
     let source = Survey::read(session, api, namespace, async {
         let steady = probes::steady(api, window, limits.retry_budget);
-        let (source, steady, almighty) = tokio::join!(Source::read(api, namespace), steady, probes::may_do_anything(api));
+        let (source, steady, almighty) =
+            tokio::join!(Source::read(api, namespace), steady, probes::may_do_anything(api));
         Ok((source?, steady, almighty?))
     });
     let target = async {
         let Some(api) = &connections.target else { return Ok(None) };
         let more = async {
             let steady = probes::steady(api, window, limits.retry_budget);
-            let (target, steady, almighty) = tokio::join!(Target::read(api), steady, probes::may_do_anything(api));
+            let (target, steady, almighty) =
+                tokio::join!(Target::read(api), steady, probes::may_do_anything(api));
             Ok((target?, steady, almighty?))
         };
         Survey::read(session, api, namespace, more).await.map(Some)
@@ -106,7 +118,12 @@ async fn read(options: &Options, session: &Session, connections: &Connections) -
     // Not `try_join`: a side that answers may hold a journal, which decides the exit code.
     let (source, target) = tokio::join!(source, target);
     let ((survey, (source, steady, almighty)), target) = (source?, target?);
-    let mut sides = Sides { source: (survey, source), target: None, unsteady: steady.err().into_iter().collect(), almighty: [almighty, false] };
+    let mut sides = Sides {
+        source: (survey, source),
+        target: None,
+        unsteady: steady.err().into_iter().collect(),
+        almighty: [almighty, false],
+    };
     if let Some((survey, (target, steady, almighty))) = target {
         sides.target = Some((survey, target));
         sides.unsteady.extend(steady.err());
@@ -126,12 +143,22 @@ fn obstacles(sides: &Sides) -> Vec<Finding> {
 }
 
 /// Settles what earlier runs have decided. If there was any, returns the units that are stuck.
-async fn recover(session: &Session, sides: &Sides, plan: &Plan, namespace: &str) -> Result<Option<BTreeSet<String>>> {
+async fn recover(
+    session: &Session,
+    sides: &Sides,
+    plan: &Plan,
+    namespace: &str,
+) -> Result<Option<BTreeSet<String>>> {
     let ((source, found), Some((target, _))) = (&sides.source, &sides.target) else { return Ok(None) };
-    let Some(header) = survey::header(Some(source), Some(target)).filter(|_| sides.is_readable()) else { return Ok(None) };
+    let Some(header) = survey::header(Some(source), Some(target)).filter(|_| sides.is_readable()) else {
+        return Ok(None);
+    };
     let records = execute::records(Some(&source.journal), Some(&target.journal));
     let ending = header.phase != Phase::Open;
-    if !ending && source.journal.header().is_some() && records.iter().all(|record| record.state == State::Started) {
+    if !ending
+        && source.journal.header().is_some()
+        && records.iter().all(|record| record.state == State::Started)
+    {
         return Ok(None);
     }
     info!("taking up the unfinished move of {namespace}");
@@ -143,15 +170,24 @@ async fn recover(session: &Session, sides: &Sides, plan: &Plan, namespace: &str)
     Ok(Some(mover.stuck_units()))
 }
 
-fn opening_header(sides: &Sides, (target, offered): (&Survey, &Target), plan: &Plan, namespace: &str) -> Header {
+fn opening_header(
+    sides: &Sides,
+    (target, offered): (&Survey, &Target),
+    plan: &Plan,
+    namespace: &str,
+) -> Header {
     let (source, found) = &sides.source;
     let mut header = survey::header(Some(source), Some(target)).unwrap_or_default();
     (header.source, header.target) = (source.identity.clone(), target.identity.clone());
-    header.kinds.extend(found.catalog.kinds().filter(|kind| offered.catalog.serves(kind)).map(|kind| (**kind).clone()));
+    header.kinds.extend(
+        found.catalog.kinds().filter(|kind| offered.catalog.serves(kind)).map(|kind| (**kind).clone()),
+    );
     header.shared.extend(plan.shared_objects().map(|object| object.key.clone()));
     let brand = Brand::shared(&source.identity, namespace);
     let namesakes = conflicts::namesakes(plan, &offered.snapshot, &brand, &header.found);
-    header.found.extend(namesakes.into_iter().map(|(_, existing)| existing.uid().to_owned()).collect::<Vec<_>>());
+    header
+        .found
+        .extend(namesakes.into_iter().map(|(_, existing)| existing.uid().to_owned()).collect::<Vec<_>>());
     header.created_namespaces.extend(offered.missing_namespaces().cloned());
     header
 }

@@ -9,7 +9,9 @@ use serde_json::json;
 use super::survey::{self, Survey};
 use super::trial;
 use crate::api::{Error, Fault, Side};
-use crate::check::{Check, Finding, acceptance, compatibility, conflicts, gitops, rbac, readiness, rollouts, webhooks};
+use crate::check::{
+    Check, Finding, acceptance, compatibility, conflicts, gitops, rbac, readiness, rollouts, webhooks,
+};
 use crate::cli::args::Options;
 use crate::discover::{self, OutsideOwners, Source, Target, probes};
 use crate::journal::State;
@@ -28,7 +30,8 @@ pub struct Sides {
 
 impl Sides {
     fn denied(&self) -> impl Iterator<Item = &Error> {
-        let target = self.target.iter().flat_map(|(survey, target)| survey.denied.iter().chain(&target.denied.0));
+        let target =
+            self.target.iter().flat_map(|(survey, target)| survey.denied.iter().chain(&target.denied.0));
         self.source.0.denied.iter().chain(&self.source.1.denied.0).chain(target)
     }
 
@@ -38,10 +41,16 @@ impl Sides {
 }
 
 /// Every finding, the worst first.
-pub async fn check(options: &Options, sides: &mut Sides, whole: &Plan, namespace: &str) -> Result<Vec<Finding>> {
+pub async fn check(
+    options: &Options,
+    sides: &mut Sides,
+    whole: &Plan,
+    namespace: &str,
+) -> Result<Vec<Finding>> {
     // A committed unit only goes forward, whatever a check would say.
     let journal = &sides.source.0.journal;
-    let undecided = |unit: &&Unit| journal.unit(&unit.name).is_none_or(|record| record.state == State::Started);
+    let undecided =
+        |unit: &&Unit| journal.unit(&unit.name).is_none_or(|record| record.state == State::Started);
     let plan = &Plan { units: whole.units.iter().filter(undecided).cloned().collect(), ..whole.clone() };
     if let Some((survey, target)) = &mut sides.target {
         target.read_for(&survey.api, namespace, plan).await?;
@@ -49,7 +58,8 @@ pub async fn check(options: &Options, sides: &mut Sides, whole: &Plan, namespace
     let sides = &*sides;
 
     // What cannot be read would be left behind, or overlooked on the target.
-    let mut findings: Vec<_> = sides.denied().map(|error| rbac::denial(error.to_string()).unskippable()).collect();
+    let mut findings: Vec<_> =
+        sides.denied().map(|error| rbac::denial(error.to_string()).unskippable()).collect();
     findings.extend(sides.unsteady.iter().map(|error| {
         let message = format!("the {} does not answer steadily: {}", error.side, error.fault);
         Check::ApiStable.error(message, "wait until its API server has settled")
@@ -65,7 +75,8 @@ pub async fn check(options: &Options, sides: &mut Sides, whole: &Plan, namespace
     findings.extend([permissions, hooks, syncers, target].concat());
     findings.extend(trial::run(options, sides, plan, hooks_answer).await?);
 
-    let mut findings: Vec<_> = findings.into_iter().map(|finding| finding.unless_skipped(&options.skip_check)).collect();
+    let mut findings: Vec<_> =
+        findings.into_iter().map(|finding| finding.unless_skipped(&options.skip_check)).collect();
     findings.sort();
     findings.dedup();
     Ok(findings)
@@ -73,16 +84,23 @@ pub async fn check(options: &Options, sides: &mut Sides, whole: &Plan, namespace
 
 fn of_source(sides: &Sides, plan: &Plan) -> Vec<Finding> {
     let journal = &sides.source.0.journal;
-    let unstarted: Vec<_> = plan.units.iter().filter(|unit| journal.unit(&unit.name).is_none()).cloned().collect();
+    let unstarted: Vec<_> =
+        plan.units.iter().filter(|unit| journal.unit(&unit.name).is_none()).cloned().collect();
     let mut findings: Vec<_> = unstarted.iter().flat_map(readiness::unit).collect();
-    findings.extend(plan.shared_objects().filter(|_| !unstarted.is_empty() || journal.is_empty()).filter_map(readiness::deleting));
+    findings.extend(
+        plan.shared_objects()
+            .filter(|_| !unstarted.is_empty() || journal.is_empty())
+            .filter_map(readiness::deleting),
+    );
     findings.extend(rollouts::plan(&Plan { units: unstarted, ..plan.clone() }, Timestamp::now()));
     findings.extend(compatibility::left_behind(plan));
     findings
 }
 
 async fn of_target(sides: &Sides, plan: &Plan, namespace: &str) -> Result<Vec<Finding>> {
-    let ((source, found), Some((survey, target))) = (&sides.source, &sides.target) else { return Ok(Vec::new()) };
+    let ((source, found), Some((survey, target))) = (&sides.source, &sides.target) else {
+        return Ok(Vec::new());
+    };
     if !target.denied.0.is_empty() {
         return Ok(Vec::new());
     }
@@ -92,20 +110,30 @@ async fn of_target(sides: &Sides, plan: &Plan, namespace: &str) -> Result<Vec<Fi
 
     let header = survey::header(Some(source), Some(survey)).unwrap_or_default();
     let shared: BTreeSet<_> = plan.shared_objects().map(|object| &object.key).collect();
-    let namesakes = conflicts::namesakes(plan, &target.snapshot, &Brand::shared(&source.identity, namespace), &header.found);
-    let conflict = |(object, existing): (&Object, &Object)| conflicts::conflict(object, existing, shared.contains(&object.key));
+    let namesakes = conflicts::namesakes(
+        plan,
+        &target.snapshot,
+        &Brand::shared(&source.identity, namespace),
+        &header.found,
+    );
+    let conflict = |(object, existing): (&Object, &Object)| {
+        conflicts::conflict(object, existing, shared.contains(&object.key))
+    };
     findings.extend(namesakes.into_iter().filter_map(conflict));
 
     let planned: BTreeSet<_> = plan.objects().map(Object::uid).collect();
     let outside = OutsideOwners::new(survey.api.clone());
     let references = plan.objects().flat_map(|object| object.owners().map(move |owner| (object, owner)));
-    let lookups = references.filter(|(_, owner)| !planned.contains(owner.uid())).map(async |(object, owner)| {
-        match outside.find(owner, &object.key.namespace).await {
-            Ok(namesake) => Ok(namesake.is_none().then(|| acceptance::dropped_owner(object, owner))),
-            Err(error) if matches!(error.fault, Fault::Forbidden(_)) => Ok(Some(rbac::denial(error.to_string()))),
-            Err(error) => Err(error),
-        }
-    });
+    let lookups =
+        references.filter(|(_, owner)| !planned.contains(owner.uid())).map(async |(object, owner)| {
+            match outside.find(owner, &object.key.namespace).await {
+                Ok(namesake) => Ok(namesake.is_none().then(|| acceptance::dropped_owner(object, owner))),
+                Err(error) if matches!(error.fault, Fault::Forbidden(_)) => {
+                    Ok(Some(rbac::denial(error.to_string())))
+                }
+                Err(error) => Err(error),
+            }
+        });
     findings.extend(futures::future::try_join_all(lookups).await?.into_iter().flatten());
     Ok(findings)
 }
@@ -113,8 +141,12 @@ async fn of_target(sides: &Sides, plan: &Plan, namespace: &str) -> Result<Vec<Fi
 async fn permissions(sides: &Sides, plan: &Plan, namespace: &str) -> Result<Vec<Finding>> {
     let mut asked = vec![(&sides.source.0, rbac::on_source(plan, namespace))];
     if let Some((survey, target)) = &sides.target {
-        let kinds: Vec<_> = sides.source.1.catalog.kinds().filter(|kind| target.catalog.serves(kind)).cloned().collect();
-        asked.push((survey, rbac::on_target(plan, namespace, &kinds, target.missing_namespaces().next().is_some())));
+        let kinds: Vec<_> =
+            sides.source.1.catalog.kinds().filter(|kind| target.catalog.serves(kind)).cloned().collect();
+        asked.push((
+            survey,
+            rbac::on_target(plan, namespace, &kinds, target.missing_namespaces().next().is_some()),
+        ));
     }
     let mut findings = Vec::new();
     for ((survey, needed), _) in asked.into_iter().zip(sides.almighty).filter(|(_, almighty)| !almighty) {
@@ -126,10 +158,12 @@ async fn permissions(sides: &Sides, plan: &Plan, namespace: &str) -> Result<Vec<
 
 async fn hooks(sides: &Sides, plan: &Plan) -> Result<Vec<Finding>> {
     let (survey, source) = &sides.source;
-    let namespaces = survey.namespace.iter().map(|found| (found.key.name.clone(), Some(found.clone()))).collect();
+    let namespaces =
+        survey.namespace.iter().map(|found| (found.key.name.clone(), Some(found.clone()))).collect();
     let mut findings = hooks_of(survey, &source.catalog, plan.leaving().collect(), &namespaces).await?;
     if let Some((survey, target)) = &sides.target {
-        findings.extend(hooks_of(survey, &target.catalog, plan.objects().collect(), &target.namespaces).await?);
+        findings
+            .extend(hooks_of(survey, &target.catalog, plan.objects().collect(), &target.namespaces).await?);
     }
     Ok(findings)
 }
@@ -146,8 +180,16 @@ async fn hooks_of(
         let labels = found.as_ref().map(|found| found.metadata()["labels"].clone());
         (name.clone(), labels.unwrap_or_else(|| json!({ "kubernetes.io/metadata.name": name })))
     };
-    let hooks = webhooks::hit(&survey.admission, catalog, &objects, operations, &namespaces.iter().map(labels).collect());
-    let backends = discover::admission::backends(&survey.api, hooks.iter().map(|hook| hook.service.clone()).collect()).await?;
+    let hooks = webhooks::hit(
+        &survey.admission,
+        catalog,
+        &objects,
+        operations,
+        &namespaces.iter().map(labels).collect(),
+    );
+    let backends =
+        discover::admission::backends(&survey.api, hooks.iter().map(|hook| hook.service.clone()).collect())
+            .await?;
     let mut findings = webhooks::findings(&side.to_string(), &hooks, &backends);
     if survey.admission.hidden {
         let message = format!("the {side}'s webhooks were not checked: RBAC hides them");

@@ -35,16 +35,21 @@ async fn show(session: &Session, connections: &mut Connections) -> Result<Outcom
         return Ok(Outcome::NothingToDo);
     };
 
-    let (originals, copies) = tokio::try_join!(clusters(&source, &header, namespace), clusters(&target, &header, namespace))?;
+    let (originals, copies) =
+        tokio::try_join!(clusters(&source, &header, namespace), clusters(&target, &header, namespace))?;
     let brand = Brand::shared(&header.source, namespace);
     for record in execute::records(source.as_ref().map(|s| &s.journal), target.as_ref().map(|t| &t.journal)) {
-        let named = |side: &Snapshot| side.iter().filter(|c| record.clusters.contains_key(&c.key.name)).cloned().collect::<Vec<_>>();
+        let named = |side: &Snapshot| {
+            side.iter().filter(|c| record.clusters.contains_key(&c.key.name)).cloned().collect::<Vec<_>>()
+        };
         let (originals, copies) = (named(&originals), named(&copies));
         let copied = copies.iter().any(|copy| brand.unit_of(copy).is_some());
         recorder.expect(&Unit { name: record.name.clone(), members: originals.clone() }, Some(&record));
         recorder.found_at(&record.name, step(&record, &originals, copied, target.is_some()));
     }
-    let alone = |cluster: &Object, name: &str| recorder.expect(&Unit { name: name.into(), members: vec![cluster.clone()] }, None);
+    let alone = |cluster: &Object, name: &str| {
+        recorder.expect(&Unit { name: name.into(), members: vec![cluster.clone()] }, None)
+    };
     originals.iter().for_each(|cluster| alone(cluster, &cluster.key.name));
     // The target alone has no record of what was never committed, only its copies.
     for (copy, unit) in copies.iter().filter_map(|copy| Some((copy, brand.unit_of(copy)?))) {

@@ -87,7 +87,9 @@ impl Survey {
             Side::Target => ("to", &header.target),
         };
         let remedy = match own == &self.identity {
-            true => format!("finish or abort that move; if its other side is gone, run `abort` with only --{side}"),
+            true => format!(
+                "finish or abort that move; if its other side is gone, run `abort` with only --{side}"
+            ),
             false => "finish or abort that move, with --from and --to as they were then".into(),
         };
         let message = format!(
@@ -106,9 +108,15 @@ pub fn header(source: Option<&Survey>, target: Option<&Survey>) -> Option<Header
 }
 
 /// Plans what is left on the source, keeping to what the journals have decided.
-pub async fn plan(survey: &Survey, source: &mut Source, target: Option<&Survey>, namespace: &str) -> Result<Plan> {
+pub async fn plan(
+    survey: &Survey,
+    source: &mut Source,
+    target: Option<&Survey>,
+    namespace: &str,
+) -> Result<Plan> {
     let header = header(Some(survey), target);
-    let pins = execute::pins(header.as_ref(), &execute::records(Some(&survey.journal), target.map(|t| &t.journal)));
+    let pins =
+        execute::pins(header.as_ref(), &execute::records(Some(&survey.journal), target.map(|t| &t.journal)));
     source.fetch_from_other_namespaces(&survey.api, namespace, pins.shared.clone()).await?;
     Ok(Plan::new(&source.snapshot, namespace, &source.elsewhere, &pins))
 }
@@ -122,7 +130,8 @@ pub async fn lock(session: &Session, sides: &[&Survey], namespace: &str) -> Resu
         }
         acquired
     };
-    let results = futures::future::join_all(sides.iter().filter(|side| side.can_be_locked()).map(acquire)).await;
+    let results =
+        futures::future::join_all(sides.iter().filter(|side| side.can_be_locked()).map(acquire)).await;
     results.into_iter().try_fold(false, |contended, result| Ok(result? || contended))
 }
 
@@ -144,9 +153,14 @@ pub async fn other_moves(sides: &[&Survey]) -> Result<Vec<String>> {
 
 /// Reads the sides of an unfinished move. One that cannot be reached is dropped
 /// from `connections`.
-pub async fn both(session: &Session, connections: &mut Connections) -> Result<(Option<Survey>, Option<Survey>)> {
+pub async fn both(
+    session: &Session,
+    connections: &mut Connections,
+) -> Result<(Option<Survey>, Option<Survey>)> {
     let read = async |api: &Option<Arc<Api>>| match api {
-        Some(api) => Survey::read(session, api, &connections.namespace, async { Ok(()) }).await.map(|(survey, ())| Some(survey)),
+        Some(api) => Survey::read(session, api, &connections.namespace, async { Ok(()) })
+            .await
+            .map(|(survey, ())| Some(survey)),
         None => Ok(None),
     };
     let is_away = |error: &anyhow::Error| error.is::<discover::Unreachable>();
@@ -163,7 +177,8 @@ pub async fn both(session: &Session, connections: &mut Connections) -> Result<(O
     };
     // With only --to given, kubectl's rules may find any cluster, the target included.
     if let Some((found, target)) = source.as_ref().zip(target.as_ref()).filter(|_| !connections.source_named)
-        && (found.identity == target.identity || target.foreign_journal(Some(&found.identity), None).is_some())
+        && (found.identity == target.identity
+            || target.foreign_journal(Some(&found.identity), None).is_some())
     {
         source.take();
     }

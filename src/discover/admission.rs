@@ -25,7 +25,9 @@ pub async fn read(api: &Api) -> Result<Admission, Error> {
     let mut admission = Admission { policies, ..Admission::default() };
     for configurations in [mutating, validating] {
         match configurations {
-            Ok(found) => admission.webhooks.extend(found.iter().flat_map(|c| items(c.at("/webhooks"))).cloned()),
+            Ok(found) => {
+                admission.webhooks.extend(found.iter().flat_map(|c| items(c.at("/webhooks"))).cloned())
+            }
             Err(error) if matches!(error.fault, Fault::Forbidden(_)) => admission.hidden = true,
             Err(error) => return Err(error),
         }
@@ -40,7 +42,10 @@ async fn policies(api: &Api) -> Option<Vec<Value>> {
     Some(items(&list["items"]).iter().map(|policy| policy["spec"]["matchConstraints"].clone()).collect())
 }
 
-pub async fn backends(api: &Api, services: BTreeSet<ServiceName>) -> Result<BTreeMap<ServiceName, Backend>, Error> {
+pub async fn backends(
+    api: &Api,
+    services: BTreeSet<ServiceName>,
+) -> Result<BTreeMap<ServiceName, Backend>, Error> {
     let (services_kind, slices_kind) = (Kind::built_in::<Service>(), Kind::built_in::<EndpointSlice>());
     let read = async |service: ServiceName| {
         let key = services_kind.key(&service.namespace, &service.name);

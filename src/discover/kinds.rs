@@ -93,7 +93,8 @@ pub async fn api_versions(api: &Api) -> Result<Vec<String>, Error> {
 /// The kinds that can be listed in an API version that the server serves.
 pub async fn in_version(api: &Api, version: &str) -> Result<Vec<Arc<Kind>>, Error> {
     let root = if version.contains('/') { "apis" } else { "api" };
-    let request = Request::new(Method::GET, format!("/{root}/{version}"), format!("list the kinds of {version}"));
+    let request =
+        Request::new(Method::GET, format!("/{root}/{version}"), format!("list the kinds of {version}"));
     let reply: Value = api.send(&request).await?;
     let listable = |resource: &&Value| {
         !text(&resource["name"]).contains('/') && items(&resource["verbs"]).contains(&"list".into())

@@ -32,7 +32,8 @@ impl OutsideOwners {
     /// would hand the dependent to the garbage collector.
     pub async fn find(&self, owner: Owner<'_>, namespace: &str) -> Result<Option<Object>, Error> {
         let Key { group, kind: name, name: object, .. } = owner.key(namespace);
-        let mut versions: Vec<_> = self.served().await?.iter().filter(|version| group_of(version) == group).collect();
+        let mut versions: Vec<_> =
+            self.served().await?.iter().filter(|version| group_of(version) == group).collect();
         versions.sort_by_key(|&version| version != owner.api_version());
         for version in versions {
             let mut known = self.kinds.lock().await;

@@ -45,7 +45,12 @@ pub async fn may_do_anything(api: &Api) -> Result<bool, Error> {
 
 pub async fn missing_permissions(api: &Api, needed: Vec<Permission>) -> Result<Vec<Permission>, Error> {
     let answers = try_join_all(needed.iter().map(|permission| allows(api, json!(permission)))).await?;
-    Ok(needed.into_iter().zip(answers).filter(|(_, allowed)| !allowed).map(|(permission, _)| permission).collect())
+    Ok(needed
+        .into_iter()
+        .zip(answers)
+        .filter(|(_, allowed)| !allowed)
+        .map(|(permission, _)| permission)
+        .collect())
 }
 
 async fn allows(api: &Api, attributes: Value) -> Result<bool, Error> {
@@ -59,7 +64,9 @@ async fn allows(api: &Api, attributes: Value) -> Result<bool, Error> {
 pub async fn refused_deletes(api: &Api, objects: Vec<Object>) -> Result<Vec<(Object, String)>, Error> {
     let probe = async |object: Object| match api.probe_delete(&object).await {
         Ok(()) => Ok(None),
-        Err(Error { fault: Fault::Rejected(reason) | Fault::Forbidden(reason), .. }) => Ok(Some((object, reason))),
+        Err(Error { fault: Fault::Rejected(reason) | Fault::Forbidden(reason), .. }) => {
+            Ok(Some((object, reason)))
+        }
         Err(error) => Err(error),
     };
     Ok(try_join_all(objects.into_iter().map(probe)).await?.into_iter().flatten().collect())

@@ -45,7 +45,8 @@ impl Source {
         let (mut snapshot, mut elsewhere) = (Snapshot::default(), Vec::new());
         for listing in join_all(listings.map(|(kind, namespace)| api.list(kind, namespace, ""))).await {
             let is_elsewhere = |object: &Object| object.is(CLUSTER) && object.key.namespace != namespace;
-            let (clusters, objects): (Vec<_>, Vec<_>) = denied.or_empty(listing)?.into_iter().partition(is_elsewhere);
+            let (clusters, objects): (Vec<_>, Vec<_>) =
+                denied.or_empty(listing)?.into_iter().partition(is_elsewhere);
             elsewhere.extend(clusters);
             snapshot.extend(objects);
         }
@@ -58,7 +59,12 @@ impl Source {
         Ok(source)
     }
 
-    pub async fn fetch_from_other_namespaces(&mut self, api: &Api, namespace: &str, keys: BTreeSet<Key>) -> Result<()> {
+    pub async fn fetch_from_other_namespaces(
+        &mut self,
+        api: &Api,
+        namespace: &str,
+        keys: BTreeSet<Key>,
+    ) -> Result<()> {
         let reads = (keys.iter())
             .filter(|key| key.namespace != namespace && self.snapshot.get(key).is_none())
             .filter_map(|key| Some(api.get(self.catalog.kind_of(key)?, key)));

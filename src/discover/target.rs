@@ -38,7 +38,8 @@ impl Target {
         let served: Vec<_> = plan.kinds().into_iter().filter(|kind| self.catalog.serves(kind)).collect();
         let outside = |object: &&Object| object.kind.namespaced && object.key.namespace != namespace;
         let outside: Vec<_> = plan.objects().filter(outside).collect();
-        let namespaces: BTreeSet<_> = outside.iter().map(|o| o.key.namespace.as_str()).chain([namespace]).collect();
+        let namespaces: BTreeSet<_> =
+            outside.iter().map(|o| o.key.namespace.as_str()).chain([namespace]).collect();
         let (listings, reads, states) = tokio::join!(
             join_all(served.iter().map(|kind| api.list(kind, Some(namespace), ""))),
             join_all(outside.iter().filter(|o| served.contains(&o.kind)).map(|o| api.get(&o.kind, &o.key))),

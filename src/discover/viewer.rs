@@ -94,8 +94,9 @@ impl Viewer {
 
     async fn read(&self, focus: &Focus) -> Result<Snapshot, Error> {
         let selectors = selectors(focus, &self.clusters);
-        let listings = (focus.kinds.iter())
-            .flat_map(|kind| selectors.iter().map(|labels| self.api.list(kind, Some(&self.namespace), labels)));
+        let listings = (focus.kinds.iter()).flat_map(|kind| {
+            selectors.iter().map(|labels| self.api.list(kind, Some(&self.namespace), labels))
+        });
         let reads = (self.outside.iter())
             .filter_map(|key| Some(self.api.get(focus.kinds.iter().find(|kind| kind.has(key))?, key)));
         let (listed, read) = tokio::try_join!(try_join_all(listings), try_join_all(reads))?;
@@ -114,6 +115,9 @@ fn selectors(focus: &Focus, clusters: &BTreeSet<String>) -> Vec<String> {
         _ if focus.whole => vec![String::new()],
         0 => vec![String::new()],
         1..=MOST_EXCLUDED => vec![format!("{CLUSTER_NAME} notin ({})", join(excluded))],
-        _ => vec![format!("{CLUSTER_NAME} in ({})", join(focus.labels.iter().collect())), format!("!{CLUSTER_NAME}")],
+        _ => vec![
+            format!("{CLUSTER_NAME} in ({})", join(focus.labels.iter().collect())),
+            format!("!{CLUSTER_NAME}"),
+        ],
     }
 }

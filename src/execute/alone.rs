@@ -16,17 +16,27 @@ use crate::model::marks::{self, Brand};
 use crate::plan::{Plan, Unit};
 use crate::report::Step;
 
-const BY_HAND: &str = "run `abort` with both sides; if the other is gone for good, docs/recovery.md says how to go on by hand";
+const BY_HAND: &str =
+    "run `abort` with both sides; if the other is gone for good, docs/recovery.md says how to go on by hand";
 
 pub fn uncommitted_copy(unit: &str) -> Finding {
-    let message = format!("the target has a paused copy of Cluster {unit} that was never committed, and may be incomplete");
+    let message = format!(
+        "the target has a paused copy of Cluster {unit} that was never committed, and may be incomplete"
+    );
     Check::UnfinishedMove.error(message, BY_HAND)
 }
 
-pub async fn source(session: &Session, end: End<'_>, namespace: &str, catalog: &Catalog, plan: &Plan) -> Result<()> {
+pub async fn source(
+    session: &Session,
+    end: End<'_>,
+    namespace: &str,
+    catalog: &Catalog,
+    plan: &Plan,
+) -> Result<()> {
     let header = end.journal.header().unwrap_or_default();
     let mut records = end.journal.units();
-    let unrecorded = |unit: &&Unit| unit.clusters().any(marks::paused_by_us) && end.journal.unit(&unit.name).is_none();
+    let unrecorded =
+        |unit: &&Unit| unit.clusters().any(marks::paused_by_us) && end.journal.unit(&unit.name).is_none();
     records.extend(plan.units.iter().filter(unrecorded).map(|unit| pause::record(unit, None)));
     let pins = pins(Some(&header), &records);
     let site = Site::new(end, namespace, catalog.kinds().cloned().collect(), &pins);
@@ -42,7 +52,10 @@ pub async fn source(session: &Session, end: End<'_>, namespace: &str, catalog: &
         } else if unit.members.is_empty() || header.phase == Phase::Finishing {
             session.recorder.found_at(&record.name, Step::Moved);
         } else {
-            let message = format!("Cluster {} is committed to the target, so the source cannot take it back", record.name);
+            let message = format!(
+                "Cluster {} is committed to the target, so the source cannot take it back",
+                record.name
+            );
             session.recorder.found_at(&record.name, Step::Release);
             session.recorder.finding(Check::UnfinishedMove.error(message, BY_HAND));
             settled = false;

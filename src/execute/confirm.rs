@@ -57,7 +57,8 @@ impl Mover<'_> {
                 return Ok(());
             }
             if copies > RECOPIES {
-                let message = format!("{} kept changing while Cluster {} was paused", some_of(&written), job.name());
+                let message =
+                    format!("{} kept changing while Cluster {} was paused", some_of(&written), job.name());
                 bail!(Check::SourceChanged.error(message, "stop whatever writes to them, on either side"));
             }
             if copies == 0 {
@@ -92,7 +93,8 @@ impl Mover<'_> {
     /// Brings the target in line with the unit and its shared objects. Returns what it wrote.
     async fn copy_unit(&self, job: &Job, target: &Snapshot) -> Result<Vec<Key>> {
         let mut written = self.remove_stale_copies(job, target).await?;
-        let batch = Batch { unit: job.name(), members: &job.unit.members, shared: &job.shared, copy_shared: true };
+        let batch =
+            Batch { unit: job.name(), members: &job.unit.members, shared: &job.shared, copy_shared: true };
         // Removing a copy may have changed those under it, so the next look goes first.
         if written.is_empty() {
             written = self.copier.sync(&batch, target).await?;
@@ -102,7 +104,8 @@ impl Mover<'_> {
 
     /// Removes the copies of objects that the source no longer has.
     pub(super) async fn remove_stale_copies(&self, job: &Job, target: &Snapshot) -> Result<Vec<Key>> {
-        let wanted: BTreeSet<_> = job.unit.members.iter().chain(&job.shared).map(|object| &object.key).collect();
+        let wanted: BTreeSet<_> =
+            job.unit.members.iter().chain(&job.shared).map(|object| &object.key).collect();
         let mut stale = copies::of_unit(target, &self.copier.brand, job.name(), &self.header.found);
         stale.retain(|copy| !wanted.contains(&copy.key) && !copy.has(Trait::MadeOnSight));
         self.target.remove(job.name(), &stale, target).await?;
@@ -113,7 +116,9 @@ impl Mover<'_> {
         job.record.objects = count_copies(target, &self.target.namespace, &self.pins, job.name());
         job.record.newest = job.unit.members.iter().map(Object::created).max().unwrap_or_default().into();
         for cluster in job.unit.clusters() {
-            if let (Some(recorded), Some(copy)) = (job.record.clusters.get_mut(&cluster.key.name), target.get(&cluster.key)) {
+            if let (Some(recorded), Some(copy)) =
+                (job.record.clusters.get_mut(&cluster.key.name), target.get(&cluster.key))
+            {
                 recorded.generation = cluster.generation();
                 recorded.copy_uid = copy.uid().into();
             }
@@ -131,7 +136,9 @@ impl Mover<'_> {
         };
         let refused = refused_deletes(api, objects.filter(guarded).cloned().collect()).await?;
         let mark = |now: &Object| {
-            now.annotation(capi::DELETE_FOR_MOVE).is_none().then(|| marks::annotate(capi::DELETE_FOR_MOVE, marks::OURS))
+            now.annotation(capi::DELETE_FOR_MOVE)
+                .is_none()
+                .then(|| marks::annotate(capi::DELETE_FOR_MOVE, marks::OURS))
         };
         let marked = try_join_all(refused.iter().map(|(object, _)| api.edit(object, mark))).await?;
         let refused = refused_deletes(api, marked.into_iter().flatten().collect()).await?;

@@ -106,13 +106,19 @@ impl<'a> Copier<'a> {
 
     /// The shared objects that this run has copied, which may be more than were planned.
     pub fn shared_keys(&self) -> Vec<Key> {
-        self.written.locked().iter().filter(|(_, written)| written.unit.is_empty()).map(|(key, _)| key.clone()).collect()
+        self.written
+            .locked()
+            .iter()
+            .filter(|(_, written)| written.unit.is_empty())
+            .map(|(key, _)| key.clone())
+            .collect()
     }
 
     /// Returns the objects that it had to write.
     pub async fn sync(&self, batch: &Batch<'_>, target: &Snapshot) -> Result<Vec<Key>> {
         let all = || batch.shared.iter().chain(batch.members);
-        let seen = all().filter_map(|source| Some((source.uid().to_owned(), target.get(&source.key)?.clone())));
+        let seen =
+            all().filter_map(|source| Some((source.uid().to_owned(), target.get(&source.key)?.clone())));
         let pass = Pass {
             unit: batch.unit,
             shared: batch.shared.iter().map(Object::uid).collect(),
@@ -120,7 +126,8 @@ impl<'a> Copier<'a> {
             copies: Mutex::new(seen.collect()),
             written: Mutex::default(),
         };
-        let objects: Vec<_> = all().filter(|o| batch.copy_shared || !pass.shared.contains(o.uid())).cloned().collect();
+        let objects: Vec<_> =
+            all().filter(|o| batch.copy_shared || !pass.shared.contains(o.uid())).cloned().collect();
         let later = Mutex::new(Vec::new());
         in_order(&Order::of_creation(&objects), async |index| {
             let then = self.sync_one(&pass, &objects[index]).await?;
@@ -140,7 +147,8 @@ impl<'a> Copier<'a> {
 
     async fn sync_one(&self, pass: &Pass<'_>, source: &Object) -> Result<Then> {
         if !self.kinds.iter().any(|kind| kind.has(&source.key) && kind.version == source.kind.version) {
-            let message = format!("has appeared, and the target does not serve {}", source.kind.api_version());
+            let message =
+                format!("has appeared, and the target does not serve {}", source.kind.api_version());
             bail!(Check::KindServed.error(message, "install its provider on the target").about(&source.key));
         }
         let owners = self.owners(pass, source).await?;
@@ -183,11 +191,14 @@ impl<'a> Copier<'a> {
             };
             owners.incomplete |= in_batch && copy.is_none();
             let Some(copy) = copy else { continue };
-            owners.vouch |= in_batch && !pass.shared.contains(owner.uid()) && !self.found.contains(copy.uid());
+            owners.vouch |=
+                in_batch && !pass.shared.contains(owner.uid()) && !self.found.contains(copy.uid());
             let mut reference = owner.0.clone();
             reference["uid"] = copy.uid().into();
             // The garbage collector cannot follow a reference to a version that is not served.
-            if owner.api_version() != copy.kind.api_version() && !self.outside.is_served(owner.api_version()).await? {
+            if owner.api_version() != copy.kind.api_version()
+                && !self.outside.is_served(owner.api_version()).await?
+            {
                 reference["apiVersion"] = copy.kind.api_version().into();
             }
             owners.references.push(reference);
@@ -206,7 +217,8 @@ impl<'a> Copier<'a> {
         }
         let copies = pass.copies.locked();
         let is_own_copy = |uid: &str| {
-            !self.found.contains(uid) && copies.iter().any(|(of, copy)| copy.uid() == uid && !pass.shared.contains(of.as_str()))
+            !self.found.contains(uid)
+                && copies.iter().any(|(of, copy)| copy.uid() == uid && !pass.shared.contains(of.as_str()))
         };
         existing.has(Trait::MadeOnSight)
             || self.written.locked().contains_key(&source.key)
@@ -214,19 +226,33 @@ impl<'a> Copier<'a> {
     }
 
     /// Creates or updates our own copy. Also says whether its managers may need restoring.
-    async fn write(&self, pass: &Pass<'_>, source: &Object, existing: Option<&Object>, owners: &Owners) -> Result<(Object, bool)> {
+    async fn write(
+        &self,
+        pass: &Pass<'_>,
+        source: &Object,
+        existing: Option<&Object>,
+        owners: &Owners,
+    ) -> Result<(Object, bool)> {
         let wanted = self.wanted(pass, source, existing, owners);
         let before = self.written.locked().get(&source.key).cloned();
         let shared = pass.shared.contains(source.uid());
         let remember = |accepted| {
             let unit = if shared { String::new() } else { pass.unit.into() };
-            self.written.locked().insert(source.key.clone(), Written { unit, source_uid: source.uid().into(), wanted: wanted.clone(), accepted });
+            self.written.locked().insert(
+                source.key.clone(),
+                Written { unit, source_uid: source.uid().into(), wanted: wanted.clone(), accepted },
+            );
         };
         let lenient = self.session.skips(Check::TargetAccepts);
         let unknown = if lenient { UnknownFields::Drop } else { UnknownFields::Refuse };
         let reply = match existing {
             Some(existing) if existing.is_terminating() => {
-                bail!(Check::Conflict.error("is being deleted on the target", "find out who did that").unskippable().about(&source.key))
+                bail!(
+                    Check::Conflict
+                        .error("is being deleted on the target", "find out who did that")
+                        .unskippable()
+                        .about(&source.key)
+                )
             }
             Some(existing) if is_current(&wanted, existing, before.as_ref()) => {
                 if before.is_none() {
@@ -235,9 +261,15 @@ impl<'a> Copier<'a> {
                 return Ok((existing.clone(), before.is_none() || has_our_manager(existing)));
             }
             Some(existing) => {
-                self.api.replace(&wanted.with_metadata("resourceVersion", existing.resource_version()), unknown).await
+                self.api
+                    .replace(&wanted.with_metadata("resourceVersion", existing.resource_version()), unknown)
+                    .await
             }
-            None => self.api.create(&wanted, Managers::of(source).sole_updater().unwrap_or(OUR_MANAGER), unknown).await,
+            None => {
+                self.api
+                    .create(&wanted, Managers::of(source).sole_updater().unwrap_or(OUR_MANAGER), unknown)
+                    .await
+            }
         };
         let copy = reply.map_err(|error| match &error.fault {
             Fault::Rejected(reason) => acceptance::rejected(source, reason).into(),
@@ -247,7 +279,10 @@ impl<'a> Copier<'a> {
         for finding in acceptance::altered(source, &difference) {
             match finding.unless_skipped(&self.session.settings.skipped) {
                 finding if finding.blocks() => bail!(finding),
-                finding => self.session.recorder.finding_once(&format!("{} {difference:?}", source.key.kind), finding),
+                finding => self
+                    .session
+                    .recorder
+                    .finding_once(&format!("{} {difference:?}", source.key.kind), finding),
             }
         }
         remember(difference);
@@ -264,16 +299,23 @@ impl<'a> Copier<'a> {
         }
         if source.is(CLUSTER) {
             marks.remove(marks::PAUSED_FROM);
-            marks.extend(source.annotation(marks::PAUSED_FROM).map(|was| (marks::PAUSED_FROM.into(), was.into())));
+            marks.extend(
+                source.annotation(marks::PAUSED_FROM).map(|was| (marks::PAUSED_FROM.into(), was.into())),
+            );
         }
-        if source.has(Trait::PausedByAnnotation) && source.annotation(PAUSED).is_none_or(|value| value == marks::OURS) {
+        if source.has(Trait::PausedByAnnotation)
+            && source.annotation(PAUSED).is_none_or(|value| value == marks::OURS)
+        {
             marks.insert(PAUSED.into(), marks::OURS.into());
         }
         match existing {
             // Releasing it has cost the source's object its finalizers, and perhaps owners.
-            Some(existing) if marks::doomed_with(source).is_some() => {
-                content::copy(source, existing, existing.owners().map(|owner| owner.0.clone()).collect(), marks)
-            }
+            Some(existing) if marks::doomed_with(source).is_some() => content::copy(
+                source,
+                existing,
+                existing.owners().map(|owner| owner.0.clone()).collect(),
+                marks,
+            ),
             // Each unit attaches its own objects as owners, and the source loses them one by one.
             Some(existing) if shared => content::copy(source, source, joined(existing, owners), marks),
             _ => content::copy(source, source, owners.references.clone(), marks),
@@ -281,12 +323,25 @@ impl<'a> Copier<'a> {
     }
 
     /// Uses an object that the target had, adding only the owners that it lacks.
-    async fn reuse(&self, pass: &Pass<'_>, source: &Object, existing: &Object, owners: &Owners) -> Result<(Object, bool)> {
+    async fn reuse(
+        &self,
+        pass: &Pass<'_>,
+        source: &Object,
+        existing: &Object,
+        owners: &Owners,
+    ) -> Result<(Object, bool)> {
         let shared = pass.shared.contains(source.uid());
-        match conflicts::conflict(source, existing, shared).map(|f| f.unless_skipped(&self.session.settings.skipped)) {
+        match conflicts::conflict(source, existing, shared)
+            .map(|f| f.unless_skipped(&self.session.settings.skipped))
+        {
             Some(finding) if finding.blocks() => bail!(finding),
             None if !shared && !self.found.contains(existing.uid()) => {
-                bail!(Check::Conflict.error("appeared on the target during the move", "run the move again").unskippable().about(&source.key))
+                bail!(
+                    Check::Conflict
+                        .error("appeared on the target during the move", "run the move again")
+                        .unskippable()
+                        .about(&source.key)
+                )
             }
             _ => {}
         }
@@ -294,9 +349,13 @@ impl<'a> Copier<'a> {
             let references = joined(now, owners);
             // Another move's brand would let that move's undo remove what this one relies on.
             let needed = references.len() > now.owners().count() || now.annotation(marks::COPY).is_some();
-            needed.then(|| json!({"metadata": {"ownerReferences": references, "annotations": {marks::COPY: null}}}))
+            needed.then(
+                || json!({"metadata": {"ownerReferences": references, "annotations": {marks::COPY: null}}}),
+            )
         };
-        let Some(adopted) = self.api.edit(existing, adopt).await? else { bail!("{} has gone from the target", source.key) };
+        let Some(adopted) = self.api.edit(existing, adopt).await? else {
+            bail!("{} has gone from the target", source.key)
+        };
         if adopted.resource_version() != existing.resource_version() {
             pass.written.locked().insert(source.key.clone());
         }
@@ -344,5 +403,7 @@ fn joined(existing: &Object, owners: &Owners) -> Vec<Value> {
 
 /// Someone wrote first: a controller, another unit, or we ourselves with the reply lost.
 fn is_race(error: &anyhow::Error) -> bool {
-    error.downcast_ref().is_some_and(|e: &Error| matches!(e.fault, Fault::AlreadyExists | Fault::Conflict | Fault::Gone))
+    error
+        .downcast_ref()
+        .is_some_and(|e: &Error| matches!(e.fault, Fault::AlreadyExists | Fault::Conflict | Fault::Gone))
 }

@@ -84,7 +84,8 @@ pub struct Mover<'a> {
 
 /// What the journals say about a plan, whichever side still has them.
 pub fn pins(header: Option<&Header>, records: &[UnitRecord]) -> Pins {
-    let units = records.iter().flat_map(|unit| unit.clusters.keys().map(|name| (name.clone(), unit.name.clone())));
+    let units =
+        records.iter().flat_map(|unit| unit.clusters.keys().map(|name| (name.clone(), unit.name.clone())));
     Pins { shared: header.map(|header| header.shared.clone()).unwrap_or_default(), units: units.collect() }
 }
 
@@ -92,7 +93,9 @@ pub fn pins(header: Option<&Header>, records: &[UnitRecord]) -> Pins {
 pub fn records(source: Option<&Journal>, target: Option<&Journal>) -> Vec<UnitRecord> {
     let mut records = source.map(Journal::units).unwrap_or_default();
     let known: HashSet<_> = records.iter().map(|record| record.name.clone()).collect();
-    records.extend(target.map(Journal::units).into_iter().flatten().filter(|mirror| !known.contains(&mirror.name)));
+    records.extend(
+        target.map(Journal::units).into_iter().flatten().filter(|mirror| !known.contains(&mirror.name)),
+    );
     records
 }
 
@@ -115,12 +118,24 @@ impl<'a> Mover<'a> {
         let target = Site::new(target, namespace, copies, &pins);
         let brand = Brand::shared(&header.source, namespace);
         let copier = copy::Copier::new(session, target.api.clone(), brand, &header, plan);
-        Self { session, source, target, header, plan, pins, copier, prepared: SetOnce::new(), finishing: RwLock::default(), stuck: Mutex::default() }
+        Self {
+            session,
+            source,
+            target,
+            header,
+            plan,
+            pins,
+            copier,
+            prepared: SetOnce::new(),
+            finishing: RwLock::default(),
+            stuck: Mutex::default(),
+        }
     }
 
     /// Moves every unit of the plan that no earlier run has decided. Returns whether all went well.
     pub async fn run(&self) -> Result<bool> {
-        let undecided = |unit: &&Unit| self.source.journal.unit(&unit.name).is_none_or(|r| r.state == State::Started);
+        let undecided =
+            |unit: &&Unit| self.source.journal.unit(&unit.name).is_none_or(|r| r.state == State::Started);
         let mut units: Vec<_> = self.plan.units.iter().filter(undecided).collect();
         // Those that an earlier run left paused have waited longest.
         units.sort_by_key(|unit| self.source.journal.unit(&unit.name).is_none());

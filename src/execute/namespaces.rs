@@ -20,7 +20,8 @@ pub async fn ensure(api: &Api, name: &str) -> Result<()> {
 
 /// Deleting a namespace deletes all in it, so any doubt leaves it there.
 pub async fn remove_if_empty(api: &Api, name: &str) -> Result<()> {
-    let Some(namespace) = discover::namespace(api, name).await?.filter(|found| !found.is_terminating()) else {
+    let Some(namespace) = discover::namespace(api, name).await?.filter(|found| !found.is_terminating())
+    else {
         return Ok(());
     };
     let removed = match first_occupant(api, name).await {
@@ -29,7 +30,9 @@ pub async fn remove_if_empty(api: &Api, name: &str) -> Result<()> {
     };
     match removed {
         Ok(None) => {}
-        Ok(Some(occupant)) => warn!("the namespace {name} stays on the target, since it now holds {}", occupant.key),
+        Ok(Some(occupant)) => {
+            warn!("the namespace {name} stays on the target, since it now holds {}", occupant.key)
+        }
         Err(error) if error.fault == Fault::LockLost => return Err(error.into()),
         Err(error) => warn!("the namespace {name}, which this move created, stays on the target: {error}"),
     }
@@ -38,16 +41,23 @@ pub async fn remove_if_empty(api: &Api, name: &str) -> Result<()> {
 
 async fn first_occupant(api: &Api, namespace: &str) -> Result<Option<Object>, Error> {
     let versions = kinds::api_versions(api).await?;
-    let mut kinds: Vec<_> = try_join_all(versions.iter().map(|version| kinds::in_version(api, version))).await?.concat();
+    let mut kinds: Vec<_> =
+        try_join_all(versions.iter().map(|version| kinds::in_version(api, version))).await?.concat();
     kinds.retain(|kind| kind.namespaced && !["events", "endpoints"].contains(&kind.plural.as_str()));
     kinds.sort_by_key(|kind| kind.resource());
     kinds.dedup_by_key(|kind| kind.resource());
     let listings = kinds.iter().map(async |kind| {
-        let list: Value = api.send(&Request::list(kind, Some(namespace)).metadata_only().query("limit", "2")).await?;
-        Ok::<Vec<_>, Error>(items(&list["items"]).iter().map(|item| Object::new(kind, item.clone())).collect())
+        let list: Value =
+            api.send(&Request::list(kind, Some(namespace)).metadata_only().query("limit", "2")).await?;
+        Ok::<Vec<_>, Error>(
+            items(&list["items"]).iter().map(|item| Object::new(kind, item.clone())).collect(),
+        )
     });
     let comes_with_it = |object: &Object| {
-        matches!((&*object.key.kind, &*object.key.name), ("ServiceAccount", "default") | ("ConfigMap", "kube-root-ca.crt"))
+        matches!(
+            (&*object.key.kind, &*object.key.name),
+            ("ServiceAccount", "default") | ("ConfigMap", "kube-root-ca.crt")
+        )
     };
     Ok(try_join_all(listings).await?.concat().into_iter().find(|object| !comes_with_it(object)))
 }

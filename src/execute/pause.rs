@@ -31,7 +31,8 @@ const ATTEMPTS: usize = 5;
 
 /// What must be on record before a unit is paused.
 pub fn record(unit: &Unit, earlier: Option<&UnitRecord>) -> UnitRecord {
-    let mut record = earlier.cloned().unwrap_or_else(|| UnitRecord { name: unit.name.clone(), ..UnitRecord::default() });
+    let mut record =
+        earlier.cloned().unwrap_or_else(|| UnitRecord { name: unit.name.clone(), ..UnitRecord::default() });
     if earlier.is_none() || !unit.clusters().all(capi::is_paused) {
         record.started_at = now_millis();
     }
@@ -80,7 +81,10 @@ impl Mover<'_> {
     pub(super) fn ensure_same_clusters(&self, job: &Job) -> Result<()> {
         for (name, recorded) in &job.record.clusters {
             if !job.unit.clusters().any(|cluster| cluster.uid() == recorded.uid) {
-                let message = format!("Cluster {}/{name} was deleted from the source during the move", self.source.namespace);
+                let message = format!(
+                    "Cluster {}/{name} was deleted from the source during the move",
+                    self.source.namespace
+                );
                 bail!(Check::SourceChanged.error(message, "find out who did that"));
             }
         }
@@ -96,7 +100,10 @@ impl Mover<'_> {
     /// The objects that have yet to answer the pause, or that block the move.
     pub(super) fn awaited(&self, job: &Job) -> Vec<Object> {
         let members = job.unit.members.iter().filter(|member| self.is_awaited(job, member, true));
-        members.chain(job.shared.iter().filter(|shared| self.is_awaited(job, shared, false))).cloned().collect()
+        members
+            .chain(job.shared.iter().filter(|shared| self.is_awaited(job, shared, false)))
+            .cloned()
+            .collect()
     }
 
     /// Waits for the objects last seen as awaited. The caller then looks at the whole unit again.
@@ -108,17 +115,22 @@ impl Mover<'_> {
             sleep(poll).await;
             poll = LONGEST_POLL.min(poll * 3 / 2);
             let view = self.source.viewer.view(&Focus::on(awaited.iter().chain(job.unit.clusters()))).await?;
-            let holds = |cluster: &Object| view.get(&cluster.key).is_some_and(|now| capi::is_paused(now) && !now.is_terminating());
+            let holds = |cluster: &Object| {
+                view.get(&cluster.key).is_some_and(|now| capi::is_paused(now) && !now.is_terminating())
+            };
             if !job.unit.clusters().all(holds) {
                 return Ok(());
             }
             let still = |now: &&Object| self.is_awaited(job, now, !self.pins.shared.contains(&now.key));
-            awaited = awaited.iter().filter_map(|object| view.get(&object.key)).filter(still).cloned().collect();
+            awaited =
+                awaited.iter().filter_map(|object| view.get(&object.key)).filter(still).cloned().collect();
             if job.paused_at.elapsed() > NUDGE_AFTER {
-                let asleep = awaited.iter().filter(|object| !blocks_move(object) && nudged.insert(object.key.clone()));
+                let asleep =
+                    awaited.iter().filter(|object| !blocks_move(object) && nudged.insert(object.key.clone()));
                 try_join_all(asleep.map(|object| self.nudge(job, object))).await?;
             }
-            if job.paused_at.elapsed() > SETTLE && !awaited.is_empty() && !std::mem::replace(&mut said, true) {
+            if job.paused_at.elapsed() > SETTLE && !awaited.is_empty() && !std::mem::replace(&mut said, true)
+            {
                 info!("{}: waiting for {}", job.name(), some_of(awaited.iter().map(|object| &object.key)));
             }
         }
@@ -132,7 +144,8 @@ impl Mover<'_> {
         let stamp = now_millis().to_string();
         let nudge = |now: &Object| match needs_reason {
             true => marks::hold(now),
-            false => (now.annotation(marks::NUDGE) != Some(&stamp)).then(|| marks::annotate(marks::NUDGE, stamp.as_str())),
+            false => (now.annotation(marks::NUDGE) != Some(&stamp))
+                .then(|| marks::annotate(marks::NUDGE, stamp.as_str())),
         };
         self.source.api.edit(object, nudge).await?;
         Ok(())
@@ -149,10 +162,16 @@ impl Mover<'_> {
                 "check that the source's controllers are running, or raise --pause-timeout; skip this only if they are stopped",
             ));
         }
-        if !blocking.is_empty() && job.blocked_since.get_or_insert_with(Instant::now).elapsed() > settings.block_timeout {
+        if !blocking.is_empty()
+            && job.blocked_since.get_or_insert_with(Instant::now).elapsed() > settings.block_timeout
+        {
             let limit = format_duration(settings.block_timeout);
             bail!(Check::BlockMove.error(
-                format!("after {limit}, block-move still holds back Cluster {} on {}", job.name(), names(blocking)),
+                format!(
+                    "after {limit}, block-move still holds back Cluster {} on {}",
+                    job.name(),
+                    names(blocking)
+                ),
                 "see what the provider is waiting for, or raise --block-move-timeout",
             ));
         }

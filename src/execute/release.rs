@@ -28,14 +28,18 @@ const GUARD_INTERVAL: Duration = Duration::from_millis(500);
 /// Whether a unit has been resumed on the target, which may have changed it since.
 pub fn has_taken_over(record: &UnitRecord, brand: &Brand, target: &Snapshot) -> bool {
     target.of(CLUSTER).any(|copy| {
-        brand.unit_of(copy).is_none() && record.clusters.values().any(|cluster| cluster.copy_uid == copy.uid())
+        brand.unit_of(copy).is_none()
+            && record.clusters.values().any(|cluster| cluster.copy_uid == copy.uid())
     })
 }
 
 /// Unpausing part of a cluster makes its controllers replace the rest.
 pub fn incomplete(record: &UnitRecord, copies: usize) -> Finding {
     Check::WholeCopy.error(
-        format!("the target has only {copies} of the {} objects that were confirmed for Cluster {}", record.objects, record.name),
+        format!(
+            "the target has only {copies} of the {} objects that were confirmed for Cluster {}",
+            record.objects, record.name
+        ),
         "someone has deleted copies there; put them back from a backup before it is unpaused",
     )
 }
@@ -44,7 +48,8 @@ impl Mover<'_> {
     /// Returns the last view of the target, and whether the unit was already running there.
     pub(super) async fn release(&self, job: &mut Job, just_confirmed: bool) -> Result<(Arc<Snapshot>, bool)> {
         let confirmed = if just_confirmed { job.unit.members.as_slice() } else { &[] };
-        let (recorded, doomed) = tokio::join!(self.record_on_both(&job.record), self.source.doom(job.name(), confirmed));
+        let (recorded, doomed) =
+            tokio::join!(self.record_on_both(&job.record), self.source.doom(job.name(), confirmed));
         recorded.and(doomed)?;
         for _ in 0..ROUNDS {
             let (source, target) = self.look(job).await?;
@@ -62,9 +67,17 @@ impl Mover<'_> {
     }
 
     /// Returns whether the source is now rid of the unit.
-    async fn release_round(&self, job: &mut Job, source: &Snapshot, target: &Snapshot, taken_over: bool) -> Result<bool> {
-        let (clusters, others): (Vec<_>, Vec<_>) = job.unit.members.iter().cloned().partition(|m| m.is(CLUSTER));
-        let recorded = |cluster: &Object| job.record.clusters.get(&cluster.key.name).cloned().unwrap_or_default();
+    async fn release_round(
+        &self,
+        job: &mut Job,
+        source: &Snapshot,
+        target: &Snapshot,
+        taken_over: bool,
+    ) -> Result<bool> {
+        let (clusters, others): (Vec<_>, Vec<_>) =
+            job.unit.members.iter().cloned().partition(|m| m.is(CLUSTER));
+        let recorded =
+            |cluster: &Object| job.record.clusters.get(&cluster.key.name).cloned().unwrap_or_default();
         if let Some(other) = clusters.iter().find(|cluster| recorded(cluster).uid != cluster.uid()) {
             let message = "was created again on the source after it had moved, so its copy stays paused";
             let remedy = "stop whatever creates it, pause and remove the new one, and run this again";
@@ -72,14 +85,17 @@ impl Mover<'_> {
         }
         // Nothing is deleted before the Clusters are marked.
         let deleting = clusters.iter().all(|cluster| marks::doomed_with(cluster).is_some());
-        let disturbed = clusters.iter().any(|c| !c.is_terminating() && recorded(c).generation != c.generation());
+        let disturbed =
+            clusters.iter().any(|c| !c.is_terminating() && recorded(c).generation != c.generation());
 
         if self.put_pause_back(&clusters).await? {
             job.paused_at = Instant::now();
             return Ok(false);
         }
         let unsettled = job.paused_at.elapsed() < SETTLE;
-        if job.unit.members.iter().any(blocks_move) || (disturbed && (unsettled || !self.awaited(job).is_empty())) {
+        if job.unit.members.iter().any(blocks_move)
+            || (disturbed && (unsettled || !self.awaited(job).is_empty()))
+        {
             job.shared.clear();
             self.await_controllers(job).await?;
             sleep(SETTLE.saturating_sub(job.paused_at.elapsed())).await;
@@ -92,7 +108,12 @@ impl Mover<'_> {
             return Ok(false);
         }
 
-        if job.unit.members.iter().any(|member| marks::doomed_with(member).is_none() && !member.has(Trait::MadeOnSight)) {
+        if job
+            .unit
+            .members
+            .iter()
+            .any(|member| marks::doomed_with(member).is_none() && !member.has(Trait::MadeOnSight))
+        {
             self.source.doom(job.name(), &job.unit.members).await?;
             return Ok(false);
         }
@@ -108,11 +129,14 @@ impl Mover<'_> {
 
     /// Returns whether someone had lifted it.
     async fn put_pause_back(&self, clusters: &[Object]) -> Result<bool> {
-        let pause = |now: &Object| (!capi::is_paused(now)).then(|| serde_json::json!({ "spec": { "paused": true } }));
+        let pause =
+            |now: &Object| (!capi::is_paused(now)).then(|| serde_json::json!({ "spec": { "paused": true } }));
         let mut lifted = false;
         for cluster in clusters.iter().filter(|cluster| !capi::is_paused(cluster)) {
             let message = "had its pause lifted on the source after the commit; it has been put back";
-            self.session.recorder.finding(Check::SourceChanged.warning(message, "find out who did that").about(&cluster.key));
+            self.session
+                .recorder
+                .finding(Check::SourceChanged.warning(message, "find out who did that").about(&cluster.key));
             self.source.api.edit(cluster, pause).await?;
             lifted = true;
         }
@@ -130,19 +154,34 @@ impl Mover<'_> {
     }
 
     /// Returns whether it wrote anything, which the next look must then confirm.
-    async fn carry_over_late_changes(&self, job: &mut Job, target: &Snapshot, deleting: bool, disturbed: bool) -> Result<bool> {
+    async fn carry_over_late_changes(
+        &self,
+        job: &mut Job,
+        target: &Snapshot,
+        deleting: bool,
+        disturbed: bool,
+    ) -> Result<bool> {
         let mut members = Vec::new();
         for member in &job.unit.members {
             if member.is_terminating() && marks::doomed_with(member).is_none() {
                 let message = "was deleted on the source after the commit; its copy lives on";
                 let remedy = "delete it on the target, if that was meant";
-                self.session.recorder.finding(Check::SourceChanged.warning(message, remedy).about(&member.key));
+                self.session
+                    .recorder
+                    .finding(Check::SourceChanged.warning(message, remedy).about(&member.key));
             }
             match target.get(&member.key) {
                 // The original has moved and gone; this is another under its name.
-                Some(copy) if deleting && member.created() > job.record.newest.as_str() && !self.copier.has_copied(member) => {
+                Some(copy)
+                    if deleting
+                        && member.created() > job.record.newest.as_str()
+                        && !self.copier.has_copied(member) =>
+                {
                     if !member.has(Trait::MadeOnSight) && !conflicts(member, copy).is_empty() {
-                        bail!(changed_by_someone(member, "was created again on the source, unlike the one that moved; delete the wrong one"));
+                        bail!(changed_by_someone(
+                            member,
+                            "was created again on the source, unlike the one that moved; delete the wrong one"
+                        ));
                     }
                 }
                 None if member.is(CLUSTER) && deleting => bail!(incomplete(&job.record, 0).unskippable()),
@@ -176,10 +215,23 @@ impl Mover<'_> {
     /// The target was finished alone. Nothing is copied to a running cluster, so whatever the
     /// source's controllers have made since would be lost.
     fn ensure_nothing_new(&self, job: &Job, target: &Snapshot, disturbed: bool) -> Result<()> {
-        let new: Vec<_> = job.unit.members.iter().map(|member| &member.key).filter(|key| target.get(key).is_none()).collect();
+        let new: Vec<_> = job
+            .unit
+            .members
+            .iter()
+            .map(|member| &member.key)
+            .filter(|key| target.get(key).is_none())
+            .collect();
         if disturbed && !new.is_empty() && !self.session.skips(Check::WholeCopy) {
-            let message = format!("Cluster {} has run on both sides, and only the source has {}", job.name(), some_of(new));
-            bail!(Check::WholeCopy.error(message, "it is paused on the source again; look for servers that only the source knows of"));
+            let message = format!(
+                "Cluster {} has run on both sides, and only the source has {}",
+                job.name(),
+                some_of(new)
+            );
+            bail!(Check::WholeCopy.error(
+                message,
+                "it is paused on the source again; look for servers that only the source knows of"
+            ));
         }
         Ok(())
     }

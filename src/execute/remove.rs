@@ -65,7 +65,8 @@ impl Site<'_> {
     async fn detach_from(&self, owners: &[Object], view: &Snapshot) -> Result<()> {
         let going: HashSet<_> = owners.iter().map(Object::uid).collect();
         let detach = |now: &Object| {
-            let kept: Vec<_> = now.owners().filter(|owner| !going.contains(owner.uid())).map(|owner| owner.0).collect();
+            let kept: Vec<_> =
+                now.owners().filter(|owner| !going.contains(owner.uid())).map(|owner| owner.0).collect();
             (kept.len() < now.owners().count()).then(|| json!({ "metadata": { "ownerReferences": kept } }))
         };
         let staying = view.iter().filter(|object| !going.contains(object.uid()) && detach(object).is_some());
@@ -76,13 +77,15 @@ impl Site<'_> {
     /// A controller that honours the pause may see its object terminate, since the same version
     /// tells it to keep still. Any other never does: its finalizer is off before the delete.
     async fn delete(&self, unit: &str, seen: &Object, mut current: Object) -> Result<()> {
-        let strip = |now: &Object| now.finalizers().next().map(|_| json!({ "metadata": { "finalizers": null } }));
+        let strip =
+            |now: &Object| now.finalizers().next().map(|_| json!({ "metadata": { "finalizers": null } }));
         let mut races = 0;
         for _ in 0..ATTEMPTS {
             if !same_essence(seen, &current) {
                 bail!(Changed(seen.key.clone()));
             }
-            let honours_pause = capi::condition(&current, "Paused").is_some() || (races >= RACES && must_honour_pause(&current));
+            let honours_pause = capi::condition(&current, "Paused").is_some()
+                || (races >= RACES && must_honour_pause(&current));
             let next = if marks::doom(&current, unit).is_some() {
                 self.api.edit(&current, |now| marks::doom(now, unit)).await?
             } else if strip(&current).is_some() && current.is_terminating() {
@@ -99,6 +102,10 @@ impl Site<'_> {
             let Some(next) = next else { return Ok(()) };
             current = next;
         }
-        bail!("{} keeps changing on the {}, or its finalizer keeps coming back; stop its controller", seen.key, self.api.side)
+        bail!(
+            "{} keeps changing on the {}, or its finalizer keeps coming back; stop its controller",
+            seen.key,
+            self.api.side
+        )
     }
 }

@@ -13,7 +13,8 @@ pub async fn in_order<F: Future<Output = Result<()>>>(order: &Order, job: impl F
         async move { running.await.map(|()| index) }
     };
     let mut waits = order.waits();
-    let mut running: FuturesUnordered<_> = (0..waits.len()).filter(|&index| waits[index] == 0).map(start).collect();
+    let mut running: FuturesUnordered<_> =
+        (0..waits.len()).filter(|&index| waits[index] == 0).map(start).collect();
     while let Some(done) = running.next().await {
         for &next in &order.0[done?] {
             waits[next] -= 1;

@@ -38,15 +38,19 @@ impl Mover<'_> {
     /// Gives the target its namespaces, its journal and the shared objects.
     pub(super) async fn open(&self) -> Result<()> {
         let target = &self.target;
-            try_join_all(self.header.created_namespaces.iter().map(|name| namespaces::ensure(&target.api, name))).await?;
-            self.session.locks.acquire(&target.api, &target.namespace).await?;
-target.journal.write_header(&self.header).await?;
+        try_join_all(self.header.created_namespaces.iter().map(|name| namespaces::ensure(&target.api, name)))
+            .await?;
+        self.session.locks.acquire(&target.api, &target.namespace).await?;
+        target.journal.write_header(&self.header).await?;
 
         let shared: Vec<_> = self.plan.shared_objects().cloned().collect();
         let hold = shared.iter().filter(|object| object.has(Trait::PausedByAnnotation));
-        let hold = async { Ok(try_join_all(hold.map(|object| self.source.api.edit(object, marks::hold))).await?) };
-        let leaving = self.plan.shared.iter().filter(|shared| shared.kept.is_none()).map(|shared| &shared.object);
-        let prepare = async { tokio::try_join!(hold, self.ensure_deletable(leaving), self.copy_ahead(&shared)) };
+        let hold =
+            async { Ok(try_join_all(hold.map(|object| self.source.api.edit(object, marks::hold))).await?) };
+        let leaving =
+            self.plan.shared.iter().filter(|shared| shared.kept.is_none()).map(|shared| &shared.object);
+        let prepare =
+            async { tokio::try_join!(hold, self.ensure_deletable(leaving), self.copy_ahead(&shared)) };
         let prepared = self.session.stop.run_until_cancelled(prepare).await;
         prepared.unwrap_or_else(|| Err(anyhow!("interrupted"))).map(drop)
     }
@@ -57,23 +61,44 @@ target.journal.write_header(&self.header).await?;
         if shared.iter().any(blocks_move) {
             return Ok(());
         }
-        self.copier.sync(&Batch { unit: "", members: &[], shared, copy_shared: true }, &Snapshot::default()).await?;
+        self.copier
+            .sync(&Batch { unit: "", members: &[], shared, copy_shared: true }, &Snapshot::default())
+            .await?;
         self.await_classes().await
     }
 
     /// Each write to a Cluster whose class is not reconciled costs 4 s in the webhooks.
     pub(super) fn classes_to_await(&self) -> Vec<&Object> {
         let guarded = |cluster: &&Object| self.target.admission.has_webhook_for(&cluster.kind);
-        let used: Vec<_> = self.plan.units.iter().flat_map(Unit::clusters).filter(guarded).filter_map(capi::class_of).collect();
-        self.plan.shared_objects().filter(|class| used.contains(&class.key) && class.annotation(capi::PAUSED).is_none()).collect()
+        let used: Vec<_> = self
+            .plan
+            .units
+            .iter()
+            .flat_map(Unit::clusters)
+            .filter(guarded)
+            .filter_map(capi::class_of)
+            .collect();
+        self.plan
+            .shared_objects()
+            .filter(|class| used.contains(&class.key) && class.annotation(capi::PAUSED).is_none())
+            .collect()
     }
 
     async fn await_classes(&self) -> Result<()> {
         let started = Instant::now();
         for class in self.classes_to_await() {
-            while !self.target.api.get(&class.kind, &class.key).await?.is_some_and(|copy| capi::class_is_reconciled(&copy)) {
+            while !self
+                .target
+                .api
+                .get(&class.kind, &class.key)
+                .await?
+                .is_some_and(|copy| capi::class_is_reconciled(&copy))
+            {
                 if started.elapsed() > CATCH_UP {
-                    info!("{} is not reconciled on the target yet; writes to its Clusters will be slow", class.key);
+                    info!(
+                        "{} is not reconciled on the target yet; writes to its Clusters will be slow",
+                        class.key
+                    );
                     return Ok(());
                 }
                 sleep(POLL).await;
@@ -109,7 +134,11 @@ target.journal.write_header(&self.header).await?;
         if phase == Phase::Finishing {
             let copies = self.finish_shared(decide).await?;
             let hand_over = self.target.lift(copies.iter().filter(|copy| self.copier.brand.is_on(copy)));
-            tokio::try_join!(hand_over, self.source.journal.erase_units(), self.target.journal.erase_units())?;
+            tokio::try_join!(
+                hand_over,
+                self.source.journal.erase_units(),
+                self.target.journal.erase_units()
+            )?;
             tokio::try_join!(self.source.journal.erase_header(), self.target.journal.erase_header())?;
         } else {
             self.source.journal.write_header(&header).await?;
@@ -151,7 +180,8 @@ target.journal.write_header(&self.header).await?;
                 // The Clusters have moved, and a second copy of these does no harm.
                 Err(error) => {
                     let finding: Finding = error.downcast()?;
-                    let message = format!("the shared objects stay on the source too, since {}", finding.message);
+                    let message =
+                        format!("the shared objects stay on the source too, since {}", finding.message);
                     self.session.recorder.finding(Finding { message, ..finding.softened() });
                     self.source.free_shared(&self.header).await?;
                     target = self.look_at_shared().await?.2;
@@ -163,30 +193,53 @@ target.journal.write_header(&self.header).await?;
 
         let staying: Vec<_> = source.of(CLUSTER).collect();
         let for_staying = copies::classes_used_by(&target, staying);
-        let unneeded = self.unused_on_target(&target, for_staying.iter().filter(|copy| source.get(&copy.key).is_some())).await?;
+        let unneeded = self
+            .unused_on_target(&target, for_staying.iter().filter(|copy| source.get(&copy.key).is_some()))
+            .await?;
         self.target.remove("", &unneeded, &target).await?;
         Ok(target)
     }
 
     /// Returns whether the source now has only the shared objects that it keeps.
-    async fn release_shared(&self, plan: &Plan, source: &Snapshot, target: &Snapshot, started: Instant) -> Result<bool> {
+    async fn release_shared(
+        &self,
+        plan: &Plan,
+        source: &Snapshot,
+        target: &Snapshot,
+        started: Instant,
+    ) -> Result<bool> {
         let shared: Vec<_> = plan.shared_objects().cloned().collect();
         if let Some(blocking) = shared.iter().find(|object| blocks_move(object)) {
             if started.elapsed() > self.session.settings.block_timeout {
-                bail!(Check::BlockMove.error("still has block-move", "run the move again later").about(&blocking.key));
+                bail!(
+                    Check::BlockMove
+                        .error("still has block-move", "run the move again later")
+                        .about(&blocking.key)
+                );
             }
             return Ok(false);
         }
-        if !self.copier.sync(&Batch { unit: "", members: &[], shared: &shared, copy_shared: true }, target).await?.is_empty() {
+        if !self
+            .copier
+            .sync(&Batch { unit: "", members: &[], shared: &shared, copy_shared: true }, target)
+            .await?
+            .is_empty()
+        {
             return Ok(false);
         }
         let (kept, leaving): (Vec<_>, Vec<_>) = plan.shared.iter().partition(|shared| shared.kept.is_some());
         let leaving: Vec<_> = leaving.into_iter().map(|shared| shared.object.clone()).collect();
         let stands_in = |object: &Object| {
-            target.get(&object.key).is_some_and(|copy| self.copier.brand.is_on(copy) || conflicts(object, copy).is_empty())
+            target
+                .get(&object.key)
+                .is_some_and(|copy| self.copier.brand.is_on(copy) || conflicts(object, copy).is_empty())
         };
         if let Some(unlike) = leaving.iter().find(|object| !stands_in(object)) {
-            bail!(Check::Conflict.error("differs on the target", "remove them once you no longer need them").about(&unlike.key));
+            bail!(
+                Check::Conflict
+                    .error("differs on the target", "remove them once you no longer need them")
+                    .about(&unlike.key)
+            );
         }
         self.await_unused(&leaving).await?;
         let removed = self.source.remove("", &leaving, source).await?;
@@ -196,7 +249,9 @@ target.journal.write_header(&self.header).await?;
 
     /// A class is asked before its templates go, and its webhook may still see the old Clusters.
     async fn await_unused(&self, leaving: &[Object]) -> Result<()> {
-        let guarded = |object: &&Object| object.has(Trait::DeletableOnceUnused) && self.source.admission.may_refuse_delete(object);
+        let guarded = |object: &&Object| {
+            object.has(Trait::DeletableOnceUnused) && self.source.admission.may_refuse_delete(object)
+        };
         let mut waiting: Vec<_> = leaving.iter().filter(guarded).cloned().collect();
         let started = Instant::now();
         loop {
@@ -204,7 +259,9 @@ target.journal.write_header(&self.header).await?;
             refused.retain(|(_, reason)| !reason.contains(capi::DELETE_FOR_MOVE));
             match refused.first() {
                 None => return Ok(()),
-                Some((object, reason)) if started.elapsed() > CATCH_UP => bail!(admission::refused_delete(object, reason)),
+                Some((object, reason)) if started.elapsed() > CATCH_UP => {
+                    bail!(admission::refused_delete(object, reason))
+                }
                 Some(_) => sleep(POLL).await,
             }
             waiting = refused.into_iter().map(|(object, _)| object).collect();
@@ -212,7 +269,11 @@ target.journal.write_header(&self.header).await?;
     }
 
     /// Those of `candidates` that this move made, and that no Cluster on the target has come to use.
-    async fn unused_on_target(&self, view: &Snapshot, candidates: impl Iterator<Item = &Object>) -> Result<Vec<Object>> {
+    async fn unused_on_target(
+        &self,
+        view: &Snapshot,
+        candidates: impl Iterator<Item = &Object>,
+    ) -> Result<Vec<Object>> {
         let mut ours: Vec<_> = candidates.filter(|copy| self.copier.brand.is_on(copy)).cloned().collect();
         if !ours.is_empty() {
             let used = copies::classes_used_by(view, &self.target.all_clusters().await?);

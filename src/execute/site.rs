@@ -33,7 +33,12 @@ impl<'a> Site<'a> {
             journal: end.journal,
             admission: end.admission,
             namespace: namespace.into(),
-            viewer: Viewer::new(end.api.clone(), namespace, pins.units.keys().cloned().collect(), &pins.shared),
+            viewer: Viewer::new(
+                end.api.clone(),
+                namespace,
+                pins.units.keys().cloned().collect(),
+                &pins.shared,
+            ),
             everything: Focus { kinds, whole: true, ..Focus::default() },
         }
     }
@@ -57,7 +62,11 @@ impl<'a> Site<'a> {
     async fn lift_one(&self, object: &Object, pause_managers: &Managers) -> Result<()> {
         if let Some(lifted) = self.api.edit(object, marks::lift).await? {
             let restore = |now: &Object| {
-                let claims = if now.at("/spec/paused") == false { pause_managers.clone() } else { Managers::default() };
+                let claims = if now.at("/spec/paused") == false {
+                    pause_managers.clone()
+                } else {
+                    Managers::default()
+                };
                 Managers::of(now).and(claims).patch(now).filter(|_| has_our_manager(now))
             };
             self.api.edit(&lifted, restore).await?;
@@ -70,7 +79,9 @@ impl<'a> Site<'a> {
         let kind = self.cluster_kind()?;
         let unpause = record.clusters.iter().map(async |(name, recorded)| {
             match self.api.get(kind, &kind.key(&self.namespace, name)).await? {
-                Some(cluster) if cluster.uid() == recorded.uid => self.lift_one(&cluster, &recorded.pause_managers).await,
+                Some(cluster) if cluster.uid() == recorded.uid => {
+                    self.lift_one(&cluster, &recorded.pause_managers).await
+                }
                 _ => Ok(()),
             }
         });

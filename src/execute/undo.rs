@@ -58,7 +58,8 @@ impl Mover<'_> {
         for _ in 0..ROUNDS {
             let view = self.target.viewer.view(&self.target.everything).await?;
             let ours = copies::of_unit(&view, &self.copier.brand, unit, &self.header.found);
-            let (last, first): (Vec<_>, Vec<_>) = ours.into_iter().partition(|o| o.is(CLUSTER) || o.has(Trait::MadeOnSight));
+            let (last, first): (Vec<_>, Vec<_>) =
+                ours.into_iter().partition(|o| o.is(CLUSTER) || o.has(Trait::MadeOnSight));
             if !first.is_empty() {
                 self.target.doom(unit, &last).await?;
                 self.target.remove(unit, &first, &view).await?;

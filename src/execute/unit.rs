@@ -68,9 +68,12 @@ impl Mover<'_> {
         // With its Cluster out of view, another unit's object can pass for a shared one. So of
         // those that were not planned as shared, take only what this unit is seen to need.
         let classes = copies::classes_used_by(&view, job.unit.clusters());
-        let owners: HashSet<_> = job.unit.members.iter().flat_map(Object::owners).map(|owner| owner.uid()).collect();
+        let owners: HashSet<_> =
+            job.unit.members.iter().flat_map(Object::owners).map(|owner| owner.uid()).collect();
         let needed = |object: &&Object| {
-            self.pins.shared.contains(&object.key) || classes.get(&object.key).is_some() || owners.contains(object.uid())
+            self.pins.shared.contains(&object.key)
+                || classes.get(&object.key).is_some()
+                || owners.contains(object.uid())
         };
         job.shared = plan.shared_objects().filter(needed).cloned().collect();
         self.widen_focus(job);
@@ -91,7 +94,8 @@ impl Mover<'_> {
         if !go && earlier.is_none() {
             return false;
         }
-        let mut job = self.job(unit.clone(), earlier.clone().unwrap_or_else(|| super::pause::record(unit, None)));
+        let mut job =
+            self.job(unit.clone(), earlier.clone().unwrap_or_else(|| super::pause::record(unit, None)));
         if earlier.is_some() {
             job.target_focus.kinds.clone_from(&self.target.everything.kinds);
         }

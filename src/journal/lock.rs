@@ -24,7 +24,9 @@ const NAME: &str = "capi-move";
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Debug, thiserror::Error)]
-#[error("another run ({holder}) is moving this namespace and holds the lock on the {side}; wait for it, or stop it")]
+#[error(
+    "another run ({holder}) is moving this namespace and holds the lock on the {side}; wait for it, or stop it"
+)]
 pub struct Held {
     pub holder: String,
     pub side: Side,
@@ -110,13 +112,17 @@ impl Locks {
 
     /// Gives up a side's lock. One that cannot be removed runs out by itself.
     pub async fn release(&self, side: Side) {
-        let Some(lock) = self.held.locked().extract_if(.., |lock| lock.api.side == side).next() else { return };
+        let Some(lock) = self.held.locked().extract_if(.., |lock| lock.api.side == side).next() else {
+            return;
+        };
         lock.renewal.abort();
         lock.api.gate.release();
         let mut lease = Some(lock.lease.locked().clone());
         while let Some(current) = lease.take().filter(|lease| holder_of(lease) == self.terms.holder) {
             match lock.api.delete(&current).await {
-                Err(error) if error.fault == Fault::Conflict => lease = lock.api.refresh(&current).await.ok().flatten(),
+                Err(error) if error.fault == Fault::Conflict => {
+                    lease = lock.api.refresh(&current).await.ok().flatten()
+                }
                 Err(error) if error.fault != Fault::LockLost => warn!("{error}"),
                 _ => {}
             }
@@ -127,7 +133,11 @@ impl Locks {
 /// Returns the Lease once its holder has let a whole term pass, or `None` if it is given up.
 async fn outlast(api: &Api, lease: Object) -> Result<Option<Object>> {
     let term = Duration::from_secs(lease.at("/spec/leaseDurationSeconds").as_u64().unwrap_or_default());
-    info!("the {}'s lock is held by {}; waiting up to {term:?} to see if that run is alive", api.side, holder_of(&lease));
+    info!(
+        "the {}'s lock is held by {}; waiting up to {term:?} to see if that run is alive",
+        api.side,
+        holder_of(&lease)
+    );
     let (started, mut seen, mut changes) = (Instant::now(), lease, 0);
     let mut since = started;
     while since.elapsed() < term {
@@ -196,7 +206,9 @@ impl Terms {
         // A patch, because an update would create a Lease that has been deleted.
         let wanted = self.lease(&current.key.namespace, Some(current));
         let outcome = match send(request(Method::PATCH).body(wanted.json())).await {
-            Err(error) if error.fault == Fault::Conflict => send(request(Method::GET)).await.map(|now| (now, false)),
+            Err(error) if error.fault == Fault::Conflict => {
+                send(request(Method::GET)).await.map(|now| (now, false))
+            }
             renewed => renewed.map(|lease| (lease, true)),
         };
         match outcome {

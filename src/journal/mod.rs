@@ -55,7 +55,8 @@ fn decode<T: DeserializeOwned>(object: &Object) -> Result<T> {
         "{} is in format {format:?}, and this release reads format {FORMAT}; use the release that began the move",
         object.key
     );
-    serde_json::from_str(text(object.at("/data/record"))).with_context(|| format!("{} is damaged", object.key))
+    serde_json::from_str(text(object.at("/data/record")))
+        .with_context(|| format!("{} is damaged", object.key))
 }
 
 impl Journal {
@@ -70,7 +71,8 @@ impl Journal {
     }
 
     pub fn new(api: &Arc<Api>, namespace: &str, stored: Vec<Object>) -> Result<Self> {
-        let records = Records::parse(stored).with_context(|| format!("cannot read the {}'s journal", api.side))?;
+        let records =
+            Records::parse(stored).with_context(|| format!("cannot read the {}'s journal", api.side))?;
         Ok(Self { api: api.clone(), namespace: namespace.into(), records: Mutex::new(records) })
     }
 
@@ -164,14 +166,17 @@ mod tests {
 
     fn sample(change: impl Fn(&str) -> String) -> Result<Records> {
         let list: Value = serde_json::from_str(&change(include_str!("../../tests/formats/journal-1.json")))?;
-        let stored = crate::model::items(&list["items"]).iter().map(|item| Object::new(&Kind::config_map(), item.clone()));
+        let stored = crate::model::items(&list["items"])
+            .iter()
+            .map(|item| Object::new(&Kind::config_map(), item.clone()));
         Records::parse(stored.collect())
     }
 
     #[test]
     fn format_1_opens_whole() {
         let records = sample(str::to_owned).unwrap();
-        let stored = |object: &Object| serde_json::from_str::<Value>(text(object.at("/data/record"))).unwrap();
+        let stored =
+            |object: &Object| serde_json::from_str::<Value>(text(object.at("/data/record"))).unwrap();
         let (header, object) = records.header.unwrap();
         assert_eq!((header.phase, json!(header)), (Phase::Open, stored(&object)));
         let states: Vec<_> = records.units.values().map(|(unit, _)| unit.state).collect();

@@ -38,8 +38,8 @@ pub fn decode(bytes: &[u8]) -> Result<String> {
 
 pub fn parse(text: &str) -> Result<Kubeconfig> {
     let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
-    let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options)
-        .map_err(|error| match error.location() {
+    let documents: Vec<Value> =
+        serde_saphyr::from_multiple_with_options(text, options).map_err(|error| match error.location() {
             Some(at) => anyhow!("it is not valid YAML at line {}, column {}", at.line(), at.column()),
             None => anyhow!("it is not valid YAML"),
         })?;

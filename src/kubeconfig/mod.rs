@@ -149,9 +149,6 @@ fn in_cluster() -> Option<Endpoint> {
             certificate_authority: Some(format!("{SERVICE_ACCOUNT}/ca.crt")),
             ..Cluster::default()
         },
-        user: AuthInfo {
-            token_file: Some(format!("{SERVICE_ACCOUNT}/token")),
-            ..AuthInfo::default()
-        },
+        user: AuthInfo { token_file: Some(format!("{SERVICE_ACCOUNT}/token")), ..AuthInfo::default() },
     })
 }

@@ -58,7 +58,8 @@ fn a_list_skips_missing_files_and_an_empty_current_context() {
     let folder = TempDir::new().unwrap();
     let paths = ["missing", "empty", "first", "second"].map(|name| folder.path().join(name));
     fs::write(&paths[1], "").unwrap();
-    let first = "current-context: \"\"\nusers: null\nclusters:\n- name: a\n  cluster: {server: 'https://first.test'}";
+    let first =
+        "current-context: \"\"\nusers: null\nclusters:\n- name: a\n  cluster: {server: 'https://first.test'}";
     fs::write(&paths[2], first).unwrap();
     fs::write(&paths[3], config("{token: t}")).unwrap();
     let endpoint = load(Some(&env::join_paths(&paths).unwrap()), None).unwrap();

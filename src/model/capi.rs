@@ -24,7 +24,8 @@ pub const BLOCK_MOVE: &str = "clusterctl.cluster.x-k8s.io/block-move";
 pub const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
 
 const SECRET_SUFFIXES: [&str; 6] = ["-kubeconfig", "-ca", "-etcd", "-sa", "-proxy", "-apiserver-etcd-client"];
-const REFERENCE_FIELDS: [&str; 5] = ["infrastructureRef", "controlPlaneRef", "configRef", "templateRef", "ref"];
+const REFERENCE_FIELDS: [&str; 5] =
+    ["infrastructureRef", "controlPlaneRef", "configRef", "templateRef", "ref"];
 
 pub fn is_cluster_api_group(group: &str) -> bool {
     group == CORE || group.ends_with(".cluster.x-k8s.io")

@@ -91,7 +91,10 @@ fn comparable(object: &Object, with_links: bool) -> Value {
         // As sets, and without the owner's apiVersion, which controllers bring up to date.
         let owners = object.owners().map(|owner| {
             let flags = json!([owner.0["controller"], owner.0["blockOwnerDeletion"]]);
-            (format!("{}/{}", text(&owner.0["kind"]), text(&owner.0["name"])), format!("{} {flags}", owner.uid()))
+            (
+                format!("{}/{}", text(&owner.0["kind"]), text(&owner.0["name"])),
+                format!("{} {flags}", owner.uid()),
+            )
         });
         value["metadata"]["ownerReferences"] = owners.collect();
         value["metadata"]["finalizers"] = object.finalizers().map(|name| (name, true)).collect();
@@ -125,7 +128,9 @@ fn walk(path: &str, wanted: &Value, actual: &Value, out: &mut Difference) {
     match (wanted, actual) {
         _ if wanted == actual || (is_empty(wanted) && is_empty(actual)) => {}
         (Value::Object(_), Value::Object(_) | Value::Null) | (Value::Null, Value::Object(_)) => {
-            let names = |value: &Value| value.as_object().into_iter().flat_map(Map::keys).cloned().collect::<Vec<_>>();
+            let names = |value: &Value| {
+                value.as_object().into_iter().flat_map(Map::keys).cloned().collect::<Vec<_>>()
+            };
             let extra = names(actual).into_iter().filter(|name| wanted.get(name).is_none());
             for name in names(wanted).into_iter().chain(extra) {
                 if name == "apiVersion" && !path.is_empty() && same_referent(wanted, actual) {
@@ -153,7 +158,8 @@ fn walk_items(path: &str, wanted: &[Value], actual: &[Value], out: &mut Differen
     let mut spare = actual.len().saturating_sub(wanted.len());
     let mut rest = actual.iter().enumerate().peekable();
     for (index, item) in wanted.iter().enumerate() {
-        while let Some((at, _)) = rest.next_if(|(_, next)| spare > 0 && !between(item, next).lost.is_empty()) {
+        while let Some((at, _)) = rest.next_if(|(_, next)| spare > 0 && !between(item, next).lost.is_empty())
+        {
             out.added.push(format!("{path}[{at}]"));
             spare -= 1;
         }
@@ -197,10 +203,14 @@ mod tests {
     #[test]
     fn status_marks_and_conversion_data_do_not_count_but_links_do() {
         let machine = object("Machine", "m");
-        let noisy = machine.with("/status/phase", "x").annotated(marks::NUDGE, "1").annotated(CONVERSION_DATA, "{}");
+        let noisy =
+            machine.with("/status/phase", "x").annotated(marks::NUDGE, "1").annotated(CONVERSION_DATA, "{}");
         assert!(compare(&machine, &noisy).is_none());
         let linked = machine.with("/metadata/finalizers", json!(["f"])).owned_by(&object("Cluster", "a"));
-        assert_eq!(compare(&linked, &machine).lost, ["metadata.finalizers.f", "metadata.ownerReferences.Cluster/a"]);
+        assert_eq!(
+            compare(&linked, &machine).lost,
+            ["metadata.finalizers.f", "metadata.ownerReferences.Cluster/a"]
+        );
     }
 
     #[test]

@@ -69,7 +69,9 @@ impl Managers {
     /// The manager to create under, if that alone would give it what it had.
     pub fn sole_updater(&self) -> Option<&str> {
         match self.0.as_slice() {
-            [entry] if entry["operation"] == "Update" && entry["subresource"].is_null() => entry["manager"].as_str(),
+            [entry] if entry["operation"] == "Update" && entry["subresource"].is_null() => {
+                entry["manager"].as_str()
+            }
             _ => None,
         }
     }
@@ -77,7 +79,8 @@ impl Managers {
     /// The patch that gives `object` these managers and none of ours, unless it is so already.
     pub fn patch(&self, object: &Object) -> Option<Value> {
         let has = |entry: &Value| {
-            let same = |other: &Value| identity(other) == identity(entry) && other["fieldsV1"] == entry["fieldsV1"];
+            let same =
+                |other: &Value| identity(other) == identity(entry) && other["fieldsV1"] == entry["fieldsV1"];
             object.managed_fields().iter().any(same)
         };
         let (status, others): (Vec<_>, Vec<_>) = object.managed_fields().iter().partition(|e| is_status(e));

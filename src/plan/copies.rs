@@ -17,7 +17,8 @@ pub fn of_unit(target: &Snapshot, brand: &Brand, unit: &str, found: &BTreeSet<St
             graph.link(cluster, node);
         }
     }
-    let roots = graph.nodes(|object| brand.unit_of(object) == Some(unit) || marks::doomed_with(object) == Some(unit));
+    let roots =
+        graph.nodes(|object| brand.unit_of(object) == Some(unit) || marks::doomed_with(object) == Some(unit));
     let since = roots.iter().map(|&root| graph.object(root).created()).min().unwrap_or_default();
     let ours = |object: &Object| {
         object.annotation(marks::COPY).is_none()

@@ -62,13 +62,15 @@ impl Plan {
         let graph = linked_graph(source);
         let homes = units::homes(&graph, pins);
         let moving = moving(&graph);
-        let below = |roots| graph.under(roots, |object| !object.is(CLUSTER) && !object.has(Trait::MadeOnSight));
+        let below =
+            |roots| graph.under(roots, |object| !object.is(CLUSTER) && !object.has(Trait::MadeOnSight));
         let roots = |wanted: &dyn Fn(&Object) -> bool| {
             graph.nodes(wanted).into_iter().filter(|&node| moving.has(node)).collect()
         };
         let global = below(roots(&|object| !object.kind.namespaced));
         let foreign = below(roots(&|object| object.is(CLUSTER_CLASS) && object.key.namespace != namespace));
-        let in_use = below(staying.iter().filter_map(|cluster| graph.node(&capi::class_of(cluster)?)).collect());
+        let in_use =
+            below(staying.iter().filter_map(|cluster| graph.node(&capi::class_of(cluster)?)).collect());
         let common = below(roots(&|object| object.has(Trait::AlwaysShared)));
         let borrowed = borrowed_templates(&graph, &moving);
         let neighbours = staying.iter().any(|cluster| cluster.key.namespace == namespace);
@@ -167,7 +169,8 @@ fn link_class_templates(graph: &mut Graph) {
 
 /// All that the move contract covers.
 fn moving(graph: &Graph) -> Flags {
-    let roots = graph.nodes(|object| object.moves_hierarchy() || (object.moves_by_label() && !object.kind.namespaced));
+    let roots = graph
+        .nodes(|object| object.moves_hierarchy() || (object.moves_by_label() && !object.kind.namespaced));
     graph.under(roots, |_| true).and(graph.nodes(Object::moves_by_label))
 }
 

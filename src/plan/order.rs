@@ -22,7 +22,11 @@ impl Order {
         for node in graph.nodes(|object| object.has(Trait::MadeOnSight)) {
             // Up to v1.8, the kubeconfig is all that a ClusterResourceSet needs to apply again.
             let kubeconfig = capi::named_cluster(graph.object(node)).and_then(|cluster| {
-                graph.node(&Key::new(("", "Secret"), &cluster.namespace, &format!("{}-kubeconfig", cluster.name)))
+                graph.node(&Key::new(
+                    ("", "Secret"),
+                    &cluster.namespace,
+                    &format!("{}-kubeconfig", cluster.name),
+                ))
             });
             kubeconfig.into_iter().for_each(|secret| graph.link(node, secret));
         }

@@ -7,10 +7,12 @@ use crate::model::samples::object;
 /// Each object's fate as `name:unit`, `name:shared` or `name:kept`; those that stay are left out.
 fn fates_with(objects: &[Object], staying: &[Object], pins: &Pins) -> String {
     let plan = Plan::new(&objects.iter().cloned().collect(), "fleet", staying, pins);
-    let members = plan.units.iter().flat_map(|unit| unit.members.iter().map(|member| (member, unit.name.as_str())));
+    let members =
+        plan.units.iter().flat_map(|unit| unit.members.iter().map(|member| (member, unit.name.as_str())));
     let shared = plan.shared.iter().map(|s| (&s.object, if s.kept.is_some() { "kept" } else { "shared" }));
     let left = plan.left.iter().map(|object| (object, "left"));
-    let mut fates: Vec<_> = members.chain(shared).chain(left).map(|(o, fate)| format!("{}:{fate}", o.key.name)).collect();
+    let mut fates: Vec<_> =
+        members.chain(shared).chain(left).map(|(o, fate)| format!("{}:{fate}", o.key.name)).collect();
     fates.sort();
     fates.join(" ")
 }
@@ -32,7 +34,8 @@ fn secrets_move_by_each_known_suffix_and_no_other() {
 
 #[test]
 fn move_takes_one_object_and_move_hierarchy_all_under_it() {
-    let (one, all) = (object("Widget", "one").labelled(MOVE, ""), object("Widget", "all").labelled(MOVE_HIERARCHY, ""));
+    let (one, all) =
+        (object("Widget", "one").labelled(MOVE, ""), object("Widget", "all").labelled(MOVE_HIERARCHY, ""));
     let dependents = [object("Secret", "x").owned_by(&one), object("Secret", "y").owned_by(&all)];
     assert_eq!(fates(&[&[one, all][..], &dependents].concat()), "all:shared one:shared x:left y:shared");
 }
@@ -43,18 +46,30 @@ fn a_binding_goes_with_its_cluster_and_what_two_clusters_own_is_shared() {
     let binding = object("ClusterResourceSetBinding", "bound").owned_by(&set).with("/spec/clusterName", "b");
     let both = object("Widget", "both").owned_by(&a).owned_by(&b);
     let addon = object("ConfigMap", "addon").owned_by(&set).owned_by(&a);
-    assert_eq!(fates(&[a, b, set, binding, both, addon]), "a:a addon:shared b:b both:shared bound:b set:shared");
+    assert_eq!(
+        fates(&[a, b, set, binding, both, addon]),
+        "a:a addon:shared b:b both:shared bound:b set:shared"
+    );
 }
 
 #[test]
 fn a_class_is_kept_in_another_namespace_or_while_a_cluster_that_stays_uses_it() {
-    let class = object("ClusterClass", "class")
-        .with("/spec/infrastructure/ref", json!({"apiVersion": "cluster.x-k8s.io/v1", "kind": "BoxTemplate", "name": "box"}));
+    let class = object("ClusterClass", "class").with(
+        "/spec/infrastructure/ref",
+        json!({"apiVersion": "cluster.x-k8s.io/v1", "kind": "BoxTemplate", "name": "box"}),
+    );
     let objects = [class, object("BoxTemplate", "box")];
     assert_eq!(fates(&objects), "box:shared class:shared");
-    assert_eq!(fates(&objects.clone().map(|o| o.with("/metadata/namespace", "other"))), "box:kept class:kept");
-    for topology in [json!({"classRef": {"name": "class", "namespace": "fleet"}}), json!({"class": "class", "classNamespace": "fleet"})] {
-        let user = object("Cluster", "far").with("/metadata/namespace", "other").with("/spec/topology", topology);
+    assert_eq!(
+        fates(&objects.clone().map(|o| o.with("/metadata/namespace", "other"))),
+        "box:kept class:kept"
+    );
+    for topology in [
+        json!({"classRef": {"name": "class", "namespace": "fleet"}}),
+        json!({"class": "class", "classNamespace": "fleet"}),
+    ] {
+        let user =
+            object("Cluster", "far").with("/metadata/namespace", "other").with("/spec/topology", topology);
         assert_eq!(fates_with(&objects, &[user], &Pins::default()), "box:kept class:kept");
     }
 }
@@ -70,7 +85,12 @@ fn what_a_cluster_scoped_object_owns_is_kept_even_under_a_cluster() {
 fn an_object_that_no_controller_has_adopted_yet_moves_with_what_it_refers_to() {
     let to = |kind, name| json!({"apiGroup": "cluster.x-k8s.io", "kind": kind, "name": name});
     let spec = json!({"clusterName": "a", "infrastructureRef": to("Box", "box"), "bootstrap": {"configRef": to("BootTemplate", "boot")}});
-    let objects = [object("Cluster", "a"), object("MachinePool", "new").with("/spec", spec), object("Box", "box"), object("BootTemplate", "boot")];
+    let objects = [
+        object("Cluster", "a"),
+        object("MachinePool", "new").with("/spec", spec),
+        object("Box", "box"),
+        object("BootTemplate", "boot"),
+    ];
     assert_eq!(fates(&objects), "a:a boot:kept box:a new:a");
 }
 
@@ -78,7 +98,9 @@ fn an_object_that_no_controller_has_adopted_yet_moves_with_what_it_refers_to() {
 fn clusters_that_share_a_pool_or_own_each_other_form_one_unit() {
     let [a, b, c] = ["a", "b", "c"].map(|name| object("Cluster", name));
     let claim = |name, cluster, pool| {
-        object("IPAddressClaim", name).owned_by(cluster).with("/spec/poolRef", json!({"apiGroup": "g", "kind": "Pool", "name": pool}))
+        object("IPAddressClaim", name)
+            .owned_by(cluster)
+            .with("/spec/poolRef", json!({"apiGroup": "g", "kind": "Pool", "name": pool}))
     };
     let claims = [claim("x", &a, "one"), claim("y", &b, "one"), claim("z", &c, "two")];
     assert_eq!(fates(&[&[a.clone(), b.clone(), c][..], &claims].concat()), "a:a b:a c:c x:a y:a z:c");
@@ -88,14 +110,29 @@ fn clusters_that_share_a_pool_or_own_each_other_form_one_unit() {
 #[test]
 fn a_half_released_source_is_planned_as_it_was_begun() {
     let b = object("Cluster", "b");
-    let (once_shared, orphan) = (object("Widget", "both").owned_by(&b), object("Widget", "orphan").annotated(DELETE_FOR_MOVE, "capi-move/a"));
+    let (once_shared, orphan) = (
+        object("Widget", "both").owned_by(&b),
+        object("Widget", "orphan").annotated(DELETE_FOR_MOVE, "capi-move/a"),
+    );
     let pins = Pins { shared: [once_shared.key.clone()].into(), units: [("a".into(), "a".into())].into() };
     assert_eq!(fates_with(&[b, once_shared, orphan], &[], &pins), "b:b both:shared orphan:a");
 }
 
 fn random_graph(random: &mut fastrand::Rng) -> Vec<Object> {
-    let kinds = ["Cluster", "Cluster", "ClusterClass", "ClusterResourceSet", "GlobalIdentity", "Machine", "Widget", "Widget", "Secret"];
-    let plain: Vec<_> = (0..random.usize(1..30)).map(|n| object(kinds[random.usize(..kinds.len())], &format!("o{n}"))).collect();
+    let kinds = [
+        "Cluster",
+        "Cluster",
+        "ClusterClass",
+        "ClusterResourceSet",
+        "GlobalIdentity",
+        "Machine",
+        "Widget",
+        "Widget",
+        "Secret",
+    ];
+    let plain: Vec<_> = (0..random.usize(1..30))
+        .map(|n| object(kinds[random.usize(..kinds.len())], &format!("o{n}")))
+        .collect();
     let decorate = |object: &Object| {
         let labelled = match random.u8(..8) {
             0 => object.labelled(MOVE, ""),
@@ -117,13 +154,15 @@ fn in_any_graph_each_object_has_one_fate_and_none_is_left_to_the_garbage_collect
         assert_eq!(planned.len(), plan.objects().count(), "seed {seed}");
         assert!(plan.leaving().all(|object| object.kind.namespaced), "seed {seed}");
         for object in &objects {
-            let in_unit = |uid| plan.units.iter().position(|unit| unit.members.iter().any(|m| m.uid() == uid));
+            let in_unit =
+                |uid| plan.units.iter().position(|unit| unit.members.iter().any(|m| m.uid() == uid));
             let named = plan.left.iter().any(|left| left.key == object.key);
             assert!(!object.is(CLUSTER) || in_unit(object.uid()).is_some(), "seed {seed}");
             for owner in object.owners().map(|owner| owner.uid()) {
                 assert!(!planned.contains(owner) || planned.contains(object.uid()) || named, "seed {seed}");
                 assert!(in_unit(owner).is_none() || planned.contains(object.uid()), "seed {seed}");
-                let across = in_unit(owner).zip(in_unit(object.uid())).is_some_and(|(theirs, own)| theirs != own);
+                let across =
+                    in_unit(owner).zip(in_unit(object.uid())).is_some_and(|(theirs, own)| theirs != own);
                 assert!(!across, "seed {seed}: {} is owned from another unit", object.key);
             }
         }
@@ -135,9 +174,11 @@ fn in_any_graph_owners_are_created_first_and_deleted_last_unless_they_are_owned_
     for seed in 0..500 {
         let objects = random_graph(&mut fastrand::Rng::with_seed(seed));
         let graph = Graph::new(&objects);
-        let [created, deleted] = [Order::of_creation(&objects), Order::of_deletion(&objects)].map(|order| order.sequence());
+        let [created, deleted] =
+            [Order::of_creation(&objects), Order::of_deletion(&objects)].map(|order| order.sequence());
         assert_eq!((created.len(), deleted.len()), (objects.len(), objects.len()), "seed {seed}");
-        let place = |order: &[usize], node: graph::Node| order.iter().position(|&index| index == node.index());
+        let place =
+            |order: &[usize], node: graph::Node| order.iter().position(|&index| index == node.index());
         for node in graph.nodes(|object| !object.is(CLUSTER)) {
             let below = graph.under(vec![node], |object| !object.is(CLUSTER));
             let clusters = graph.nodes(|object| object.is(CLUSTER));

@@ -44,7 +44,8 @@ pub fn homes<'a>(graph: &Graph<'a>, pins: &'a Pins) -> Vec<Home<'a>> {
         let (mut pools, mut joined) = (HashMap::new(), false);
         for node in graph.edges.node_indices() {
             let Some(cluster) = free(homes[node.index()]) else { continue };
-            let pool_mate = capi::pool_of(graph.object(node)).map(|pool| *pools.entry(pool).or_insert(cluster));
+            let pool_mate =
+                capi::pool_of(graph.object(node)).map(|pool| *pools.entry(pool).or_insert(cluster));
             let owned = graph.edges.neighbors(node).filter(|&next| graph.object(next).is(CLUSTER));
             for other in owned.filter_map(|next| free(homes[next.index()])).chain(pool_mate) {
                 joined |= groups.union(cluster.index(), other.index());

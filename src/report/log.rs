@@ -17,7 +17,8 @@ pub fn start(bars: &MultiProgress, verbosity: i32) {
         _ => Level::TRACE,
     };
     let bars = bars.clone();
-    let lines = tracing_subscriber::fmt::layer().event_format(Plain).with_writer(move || AboveBars(bars.clone()));
+    let lines =
+        tracing_subscriber::fmt::layer().event_format(Plain).with_writer(move || AboveBars(bars.clone()));
     // Only our own events, at any level: the libraries' may hold bodies and headers.
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     let _ = tracing_subscriber::registry().with(lines).with(ours).try_init();

@@ -68,7 +68,9 @@ impl Recorder {
 
     /// Gives each of a unit's Clusters a row in the report.
     pub fn expect(&self, unit: &Unit, record: Option<&UnitRecord>) {
-        let held = |name: &str| unit.clusters().any(|c| c.key.name == name && capi::is_paused(c) && !marks::paused_by_us(c));
+        let held = |name: &str| {
+            unit.clusters().any(|c| c.key.name == name && capi::is_paused(c) && !marks::paused_by_us(c))
+        };
         let recorded = record.into_iter().flat_map(|record| record.clusters.keys());
         let rows = &mut self.state.locked().report.clusters;
         for name in unit.clusters().map(|cluster| &cluster.key.name).chain(recorded) {
@@ -102,14 +104,19 @@ impl Recorder {
         debug!("{unit}: {step}");
         let mut state = self.state.locked();
         let total = state.report.clusters.len() as u64;
-        let ended = state.report.clusters.iter().filter(|row| matches!(row.step, Step::Moved | Step::Undone)).count();
-        let overall = state.overall.get_or_insert_with(|| self.bar("{elapsed:>4} {bar:30} {pos}/{len} Clusters"));
+        let ended =
+            state.report.clusters.iter().filter(|row| matches!(row.step, Step::Moved | Step::Undone)).count();
+        let overall =
+            state.overall.get_or_insert_with(|| self.bar("{elapsed:>4} {bar:30} {pos}/{len} Clusters"));
         overall.set_length(total);
         overall.set_position(ended as u64);
         if step.is_at_rest() {
             state.unit_bars.remove(unit).inspect(|bar| bar.finish_and_clear());
         } else {
-            let bar = state.unit_bars.entry(unit.into()).or_insert_with(|| self.bar("{elapsed:>4} {spinner} {wide_msg}"));
+            let bar = state
+                .unit_bars
+                .entry(unit.into())
+                .or_insert_with(|| self.bar("{elapsed:>4} {spinner} {wide_msg}"));
             bar.set_message(format!("{unit}: {step}"));
         }
     }

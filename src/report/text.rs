@@ -21,36 +21,64 @@ impl Report {
     fn verdict(&self, f: &mut Formatter) -> Result {
         let namespace = &self.namespace;
         let at = |step| self.clusters.iter().filter(|cluster| cluster.step == step).count();
-        let (moved, errors) = (at(Step::Moved), self.findings.iter().filter(|finding| finding.blocks()).count());
+        let (moved, errors) =
+            (at(Step::Moved), self.findings.iter().filter(|finding| finding.blocks()).count());
         let others = self.other_namespaces.join(", ");
         match (self.outcome, self.command) {
             (Outcome::NothingToDo, "move") if others.is_empty() => {
-                writeln!(f, "Nothing to move in namespace {namespace}, and no other namespace holds a Cluster.")
+                writeln!(
+                    f,
+                    "Nothing to move in namespace {namespace}, and no other namespace holds a Cluster."
+                )
             }
             (Outcome::NothingToDo, "move") => {
-                writeln!(f, "Nothing to move in namespace {namespace}. These hold Clusters: {others}. Choose one with -n.")
+                writeln!(
+                    f,
+                    "Nothing to move in namespace {namespace}. These hold Clusters: {others}. Choose one with -n."
+                )
             }
-            (Outcome::NothingToDo, _) if others.is_empty() => writeln!(f, "No move is under way in namespace {namespace}."),
+            (Outcome::NothingToDo, _) if others.is_empty() => {
+                writeln!(f, "No move is under way in namespace {namespace}.")
+            }
             (Outcome::NothingToDo, _) => {
-                writeln!(f, "No move is under way in namespace {namespace}. These have one: {others}. Choose one with -n.")
+                writeln!(
+                    f,
+                    "No move is under way in namespace {namespace}. These have one: {others}. Choose one with -n."
+                )
             }
-            (Outcome::Done, "status") => writeln!(f, "The move of namespace {namespace} is under way, or has stopped midway."),
-            (Outcome::Done, "abort") => writeln!(f, "Aborted: {} undone, {moved} finished.", count(at(Step::Undone), "Cluster")),
-            (Outcome::Done, _) if self.dry_run => writeln!(f, "Dry run: nothing stands in the way, and nothing was written."),
+            (Outcome::Done, "status") => {
+                writeln!(f, "The move of namespace {namespace} is under way, or has stopped midway.")
+            }
+            (Outcome::Done, "abort") => {
+                writeln!(f, "Aborted: {} undone, {moved} finished.", count(at(Step::Undone), "Cluster"))
+            }
+            (Outcome::Done, _) if self.dry_run => {
+                writeln!(f, "Dry run: nothing stands in the way, and nothing was written.")
+            }
             (Outcome::Done, _) => {
                 let shared = self.plan.iter().flat_map(|plan| &plan.shared);
                 let kept = shared.clone().filter(|object| object.kept.is_some()).count();
-                let kept = if kept == 0 { String::new() } else { format!(" ({kept} also kept on the source)") };
+                let kept =
+                    if kept == 0 { String::new() } else { format!(" ({kept} also kept on the source)") };
                 let (clusters, shared) = (count(moved, "Cluster"), count(shared.count(), "shared object"));
                 writeln!(f, "Moved {clusters} and {shared}{kept} in {:.1} s.", self.seconds)
             }
-            (Outcome::Refused, _) if errors > 0 => writeln!(f, "Refused, with {}. Nothing was changed.", count(errors, "error")),
+            (Outcome::Refused, _) if errors > 0 => {
+                writeln!(f, "Refused, with {}. Nothing was changed.", count(errors, "error"))
+            }
             (Outcome::Failed, _) if !self.clusters.is_empty() => {
-                writeln!(f, "Moved {moved} of {}. Each is whole on the side shown.", count(self.clusters.len(), "Cluster"))
+                writeln!(
+                    f,
+                    "Moved {moved} of {}. Each is whole on the side shown.",
+                    count(self.clusters.len(), "Cluster")
+                )
             }
             (Outcome::Refused | Outcome::Failed, _) => Ok(()),
             (Outcome::Stopped, _) => {
-                writeln!(f, "Stopped midway. Run the same command again, or `capi-move abort` with the same flags.")
+                writeln!(
+                    f,
+                    "Stopped midway. Run the same command again, or `capi-move abort` with the same flags."
+                )
             }
         }
     }
@@ -85,7 +113,12 @@ impl Display for PlanReport {
             self.shared.iter().try_for_each(|object| object.fmt(f))?;
         }
         for unit in &self.units {
-            writeln!(f, "Cluster {} ({}):", unit.clusters.join(" with "), count(unit.objects.len(), "object"))?;
+            writeln!(
+                f,
+                "Cluster {} ({}):",
+                unit.clusters.join(" with "),
+                count(unit.objects.len(), "object")
+            )?;
             unit.objects.iter().try_for_each(|object| object.fmt(f))?;
         }
         Ok(())

@@ -58,7 +58,12 @@ async fn main() -> Result<()> {
 async fn compare(options: &Options) -> Result<()> {
     let (_, objects) = generate(options.clusters)?;
     let origin = if Upstream::find().is_some() { "the capture" } else { "the templates" };
-    println!("{} clusters from {origin}, {} objects, round trip {:?}", options.clusters, objects.len(), options.rtt);
+    println!(
+        "{} clusters from {origin}, {} objects, round trip {:?}",
+        options.clusters,
+        objects.len(),
+        options.rtt
+    );
     println!("{:10}  {:>8}  {:>13}  {:>8}  {:>11}", "", "time", "longest pause", "requests", "peak memory");
     let ours = median("capi-move", &program()?, &options.flags, options).await?;
     if let Some(path) = &options.clusterctl {
@@ -116,7 +121,11 @@ async fn measure(program: &Path, flags: &[String], options: &Options) -> Result<
     // Lets the servers finish the work that starting up and loading gave them.
     sleep(Duration::from_secs(5)).await;
 
-    let log = if flags.is_empty() { std::fs::File::create(source.file("move.log"))?.into() } else { Stdio::inherit() };
+    let log = if flags.is_empty() {
+        std::fs::File::create(source.file("move.log"))?.into()
+    } else {
+        Stdio::inherit()
+    };
     let started = Instant::now();
     let mut child = command.stdout(Stdio::null()).stderr(log).kill_on_drop(true).spawn()?;
     let (pid, mut peak_kib) = (child.id().unwrap_or_default(), 0);
@@ -128,7 +137,11 @@ async fn measure(program: &Path, flags: &[String], options: &Options) -> Result<
         }
     };
     let time = started.elapsed();
-    ensure!(status.success(), "{status}: {}", std::fs::read_to_string(source.file("move.log")).unwrap_or_default());
+    ensure!(
+        status.success(),
+        "{status}: {}",
+        std::fs::read_to_string(source.file("move.log")).unwrap_or_default()
+    );
 
     target.await_garbage_collector().await?;
     ensure!(target.snapshot(NAMESPACE).await?.ids() == before.ids(), "not everything arrived");
@@ -136,7 +149,12 @@ async fn measure(program: &Path, flags: &[String], options: &Options) -> Result<
     let pauses: Vec<_> = pauses.lock().unwrap().values().filter_map(|&(from, to)| Some(to? - from)).collect();
     ensure!(pauses.len() == options.clusters, "only {} pauses were seen", pauses.len());
     let longest_pause = pauses.into_iter().max().unwrap_or_default();
-    Ok(Measures { time, longest_pause, requests: requests(&source).await? + requests(&target).await?, peak_kib })
+    Ok(Measures {
+        time,
+        longest_pause,
+        requests: requests(&source).await? + requests(&target).await?,
+        peak_kib,
+    })
 }
 
 type Pauses = Arc<Mutex<HashMap<String, (Instant, Option<Instant>)>>>;
@@ -148,10 +166,13 @@ fn watch_pauses(source: &Plane, target: &Plane) -> (Pauses, JoinSet<Result<()>>)
         let (client, pauses) = ((**plane).clone(), pauses.clone());
         watches.spawn(async move {
             let note = |_, cluster: Value| {
-                let (name, mut pauses) = (text(&cluster["metadata"]["name"]).to_owned(), pauses.lock().unwrap());
+                let (name, mut pauses) =
+                    (text(&cluster["metadata"]["name"]).to_owned(), pauses.lock().unwrap());
                 match (is_source, cluster["spec"]["paused"] == true) {
                     (true, true) => drop(pauses.entry(name).or_insert((Instant::now(), None))),
-                    (false, false) => drop(pauses.entry(name).and_modify(|pause| pause.1 = pause.1.or(Some(Instant::now())))),
+                    (false, false) => drop(
+                        pauses.entry(name).and_modify(|pause| pause.1 = pause.1.or(Some(Instant::now()))),
+                    ),
                     _ => {}
                 }
             };
@@ -170,6 +191,8 @@ fn peak_memory(pid: u32) -> Option<u64> {
 async fn requests(plane: &Plane) -> Result<u64> {
     let (_, metrics) = plane.raw(http::Method::GET, "/metrics", "", &Value::Null).await?;
     let metrics = String::from_utf8_lossy(&metrics);
-    let count = metrics.lines().find_map(|line| line.strip_prefix("authenticated_user_requests{username=\"client\"} "));
+    let count = metrics
+        .lines()
+        .find_map(|line| line.strip_prefix("authenticated_user_requests{username=\"client\"} "));
     Ok(count.ok_or_else(|| anyhow!("the API server does not count requests by user"))?.parse::<f64>()? as u64)
 }

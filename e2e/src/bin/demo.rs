@@ -22,14 +22,18 @@ async fn demo() -> Result<()> {
     println!("Starting two control planes on loopback.");
     let (source, target) = tokio::try_join!(Plane::start(fleet::crds()?), Plane::start(fleet::crds()?))?;
     source.create_namespace(NAMESPACE).await?;
-    fleet::load(&source, NAMESPACE, [fleet::shared()?, fleet::cluster_with_workers("alpha")?].concat()).await?;
+    fleet::load(&source, NAMESPACE, [fleet::shared()?, fleet::cluster_with_workers("alpha")?].concat())
+        .await?;
     let controllers = StandIn::start(&source);
     controllers.manage(NAMESPACE, Manner::default());
     let before = source.snapshot(NAMESPACE).await?;
     println!("Created the cluster alpha from templates/, under a stand-in for the controllers.");
 
     for flags in [&["--dry-run"][..], &[]] {
-        println!("\n$ capi-move --from boot.kubeconfig --to wl.kubeconfig -n {NAMESPACE} {}", flags.join(" "));
+        println!(
+            "\n$ capi-move --from boot.kubeconfig --to wl.kubeconfig -n {NAMESPACE} {}",
+            flags.join(" ")
+        );
         let mut command = Command::new(program()?);
         command.arg("--from").arg(source.file("kubeconfig")).arg("--to").arg(target.file("kubeconfig"));
         let status = command.args(["-n", NAMESPACE]).args(flags).kill_on_drop(true).status().await?;

@@ -61,13 +61,17 @@ impl Run {
     pub fn errors(&self) -> Vec<String> {
         let report = self.json();
         let errors = items(&report["findings"]).iter().filter(|finding| finding["severity"] == "error");
-        errors.inspect(|finding| assert_ne!(finding["remedy"], "")).map(|finding| text(&finding["check"]).into()).collect()
+        errors
+            .inspect(|finding| assert_ne!(finding["remedy"], ""))
+            .map(|finding| text(&finding["check"]).into())
+            .collect()
     }
 }
 
 /// An object for [`fleet::load`], with owners as `Kind/name`.
 pub fn object(id: &str, owners: &[&str]) -> Value {
-    let named = |id: &str| id.split_once('/').map(|(kind, name)| json!({ "kind": kind, "name": name })).unwrap();
+    let named =
+        |id: &str| id.split_once('/').map(|(kind, name)| json!({ "kind": kind, "name": name })).unwrap();
     let owners: Vec<_> = owners.iter().map(|owner| named(owner)).collect();
     let Value::Object(own) = named(id) else { unreachable!() };
     let mut object = json!({"kind": own["kind"], "metadata": {"name": own["name"]}});
@@ -109,8 +113,10 @@ impl Case {
             config["clusters"][0]["cluster"] = json!({ "server": format!("http://127.0.0.1:{port}") });
             plane.write_kubeconfig(&namespace, &config)
         };
-        let kubeconfigs = [kubeconfig(&lab.source, wire.ends[0].port)?, kubeconfig(&lab.target, wire.ends[1].port)?];
-        let case = Self { lab, namespace, wire, kubeconfigs, before: Mutex::default(), running: Mutex::default() };
+        let kubeconfigs =
+            [kubeconfig(&lab.source, wire.ends[0].port)?, kubeconfig(&lab.target, wire.ends[1].port)?];
+        let case =
+            Self { lab, namespace, wire, kubeconfigs, before: Mutex::default(), running: Mutex::default() };
         case.manage(Manner::default());
         case.remember().await?;
         Ok(Arc::new(case))
@@ -145,7 +151,11 @@ impl Case {
     }
 
     pub async fn states(&self) -> Result<[State; 2]> {
-        Ok(tokio::try_join!(self.source().snapshot(&self.namespace), self.target().snapshot(&self.namespace))?.into())
+        Ok(tokio::try_join!(
+            self.source().snapshot(&self.namespace),
+            self.target().snapshot(&self.namespace)
+        )?
+        .into())
     }
 
     /// Takes both sides as they are now for what the end is compared with.
@@ -183,8 +193,11 @@ impl Case {
     }
 
     /// Runs `action` just before the first request that `matches` goes through.
-    pub fn once<F>(self: &Arc<Self>, matches: impl Fn(&Call) -> bool + Send + Sync + 'static, action: impl Fn(Arc<Self>) -> F + Send + Sync + 'static)
-    where
+    pub fn once<F>(
+        self: &Arc<Self>,
+        matches: impl Fn(&Call) -> bool + Send + Sync + 'static,
+        action: impl Fn(Arc<Self>) -> F + Send + Sync + 'static,
+    ) where
         F: Future<Output = Result<()>> + Send + 'static,
     {
         let fired = AtomicBool::new(false);
@@ -198,7 +211,10 @@ impl Case {
     }
 
     /// Runs a move that is killed at the first request that `matches`. That request still lands.
-    pub async fn kill_at(self: &Arc<Self>, matches: impl Fn(&Call) -> bool + Send + Sync + 'static) -> Result<Run> {
+    pub async fn kill_at(
+        self: &Arc<Self>,
+        matches: impl Fn(&Call) -> bool + Send + Sync + 'static,
+    ) -> Result<Run> {
         self.once(matches, async |case| case.signal(Signal::KILL));
         let run = self.run("--lock-term 1s").await?;
         until("the wire is idle", || async { self.wire.is_idle() }).await?;
@@ -225,14 +241,29 @@ impl Case {
 
     pub async fn run(&self, arguments: &str) -> Result<Run> {
         let [from, to] = &self.kubeconfigs;
-        self.execute(self.bare_command(&format!("--from {} --to {} {arguments}", from.display(), to.display()))?).await
+        self.execute(self.bare_command(&format!(
+            "--from {} --to {} {arguments}",
+            from.display(),
+            to.display()
+        ))?)
+        .await
     }
 
     pub async fn execute(&self, mut command: Command) -> Result<Run> {
-        let child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()?;
         *self.running.lock().unwrap() = child.id().and_then(|id| Pid::from_raw(id as i32));
-        let output = tokio::time::timeout(std::time::Duration::from_secs(300), child.wait_with_output()).await??;
-        Ok(Run { code: output.status.code(), stdout: String::from_utf8(output.stdout)?, stderr: String::from_utf8(output.stderr)? })
+        let output =
+            tokio::time::timeout(std::time::Duration::from_secs(300), child.wait_with_output()).await??;
+        Ok(Run {
+            code: output.status.code(),
+            stdout: String::from_utf8(output.stdout)?,
+            stderr: String::from_utf8(output.stderr)?,
+        })
     }
 
     /// Both sides hold exactly these objects, no promise broke, and no deletion logic ran.
@@ -247,7 +278,8 @@ impl Case {
     pub async fn ensure_harmless(&self) -> Result<()> {
         let breaches = self.wire.breaches().await;
         ensure!(breaches.is_empty(), "{}", breaches.join("\n"));
-        let destroyed = self.lab.controllers.each_ref().map(|controllers| controllers.destroyed(&self.namespace));
+        let destroyed =
+            self.lab.controllers.each_ref().map(|controllers| controllers.destroyed(&self.namespace));
         ensure!(destroyed.iter().all(Vec::is_empty), "deletion logic ran: {destroyed:?}");
         Ok(())
     }
@@ -270,11 +302,16 @@ impl Case {
     /// `moved` is on the target, `stayed` is on the source, and what they share is on both.
     pub async fn ensure_split(&self, moved: &str, stayed: &str) -> Result<()> {
         let [all, _] = self.before();
-        self.ensure_holds(&all.filtered(|id| !id.contains(moved)), &all.filtered(|id| !id.contains(stayed))).await
+        self.ensure_holds(&all.filtered(|id| !id.contains(moved)), &all.filtered(|id| !id.contains(stayed)))
+            .await
     }
 
     pub async fn ensure_untouched(&self) -> Result<()> {
-        ensure!(self.wire.writes() == 0, "it wrote: {:?}", self.wire.calls().iter().find(|call| call.write.is_some()));
+        ensure!(
+            self.wire.writes() == 0,
+            "it wrote: {:?}",
+            self.wire.calls().iter().find(|call| call.write.is_some())
+        );
         self.ensure_as_before().await
     }
 }

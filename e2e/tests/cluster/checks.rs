@@ -30,7 +30,10 @@ async fn one_cluster_by_two_addresses_is_refused() -> Result<()> {
     let case = Case::new().await?;
     let direct = case.source().file("kubeconfig");
     for command in ["move", "abort"] {
-        case.run(&format!("{command} --to {}", direct.display())).await?.exits(1).says("are the same cluster");
+        case.run(&format!("{command} --to {}", direct.display()))
+            .await?
+            .exits(1)
+            .says("are the same cluster");
     }
     case.ensure_untouched().await
 }
@@ -42,12 +45,24 @@ async fn all_findings_come_at_once_before_any_write() -> Result<()> {
     let patches = json!([{"name": "tag", "definitions": [{"jsonPatches": [{"valueFrom": {"variable": "builtin.cluster.uid"}}]}]}]);
     case.patch_source("ClusterClass/small", json!({"spec": {"patches": patches}})).await?;
     case.target().create(&case.namespace, object("Secret/alpha-ca", &[])).await?;
-    fleet::load(case.source(), &case.namespace, vec![with(object("Widget/going", &["Cluster/alpha"]), &["metadata", "finalizers"], json!(["lab.test/slow"]))]).await?;
+    fleet::load(
+        case.source(),
+        &case.namespace,
+        vec![with(
+            object("Widget/going", &["Cluster/alpha"]),
+            &["metadata", "finalizers"],
+            json!(["lab.test/slow"]),
+        )],
+    )
+    .await?;
     case.source().delete(&case.namespace, "Widget/going").await?;
     case.remember().await?;
     for flags in ["-o json", "-o json --dry-run"] {
         let run = case.run(flags).await?.exits(1).says("does not serve Relic").says("it serves v2");
-        assert_eq!(run.errors(), ["kind-served", "conflict", "deleting", "provisioning", "in-flight", "will-roll"]);
+        assert_eq!(
+            run.errors(),
+            ["kind-served", "conflict", "deleting", "provisioning", "in-flight", "will-roll"]
+        );
     }
     case.ensure_untouched().await
 }
@@ -60,7 +75,12 @@ async fn work_in_flight_is_waited_out_or_skipped() -> Result<()> {
     waited.run("--wait-ready 1s").await?.exits(1).says("replicas is 2 of 1");
     let seen = waited.wire.calls().len();
     let scale_down = async {
-        let listings = || waited.wire.calls()[seen..].iter().filter(|call| call.is(Side::Source, "GET", "/labcontrolplanes")).count();
+        let listings = || {
+            waited.wire.calls()[seen..]
+                .iter()
+                .filter(|call| call.is(Side::Source, "GET", "/labcontrolplanes"))
+                .count()
+        };
         until("it has looked twice", || async { listings() > 1 }).await?;
         waited.patch_source("LabControlPlane/alpha/status", json!({"status": {"replicas": 1}})).await
     };
@@ -73,10 +93,14 @@ async fn an_unsteady_api_server_is_refused() -> Result<()> {
     let case = Case::new().await?;
     case.hook(async |case, call| {
         let is_probe = |call: &capi_move_e2e::wire::Call| call.is(Side::Target, "GET", "/kube-system");
-        let misses = is_probe(&call) && case.wire.calls().iter().filter(|call| is_probe(call)).count() % 2 == 0;
+        let misses =
+            is_probe(&call) && case.wire.calls().iter().filter(|call| is_probe(call)).count() % 2 == 0;
         Ok(if misses { Verdict::reply(503, "") } else { Verdict::Pass })
     });
-    assert_eq!(case.run("--stable-for 20s --retry-budget 2s -o json").await?.exits(1).errors(), ["api-stable"]);
+    assert_eq!(
+        case.run("--stable-for 20s --retry-budget 2s -o json").await?.exits(1).errors(),
+        ["api-stable"]
+    );
     case.ensure_untouched().await?;
     case.run("--skip-check api-stable").await?.exits(0);
     case.ensure_moved().await
@@ -99,7 +123,12 @@ async fn a_different_namesake_is_refused_and_a_cluster_is_never_adopted() -> Res
     let live = with(object("Secret/alpha-ca", &[]), &["stringData", "tls.key"], "another key");
     fleet::load(case.target(), &case.namespace, vec![live, fleet::cluster("alpha")?.swap_remove(0)]).await?;
     case.remember().await?;
-    let run = case.run("--skip-check conflict -o json").await?.exits(1).says("differs at data.tls.key").says("is not this move's copy");
+    let run = case
+        .run("--skip-check conflict -o json")
+        .await?
+        .exits(1)
+        .says("differs at data.tls.key")
+        .says("is not this move's copy");
     assert_eq!(run.errors(), ["conflict"; 2]);
     case.ensure_untouched().await
 }
@@ -107,8 +136,11 @@ async fn a_different_namesake_is_refused_and_a_cluster_is_never_adopted() -> Res
 async fn an_identical_namesake_is_reused_and_survives_an_undo() -> Result<()> {
     let case = Case::new().await?;
     let mut held = [fleet::shared()?, fleet::cluster("alpha")?].concat();
-    held.retain(|object| ["Secret", "LabMachineTemplate", "ClusterResourceSet"].iter().any(|kind| object["kind"] == *kind));
-    held.iter_mut().for_each(|object| drop(object["metadata"].as_object_mut().unwrap().remove("ownerReferences")));
+    held.retain(|object| {
+        ["Secret", "LabMachineTemplate", "ClusterResourceSet"].iter().any(|kind| object["kind"] == *kind)
+    });
+    held.iter_mut()
+        .for_each(|object| drop(object["metadata"].as_object_mut().unwrap().remove("ownerReferences")));
     fleet::load(case.target(), &case.namespace, held).await?;
     case.remember().await?;
     let held = case.before()[1].clone();
@@ -125,7 +157,9 @@ async fn an_identical_namesake_is_reused_and_survives_an_undo() -> Result<()> {
 
 async fn a_skipped_conflict_overwrites_nothing_and_loses_nothing() -> Result<()> {
     let case = Case::new().await?;
-    case.target().create(&case.namespace, with(object("ConfigMap/network", &[]), &["data", "manifest.yaml"], "theirs")).await?;
+    case.target()
+        .create(&case.namespace, with(object("ConfigMap/network", &[]), &["data", "manifest.yaml"], "theirs"))
+        .await?;
     case.run("").await?.exits(1).says("--skip-check conflict");
     case.run("--skip-check conflict").await?.exits(0).says("stay on the source too");
     assert_eq!(case.on_target("ConfigMap/network").await?["data"]["manifest.yaml"], "theirs");
@@ -133,9 +167,16 @@ async fn a_skipped_conflict_overwrites_nothing_and_loses_nothing() -> Result<()>
 }
 
 async fn a_pruned_field_or_a_rejected_object_is_named_and_all_is_undone() -> Result<()> {
-    for (field, words, skipped) in [("colour", "would be pruned by the target: unknown field \"spec.colour\"", 0), ("size", "spec.size", 1)] {
+    for (field, words, skipped) in [
+        ("colour", "would be pruned by the target: unknown field \"spec.colour\"", 0),
+        ("size", "spec.size", 1),
+    ] {
         let widget = with(object("Widget/odd", &["Machine/alpha-cp"]), &["spec", field], 101);
-        let case = Case::without_target_namespace(Lab::common().await?, [fleet::shared()?, fleet::cluster("alpha")?, vec![widget]].concat()).await?;
+        let case = Case::without_target_namespace(
+            Lab::common().await?,
+            [fleet::shared()?, fleet::cluster("alpha")?, vec![widget]].concat(),
+        )
+        .await?;
         case.run("--dry-run").await?.exits(1).says(words).says("not checked");
         case.ensure_untouched().await?;
         case.audit().await?;
@@ -168,12 +209,22 @@ async fn what_a_webhook_adds_is_reported_and_what_it_changes_fails() -> Result<(
 
 async fn a_refused_delete_is_found_before_the_commit() -> Result<()> {
     let case = Case::with(fleet::cluster("beta")?).await?;
-    webhook::guard_deletes(case.source(), &case.namespace, "Machine/beta-cp", "oldObject.metadata.name != 'beta-cp'").await?;
-    assert_eq!(case.run("--dry-run -o json").await?.exits(1).says("it is protected").errors(), ["source-delete"]);
+    webhook::guard_deletes(
+        case.source(),
+        &case.namespace,
+        "Machine/beta-cp",
+        "oldObject.metadata.name != 'beta-cp'",
+    )
+    .await?;
+    assert_eq!(
+        case.run("--dry-run -o json").await?.exits(1).says("it is protected").errors(),
+        ["source-delete"]
+    );
     case.ensure_untouched().await?;
     case.audit().await?;
     let report = case.run("-o json").await?.exits(1).says("it is protected").json();
-    let places: Vec<_> = items(&report["clusters"]).iter().map(|cluster| [&cluster["name"], &cluster["location"]]).collect();
+    let places: Vec<_> =
+        items(&report["clusters"]).iter().map(|cluster| [&cluster["name"], &cluster["location"]]).collect();
     assert_eq!(places, [["alpha", "target"], ["beta", "source"]]);
     case.ensure_split("alpha", "beta").await?;
 
@@ -202,25 +253,44 @@ async fn a_class_that_cannot_be_deleted_stays_whole_on_the_source() -> Result<()
 async fn the_documented_roles_are_enough_and_each_verb_is_needed() -> Result<()> {
     let case = Case::new().await?;
     let user = case.namespace.as_str();
-    let roles = fleet::documents(include_str!("../../../templates/rbac.yaml"), &[("USER", user), ("NAMESPACE", user)])?;
+    let roles = fleet::documents(
+        include_str!("../../../templates/rbac.yaml"),
+        &[("USER", user), ("NAMESPACE", user)],
+    )?;
     for (plane, path) in [case.source(), case.target()].into_iter().zip(&case.kubeconfigs) {
         let config = fleet::documents(&std::fs::read_to_string(path)?, &[])?.swap_remove(0);
-        plane.write_kubeconfig(user, &with(config, &["users"], json!([{"name": "lab", "user": {"as": user}}])))?;
+        plane.write_kubeconfig(
+            user,
+            &with(config, &["users"], json!([{"name": "lab", "user": {"as": user}}])),
+        )?;
         for role in &roles {
             plane.create(user, role.clone()).await?;
         }
     }
     let role = format!("Role/capi-move-{user}");
-    let dry_run_exits = async |code| until("RBAC has caught up", || async { case.run("--dry-run").await.unwrap().code == Some(code) }).await;
+    let dry_run_exits = async |code| {
+        until("RBAC has caught up", || async { case.run("--dry-run").await.unwrap().code == Some(code) })
+            .await
+    };
     for verb in ["get", "list", "create", "update", "patch", "delete"] {
         let mut rules = roles[2]["rules"].clone();
-        rules.as_array_mut().unwrap().iter_mut().for_each(|rule| rule["verbs"].as_array_mut().unwrap().retain(|held| held != verb));
+        rules
+            .as_array_mut()
+            .unwrap()
+            .iter_mut()
+            .for_each(|rule| rule["verbs"].as_array_mut().unwrap().retain(|held| held != verb));
         for plane in [case.source(), case.target()] {
             plane.patch(user, &role, json!({ "rules": rules })).await?;
         }
         dry_run_exits(1).await?;
         let run = case.run("-o json").await?.exits(1).says(&format!("{verb} "));
-        assert!(run.errors().iter().all(|check| check == "rbac") && run.mentions("the source") && run.mentions("the target"), "{}", run.stderr);
+        assert!(
+            run.errors().iter().all(|check| check == "rbac")
+                && run.mentions("the source")
+                && run.mentions("the target"),
+            "{}",
+            run.stderr
+        );
     }
     case.ensure_untouched().await?;
     for plane in [case.source(), case.target()] {

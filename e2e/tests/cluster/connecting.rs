@@ -45,7 +45,10 @@ async fn one_list_with_two_contexts_serves_both_sides() -> Result<()> {
         config["contexts"][0]["context"]["namespace"] = case.namespace.clone().into();
         let yaml = serde_saphyr::to_string(&config)?.replace(": lab\n", &format!(": {name}\r\n"));
         paths.push(plane.file(&format!("{}-{name}", case.namespace)));
-        fs::write(&paths[paths.len() - 1], format!("\u{feff}{yaml}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>())?;
+        fs::write(
+            &paths[paths.len() - 1],
+            format!("\u{feff}{yaml}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
+        )?;
     }
     let mut command = case.bare_command("--namespace= --to-kubeconfig-context workload")?;
     command.env("KUBECONFIG", std::env::join_paths(paths)?);
@@ -56,12 +59,16 @@ async fn one_list_with_two_contexts_serves_both_sides() -> Result<()> {
 async fn a_client_certificate_works_from_files_and_from_a_plugin() -> Result<()> {
     let case = Case::new().await?;
     let (issued, name) = (case.source().authority.issue()?, &case.namespace);
-    let status = json!({"status": {"clientCertificateData": issued.certificate, "clientKeyData": issued.key}});
+    let status =
+        json!({"status": {"clientCertificateData": issued.certificate, "clientKeyData": issued.key}});
     fs::write(case.source().file(&format!("{name}.crt")), issued.certificate.replace('\n', "\r\n"))?;
     fs::write(case.source().file(&format!("{name}.json")), status.to_string())?;
 
     let files = json!({"client-certificate": format!("{name}.crt"), "client-key-data": BASE64_STANDARD.encode(&issued.key)});
-    dry_run(&case, &config(&case, json!({"tls-server-name": "api.lab.test"}), Some(files)), &[]).await?.exits(0).says("alpha");
+    dry_run(&case, &config(&case, json!({"tls-server-name": "api.lab.test"}), Some(files)), &[])
+        .await?
+        .exits(0)
+        .says("alpha");
     let script = format!("cd; echo ran >> {name}.log; cat {name}.json");
     let plugin = json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script]}});
     let insecure = json!({"insecure-skip-tls-verify": true, "certificate-authority-data": ""});
@@ -92,7 +99,10 @@ async fn tunnel(mut near: TcpStream, port: u16) -> Result<()> {
         ensure!(near.read(&mut request).await? > 0, "no SOCKS request");
         near.write_all(&[5, 0, 0, 1, 127, 0, 0, 1, 0, 0]).await?;
     } else {
-        ensure!(String::from_utf8_lossy(&request[..length]).contains(&BASE64_STANDARD.encode("me:p@ss")), "no login");
+        ensure!(
+            String::from_utf8_lossy(&request[..length]).contains(&BASE64_STANDARD.encode("me:p@ss")),
+            "no login"
+        );
         near.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
     }
     copy_bidirectional(&mut near, &mut TcpStream::connect(("127.0.0.1", port)).await?).await?;
@@ -115,7 +125,13 @@ async fn a_proxy_is_used_when_named_but_never_for_loopback_by_the_environment() 
         (json!({"proxy-url": format!("http://{http}")}), "*", true),
         (json!({"proxy-url": format!("socks5://127.0.0.1:{}", proxy.port)}), "", true),
     ] {
-        dry_run(&case, &config(&case, cluster.clone(), None), &[("HTTPS_PROXY", &http), ("NO_PROXY", no_proxy)]).await?.exits(0);
+        dry_run(
+            &case,
+            &config(&case, cluster.clone(), None),
+            &[("HTTPS_PROXY", &http), ("NO_PROXY", no_proxy)],
+        )
+        .await?
+        .exits(0);
         assert_eq!(uses.swap(0, Ordering::SeqCst) > 0, expected, "{cluster}");
     }
     Ok(())
@@ -124,10 +140,19 @@ async fn a_proxy_is_used_when_named_but_never_for_loopback_by_the_environment() 
 async fn api_warnings_are_shown_unless_hidden() -> Result<()> {
     let case = Case::new().await?;
     let port = crate::webhook::register(case.target(), &case.namespace, "LabMachine").await?;
-    let _server = crate::webhook::serve(case.target(), port, |_| json!({"allowed": true, "warnings": ["mind the gap"]})).await?;
+    let _server = crate::webhook::serve(
+        case.target(),
+        port,
+        |_| json!({"allowed": true, "warnings": ["mind the gap"]}),
+    )
+    .await?;
     for (hidden, expected) in [("none", [true, true]), ("default", [true, false]), ("all", [false, false])] {
         let run = case.run(&format!("--dry-run --hide-api-warnings {hidden}")).await?.exits(0);
-        assert_eq!(["mind the gap", "domain-qualified"].map(|words| run.mentions(words)), expected, "{hidden}");
+        assert_eq!(
+            ["mind the gap", "domain-qualified"].map(|words| run.mentions(words)),
+            expected,
+            "{hidden}"
+        );
     }
     Ok(())
 }

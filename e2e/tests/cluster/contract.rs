@@ -37,7 +37,8 @@ fn labelled(object: Value, label: &str) -> Value {
 }
 
 async fn a_cluster_arrives_whole_in_a_new_namespace_and_goes_back() -> Result<()> {
-    let pool = with(object("MachinePool/alpha-pool", &["Cluster/alpha"]), &["spec", "big"], 9007199254740993_i64);
+    let pool =
+        with(object("MachinePool/alpha-pool", &["Cluster/alpha"]), &["spec", "big"], 9007199254740993_i64);
     let objects = [fleet::shared()?, fleet::cluster_with_workers("alpha")?, vec![pool]].concat();
     let case = Case::without_target_namespace(Lab::common().await?, objects).await?;
     case.manage(Manner { restores_finalizers: true, machines_sleep: false });
@@ -46,13 +47,17 @@ async fn a_cluster_arrives_whole_in_a_new_namespace_and_goes_back() -> Result<()
     case.target().await_garbage_collector().await?;
     case.ensure_moved().await?;
     let cluster = &report["clusters"][0];
-    assert_eq!((&report["outcome"], &cluster["step"], &cluster["location"]), (&json!("done"), &json!("moved"), &json!("target")));
+    assert_eq!(
+        (&report["outcome"], &cluster["step"], &cluster["location"]),
+        (&json!("done"), &json!("moved"), &json!("target"))
+    );
     assert!(cluster["pausedSeconds"].as_f64() >= Some(2.0) && cluster["objects"] == 14, "{cluster}");
     assert!(case.on_target("Machine/alpha-cp").await?["status"]["nodeRef"].is_null());
 
     case.wire.set_audit(None).await;
     let [from, to] = case.kubeconfigs.each_ref().map(|path| path.display());
-    let back = case.bare_command(&format!("move --kubeconfig {to} --to-kubeconfig {from} --skip-check provisioning"))?;
+    let back = case
+        .bare_command(&format!("move --kubeconfig {to} --to-kubeconfig {from} --skip-check provisioning"))?;
     case.execute(back).await?.exits(0).says("Moved 1 Cluster and 4 shared objects");
     case.states().await?[0].ensure_same(&case.before()[0])
 }
@@ -61,17 +66,24 @@ async fn the_comparison_notices_a_wrong_owner_uid() -> Result<()> {
     let case = Case::new().await?;
     case.run("").await?.exits(0);
     let stale = case.before()[0].0["Secret/alpha-kubeconfig"]["metadata"]["ownerReferences"].clone();
-    case.target().patch(&case.namespace, "Secret/alpha-kubeconfig", json!({"metadata": {"ownerReferences": stale}})).await?;
+    case.target()
+        .patch(&case.namespace, "Secret/alpha-kubeconfig", json!({"metadata": {"ownerReferences": stale}}))
+        .await?;
     assert!(case.ensure_moved().await.is_err());
-    capi_move_e2e::until("it is collected", || async { case.on_target("Secret/alpha-kubeconfig").await.is_err() }).await
+    capi_move_e2e::until("it is collected", || async {
+        case.on_target("Secret/alpha-kubeconfig").await.is_err()
+    })
+    .await
 }
 
 async fn a_dry_run_prints_the_plan_and_writes_nothing() -> Result<()> {
     let case = Case::new().await?;
     let machine = format!("move  Machine {}/alpha-cp", case.namespace);
     assert!(case.run("--dry-run").await?.exits(0).says("nothing was written").stdout.contains(&machine));
-    let alone = case.bare_command(&format!("--dry-run -o json --kubeconfig {}", case.kubeconfigs[0].display()))?;
-    let plan = case.execute(alone).await?.exits(0).says("not checked: anything on the target").json()["plan"].take();
+    let alone =
+        case.bare_command(&format!("--dry-run -o json --kubeconfig {}", case.kubeconfigs[0].display()))?;
+    let plan =
+        case.execute(alone).await?.exits(0).says("not checked: anything on the target").json()["plan"].take();
     assert_eq!((items(&plan["shared"]).len(), items(&plan["units"][0]["objects"]).len()), (4, 8));
     case.ensure_untouched().await?;
     assert_eq!(case.run("-o json").await?.exits(0).json()["plan"], plan);
@@ -79,7 +91,8 @@ async fn a_dry_run_prints_the_plan_and_writes_nothing() -> Result<()> {
 }
 
 async fn a_namespace_with_nothing_to_move_names_those_with_clusters() -> Result<()> {
-    let (full, empty) = (Case::new().await?, Case::on(Lab::common().await?, vec![object("Secret/lone-ca", &[])]).await?);
+    let (full, empty) =
+        (Case::new().await?, Case::on(Lab::common().await?, vec![object("Secret/lone-ca", &[])]).await?);
     empty.run("").await?.exits(0).says("Nothing to move").says(&full.namespace);
     let report = empty.run("-n no-such-namespace -o json").await?.exits(0).json();
     assert!(items(&report["otherNamespaces"]).contains(&full.namespace.as_str().into()));
@@ -99,7 +112,8 @@ async fn secrets_move_by_name_and_objects_by_label() -> Result<()> {
     .await?;
     case.run("").await?.exits(0).says("[left-behind] Secret").says("under-one");
     case.source().await_garbage_collector().await?;
-    let ([left, arrived], staying) = (case.states().await?, ["Secret/alpha-notes", "Secret/under-one", "Widget/unrelated"]);
+    let ([left, arrived], staying) =
+        (case.states().await?, ["Secret/alpha-notes", "Secret/under-one", "Widget/unrelated"]);
     assert_eq!(left.ids(), staying);
     arrived.ensure_same(&case.before()[0].filtered(|id| !staying.contains(&id)))
 }
@@ -110,11 +124,23 @@ async fn an_outside_owner_is_repointed_or_dropped_with_a_warning() -> Result<()>
         plane.create(&case.namespace, object("ServiceAccount/both", &[])).await?;
     }
     let owned = |id, owner| object(id, &["Cluster/alpha", owner]);
-    fleet::load(case.source(), &case.namespace, vec![owned("Widget/x", "ServiceAccount/both"), owned("Widget/y", "ConfigMap/only-here")]).await?;
+    fleet::load(
+        case.source(),
+        &case.namespace,
+        vec![owned("Widget/x", "ServiceAccount/both"), owned("Widget/y", "ConfigMap/only-here")],
+    )
+    .await?;
     let run = case.run("").await?.exits(0).says("loses its reference to ConfigMap only-here");
     assert!(!run.mentions("ServiceAccount"));
     let uid = async |id| anyhow::Ok(case.on_target(id).await?["metadata"]["uid"].take());
-    let owners = async |id| anyhow::Ok(items(&case.on_target(id).await?["metadata"]["ownerReferences"]).iter().map(|o| o["uid"].clone()).collect::<Vec<_>>());
+    let owners = async |id| {
+        anyhow::Ok(
+            items(&case.on_target(id).await?["metadata"]["ownerReferences"])
+                .iter()
+                .map(|o| o["uid"].clone())
+                .collect::<Vec<_>>(),
+        )
+    };
     assert_eq!(owners("Widget/x").await?, [uid("Cluster/alpha").await?, uid("ServiceAccount/both").await?]);
     assert_eq!(owners("Widget/y").await?, [uid("Cluster/alpha").await?]);
     assert_eq!(case.states().await?[0].ids(), ["ConfigMap/only-here"]);
@@ -123,7 +149,10 @@ async fn an_outside_owner_is_repointed_or_dropped_with_a_warning() -> Result<()>
 
 /// Makes `owner` one more owner of `id` on the source.
 pub async fn link(case: &Case, id: &str, owner: &str) -> Result<()> {
-    let (owner, mut owners) = (case.on_source(owner).await?, items(&case.on_source(id).await?["metadata"]["ownerReferences"]).to_vec());
+    let (owner, mut owners) = (
+        case.on_source(owner).await?,
+        items(&case.on_source(id).await?["metadata"]["ownerReferences"]).to_vec(),
+    );
     let metadata = &owner["metadata"];
     if owners.iter().all(|known| known["uid"] != metadata["uid"]) {
         owners.push(json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": metadata["name"], "uid": metadata["uid"]}));
@@ -132,8 +161,14 @@ pub async fn link(case: &Case, id: &str, owner: &str) -> Result<()> {
 }
 
 async fn objects_that_own_each_other_keep_both_references() -> Result<()> {
-    let case = Case::with(vec![object("Widget/x", &["Cluster/alpha"]), object("Widget/y", &["Widget/x"])]).await?;
-    for (id, owner) in [("Widget/x", "Widget/y"), ("Widget/y", "Widget/y"), ("Cluster/alpha", "LabCluster/alpha"), ("ClusterClass/small", "LabMachineTemplate/small")] {
+    let case =
+        Case::with(vec![object("Widget/x", &["Cluster/alpha"]), object("Widget/y", &["Widget/x"])]).await?;
+    for (id, owner) in [
+        ("Widget/x", "Widget/y"),
+        ("Widget/y", "Widget/y"),
+        ("Cluster/alpha", "LabCluster/alpha"),
+        ("ClusterClass/small", "LabMachineTemplate/small"),
+    ] {
         link(&case, id, owner).await?;
     }
     case.remember().await?;
@@ -143,7 +178,10 @@ async fn objects_that_own_each_other_keep_both_references() -> Result<()> {
 
 async fn what_two_clusters_own_arrives_with_both_owners() -> Result<()> {
     for flags in ["", "--max-paused 1"] {
-        let common = vec![object("LabMachineTemplate/common", &["Cluster/alpha", "Cluster/beta"]), object("Secret/common", &["LabMachineTemplate/common"])];
+        let common = vec![
+            object("LabMachineTemplate/common", &["Cluster/alpha", "Cluster/beta"]),
+            object("Secret/common", &["LabMachineTemplate/common"]),
+        ];
         let case = Case::with([fleet::cluster("beta")?, common].concat()).await?;
         case.audit().await?;
         case.run(flags).await?.exits(0);
@@ -153,7 +191,11 @@ async fn what_two_clusters_own_arrives_with_both_owners() -> Result<()> {
 }
 
 async fn a_class_in_another_namespace_or_still_in_use_is_copied_and_kept() -> Result<()> {
-    let library = Case::without_target_namespace(Lab::common().await?, [fleet::shared()?, fleet::cluster("beta")?].concat()).await?;
+    let library = Case::without_target_namespace(
+        Lab::common().await?,
+        [fleet::shared()?, fleet::cluster("beta")?].concat(),
+    )
+    .await?;
     let case = Case::new().await?;
     let far = json!({"spec": {"topology": {"classRef": {"namespace": library.namespace}}}});
     case.patch_source("Cluster/alpha", far).await?;
@@ -165,24 +207,48 @@ async fn a_class_in_another_namespace_or_still_in_use_is_copied_and_kept() -> Re
     case.ensure_moved().await?;
     library.ensure_holds(&library.before()[0], &class).await?;
 
-    let user = with(object("Cluster/late", &[]), &["spec", "topology", "classRef"], json!({"name": "small", "namespace": library.namespace}));
+    let user = with(
+        object("Cluster/late", &[]),
+        &["spec", "topology", "classRef"],
+        json!({"name": "small", "namespace": library.namespace}),
+    );
     case.source().create(&case.namespace, user).await?;
     library.run("").await?.exits(0);
     library.ensure_holds(&class, &library.before()[0]).await
 }
 
 async fn cluster_scoped_objects_and_provider_secrets_are_copied_and_kept() -> Result<()> {
-    let identity = with(labelled(fleet::crd(INFRASTRUCTURE, "Passport")?, MOVE_HIERARCHY), &["spec", "scope"], "Cluster");
-    let lab = Lab::private(vec![identity, labelled(fleet::crd(INFRASTRUCTURE, "Host")?, MOVE), fleet::inventory_crd()?]).await?;
+    let identity = with(
+        labelled(fleet::crd(INFRASTRUCTURE, "Passport")?, MOVE_HIERARCHY),
+        &["spec", "scope"],
+        "Cluster",
+    );
+    let lab = Lab::private(vec![
+        identity,
+        labelled(fleet::crd(INFRASTRUCTURE, "Host")?, MOVE),
+        fleet::inventory_crd()?,
+    ])
+    .await?;
     let passport = with(object("Passport/main", &[]), &["spec", "account"], "a");
     fleet::add_provider(&lab.source, "cloud", "InfrastructureProvider", "v1.2.0").await?;
     fleet::add_provider(&lab.source, "core", "CoreProvider", "v1.10.0").await?;
     fleet::add_provider(&lab.target, "core", "CoreProvider", "v1.9.0").await?;
-    fleet::load(&lab.source, "cloud", vec![passport, object("Secret/key", &["Passport/main"]), object("Secret/unrelated", &[])]).await?;
+    fleet::load(
+        &lab.source,
+        "cloud",
+        vec![passport, object("Secret/key", &["Passport/main"]), object("Secret/unrelated", &[])],
+    )
+    .await?;
     let objects = [fleet::shared()?, fleet::cluster("alpha")?, vec![object("Host/spare", &[])]].concat();
-    let (first, second) = (Case::on(lab.clone(), objects.clone()).await?, Case::on(lab.clone(), objects).await?);
+    let (first, second) =
+        (Case::on(lab.clone(), objects.clone()).await?, Case::on(lab.clone(), objects).await?);
 
-    let refused = first.run("-o json").await?.exits(1).says("cloud is missing on the target").says("at v1.9.0 on the target, older than v1.10.0");
+    let refused = first
+        .run("-o json")
+        .await?
+        .exits(1)
+        .says("cloud is missing on the target")
+        .says("at v1.9.0 on the target, older than v1.10.0");
     assert_eq!(refused.errors(), ["provider"; 2]);
     first.ensure_untouched().await?;
     lab.target.patch("core", "Provider/core", json!({"version": "v1.11.0"})).await?;
@@ -192,7 +258,8 @@ async fn cluster_scoped_objects_and_provider_secrets_are_copied_and_kept() -> Re
         case.run("").await?.exits(0);
         case.ensure_moved().await?;
         for plane in [&lab.source, &lab.target] {
-            let (passport, key) = (plane.object("", "Passport/main").await?, plane.object("cloud", "Secret/key").await?);
+            let (passport, key) =
+                (plane.object("", "Passport/main").await?, plane.object("cloud", "Secret/key").await?);
             assert_eq!(key["metadata"]["ownerReferences"][0]["uid"], passport["metadata"]["uid"]);
             assert!(!format!("{passport}{key}").contains("capi-move"), "{passport}{key}");
         }
@@ -209,13 +276,23 @@ async fn shared_objects_move_without_any_cluster() -> Result<()> {
 
 async fn the_sources_binding_replaces_one_that_the_target_makes() -> Result<()> {
     let case = Case::new().await?;
-    case.once(|call| call.is(Side::Target, "POST", "/clusterresourcesetbindings"), async |case| {
-        let set = case.on_target("ClusterResourceSet/network").await?;
-        assert!(set["metadata"]["annotations"]["cluster.x-k8s.io/paused"].is_string(), "the set could apply: {set}");
-        assert!(case.on_target("Secret/alpha-kubeconfig").await.is_err(), "an older set could connect");
-        let empty = with(object("ClusterResourceSetBinding/alpha", &["ClusterResourceSet/network"]), &["spec", "clusterName"], "alpha");
-        fleet::load(case.target(), &case.namespace, vec![empty]).await
-    });
+    case.once(
+        |call| call.is(Side::Target, "POST", "/clusterresourcesetbindings"),
+        async |case| {
+            let set = case.on_target("ClusterResourceSet/network").await?;
+            assert!(
+                set["metadata"]["annotations"]["cluster.x-k8s.io/paused"].is_string(),
+                "the set could apply: {set}"
+            );
+            assert!(case.on_target("Secret/alpha-kubeconfig").await.is_err(), "an older set could connect");
+            let empty = with(
+                object("ClusterResourceSetBinding/alpha", &["ClusterResourceSet/network"]),
+                &["spec", "clusterName"],
+                "alpha",
+            );
+            fleet::load(case.target(), &case.namespace, vec![empty]).await
+        },
+    );
     case.run("").await?.exits(0);
     assert!(case.wire.calls().iter().any(|call| call.is(Side::Target, "PUT", "/clusterresourcesetbindings")));
     case.ensure_moved().await
@@ -239,18 +316,28 @@ async fn no_more_clusters_are_paused_than_allowed_and_a_pool_moves_as_one() -> R
         let claim = object(&format!("IPAddressClaim/{cluster}"), &[&format!("Cluster/{cluster}")]);
         with(claim, &["spec", "poolRef"], json!({"apiGroup": "ipam.lab.test", "kind": "Pool", "name": "one"}))
     };
-    let case = Case::with([fleet::cluster("beta")?, fleet::cluster("gamma")?, vec![claim("alpha"), claim("gamma")]].concat()).await?;
+    let case = Case::with(
+        [fleet::cluster("beta")?, fleet::cluster("gamma")?, vec![claim("alpha"), claim("gamma")]].concat(),
+    )
+    .await?;
     case.audit().await?;
     case.run("--max-paused 1 --concurrency 2").await?.exits(0);
     let toggle = |call: &Call| {
         let marks = call.body["metadata"]["annotations"].as_object().filter(|_| call.method == "PATCH")?;
-        marks.contains_key("capi-move/paused-from").then(|| format!("{:?} {}", call.side, call.path.rsplit('/').next().unwrap()))
+        marks
+            .contains_key("capi-move/paused-from")
+            .then(|| format!("{:?} {}", call.side, call.path.rsplit('/').next().unwrap()))
     };
     let mut toggles: Vec<_> = case.wire.calls().iter().filter_map(toggle).collect();
     toggles.dedup();
     let resumed = toggles.iter().position(|toggle| toggle == "Source beta").unwrap();
     assert_eq!(toggles[..2], ["Source alpha", "Source gamma"]);
-    assert!(["Target alpha", "Target gamma"].iter().all(|toggle| toggles[..resumed].contains(&toggle.to_string())), "{toggles:?}");
+    assert!(
+        ["Target alpha", "Target gamma"]
+            .iter()
+            .all(|toggle| toggles[..resumed].contains(&toggle.to_string())),
+        "{toggles:?}"
+    );
     case.ensure_moved().await
 }
 

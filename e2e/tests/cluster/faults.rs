@@ -55,7 +55,9 @@ async fn a_permanent_error_is_not_retried() -> Result<()> {
     let case = Case::new().await?;
     let is_create = |call: &Call| call.is(Side::Target, "POST", "/machines");
     let quota = json!({"kind": "Status", "reason": "Forbidden", "message": "exceeded quota"});
-    case.hook(move |_, call| std::future::ready(Ok(if is_create(&call) { Verdict::reply(403, &quota) } else { Verdict::Pass })));
+    case.hook(move |_, call| {
+        std::future::ready(Ok(if is_create(&call) { Verdict::reply(403, &quota) } else { Verdict::Pass }))
+    });
     case.audit().await?;
     case.run("").await?.exits(1).says("exceeded quota");
     assert_eq!(case.wire.calls().iter().filter(|call| is_create(call)).count(), 1);
@@ -64,11 +66,17 @@ async fn a_permanent_error_is_not_retried() -> Result<()> {
 
 async fn a_404_that_is_not_about_the_object_never_means_gone() -> Result<()> {
     let unserved = json!({"kind": "Status", "reason": "NotFound", "message": "the server could not find the requested resource"});
-    for (method, body, code) in [("GET", "404 page not found".to_owned(), 1), ("DELETE", unserved.to_string(), 3)] {
+    for (method, body, code) in
+        [("GET", "404 page not found".to_owned(), 1), ("DELETE", unserved.to_string(), 3)]
+    {
         let case = Case::new().await?;
         case.audit().await?;
         case.hook(move |_, call| {
-            std::future::ready(Ok(if call.is(Side::Source, method, "/labmachines") { Verdict::reply(404, &body) } else { Verdict::Pass }))
+            std::future::ready(Ok(if call.is(Side::Source, method, "/labmachines") {
+                Verdict::reply(404, &body)
+            } else {
+                Verdict::Pass
+            }))
         });
         case.run("--retry-budget 1s").await?.exits(code).says("not served (404)");
         case.on_source("Machine/alpha-cp").await?;
@@ -107,7 +115,8 @@ async fn a_webhook_that_is_not_up_yet_is_waited_for() -> Result<()> {
     let case = Case::new().await?;
     let port = webhook::register(case.target(), &case.namespace, "Machine").await?;
     let come_up = async {
-        let tries = || case.wire.calls().iter().filter(|call| call.is(Side::Target, "POST", "/machines")).count();
+        let tries =
+            || case.wire.calls().iter().filter(|call| call.is(Side::Target, "POST", "/machines")).count();
         until("it has tried twice", || async { tries() > 1 }).await?;
         webhook::serve(case.target(), port, |_| json!({"allowed": true})).await
     };
@@ -119,7 +128,8 @@ async fn a_target_that_stays_down_leaves_the_source_running() -> Result<()> {
     let case = Case::with(fleet::cluster("beta")?).await?;
     case.audit().await?;
     case.hook(async |case, call| {
-        let down = call.side == Side::Target && case.wire.calls().iter().any(|call| call.is(Side::Target, "POST", "/machines"));
+        let down = call.side == Side::Target
+            && case.wire.calls().iter().any(|call| call.is(Side::Target, "POST", "/machines"));
         Ok(if down { Verdict::Reset } else { Verdict::Pass })
     });
     case.run("--retry-budget 2s --max-paused 1 --lock-term 2s").await?.exits(3);
@@ -133,13 +143,21 @@ async fn a_target_that_stays_down_leaves_the_source_running() -> Result<()> {
 /// Straight to the servers, so that the program meets their real resets and their warm-up.
 async fn each_api_server_may_restart_in_mid_move() -> Result<()> {
     let lab = Lab::private(Vec::new()).await?;
-    for (plane, committed) in [(&lab.target, false), (&lab.source, false), (&lab.source, true), (&lab.target, true)] {
-        let case = Case::on(lab.clone(), [fleet::shared()?, fleet::cluster_with_workers("alpha")?].concat()).await?;
+    for (plane, committed) in
+        [(&lab.target, false), (&lab.source, false), (&lab.source, true), (&lab.target, true)]
+    {
+        let case =
+            Case::on(lab.clone(), [fleet::shared()?, fleet::cluster_with_workers("alpha")?].concat()).await?;
         let [from, to] = [&lab.source, &lab.target].map(|plane| plane.file("kubeconfig"));
         let flags = format!("--from {} --to {} --lock-term 2s --concurrency 1", from.display(), to.display());
         let restart = async {
-            let (side, sign) = if committed { (&lab.source, "delete-for-move") } else { (&lab.target, "alpha") };
-            while !side.get(&case.namespace, "Cluster/alpha").await?.is_some_and(|cluster| cluster.to_string().contains(sign)) {
+            let (side, sign) =
+                if committed { (&lab.source, "delete-for-move") } else { (&lab.target, "alpha") };
+            while !side
+                .get(&case.namespace, "Cluster/alpha")
+                .await?
+                .is_some_and(|cluster| cluster.to_string().contains(sign))
+            {
                 sleep(Duration::from_millis(5)).await;
             }
             plane.kill_api_server();

@@ -55,7 +55,11 @@ async fn an_edit_reaches_the_target_at_any_moment() -> Result<()> {
     ];
     let at = async |(moment, id): (fn(&Call) -> bool, &'static str)| {
         let case = Case::new().await?;
-        case.once(moment, move |case| async move { case.patch_source(&format!("{id}?fieldManager=editor"), json!({"spec": {"note": "late"}})).await.map(drop) });
+        case.once(moment, move |case| async move {
+            case.patch_source(&format!("{id}?fieldManager=editor"), json!({"spec": {"note": "late"}}))
+                .await
+                .map(drop)
+        });
         case.run("").await?.exits(0);
         let copy = case.on_target(id).await?;
         assert_eq!(copy["spec"]["note"], "late", "{id}");
@@ -69,12 +73,19 @@ async fn an_edit_reaches_the_target_at_any_moment() -> Result<()> {
 }
 
 async fn an_object_made_after_the_commit_moves_too() -> Result<()> {
-    for (moment, owner) in [(Call::is_commit as fn(&Call) -> bool, "Machine/alpha-cp"), (is_deleting, "Cluster/alpha")] {
+    for (moment, owner) in
+        [(Call::is_commit as fn(&Call) -> bool, "Machine/alpha-cp"), (is_deleting, "Cluster/alpha")]
+    {
         let case = Case::new().await?;
-        case.once(moment, move |case| async move { fleet::load(case.source(), &case.namespace, vec![object("Widget/late", &[owner])]).await });
+        case.once(moment, move |case| async move {
+            fleet::load(case.source(), &case.namespace, vec![object("Widget/late", &[owner])]).await
+        });
         case.run("").await?.exits(0);
         let copy = case.on_target("Widget/late").await?;
-        assert_eq!(copy["metadata"]["ownerReferences"][0]["uid"], case.on_target(owner).await?["metadata"]["uid"]);
+        assert_eq!(
+            copy["metadata"]["ownerReferences"][0]["uid"],
+            case.on_target(owner).await?["metadata"]["uid"]
+        );
         assert!(case.states().await?[0].0.is_empty() && !copy.to_string().contains("capi-move"));
     }
     Ok(())
@@ -91,17 +102,27 @@ async fn an_object_deleted_before_the_commit_does_not_arrive() -> Result<()> {
 async fn a_cluster_deleted_before_the_commit_is_not_brought_back() -> Result<()> {
     let case = Case::new().await?;
     case.stop_controllers();
-    case.once(is_copying, async |case| case.source().delete(&case.namespace, "Cluster/alpha").await.map(drop));
+    case.once(is_copying, async |case| {
+        case.source().delete(&case.namespace, "Cluster/alpha").await.map(drop)
+    });
     case.run("--skip-check pause-ack").await?.exits(1).says("is being deleted");
     let [left, arrived] = case.states().await?;
-    assert!(arrived.0.is_empty() && left.ids() == case.before()[0].ids() && left.0["Cluster/alpha"]["spec"]["paused"].is_null());
+    assert!(
+        arrived.0.is_empty()
+            && left.ids() == case.before()[0].ids()
+            && left.0["Cluster/alpha"]["spec"]["paused"].is_null()
+    );
     Ok(())
 }
 
 async fn an_object_that_keeps_changing_undoes_the_move() -> Result<()> {
     let case = Case::new().await?;
     case.hook(async |case, call| {
-        if call.write.is_some() && call.side == Side::Target && call.path.contains("/labclusters") && call.method != "DELETE" {
+        if call.write.is_some()
+            && call.side == Side::Target
+            && call.path.contains("/labclusters")
+            && call.method != "DELETE"
+        {
             case.patch_source("LabCluster/alpha", json!({"spec": {"beat": call.write}})).await?;
         }
         Ok(Verdict::Pass)
@@ -127,7 +148,9 @@ async fn a_pause_lifted_after_the_commit_is_put_back() -> Result<()> {
         case.run("").await?.exits(0).says("it has been put back");
         case.ensure_moved().await
     };
-    futures::future::try_join_all([Call::is_commit, Call::is_mirror, is_deleting, is_last_delete].map(at)).await.map(drop)
+    futures::future::try_join_all([Call::is_commit, Call::is_mirror, is_deleting, is_last_delete].map(at))
+        .await
+        .map(drop)
 }
 
 async fn what_controllers_did_while_the_move_was_dead_is_carried_over() -> Result<()> {
@@ -145,7 +168,9 @@ async fn what_controllers_did_while_the_move_was_dead_is_carried_over() -> Resul
 async fn a_copy_changed_on_the_target_is_repaired_before_the_commit() -> Result<()> {
     let case = Case::new().await?;
     case.once(is_copying, async |case| {
-        case.target().patch(&case.namespace, "Machine/alpha-cp", json!({"spec": {"providerID": "wrong"}})).await?;
+        case.target()
+            .patch(&case.namespace, "Machine/alpha-cp", json!({"spec": {"providerID": "wrong"}}))
+            .await?;
         case.target().delete(&case.namespace, "Secret/alpha-ca").await.map(drop)
     });
     case.run("").await?.exits(0).says("copying again");
@@ -168,7 +193,10 @@ async fn a_copy_lost_after_its_original_keeps_the_cluster_paused() -> Result<()>
 
 async fn a_cluster_made_again_on_the_source_keeps_its_copy_paused() -> Result<()> {
     let case = Case::new().await?;
-    case.kill_at(|call| call.is(Side::Source, "PATCH", "/clusters/") && call.body["metadata"].get("finalizers").is_some()).await?;
+    case.kill_at(|call| {
+        call.is(Side::Source, "PATCH", "/clusters/") && call.body["metadata"].get("finalizers").is_some()
+    })
+    .await?;
     let again = case.source().create(&case.namespace, object("Cluster/alpha", &[])).await?;
     case.run("").await?.exits(3).says("was created again on the source");
     assert_eq!(case.on_target("Cluster/alpha").await?["spec"]["paused"], true);
@@ -181,7 +209,12 @@ async fn a_cluster_made_again_on_the_source_keeps_its_copy_paused() -> Result<()
 async fn a_remade_object_does_not_overwrite_the_one_that_moved() -> Result<()> {
     let case = Case::new().await?;
     case.kill_at(|call| call.is(Side::Source, "DELETE", "/secrets/alpha-ca")).await?;
-    case.source().create(&case.namespace, with(object("Secret/alpha-ca", &[]), &["stringData", "tls.key"], "a fresh key")).await?;
+    case.source()
+        .create(
+            &case.namespace,
+            with(object("Secret/alpha-ca", &[]), &["stringData", "tls.key"], "a fresh key"),
+        )
+        .await?;
     case.run("").await?.exits(3).says("unlike the one that moved");
     case.source().delete(&case.namespace, "Secret/alpha-ca").await?;
     case.run("").await?.exits(0);

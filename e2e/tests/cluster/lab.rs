@@ -46,7 +46,11 @@ impl Lab {
         let mut flux = crd("kustomize.toolkit.fluxcd.io", "Kustomization")?;
         flux["metadata"]["labels"] = Value::Null;
         let both = [fleet::crds()?, vec![crd("ipam.cluster.x-k8s.io", "IPAddressClaim")?]].concat();
-        let lab = Self::start([both.clone(), vec![widget, relic, flux]].concat(), [both, vec![strict, newer]].concat()).await?;
+        let lab = Self::start(
+            [both.clone(), vec![widget, relic, flux]].concat(),
+            [both, vec![strict, newer]].concat(),
+        )
+        .await?;
         Ok(common.insert(lab).clone())
     }
 }

@@ -35,8 +35,17 @@ fn main() -> Result<std::process::ExitCode> {
     arguments.test_threads.get_or_insert(5);
     let runtime = tokio::runtime::Runtime::new()?;
     let modules = [
-        contract::TESTS, pausing::TESTS, checks::TESTS, webhook_readiness::TESTS, connecting::TESTS, interference::TESTS,
-        recovery::TESTS, faults::TESTS, secrecy::TESTS, upstream::TESTS, sweeps::TESTS,
+        contract::TESTS,
+        pausing::TESTS,
+        checks::TESTS,
+        webhook_readiness::TESTS,
+        connecting::TESTS,
+        interference::TESTS,
+        recovery::TESTS,
+        faults::TESTS,
+        secrecy::TESTS,
+        upstream::TESTS,
+        sweeps::TESTS,
     ];
     // In CI the upstream files are required, and their tests fail without them.
     let lacks_upstream = capi_move_e2e::fleet::Upstream::find().is_none() && std::env::var_os("CI").is_none();

@@ -33,11 +33,19 @@ async fn an_object_created_just_before_the_pause_moves() -> Result<()> {
     let case = Case::new().await?;
     case.once(Call::is_pause, async |case| {
         let unadopted = with(object("MachineDeployment/alpha-late", &[]), &["spec", "clusterName"], "alpha");
-        fleet::load(case.source(), &case.namespace, vec![object("Widget/late", &["Machine/alpha-cp"]), unadopted]).await
+        fleet::load(
+            case.source(),
+            &case.namespace,
+            vec![object("Widget/late", &["Machine/alpha-cp"]), unadopted],
+        )
+        .await
     });
     case.run("").await?.exits(0);
     let [left, arrived] = case.states().await?;
-    assert!(left.0.is_empty() && ["Widget/late", "MachineDeployment/alpha-late"].iter().all(|id| arrived.0.contains_key(*id)));
+    assert!(
+        left.0.is_empty()
+            && ["Widget/late", "MachineDeployment/alpha-late"].iter().all(|id| arrived.0.contains_key(*id))
+    );
     Ok(())
 }
 
@@ -62,7 +70,8 @@ async fn an_explicit_false_keeps_its_manager_on_either_side() -> Result<()> {
     case.kill_at(|call| call.is(Side::Target, "POST", "/machines")).await?;
     case.run("abort").await?.exits(0);
     case.ensure_as_before().await?;
-    case.kill_at(|call| call.is(Side::Target, "PATCH", "/clusters/") && call.body["spec"]["paused"] == false).await?;
+    case.kill_at(|call| call.is(Side::Target, "PATCH", "/clusters/") && call.body["spec"]["paused"] == false)
+        .await?;
     case.run("").await?.exits(0);
     case.ensure_moved().await
 }
@@ -84,7 +93,12 @@ async fn nothing_is_deleted_until_slow_controllers_answer() -> Result<()> {
 async fn silent_controllers_are_named_and_the_move_is_undone() -> Result<()> {
     let case = Case::with(fleet::cluster_with_workers("beta")?).await?;
     case.stop_controllers();
-    let run = case.run("--pause-timeout 2s").await?.exits(1).says("[pause-ack]").says(&format!("LabMachine {}/alpha-cp", case.namespace));
+    let run = case
+        .run("--pause-timeout 2s")
+        .await?
+        .exits(1)
+        .says("[pause-ack]")
+        .says(&format!("LabMachine {}/alpha-cp", case.namespace));
     assert!(!run.mentions("MachineHealthCheck"));
     case.ensure_as_before().await?;
     case.audit().await?;
@@ -108,26 +122,44 @@ async fn a_machine_that_sleeps_through_the_pause_is_woken() -> Result<()> {
     let case = Case::new().await?;
     case.manage(Manner { restores_finalizers: true, machines_sleep: true });
     case.run("").await?.exits(0);
-    assert!(case.wire.calls().iter().any(|call| call.is(Side::Source, "PATCH", "/machines/") && call.body.to_string().contains("nudge")));
+    assert!(
+        case.wire
+            .calls()
+            .iter()
+            .any(|call| call.is(Side::Source, "PATCH", "/machines/")
+                && call.body.to_string().contains("nudge"))
+    );
     case.ensure_moved().await
 }
 
 async fn block_move_is_honoured_whenever_it_appears() -> Result<()> {
-    let moments: [fn(&Call) -> bool; 3] = [Call::is_pause, |call| call.is(Side::Target, "POST", "/machines"), Call::is_commit];
+    let moments: [fn(&Call) -> bool; 3] =
+        [Call::is_pause, |call| call.is(Side::Target, "POST", "/machines"), Call::is_commit];
     let at = async |moment| {
         let case = Case::new().await?;
-        case.once(moment, async |case| case.source().annotate(&case.namespace, "LabCluster/alpha", BLOCK_MOVE, Some("")).await.map(drop));
+        case.once(moment, async |case| {
+            case.source().annotate(&case.namespace, "LabCluster/alpha", BLOCK_MOVE, Some("")).await.map(drop)
+        });
         let provider = async {
-            let is_blocked = || async { case.on_source("LabCluster/alpha").await.unwrap().to_string().contains(BLOCK_MOVE) };
+            let is_blocked = || async {
+                case.on_source("LabCluster/alpha").await.unwrap().to_string().contains(BLOCK_MOVE)
+            };
             until("the move is blocked", is_blocked).await?;
             sleep(Duration::from_secs(4)).await;
             assert_eq!(deletes(&case), 0);
-            case.patch_source("LabCluster/alpha", json!({"metadata": {"annotations": {BLOCK_MOVE: null, "lab.test/state": "saved"}}})).await
+            case.patch_source(
+                "LabCluster/alpha",
+                json!({"metadata": {"annotations": {BLOCK_MOVE: null, "lab.test/state": "saved"}}}),
+            )
+            .await
         };
         tokio::try_join!(case.run(""), provider)?.0.exits(0);
         let copy = case.on_target("LabCluster/alpha").await?;
         assert_eq!(copy["metadata"]["annotations"], json!({"lab.test/state": "saved"}));
-        assert!(copy["metadata"]["finalizers"].is_array() && !copy.to_string().contains("capi-move"), "{copy}");
+        assert!(
+            copy["metadata"]["finalizers"].is_array() && !copy.to_string().contains("capi-move"),
+            "{copy}"
+        );
         case.ensure_harmless().await
     };
     futures::future::try_join_all(moments.map(at)).await.map(drop)

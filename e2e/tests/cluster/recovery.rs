@@ -31,13 +31,18 @@ fn is_copying(call: &Call) -> bool {
 }
 
 fn steps(run: &Run) -> Vec<String> {
-    let row = |cluster: &Value| format!("{} {} {}", text(&cluster["name"]), text(&cluster["step"]), text(&cluster["location"]));
+    let row = |cluster: &Value| {
+        format!("{} {} {}", text(&cluster["name"]), text(&cluster["step"]), text(&cluster["location"]))
+    };
     items(&run.json()["clusters"]).iter().map(row).collect()
 }
 
 async fn one_sided(case: &Case, command: &str, side: Side) -> Result<Run> {
     let flag = if side == Side::Source { "--from" } else { "--to" };
-    case.execute(case.bare_command(&format!("{command} {flag} {}", case.kubeconfigs[side as usize].display()))?).await
+    case.execute(
+        case.bare_command(&format!("{command} {flag} {}", case.kubeconfigs[side as usize].display()))?,
+    )
+    .await
 }
 
 /// Leaves `alpha` just committed and `beta` copied, by never letting `beta`'s commit through.
@@ -46,7 +51,10 @@ async fn hold_beta_back(case: &Arc<Case>, signal: Signal, flags: &str) -> Result
     case.hook(move |case, call| {
         let (beta_ready, signalled) = (beta_ready.clone(), signalled.clone());
         async move {
-            if call.is(Side::Target, "POST", "/labmachines") && call.body["metadata"]["name"] == "beta-cp" && !signalled.initialized() {
+            if call.is(Side::Target, "POST", "/labmachines")
+                && call.body["metadata"]["name"] == "beta-cp"
+                && !signalled.initialized()
+            {
                 let _ = beta_ready.set(());
                 signalled.wait().await;
             } else if call.is_mirror() && !signalled.initialized() {
@@ -76,9 +84,16 @@ async fn status_shows_each_step_and_abort_settles_each_cluster() -> Result<()> {
     case.run("status -n default").await?.exits(0).says(&case.namespace);
     case.run("--dry-run").await?.exits(0).says("[unfinished-move]");
     assert_eq!(case.wire.writes(), writes);
-    assert_eq!(steps(&case.run("abort -o json").await?.exits(0)), ["alpha moved target", "beta undone source"]);
+    assert_eq!(
+        steps(&case.run("abort -o json").await?.exits(0)),
+        ["alpha moved target", "beta undone source"]
+    );
     let [all, _] = case.before();
-    case.ensure_holds(&all.filtered(|id| !id.contains("alpha")), &all.filtered(|id| !id.contains("beta") && !id.contains("gamma"))).await
+    case.ensure_holds(
+        &all.filtered(|id| !id.contains("alpha")),
+        &all.filtered(|id| !id.contains("beta") && !id.contains("gamma")),
+    )
+    .await
 }
 
 async fn a_started_unit_is_not_checked_again() -> Result<()> {
@@ -133,7 +148,11 @@ async fn the_source_alone_undoes_what_is_not_committed() -> Result<()> {
         case.kill_at(is_copying).await?;
         case.hook(async |_, call| Ok(if call.side == Side::Target { Verdict::Reset } else { Verdict::Pass }));
         case.run("--retry-budget 1s").await?.exits(3).says("cannot reach the target");
-        let run = if named { case.run("abort --retry-budget 1s").await? } else { one_sided(&case, "abort", Side::Source).await? };
+        let run = if named {
+            case.run("abort --retry-budget 1s").await?
+        } else {
+            one_sided(&case, "abort", Side::Source).await?
+        };
         run.exits(0).says("the target was not seen");
         case.states().await?[0].ensure_same(&case.before()[0])?;
 
@@ -151,7 +170,11 @@ async fn the_target_alone_finishes_what_is_committed() -> Result<()> {
         case.kill_at(|call| call.is(Side::Source, "DELETE", "/machines/")).await?;
         case.hook(async |_, call| Ok(if call.side == Side::Source { Verdict::Reset } else { Verdict::Pass }));
         assert_eq!(steps(&one_sided(&case, "status -o json", Side::Target).await?), ["alpha resume target"]);
-        let run = if named { case.run("abort --retry-budget 1s").await? } else { one_sided(&case, "abort", Side::Target).await? };
+        let run = if named {
+            case.run("abort --retry-budget 1s").await?
+        } else {
+            one_sided(&case, "abort", Side::Target).await?
+        };
         run.exits(0).says("the source was not seen");
         case.states().await?[1].ensure_same(&case.before()[0])?;
 
@@ -189,11 +212,18 @@ async fn an_unfinished_move_cannot_be_turned_around() -> Result<()> {
 }
 
 async fn an_undo_leaves_a_namespace_that_someone_has_come_to_use() -> Result<()> {
-    let case = Case::without_target_namespace(Lab::common().await?, [fleet::shared()?, fleet::cluster("alpha")?].concat()).await?;
+    let case = Case::without_target_namespace(
+        Lab::common().await?,
+        [fleet::shared()?, fleet::cluster("alpha")?].concat(),
+    )
+    .await?;
     case.kill_at(is_copying).await?;
     case.target().create(&case.namespace, object("ServiceAccount/newcomer", &[])).await?;
     case.run("abort").await?.exits(0).says("now holds ServiceAccount");
-    assert!(case.on_target(&format!("Namespace/{}", case.namespace)).await?["metadata"]["deletionTimestamp"].is_null());
+    assert!(
+        case.on_target(&format!("Namespace/{}", case.namespace)).await?["metadata"]["deletionTimestamp"]
+            .is_null()
+    );
     case.ensure_as_before().await
 }
 
@@ -205,21 +235,35 @@ async fn a_signal_finishes_the_committed_and_undoes_the_rest() -> Result<()> {
         assert_eq!(steps(&run), ["alpha moved target", "beta undone source", "gamma not-started source"]);
         assert!(run.stderr.find("alpha: moved") < run.stderr.find("beta: undo"), "{}", run.stderr);
         let [all, _] = case.before();
-        case.ensure_holds(&all.filtered(|id| !id.contains("alpha")), &all.filtered(|id| !id.contains("beta") && !id.contains("gamma"))).await?;
+        case.ensure_holds(
+            &all.filtered(|id| !id.contains("alpha")),
+            &all.filtered(|id| !id.contains("beta") && !id.contains("gamma")),
+        )
+        .await?;
     }
     Ok(())
 }
 
 async fn a_second_signal_or_the_grace_period_ends_it_at_once() -> Result<()> {
-    for (flags, signals, words) in [("--grace-period 1h", 2, "second signal"), ("--grace-period 1s", 1, "grace period is over")] {
+    for (flags, signals, words) in
+        [("--grace-period 1h", 2, "second signal"), ("--grace-period 1s", 1, "grace period is over")]
+    {
         let case = Case::new().await?;
         case.audit().await?;
-        case.hook(async |_, call| Ok(if call.is(Side::Source, "DELETE", "") { Verdict::reply(503, "") } else { Verdict::Pass }));
+        case.hook(async |_, call| {
+            Ok(if call.is(Side::Source, "DELETE", "") { Verdict::reply(503, "") } else { Verdict::Pass })
+        });
         let flags = format!("{flags} --lock-term 1s");
         let stop = async {
             for _ in 0..signals {
                 let seen = case.wire.writes();
-                until("it is still trying", || async { case.wire.calls().iter().any(|call| call.method == "DELETE" && call.write > Some(seen + 4)) }).await?;
+                until("it is still trying", || async {
+                    case.wire
+                        .calls()
+                        .iter()
+                        .any(|call| call.method == "DELETE" && call.write > Some(seen + 4))
+                })
+                .await?;
                 case.signal(Signal::TERM)?;
             }
             Ok(())

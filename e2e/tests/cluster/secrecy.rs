@@ -26,7 +26,12 @@ async fn run(case: &Case, arguments: &str) -> Result<Run> {
 async fn a_marker_in_a_secret_or_a_token_is_in_no_output() -> Result<()> {
     let secret = with(object("Secret/alpha-sa", &[]), &["stringData", "key"], MARKER);
     let applied = secret.to_string();
-    let case = Case::with(vec![with(secret, &["metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"], applied)]).await?;
+    let case = Case::with(vec![with(
+        secret,
+        &["metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"],
+        applied,
+    )])
+    .await?;
     for path in &case.kubeconfigs {
         fs::write(path, fs::read_to_string(path)?.replace(ADMIN_TOKEN, &format!("token-{MARKER}")))?;
     }
@@ -38,7 +43,8 @@ async fn a_marker_in_a_secret_or_a_token_is_in_no_output() -> Result<()> {
 
     let port = webhook::register(case.target(), &case.namespace, "Secret").await?;
     let telltale = |secret: &Value| {
-        let allowed = secret["metadata"]["name"] != "alpha-sa" || secret["metadata"]["labels"]["allowed"].is_string();
+        let allowed =
+            secret["metadata"]["name"] != "alpha-sa" || secret["metadata"]["labels"]["allowed"].is_string();
         json!({"allowed": allowed, "status": {"message": format!("no: {secret}")}, "warnings": [secret["data"].to_string(), MARKER]})
     };
     let _server = webhook::serve(case.target(), port, telltale).await?;
@@ -50,7 +56,10 @@ async fn a_marker_in_a_secret_or_a_token_is_in_no_output() -> Result<()> {
     // A gateway that echoes each request, first as an error and then as a success.
     let seen = case.wire.calls().len();
     case.hook(move |case, call| {
-        let same = |other: &&Call| (other.side, &other.method, &other.body) == (call.side, &call.method, &call.body) && other.path == call.path;
+        let same = |other: &&Call| {
+            (other.side, &other.method, &other.body) == (call.side, &call.method, &call.body)
+                && other.path == call.path
+        };
         let echo = format!("{} {}", call.token, call.body);
         std::future::ready(Ok(match case.wire.calls()[seen..].iter().filter(same).count() {
             _ if !call.path.contains("secrets") => Verdict::Pass,
@@ -63,7 +72,8 @@ async fn a_marker_in_a_secret_or_a_token_is_in_no_output() -> Result<()> {
     run(&case, "--dry-run").await?.exits(0).says("retrying");
     case.kill_at(|call| call.is(Side::Target, "POST", "/labmachines")).await?;
     let journals = case.states().await?.map(|side| side.filtered(|id| id.contains("capi-move")));
-    assert!(journals.iter().all(|journal| !journal.0.is_empty() && !json!(journal.0).to_string().contains(&BASE64_STANDARD.encode(MARKER))));
+    assert!(journals.iter().all(|journal| !journal.0.is_empty()
+        && !json!(journal.0).to_string().contains(&BASE64_STANDARD.encode(MARKER))));
     for command in ["status", "abort", "-o json"] {
         run(&case, command).await?.exits(0);
     }

@@ -32,7 +32,8 @@ const FEWEST_WRITES: usize = 50;
 /// Returns the number of that write.
 async fn at_every_write(trial: impl AsyncFn(usize) -> Result<bool>) -> Result<usize> {
     let end = AtomicUsize::new(usize::MAX);
-    let writes = stream::iter(0..).take_while(|&write| std::future::ready(write < end.load(Ordering::SeqCst)));
+    let writes =
+        stream::iter(0..).take_while(|&write| std::future::ready(write < end.load(Ordering::SeqCst)));
     let trials = writes.map(async |write| {
         if !trial(write).await.with_context(|| format!("at write {write}"))? {
             end.fetch_min(write, Ordering::SeqCst);
@@ -81,7 +82,13 @@ async fn killed_at_every_write_and_aborted() -> Result<()> {
 async fn an_abort_killed_at_every_write() -> Result<()> {
     let writes = at_every_write(async |write| {
         let case = audited().await?;
-        case.hook(async |case, call| Ok(if call.is_commit() { case.signal(Signal::KILL).map(|()| Verdict::Reset)? } else { Verdict::Pass }));
+        case.hook(async |case, call| {
+            Ok(if call.is_commit() {
+                case.signal(Signal::KILL).map(|()| Verdict::Reset)?
+            } else {
+                Verdict::Pass
+            })
+        });
         case.run("--lock-term 1s").await?;
         let fatal = case.wire.writes() + write;
         case.once(move |call| call.write == Some(fatal), async |case| case.signal(Signal::KILL));
@@ -90,7 +97,11 @@ async fn an_abort_killed_at_every_write() -> Result<()> {
         case.wire.set_hook(None);
         let again = write % 2 == 0;
         case.run(if again { "abort" } else { "move" }).await?.exits(0);
-        if again { case.ensure_as_before().await? } else { case.ensure_moved().await? }
+        if again {
+            case.ensure_as_before().await?
+        } else {
+            case.ensure_moved().await?
+        }
         Ok(killed)
     });
     assert!(writes.await? > FEWEST_WRITES / 2);
@@ -100,7 +111,9 @@ async fn an_abort_killed_at_every_write() -> Result<()> {
 async fn the_reply_to_every_write_is_lost() -> Result<()> {
     let writes = at_every_write(async |write| {
         let case = audited().await?;
-        case.hook(move |_, call| std::future::ready(Ok(if call.write == Some(write) { Verdict::LoseReply } else { Verdict::Pass })));
+        case.hook(move |_, call| {
+            std::future::ready(Ok(if call.write == Some(write) { Verdict::LoseReply } else { Verdict::Pass }))
+        });
         let retried = case.run("").await?.exits(0).mentions("retrying");
         case.ensure_moved().await?;
         Ok(retried)
@@ -111,13 +124,20 @@ async fn the_reply_to_every_write_is_lost() -> Result<()> {
 
 async fn killed_while_it_makes_the_namespace() -> Result<()> {
     let trial = async |write: usize| {
-        let case = Case::without_target_namespace(Lab::common().await?, [fleet::shared()?, fleet::cluster("alpha")?].concat()).await?;
+        let case = Case::without_target_namespace(
+            Lab::common().await?,
+            [fleet::shared()?, fleet::cluster("alpha")?].concat(),
+        )
+        .await?;
         case.audit().await?;
         case.kill_at(move |call| call.write == Some(write)).await?;
         case.run("abort").await?.exits(0);
         case.ensure_as_before().await?;
         let namespace = case.target().get("", &format!("Namespace/{}", case.namespace)).await?;
-        assert!(namespace.is_none_or(|namespace| namespace["metadata"]["deletionTimestamp"].is_string()), "write {write}");
+        assert!(
+            namespace.is_none_or(|namespace| namespace["metadata"]["deletionTimestamp"].is_string()),
+            "write {write}"
+        );
         case.run("").await?.exits(0);
         case.ensure_moved().await
     };
@@ -136,14 +156,20 @@ async fn random_case(random: &mut Rng) -> Result<Arc<Case>> {
     for index in 0..random.usize(3..9) {
         let home = ["alpha", "beta", "common"][random.usize(..3)];
         let mut pick = |home: &str| {
-            let within: Vec<_> = objects.iter().map(id).filter(|id| id.contains(home) && !id.contains("Binding")).collect();
+            let within: Vec<_> =
+                objects.iter().map(id).filter(|id| id.contains(home) && !id.contains("Binding")).collect();
             within[random.usize(..within.len())].clone()
         };
-        let mut owners = if home == "common" { vec![pick("alpha"), pick("beta")] } else { vec![pick(home), pick(home)] };
+        let mut owners =
+            if home == "common" { vec![pick("alpha"), pick("beta")] } else { vec![pick(home), pick(home)] };
         owners.dedup();
         let own = format!("{}/{home}-{index}", ["Widget", "Secret", "ConfigMap"][random.usize(..3)]);
         let new = object(&own, &owners.iter().map(String::as_str).collect::<Vec<_>>());
-        objects.push(if random.bool() { with(new, &["metadata", "finalizers"], vec!["lab.test/hold"]) } else { new });
+        objects.push(if random.bool() {
+            with(new, &["metadata", "finalizers"], vec!["lab.test/hold"])
+        } else {
+            new
+        });
         extra.push((own, home));
     }
     let case = Case::on(Lab::common().await?, objects).await?;
@@ -160,12 +186,15 @@ async fn random_case(random: &mut Rng) -> Result<Arc<Case>> {
 async fn random_trial(mut random: Rng) -> Result<()> {
     let case = random_case(&mut random).await?;
     case.audit().await?;
-    for command in ["move", ["move", "abort"][random.usize(..2)], "move"].into_iter().zip([true, true, false]) {
+    for command in ["move", ["move", "abort"][random.usize(..2)], "move"].into_iter().zip([true, true, false])
+    {
         let fatal = command.1.then(|| case.wire.writes() + random.usize(..90));
         let dice = Mutex::new(random.fork());
         case.hook(move |case, call| {
             let verdict = match dice.lock().unwrap().u8(..100) {
-                _ if call.write.is_some() && call.write == fatal => case.signal(Signal::KILL).map(|()| Verdict::Pass),
+                _ if call.write.is_some() && call.write == fatal => {
+                    case.signal(Signal::KILL).map(|()| Verdict::Pass)
+                }
                 0 => Ok(Verdict::Reset),
                 1 => Ok(Verdict::reply(503, "")),
                 2 => Ok(Verdict::reply(404, "not found")),
@@ -174,7 +203,8 @@ async fn random_trial(mut random: Rng) -> Result<()> {
             };
             std::future::ready(verdict)
         });
-        let run = case.run(&format!("{} --lock-term 1s --max-paused {}", command.0, random.u8(1..=2))).await?;
+        let run =
+            case.run(&format!("{} --lock-term 1s --max-paused {}", command.0, random.u8(1..=2))).await?;
         if run.code.is_some() {
             run.exits(0);
         }

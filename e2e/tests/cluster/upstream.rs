@@ -48,12 +48,25 @@ async fn a_v1beta1_source_moves_to_a_v1beta2_target() -> Result<()> {
         "conditions": condition("ControlPlaneInitialized", "True"),
         "v1beta2": {"conditions": condition("Paused", "False")},
     });
-    let cluster = with(with(object("Cluster/alpha", &[]), &["spec", "clusterNetwork", "serviceDomain"], "a.test"), &["status"], status);
-    let infrastructure = with(object("DockerCluster/alpha", &["Cluster/alpha"]), &["spec", "controlPlaneEndpoint"], json!({"host": "a.test", "port": 6443}));
+    let cluster = with(
+        with(object("Cluster/alpha", &[]), &["spec", "clusterNetwork", "serviceDomain"], "a.test"),
+        &["status"],
+        status,
+    );
+    let infrastructure = with(
+        object("DockerCluster/alpha", &["Cluster/alpha"]),
+        &["spec", "controlPlaneEndpoint"],
+        json!({"host": "a.test", "port": 6443}),
+    );
     let binding = with(object("ClusterResourceSetBinding/alpha", &[]), &["spec", "clusterName"], "alpha");
     let case = Case::on(lab.clone(), Vec::new()).await?;
     case.stop_controllers();
-    fleet::load(case.source(), &case.namespace, vec![cluster, infrastructure, binding, object("Secret/alpha-ca", &[])]).await?;
+    fleet::load(
+        case.source(),
+        &case.namespace,
+        vec![cluster, infrastructure, binding, object("Secret/alpha-ca", &[])],
+    )
+    .await?;
     case.remember().await?;
 
     case.run("--pause-timeout 1s").await?.exits(1).says("[pause-ack]");

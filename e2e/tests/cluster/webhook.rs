@@ -27,7 +27,8 @@ pub fn configuration(namespace: &str, operations: &[&str], resources: &[&str], c
 
 /// Whether a dry run of a create in the namespace is turned down.
 async fn refuses_create(plane: &Plane, namespace: &str, kind: &str) -> Result<bool> {
-    let probe = json!({"apiVersion": plane.kind(kind)?.api_version, "kind": kind, "metadata": {"name": "probe"}});
+    let probe =
+        json!({"apiVersion": plane.kind(kind)?.api_version, "kind": kind, "metadata": {"name": "probe"}});
     let path = format!("{}?dryRun=All", plane.path(namespace, kind)?);
     Ok(plane.raw(Method::POST, &path, "application/json", &probe).await?.0 >= 400)
 }
@@ -36,8 +37,11 @@ async fn refuses_create(plane: &Plane, namespace: &str, kind: &str) -> Result<bo
 pub async fn register(plane: &Plane, namespace: &str, kind: &str) -> Result<u16> {
     let port = free_port();
     let client = json!({"url": format!("https://127.0.0.1:{port}"), "caBundle": BASE64_STANDARD.encode(plane.authority.pem())});
-    plane.create("", configuration(namespace, &["CREATE", "UPDATE"], &[&plane.kind(kind)?.plural], client)).await?;
-    until("the webhook is called", || async { refuses_create(plane, namespace, kind).await.unwrap() }).await?;
+    plane
+        .create("", configuration(namespace, &["CREATE", "UPDATE"], &[&plane.kind(kind)?.plural], client))
+        .await?;
+    until("the webhook is called", || async { refuses_create(plane, namespace, kind).await.unwrap() })
+        .await?;
     Ok(port)
 }
 
@@ -61,11 +65,20 @@ pub fn patching(patch: Value) -> Value {
 /// that object it must not.
 pub async fn guard_deletes(plane: &Plane, namespace: &str, id: &str, condition: &str) -> Result<()> {
     let plural = plane.kind(id.split('/').next().unwrap_or_default())?.plural;
-    let constraints = json!({"namespaceSelector": only_in(namespace), "resourceRules": rules(&["DELETE"], &[&plural])});
+    let constraints =
+        json!({"namespaceSelector": only_in(namespace), "resourceRules": rules(&["DELETE"], &[&plural])});
     let spec = json!({"matchConstraints": constraints, "validations": [{"expression": condition, "message": "it is protected"}]});
-    plane.create("", json!({"kind": "ValidatingAdmissionPolicy", "metadata": {"name": namespace}, "spec": spec})).await?;
+    plane
+        .create(
+            "",
+            json!({"kind": "ValidatingAdmissionPolicy", "metadata": {"name": namespace}, "spec": spec}),
+        )
+        .await?;
     let spec = json!({"policyName": namespace, "validationActions": ["Deny"]});
     plane.create("", json!({"kind": "ValidatingAdmissionPolicyBinding", "metadata": {"name": namespace}, "spec": spec})).await?;
     let (path, options) = (plane.path(namespace, id)?, json!({ "dryRun": ["All"] }));
-    until("the policy holds", || async { plane.call(Method::DELETE, &path, "application/json", &options).await.is_err() }).await
+    until("the policy holds", || async {
+        plane.call(Method::DELETE, &path, "application/json", &options).await.is_err()
+    })
+    .await
 }

@@ -24,14 +24,16 @@ fn client(case: &Case, authority: bool) -> Value {
 }
 
 async fn register(case: &Case, resource: &str, authority: bool) -> Result<()> {
-    let mut configuration = webhook::configuration(&case.namespace, &["CREATE"], &[resource], client(case, authority));
+    let mut configuration =
+        webhook::configuration(&case.namespace, &["CREATE"], &[resource], client(case, authority));
     configuration["webhooks"][0]["matchConditions"] = json!([{"name": "never", "expression": "false"}]);
     let _ = case.target().delete("", &format!("MutatingWebhookConfiguration/{}", case.namespace)).await;
     case.target().create("", configuration).await.map(drop)
 }
 
 async fn add_service(case: &Case, port: u16) -> Result<()> {
-    let service = with(object("Service/hook", &[]), &["spec", "ports"], json!([{"name": "hook", "port": port}]));
+    let service =
+        with(object("Service/hook", &[]), &["spec", "ports"], json!([{"name": "hook", "port": port}]));
     case.target().create(&case.namespace, service).await?;
     case.target().create(&case.namespace, object("Endpoints/hook", &[])).await.map(drop)
 }
@@ -39,7 +41,11 @@ async fn add_service(case: &Case, port: u16) -> Result<()> {
 async fn set_endpoints(case: &Case, state: &str, port: &str) -> Result<()> {
     let subsets = json!([{state: [{"ip": "192.0.2.1"}], "ports": [{"name": port, "port": 9443}]}]);
     case.target().patch(&case.namespace, "Endpoints/hook", json!({ "subsets": subsets })).await?;
-    until_mirrored(case, |slice| slice["ports"][0]["name"] == port && slice["endpoints"][0]["conditions"]["ready"] == (state == "addresses")).await
+    until_mirrored(case, |slice| {
+        slice["ports"][0]["name"] == port
+            && slice["endpoints"][0]["conditions"]["ready"] == (state == "addresses")
+    })
+    .await
 }
 
 async fn until_mirrored(case: &Case, holds: impl Fn(&Value) -> bool) -> Result<()> {
@@ -62,7 +68,9 @@ async fn each_thing_that_a_webhook_lacks_is_named_in_turn() -> Result<()> {
     refuses(&case, "/hook does not exist").await?;
     add_service(&case, 8443).await?;
     refuses(&case, "has no port 443").await?;
-    case.target().patch(&case.namespace, "Service/hook", json!({"spec": {"ports": [{"name": "hook", "port": 443}]}})).await?;
+    case.target()
+        .patch(&case.namespace, "Service/hook", json!({"spec": {"ports": [{"name": "hook", "port": 443}]}}))
+        .await?;
     set_endpoints(&case, "addresses", "metrics").await?;
     refuses(&case, "no ready endpoint for port 443 (0 of 0").await?;
     set_endpoints(&case, "notReadyAddresses", "hook").await?;
@@ -75,7 +83,12 @@ async fn each_thing_that_a_webhook_lacks_is_named_in_turn() -> Result<()> {
 
     let seen = case.wire.calls().len();
     let come_up = async {
-        let looks = || case.wire.calls()[seen..].iter().filter(|call| call.is(Side::Target, "GET", "/endpointslices")).count();
+        let looks = || {
+            case.wire.calls()[seen..]
+                .iter()
+                .filter(|call| call.is(Side::Target, "GET", "/endpointslices"))
+                .count()
+        };
         until("it has looked twice", || async { looks() > 1 }).await?;
         set_endpoints(&case, "addresses", "hook").await
     };
@@ -89,7 +102,9 @@ async fn a_service_that_gains_and_loses_its_selector_is_followed() -> Result<()>
     add_service(&case, 443).await?;
     set_endpoints(&case, "addresses", "hook").await?;
     case.run("--dry-run --webhook-timeout 0s").await?.exits(0);
-    case.target().patch(&case.namespace, "Service/hook", json!({"spec": {"selector": {"app": "no-pod-has-this"}}})).await?;
+    case.target()
+        .patch(&case.namespace, "Service/hook", json!({"spec": {"selector": {"app": "no-pod-has-this"}}}))
+        .await?;
     refuses(&case, "no ready endpoint").await?;
     case.target().patch(&case.namespace, "Service/hook", json!({"spec": {"selector": null}})).await?;
     case.run("").await?.exits(0);
@@ -98,7 +113,12 @@ async fn a_service_that_gains_and_loses_its_selector_is_followed() -> Result<()>
 
 async fn a_conversion_webhook_counts_only_when_versions_differ() -> Result<()> {
     let lab = Lab::private(vec![capi_move_e2e::fleet::crd(INFRASTRUCTURE, "Widget")?]).await?;
-    let case = Case::on(lab, [capi_move_e2e::fleet::cluster("alpha")?[..2].to_vec(), vec![object("Widget/x", &["Cluster/alpha"])]].concat()).await?;
+    let case = Case::on(
+        lab,
+        [capi_move_e2e::fleet::cluster("alpha")?[..2].to_vec(), vec![object("Widget/x", &["Cluster/alpha"])]]
+            .concat(),
+    )
+    .await?;
     let crd = format!("CustomResourceDefinition/widgets.{INFRASTRUCTURE}");
     let old = case.target().object("", &crd).await?["spec"]["versions"][0].take();
     // The Service does not exist, so there is no address that the API server could dial.
