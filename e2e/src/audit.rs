@@ -2,7 +2,7 @@
 //!
 //! An object belongs to the Cluster whose name begins its own, and otherwise to all of them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -115,9 +115,7 @@ impl Audit {
         let Some(object) = objects.get(own) else { return Vec::new() };
         let annotations = &object["metadata"]["annotations"];
         let mut kept = self.original.0[own]["metadata"]["annotations"].as_object().into_iter().flatten();
-        let owns = |owner: &Value, other: &Value| {
-            items(&other["metadata"]["ownerReferences"]).iter().any(|r| id(r) == id(owner))
-        };
+        let above = ancestors(&self.original.0, own);
         let cluster = self.cluster_of(own);
         let hasty = cluster
             .and_then(|cluster| self.paused_at.get(cluster))
@@ -139,12 +137,23 @@ impl Audit {
             ),
             (side == Side::Target || !hasty, "the pause has not settled"),
             (
-                !objects.values().any(|other| owns(object, other) && !owns(other, object)),
+                objects.keys().all(|other| above.contains(other) || !ancestors(objects, other).contains(own)),
                 "it still owns something",
             ),
         ];
         checks.into_iter().filter(|(holds, _)| !holds).map(|(_, breach)| breach.to_owned()).collect()
     }
+}
+
+/// All that own an object, directly or not. Only those in a cycle with it may outlive it under it.
+fn ancestors(objects: &BTreeMap<String, Value>, own: &str) -> HashSet<String> {
+    let (mut found, mut open) = (HashSet::new(), vec![own.to_owned()]);
+    while let Some(next) = open.pop() {
+        let owners =
+            objects.get(&next).into_iter().flat_map(|object| items(&object["metadata"]["ownerReferences"]));
+        open.extend(owners.map(id).filter(|owner| found.insert(owner.clone())));
+    }
+    found
 }
 
 #[cfg(test)]

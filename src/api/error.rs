@@ -47,6 +47,11 @@ pub enum Fault {
     LockLost,
 }
 
+/// Whether the server turned a request down, so that it certainly had no effect.
+pub fn is_refusal(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Error { fault: Fault::Rejected(_) | Fault::Forbidden(_), .. }))
+}
+
 impl Fault {
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::NotServed | Self::Unavailable(_) | Self::Network(_))

@@ -21,7 +21,7 @@ use tokio::sync::{RwLock, Semaphore};
 use tokio::time::{sleep, timeout};
 use tracing::{debug, trace, warn};
 
-pub use error::{Error, Fault};
+pub use error::{Error, Fault, is_refusal};
 pub use gate::{Gate, Moment};
 pub use objects::UnknownFields;
 pub use request::Request;

@@ -14,17 +14,24 @@ pub fn namesakes<'a>(
     plan: &'a Plan,
     target: &'a Snapshot,
     brand: &Brand,
-    found: &BTreeSet<String>,
+    spared: impl Fn(&Object) -> bool,
 ) -> Vec<(&'a Object, &'a Object)> {
     let begun: BTreeSet<_> = target.iter().filter_map(|object| brand.unit_of(object)).collect();
     let ours: BTreeSet<_> = begun
         .into_iter()
-        .flat_map(|unit| copies::of_unit(target, brand, unit, found))
+        .flat_map(|unit| copies::of_unit(target, brand, unit, &spared))
         .map(|copy| copy.key)
         .collect();
     (plan.objects().filter_map(|object| Some((object, target.get(&object.key)?))))
         .filter(|(_, existing)| !brand.is_on(existing) && !ours.contains(&existing.key))
         .collect()
+}
+
+pub fn terminating(existing: &Object) -> Finding {
+    Check::Conflict
+        .error("is being deleted on the target", "wait until it is gone")
+        .unskippable()
+        .about(&existing.key)
 }
 
 /// Why an object that the target had cannot stand in for the source's. Skipping the check
@@ -37,7 +44,7 @@ pub fn conflict(source: &Object, existing: &Object, shared: bool) -> Option<Find
     let differing =
         if paths.is_empty() { String::new() } else { format!(", and differs at {}", some_of(&paths)) };
     let finding = if existing.is_terminating() {
-        Check::Conflict.error("is being deleted on the target", "wait until it is gone").unskippable()
+        return Some(terminating(existing));
     } else if source.is(CLUSTER) {
         let message = format!("already exists on the target, is not this move's copy{differing}");
         Check::Conflict

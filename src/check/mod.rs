@@ -5,6 +5,7 @@ pub mod admission;
 pub mod compatibility;
 pub mod conflicts;
 pub mod gitops;
+pub mod interference;
 pub mod pause;
 pub mod rbac;
 pub mod readiness;

@@ -13,12 +13,12 @@ fn answer(object: &Object) -> Option<&Value> {
 }
 
 /// By UID, the `Paused=True` conditions left over from an earlier pause of running objects.
-pub fn stale_answers(running: &[Object]) -> BTreeMap<String, Value> {
+pub fn stale_answers<'a>(running: impl IntoIterator<Item = &'a Object>) -> BTreeMap<String, Value> {
     let stale = |object: &Object| {
         let answer = answer(object).filter(|answer| answer["status"] == "True")?;
         object.annotation(capi::PAUSED).is_none().then(|| (object.uid().to_owned(), answer.clone()))
     };
-    running.iter().filter_map(stale).collect()
+    running.into_iter().filter_map(stale).collect()
 }
 
 pub fn is_stale(object: &Object, stale: &BTreeMap<String, Value>) -> bool {
@@ -57,7 +57,7 @@ mod tests {
 
         let answered = machine.reporting("Paused", "True");
         assert!(!is_silent(&answered, &none));
-        let stale = stale_answers(std::slice::from_ref(&answered));
+        let stale = stale_answers([&answered]);
         assert!(is_silent(&answered, &stale));
         let again = json!([{"type": "Paused", "status": "True", "message": "new"}]);
         assert!(!is_silent(&machine.with("/status/conditions", again), &stale));

@@ -4,8 +4,9 @@ use anyhow::{Result, bail};
 use futures::future::OptionFuture;
 use tracing::warn;
 
+use super::Connections;
 use super::survey::{self, Survey};
-use super::{Connections, interruptible};
+use crate::api::Side;
 use crate::cli::args::Options;
 use crate::discover::Source;
 use crate::execute::{Mover, Session, alone};
@@ -15,10 +16,17 @@ use crate::model::marks;
 use crate::report::Outcome;
 
 pub async fn abort(options: &Options, session: &Session) -> Result<Outcome> {
-    let mut connections = Connections::open(options, session, true).await?;
+    give_up(session, Connections::open(options, session, true).await?).await
+}
+
+/// Once it holds a lock it goes on through a signal, as there is no shorter way to a safe state.
+pub(super) async fn give_up(session: &Session, mut connections: Connections) -> Result<Outcome> {
     let namespace = &connections.namespace.clone();
     loop {
-        let (source, target) = interruptible(session, read(session, &mut connections)).await?;
+        let (source, target) = match session.locks.holds(Side::Source) || session.locks.holds(Side::Target) {
+            true => read(session, &mut connections).await?,
+            false => session.until_stopped(read(session, &mut connections)).await?,
+        };
         let surveys: Vec<_> = source.iter().map(|(survey, _)| survey).chain(&target).collect();
         let has_journal = surveys.iter().any(|side| !side.journal.is_empty());
         let paused = source.iter().any(|(_, found)| found.snapshot.of(CLUSTER).any(marks::paused_by_us));

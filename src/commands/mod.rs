@@ -64,7 +64,7 @@ impl Connections {
         };
         let connect = async |side, endpoint: Option<Endpoint>| {
             let Some(endpoint) = endpoint else { return Ok(None) };
-            let api = interruptible(session, Api::new(side, endpoint, limits)).await?;
+            let api = session.until_stopped(Api::new(side, endpoint, limits)).await?;
             session.recorder.connected(&api);
             anyhow::Ok(Some(api))
         };
@@ -76,9 +76,4 @@ impl Connections {
             namespace,
         })
     }
-}
-
-/// For work that only reads or waits, which a signal can simply end.
-async fn interruptible<T>(session: &Session, work: impl Future<Output = Result<T>>) -> Result<T> {
-    session.stop.run_until_cancelled(work).await.unwrap_or_else(|| Err(anyhow!("interrupted")))
 }

@@ -7,14 +7,15 @@ use anyhow::{Context, Result};
 use tokio::time::sleep;
 use tracing::info;
 
+use super::Connections;
 use super::preflight::{self, Sides};
 use super::survey::{self, Survey};
-use super::{Connections, interruptible};
+use crate::api::Side;
 use crate::check::{Check, Finding, compatibility, conflicts};
 use crate::cli::args::Options;
 use crate::discover::{Source, Target, probes};
-use crate::execute::{self, Mover, Session};
-use crate::journal::{Header, Phase, State};
+use crate::execute::{Mover, Session};
+use crate::journal::{Header, Phase};
 use crate::model::marks::Brand;
 use crate::plan::Plan;
 use crate::report::{Outcome, PlanReport};
@@ -25,10 +26,25 @@ const NAMESPACE_DELETION: Duration = Duration::from_secs(60);
 
 pub async fn move_namespace(options: &Options, session: &Session) -> Result<Outcome> {
     let connections = Connections::open(options, session, false).await?;
+    let mut executed = false;
+    let result = attempt(options, session, &connections, &mut executed).await;
+    // A signal before the first unit still has to settle what an earlier run left paused.
+    if session.stop.is_cancelled() && !executed && session.locks.holds(Side::Source) {
+        super::abort::give_up(session, connections).await?;
+    }
+    result
+}
+
+async fn attempt(
+    options: &Options,
+    session: &Session,
+    connections: &Connections,
+    executed: &mut bool,
+) -> Result<Outcome> {
     let namespace = &connections.namespace;
     let (mut recovered, mut stuck, mut waiting) = (false, BTreeSet::new(), None);
     loop {
-        let mut sides = interruptible(session, read(options, session, &connections)).await?;
+        let mut sides = session.until_stopped(read(options, session, connections)).await?;
         let target = sides.target.as_ref().map(|(survey, _)| survey);
         let surveys: Vec<_> = [&sides.source.0].into_iter().chain(target).collect();
         let obstacles = obstacles(&sides);
@@ -61,8 +77,7 @@ pub async fn move_namespace(options: &Options, session: &Session) -> Result<Outc
             return Ok(nothing_to_move(session, &sides.source.1, recovered));
         }
 
-        let findings =
-            interruptible(session, preflight::check(options, &mut sides, &plan, namespace)).await?;
+        let findings = session.until_stopped(preflight::check(options, &mut sides, &plan, namespace)).await?;
         session.recorder.edit(|report| report.plan = Some(PlanReport::from(&plan)));
         let blocking: Vec<_> = findings.iter().filter(|finding| finding.blocks()).collect();
         let waited = waiting.map_or(Duration::ZERO, |since: Instant| since.elapsed());
@@ -73,7 +88,7 @@ pub async fn move_namespace(options: &Options, session: &Session) -> Result<Outc
                 info!("waiting, since {first}");
             }
             waiting.get_or_insert_with(Instant::now);
-            interruptible(session, async { Ok(sleep(RECHECK).await) }).await?;
+            session.until_stopped(async { Ok(sleep(RECHECK).await) }).await?;
             continue;
         }
         if !blocking.is_empty() {
@@ -91,6 +106,7 @@ pub async fn move_namespace(options: &Options, session: &Session) -> Result<Outc
         let header = opening_header(&sides, (target, offered), &plan, namespace);
         let mover = Mover::new(session, [source.end(), target.end()], namespace, catalog, header, &plan);
         mover.inherit_stuck(stuck);
+        *executed = true;
         return Ok(if mover.run().await? { Outcome::Done } else { Outcome::Failed });
     }
 }
@@ -153,14 +169,7 @@ async fn recover(
     let Some(header) = survey::header(Some(source), Some(target)).filter(|_| sides.is_readable()) else {
         return Ok(None);
     };
-    let records = execute::records(Some(&source.journal), Some(&target.journal));
     let ending = header.phase != Phase::Open;
-    if !ending
-        && source.journal.header().is_some()
-        && records.iter().all(|record| record.state == State::Started)
-    {
-        return Ok(None);
-    }
     info!("taking up the unfinished move of {namespace}");
     let mover = Mover::new(session, [source.end(), target.end()], namespace, &found.catalog, header, plan);
     mover.recover(false).await?;
@@ -184,7 +193,7 @@ fn opening_header(
     );
     header.shared.extend(plan.shared_objects().map(|object| object.key.clone()));
     let brand = Brand::shared(&source.identity, namespace);
-    let namesakes = conflicts::namesakes(plan, &offered.snapshot, &brand, &header.found);
+    let namesakes = conflicts::namesakes(plan, &offered.snapshot, &brand, |object| header.spares(object));
     header
         .found
         .extend(namesakes.into_iter().map(|(_, existing)| existing.uid().to_owned()).collect::<Vec<_>>());

@@ -110,12 +110,10 @@ async fn of_target(sides: &Sides, plan: &Plan, namespace: &str) -> Result<Vec<Fi
 
     let header = survey::header(Some(source), Some(survey)).unwrap_or_default();
     let shared: BTreeSet<_> = plan.shared_objects().map(|object| &object.key).collect();
-    let namesakes = conflicts::namesakes(
-        plan,
-        &target.snapshot,
-        &Brand::shared(&source.identity, namespace),
-        &header.found,
-    );
+    let namesakes =
+        conflicts::namesakes(plan, &target.snapshot, &Brand::shared(&source.identity, namespace), |object| {
+            header.spares(object)
+        });
     let conflict = |(object, existing): (&Object, &Object)| {
         conflicts::conflict(object, existing, shared.contains(&object.key))
     };

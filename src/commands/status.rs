@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
+use super::Connections;
 use super::survey::{self, Survey};
-use super::{Connections, interruptible};
 use crate::cli::args::Options;
 use crate::execute::{self, Session};
 use crate::journal::{Header, State, UnitRecord};
@@ -17,7 +17,7 @@ use crate::report::{Outcome, Step};
 
 pub async fn status(options: &Options, session: &Session) -> Result<Outcome> {
     let mut connections = Connections::open(options, session, true).await?;
-    interruptible(session, show(session, &mut connections)).await
+    session.until_stopped(show(session, &mut connections)).await
 }
 
 async fn show(session: &Session, connections: &mut Connections) -> Result<Outcome> {

@@ -124,7 +124,7 @@ pub async fn plan(
 /// Takes the locks that this run lacks. Returns whether another run may have acted since the survey.
 pub async fn lock(session: &Session, sides: &[&Survey], namespace: &str) -> Result<bool> {
     let acquire = async |side: &&Survey| {
-        let acquired = super::interruptible(session, session.locks.acquire(&side.api, namespace)).await;
+        let acquired = session.until_stopped(session.locks.acquire(&side.api, namespace)).await;
         if let Some(held) = acquired.as_ref().err().and_then(|error| error.downcast_ref::<lock::Held>()) {
             session.recorder.edit(|report| report.lock_holders.insert(held.side, held.holder.clone()));
         }
@@ -188,7 +188,7 @@ pub async fn both(
     }
     if let Some(finding) = source.iter().chain(&target).find_map(|side| side.foreign_journal(from, to)) {
         session.recorder.edit(|report| report.unfinished = false);
-        bail!("{finding}; {}", finding.remedy);
+        bail!(finding);
     }
     connections.source = source.as_ref().map(|side| side.api.clone());
     connections.target = target.as_ref().map(|side| side.api.clone());

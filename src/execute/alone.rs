@@ -94,15 +94,14 @@ pub async fn target(session: &Session, end: End<'_>, namespace: &str) -> Result<
     }
     // With the source gone these may be the only copies, so they stay in any case.
     if unsettled.is_empty() || !records.is_empty() {
-        site.lift(view.iter().filter(|copy| brand.is_on(copy))).await?;
+        site.hand_over_shared(&brand, &view).await?;
     }
     ensure!(unsettled.is_empty(), "some Clusters need the source");
     close(session, &site).await
 }
 
 async fn close(session: &Session, site: &Site<'_>) -> Result<()> {
-    site.journal.erase_units().await?;
-    site.journal.erase_header().await?;
+    site.journal.erase().await?;
     session.recorder.edit(|report| report.unfinished = false);
     Ok(())
 }

@@ -10,9 +10,9 @@ use tracing::{debug, info};
 
 use super::Mover;
 use super::copy::Batch;
-use super::pause::{SETTLE, changed_by_someone};
+use super::pause::SETTLE;
 use super::unit::Job;
-use crate::check::{Check, admission, readiness};
+use crate::check::{Check, admission, interference, readiness};
 use crate::discover::probes::refused_deletes;
 use crate::model::content::some_of;
 use crate::model::rules::Trait;
@@ -80,11 +80,11 @@ impl Mover<'_> {
         }
         for cluster in job.unit.clusters() {
             if !capi::is_paused(cluster) {
-                bail!(changed_by_someone(cluster, "had its pause lifted on the source during the move"));
+                bail!(interference::changed(cluster, "had its pause lifted on the source during the move"));
             }
             let planned = self.plan.objects().find(|planned| planned.key == cluster.key);
             if planned.is_some_and(|planned| capi::class_of(planned) != capi::class_of(cluster)) {
-                bail!(changed_by_someone(cluster, "was given another ClusterClass during the move"));
+                bail!(interference::changed(cluster, "was given another ClusterClass during the move"));
             }
         }
         Ok(())
@@ -94,7 +94,7 @@ impl Mover<'_> {
     async fn copy_unit(&self, job: &Job, target: &Snapshot) -> Result<Vec<Key>> {
         let mut written = self.remove_stale_copies(job, target).await?;
         let batch =
-            Batch { unit: job.name(), members: &job.unit.members, shared: &job.shared, copy_shared: true };
+            Batch { unit: job.name(), members: &job.unit.members, shared: &job.shared, ..Batch::default() };
         // Removing a copy may have changed those under it, so the next look goes first.
         if written.is_empty() {
             written = self.copier.sync(&batch, target).await?;
@@ -106,7 +106,8 @@ impl Mover<'_> {
     pub(super) async fn remove_stale_copies(&self, job: &Job, target: &Snapshot) -> Result<Vec<Key>> {
         let wanted: BTreeSet<_> =
             job.unit.members.iter().chain(&job.shared).map(|object| &object.key).collect();
-        let mut stale = copies::of_unit(target, &self.copier.brand, job.name(), &self.header.found);
+        let mut stale =
+            copies::of_unit(target, &self.copier.brand, job.name(), |object| self.header.spares(object));
         stale.retain(|copy| !wanted.contains(&copy.key) && !copy.has(Trait::MadeOnSight));
         self.target.remove(job.name(), &stale, target).await?;
         Ok(stale.into_iter().map(|copy| copy.key).collect())

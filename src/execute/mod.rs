@@ -5,11 +5,12 @@ pub mod alone;
 mod confirm;
 mod copy;
 mod namespaces;
+mod open;
 mod pause;
 mod release;
 mod remove;
 mod schedule;
-mod shared;
+mod settle;
 mod site;
 mod undo;
 mod unit;
@@ -24,9 +25,9 @@ pub use site::Site;
 use tokio::sync::{RwLock, SetOnce};
 use tokio_util::sync::CancellationToken;
 
-use crate::api::Api;
-use crate::check::Check;
+use crate::api::{self, Api};
 use crate::check::admission::Admission;
+use crate::check::{Check, Finding};
 use crate::journal::lock::Locks;
 use crate::journal::{Header, Journal, Phase, State, UnitRecord};
 use crate::model::marks::{self, Brand};
@@ -34,6 +35,12 @@ use crate::model::{Catalog, Snapshot, capi};
 use crate::plan::{Pins, Plan, Unit};
 use crate::report::{Recorder, Step};
 use crate::sync::Locked;
+
+/// How long a controller's or a webhook's cache is given to catch up.
+const CATCH_UP: Duration = Duration::from_secs(10);
+const POLL: Duration = Duration::from_millis(100);
+/// How often to look again at objects that keep changing.
+const ROUNDS: usize = 20;
 
 pub struct Settings {
     pub max_paused: usize,
@@ -55,6 +62,19 @@ pub struct Session {
 impl Session {
     pub fn skips(&self, check: Check) -> bool {
         self.settings.skipped.contains(&check)
+    }
+
+    /// Fails with the finding, unless it is a warning or its check is skipped.
+    pub fn tolerate(&self, finding: Finding) -> Result<Finding> {
+        match finding.unless_skipped(&self.settings.skipped) {
+            finding if finding.blocks() => Err(finding.into()),
+            finding => Ok(finding),
+        }
+    }
+
+    /// For work that a signal may simply end.
+    pub async fn until_stopped<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.stop.run_until_cancelled(work).await.unwrap_or_else(|| Err(anyhow::anyhow!("interrupted")))
     }
 }
 
@@ -93,9 +113,10 @@ pub fn pins(header: Option<&Header>, records: &[UnitRecord]) -> Pins {
 pub fn records(source: Option<&Journal>, target: Option<&Journal>) -> Vec<UnitRecord> {
     let mut records = source.map(Journal::units).unwrap_or_default();
     let known: HashSet<_> = records.iter().map(|record| record.name.clone()).collect();
-    records.extend(
-        target.map(Journal::units).into_iter().flatten().filter(|mirror| !known.contains(&mirror.name)),
-    );
+    let mirrors =
+        target.map(Journal::units).into_iter().flatten().filter(|mirror| !known.contains(&mirror.name));
+    // A mirror is written before the first delete, so it cannot say that there has been none.
+    records.extend(mirrors.map(|mirror| UnitRecord { deleting: true, ..mirror }));
     records
 }
 
@@ -108,7 +129,8 @@ impl<'a> Mover<'a> {
         header: Header,
         plan: &'a Plan,
     ) -> Self {
-        let mut pins = pins(Some(&header), &records(Some(source.journal), Some(target.journal)));
+        let records = records(Some(source.journal), Some(target.journal));
+        let mut pins = pins(Some(&header), &records);
         pins.shared.extend(plan.shared_objects().map(|object| object.key.clone()));
         for unit in &plan.units {
             pins.units.extend(unit.clusters().map(|cluster| (cluster.key.name.clone(), unit.name.clone())));
@@ -118,6 +140,9 @@ impl<'a> Mover<'a> {
         let target = Site::new(target, namespace, copies, &pins);
         let brand = Brand::shared(&header.source, namespace);
         let copier = copy::Copier::new(session, target.api.clone(), brand, &header, plan);
+        if records.iter().any(|record| record.state == State::Committed) {
+            copier.note_commit();
+        }
         Self {
             session,
             source,
@@ -140,8 +165,11 @@ impl<'a> Mover<'a> {
         // Those that an earlier run left paused have waited longest.
         units.sort_by_key(|unit| self.source.journal.unit(&unit.name).is_none());
         units.iter().for_each(|unit| self.session.recorder.expect(unit, None));
-        self.session.recorder.edit(|report| report.unfinished = true);
-        self.source.journal.write_header(&self.header).await?;
+        let earlier = self.session.recorder.edit(|report| std::mem::replace(&mut report.unfinished, true));
+        if let Err(error) = self.source.journal.write_header(&self.header).await {
+            self.session.recorder.edit(|report| report.unfinished = earlier || !api::is_refusal(&error));
+            return Err(error);
+        }
         let open = async {
             let opened = self.open().await;
             let _ = self.prepared.set(opened.is_ok());
@@ -163,8 +191,8 @@ impl<'a> Mover<'a> {
         }
     }
 
-    /// Finishes the units that are committed and undoes those that were being undone. With
-    /// `give_up` it undoes the undecided ones too.
+    /// Finishes the units that are committed, and undoes those that were being undone or have
+    /// lost a Cluster. With `give_up` it undoes the undecided ones too.
     pub async fn recover(&self, give_up: bool) -> Result<()> {
         if self.header.phase != Phase::Open {
             return Ok(());
@@ -173,7 +201,14 @@ impl<'a> Mover<'a> {
         if give_up || self.source.journal.header().is_none() {
             records.extend(self.unrecorded_units(&records).await?);
         }
-        records.retain(|record| give_up || record.state != State::Started);
+        let is_there = |record: &UnitRecord| {
+            let unit = self.plan.unit(&record.name);
+            record
+                .clusters
+                .values()
+                .all(|recorded| unit.clusters().any(|cluster| cluster.uid() == recorded.uid))
+        };
+        records.retain(|record| give_up || record.state != State::Started || !is_there(record));
         records.sort_by_key(|record| record.state != State::Committed);
         let steps = records.into_iter().map(async |record| {
             let unit = self.plan.unit(&record.name);
@@ -208,10 +243,6 @@ impl<'a> Mover<'a> {
             }
         }
         Ok(unrecorded)
-    }
-
-    pub fn is_stuck(&self) -> bool {
-        !self.stuck.locked().is_empty()
     }
 
     /// Takes over the units that an earlier stage of this run could not settle.

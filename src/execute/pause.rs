@@ -11,8 +11,9 @@ use tracing::info;
 
 use super::Mover;
 use super::unit::Job;
+use crate::check::Check;
 use crate::check::pause::{blocks_move, is_silent, is_stale, stale_answers};
-use crate::check::{Check, Finding};
+
 use crate::discover::Focus;
 use crate::journal::{ClusterRecord, UnitRecord, now_millis};
 use crate::model::capi::{self, CLUSTER};
@@ -36,8 +37,18 @@ pub fn record(unit: &Unit, earlier: Option<&UnitRecord>) -> UnitRecord {
     if earlier.is_none() || !unit.clusters().all(capi::is_paused) {
         record.started_at = now_millis();
     }
-    if !unit.clusters().all(capi::is_paused) {
-        record.stale_answers = stale_answers(&unit.members);
+    let paused: Vec<_> =
+        unit.clusters().filter(|cluster| capi::is_paused(cluster)).map(|c| c.key.name.as_str()).collect();
+    if paused.len() < unit.clusters().count() {
+        let is_running = |member: &&Object| {
+            let cluster = if member.is(CLUSTER) {
+                Some(member.key.name.as_str())
+            } else {
+                member.label(capi::CLUSTER_NAME)
+            };
+            !cluster.is_some_and(|name| paused.contains(&name))
+        };
+        record.stale_answers.extend(stale_answers(unit.members.iter().filter(is_running)));
     }
     for cluster in unit.clusters() {
         let new = || ClusterRecord { uid: cluster.uid().into(), ..ClusterRecord::default() };
@@ -47,10 +58,6 @@ pub fn record(unit: &Unit, earlier: Option<&UnitRecord>) -> UnitRecord {
         }
     }
     record
-}
-
-pub fn changed_by_someone(object: &Object, how: &str) -> Finding {
-    Check::SourceChanged.error(how, "find out who did that, and then run the move again").about(&object.key)
 }
 
 impl Mover<'_> {

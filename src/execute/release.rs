@@ -8,21 +8,21 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use tokio::time::sleep;
 
-use super::Mover;
 use super::confirm::count_copies;
 use super::copy::Batch;
-use super::pause::{SETTLE, changed_by_someone};
+use super::pause::SETTLE;
 use super::unit::Job;
+use super::{Mover, ROUNDS};
 use crate::check::pause::blocks_move;
-use crate::check::{Check, Finding};
+use crate::check::{Check, Finding, interference};
 use crate::journal::UnitRecord;
 use crate::model::capi::{self, CLUSTER};
 use crate::model::content::{conflicts, some_of};
+use crate::model::managers::has_our_manager;
 use crate::model::marks::{self, Brand};
 use crate::model::rules::Trait;
 use crate::model::{Object, Snapshot};
 
-const ROUNDS: usize = 20;
 const GUARD_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Whether a unit has been resumed on the target, which may have changed it since.
@@ -50,9 +50,12 @@ impl Mover<'_> {
         let confirmed = if just_confirmed { job.unit.members.as_slice() } else { &[] };
         let (recorded, doomed) =
             tokio::join!(self.record_on_both(&job.record), self.source.doom(job.name(), confirmed));
-        recorded.and(doomed)?;
+        let all_marked = recorded.and(doomed)?.iter().flatten().all(|now| marks::doomed_with(now).is_some());
+        job.record.deleting |= just_confirmed && all_marked;
         for _ in 0..ROUNDS {
-            let (source, target) = self.look(job).await?;
+            let record = job.record.clone();
+            let (noted, looked) = tokio::join!(self.source.journal.write_unit(&record), self.look(job));
+            let (source, target) = noted.and(looked)?;
             let taken_over = has_taken_over(&job.record, &self.copier.brand, &target);
             if self.release_round(job, &source, &target, taken_over).await? {
                 return Ok((target, taken_over));
@@ -83,8 +86,6 @@ impl Mover<'_> {
             let remedy = "stop whatever creates it, pause and remove the new one, and run this again";
             bail!(Check::SourceChanged.error(message, remedy).about(&other.key));
         }
-        // Nothing is deleted before the Clusters are marked.
-        let deleting = clusters.iter().all(|cluster| marks::doomed_with(cluster).is_some());
         let disturbed =
             clusters.iter().any(|c| !c.is_terminating() && recorded(c).generation != c.generation());
 
@@ -103,20 +104,19 @@ impl Mover<'_> {
         }
 
         if taken_over {
-            self.ensure_nothing_new(job, target, disturbed)?;
-        } else if self.carry_over_late_changes(job, target, deleting, disturbed).await? {
+            self.ensure_nothing_new(job, target)?;
+        } else if self.carry_over_late_changes(job, target, disturbed).await? {
             return Ok(false);
         }
 
-        if job
-            .unit
-            .members
-            .iter()
-            .any(|member| marks::doomed_with(member).is_none() && !member.has(Trait::MadeOnSight))
-        {
+        let unmarked =
+            |member: &Object| marks::doomed_with(member).is_none() && !member.has(Trait::MadeOnSight);
+        if job.unit.members.iter().any(unmarked) {
             self.source.doom(job.name(), &job.unit.members).await?;
             return Ok(false);
         }
+        job.record.deleting = true;
+        self.source.journal.write_unit(&job.record).await?;
         // Some controllers take a missing Cluster for an unpaused one, so it outlives the rest.
         if others.iter().all(|other| other.has(Trait::MadeOnSight)) {
             return self.source.remove(job.name(), &job.unit.members, source).await;
@@ -158,52 +158,49 @@ impl Mover<'_> {
         &self,
         job: &mut Job,
         target: &Snapshot,
-        deleting: bool,
         disturbed: bool,
     ) -> Result<bool> {
-        let mut members = Vec::new();
+        let deleting = job.record.deleting;
+        let (mut members, (missing, mut bystanders)): (_, (Vec<_>, Vec<_>)) =
+            (Vec::new(), job.shared.iter().cloned().partition(|shared| target.get(&shared.key).is_none()));
         for member in &job.unit.members {
             if member.is_terminating() && marks::doomed_with(member).is_none() {
-                let message = "was deleted on the source after the commit; its copy lives on";
-                let remedy = "delete it on the target, if that was meant";
-                self.session
-                    .recorder
-                    .finding(Check::SourceChanged.warning(message, remedy).about(&member.key));
+                self.session.recorder.finding(interference::outlived(member));
             }
+            let is_newcomer =
+                deleting && member.created() > job.record.newest.as_str() && !self.copier.has_copied(member);
             match target.get(&member.key) {
-                // The original has moved and gone; this is another under its name.
-                Some(copy)
-                    if deleting
-                        && member.created() > job.record.newest.as_str()
-                        && !self.copier.has_copied(member) =>
-                {
+                // It may be another under the name of one that has moved and gone.
+                Some(copy) if is_newcomer && !has_our_manager(copy) => {
                     if !member.has(Trait::MadeOnSight) && !conflicts(member, copy).is_empty() {
-                        bail!(changed_by_someone(
-                            member,
-                            "was created again on the source, unlike the one that moved; delete the wrong one"
-                        ));
+                        let how = "was created again on the source, unlike the one that moved; delete the wrong one";
+                        bail!(interference::changed(member, how));
                     }
+                    bystanders.push(member.clone());
                 }
                 None if member.is(CLUSTER) && deleting => bail!(incomplete(&job.record, 0).unskippable()),
                 _ => members.push(member.clone()),
             }
         }
         // Only if the controllers have run is an object that has gone from the source really gone.
-        let ran = disturbed && !deleting;
-        if ran && !self.remove_stale_copies(job, target).await?.is_empty() {
+        let controllers_ran = disturbed && !deleting;
+        if controllers_ran && !self.remove_stale_copies(job, target).await?.is_empty() {
             return Ok(true);
         }
-        let batch = Batch { unit: job.name(), members: &members, shared: &job.shared, copy_shared: false };
+        let batch = Batch {
+            unit: job.name(),
+            members: &members,
+            shared: &missing,
+            bystanders: &bystanders,
+            committed: true,
+        };
         if !self.copier.sync(&batch, target).await?.is_empty() {
             return Ok(true);
         }
 
         let copies = count_copies(target, &self.target.namespace, &self.pins, job.name());
-        if copies < job.record.objects && !ran {
-            match incomplete(&job.record, copies).unless_skipped(&self.session.settings.skipped) {
-                finding if finding.blocks() => bail!(finding),
-                finding => self.session.recorder.finding(finding),
-            }
+        if copies < job.record.objects && !controllers_ran {
+            self.session.recorder.finding(self.session.tolerate(incomplete(&job.record, copies))?);
         }
         if !deleting {
             self.note_confirmed(job, target);
@@ -212,26 +209,21 @@ impl Mover<'_> {
         Ok(false)
     }
 
-    /// The target was finished alone. Nothing is copied to a running cluster, so whatever the
-    /// source's controllers have made since would be lost.
-    fn ensure_nothing_new(&self, job: &Job, target: &Snapshot, disturbed: bool) -> Result<()> {
-        let new: Vec<_> = job
-            .unit
-            .members
-            .iter()
-            .map(|member| &member.key)
-            .filter(|key| target.get(key).is_none())
-            .collect();
-        if disturbed && !new.is_empty() && !self.session.skips(Check::WholeCopy) {
+    /// The target was finished alone. Nothing is copied to a running cluster, so whatever has
+    /// been made on the source since would be lost.
+    fn ensure_nothing_new(&self, job: &Job, target: &Snapshot) -> Result<()> {
+        let is_new = |member: &&Object| {
+            member.created() > job.record.newest.as_str() && target.get(&member.key).is_none()
+        };
+        let new: Vec<_> = job.unit.members.iter().filter(is_new).map(|member| &member.key).collect();
+        if !new.is_empty() {
             let message = format!(
-                "Cluster {} has run on both sides, and only the source has {}",
+                "Cluster {} already runs on the target, and only the source has {}",
                 job.name(),
                 some_of(new)
             );
-            bail!(Check::WholeCopy.error(
-                message,
-                "it is paused on the source again; look for servers that only the source knows of"
-            ));
+            let remedy = "create them on the target if they are wanted, and look for servers that only the source knows of";
+            self.session.recorder.finding(self.session.tolerate(Check::WholeCopy.error(message, remedy))?);
         }
         Ok(())
     }

@@ -34,7 +34,8 @@ impl Site<'_> {
             if now.is(CLUSTER) {
                 return (now.generation() == seen.generation()).then_some(patch);
             }
-            if !now.is_terminating() {
+            // A shared object may yet turn out to be needed here.
+            if !now.is_terminating() && !unit.is_empty() {
                 patch["metadata"]["finalizers"] = Value::Null;
             }
             Some(patch)

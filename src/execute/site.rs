@@ -10,7 +10,7 @@ use super::End;
 use crate::api::Api;
 use crate::check::admission::Admission;
 use crate::discover::{Focus, Viewer};
-use crate::journal::{Journal, UnitRecord};
+use crate::journal::{Header, Journal, UnitRecord};
 use crate::model::capi::CLUSTER;
 use crate::model::managers::{Managers, has_our_manager};
 use crate::model::marks::{self, Brand};
@@ -86,6 +86,17 @@ impl<'a> Site<'a> {
             }
         });
         try_join_all(unpause).await.map(drop)
+    }
+
+    /// On the source: lets the shared objects that are still there run again.
+    pub async fn free_shared(&self, header: &Header) -> Result<()> {
+        let view = self.viewer.view(&self.everything).await?;
+        self.lift(header.shared.iter().filter_map(|key| view.get(key))).await
+    }
+
+    /// On the target: makes the shared copies the target's own.
+    pub async fn hand_over_shared(&self, brand: &Brand, view: &Snapshot) -> Result<()> {
+        self.lift(view.iter().filter(|copy| brand.is_on(copy))).await
     }
 
     /// On the target: hands a unit to the controllers. The Clusters go last, each losing its

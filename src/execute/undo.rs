@@ -4,14 +4,12 @@ use anyhow::{Result, bail};
 use tokio::time::timeout;
 
 use super::unit::Job;
-use super::{Mover, Site};
+use super::{Mover, ROUNDS, Site};
 use crate::journal::{State, UnitRecord};
 use crate::model::capi::CLUSTER;
 use crate::model::rules::Trait;
 use crate::plan::{Pins, Plan, copies};
 use crate::report::{Recorder, Step};
-
-const ROUNDS: usize = 20;
 
 impl Site<'_> {
     /// Wins the record from any commit, or fails.
@@ -57,7 +55,7 @@ impl Mover<'_> {
     async fn remove_copies(&self, unit: &str) -> Result<()> {
         for _ in 0..ROUNDS {
             let view = self.target.viewer.view(&self.target.everything).await?;
-            let ours = copies::of_unit(&view, &self.copier.brand, unit, &self.header.found);
+            let ours = copies::of_unit(&view, &self.copier.brand, unit, |object| self.header.spares(object));
             let (last, first): (Vec<_>, Vec<_>) =
                 ours.into_iter().partition(|o| o.is(CLUSTER) || o.has(Trait::MadeOnSight));
             if !first.is_empty() {

@@ -4,10 +4,12 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, ensure};
+use tracing::warn;
 
 use super::{Mover, Site};
-use crate::discover::Focus;
+use crate::api::is_refusal;
+use crate::discover::{self, Focus};
 use crate::journal::{State, UnitRecord};
 use crate::model::{Object, Snapshot};
 use crate::plan::{Unit, copies};
@@ -89,37 +91,60 @@ impl Mover<'_> {
     /// Returns whether the unit now runs on the target.
     pub(super) async fn move_unit(&self, unit: &Unit) -> bool {
         let earlier = self.source.journal.unit(&unit.name);
-        let answering = self.source.api.down_for().is_zero() && self.target.api.down_for().is_zero();
-        let go = self.prepared.get() != Some(&false) && answering && !self.session.stop.is_cancelled();
+        let go = self.may_start().await;
         if !go && earlier.is_none() {
             return false;
         }
-        let mut job =
-            self.job(unit.clone(), earlier.clone().unwrap_or_else(|| super::pause::record(unit, None)));
+        let record = earlier.clone().unwrap_or_else(|| super::pause::record(unit, None));
+        let mut job = self.job(unit.clone(), record);
         if earlier.is_some() {
             job.target_focus.kinds.clone_from(&self.target.everything.kinds);
         }
         if go {
-            match self.reach_commit(&mut job).await {
-                Ok(()) => return self.finish(&mut job, true).await,
-                Err(error) => self.session.recorder.failed(&unit.name, &error),
+            let Err(error) = self.reach_commit(&mut job).await else {
+                return self.finish(&mut job, true).await;
+            };
+            self.session.recorder.failed(&unit.name, &error);
+            if is_refusal(&error) && self.source.journal.unit(&unit.name).is_none() {
+                self.step(&unit.name, Step::NotStarted);
+                return false;
             }
         }
         self.undo(&mut job).await;
         false
     }
 
+    /// Pausing a Cluster is no use while a server is down, so this waits out an outage.
+    async fn may_start(&self) -> bool {
+        for api in [&self.source.api, &self.target.api] {
+            if !api.down_for().is_zero()
+                && let Err(error) = self.session.until_stopped(discover::identity(api)).await
+            {
+                warn!("starting no more Clusters: {error:#}");
+                return false;
+            }
+        }
+        self.prepared.get() != Some(&false) && !self.session.stop.is_cancelled()
+    }
+
     /// Writes to the journal are never cancelled: the next compare-and-swap needs their result.
     async fn reach_commit(&self, job: &mut Job) -> Result<()> {
         self.step(job.name(), Step::Pause);
         self.pause(job).await?;
-        anyhow::ensure!(*self.prepared.wait().await, "the target could not be prepared for it");
-        let confirmed = self.session.stop.run_until_cancelled(self.copy_until_confirmed(job)).await;
-        confirmed.unwrap_or_else(|| Err(anyhow!("interrupted before its commit")))?;
+        ensure!(*self.prepared.wait().await, "the target could not be prepared for it");
+        self.session.until_stopped(self.copy_until_confirmed(job)).await?;
         self.step(job.name(), Step::Commit);
         let committed = UnitRecord { state: State::Committed, ..job.record.clone() };
-        self.source.journal.write_unit(&committed).await?;
+        if let Err(error) = self.source.journal.write_unit(&committed).await {
+            // It may have landed unseen. Then the undo loses to it, and a repeat finds it there.
+            if self.source.begin_undo(&job.record).await.is_ok()
+                || self.source.journal.write_unit(&committed).await.is_err()
+            {
+                return Err(error);
+            }
+        }
         job.record = committed;
+        self.copier.note_commit();
         Ok(())
     }
 

@@ -112,7 +112,7 @@ impl Journal {
 
     pub async fn erase_unit(&self, name: &str) -> Result<()> {
         let stored = self.records.locked().units.get(name).map(|(_, stored)| stored.clone());
-        self.erase(stored).await?;
+        self.delete(stored).await?;
         self.records.locked().units.remove(name);
         Ok(())
     }
@@ -124,12 +124,17 @@ impl Journal {
 
     pub async fn erase_header(&self) -> Result<()> {
         let stored = self.records.locked().header.clone().map(|(_, stored)| stored);
-        self.erase(stored).await?;
+        self.delete(stored).await?;
         self.records.locked().header = None;
         Ok(())
     }
 
-    async fn erase(&self, stored: Option<Object>) -> Result<()> {
+    pub async fn erase(&self) -> Result<()> {
+        self.erase_units().await?;
+        self.erase_header().await
+    }
+
+    async fn delete(&self, stored: Option<Object>) -> Result<()> {
         if let Some(stored) = stored {
             self.api.delete(&stored).await?;
         }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::model::managers::Managers;
-use crate::model::{Key, Kind};
+use crate::model::{Key, Kind, Object};
 
 /// The move as a whole. It is also the commit record of the shared objects.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,6 +23,13 @@ pub struct Header {
     /// UIDs of objects that the target had before, which an undo must leave.
     pub found: BTreeSet<String>,
     pub created_namespaces: BTreeSet<String>,
+}
+
+impl Header {
+    /// Whether an object on the target is no unit's copy, whatever owns it.
+    pub fn spares(&self, object: &Object) -> bool {
+        self.found.contains(object.uid()) || self.shared.contains(&object.key)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -50,6 +57,8 @@ pub struct UnitRecord {
     pub objects: usize,
     /// When the newest of them was created. A newer namesake is another object.
     pub newest: String,
+    /// Deletes may have begun, so an object that the source lacks may be one that has moved.
+    pub deleting: bool,
 }
 
 /// `Started` leads to either of the others by compare-and-swap, so only one can win.

@@ -1,6 +1,7 @@
 //! What of an object travels, and how two objects differ. A difference names a path and never
 //! a value, since the object may be a Secret.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
 use super::capi::CONVERSION_DATA;
@@ -55,10 +56,24 @@ pub fn compare(wanted: &Object, actual: &Object) -> Difference {
     between(&comparable(wanted, true), &comparable(actual, true))
 }
 
+/// Compares all but the finalizers and owners.
+pub fn essential_difference(one: &Object, other: &Object) -> Difference {
+    between(&comparable(one, false), &comparable(other, false))
+}
+
 /// Whether two versions of one object are the same but for finalizers and owners.
 pub fn same_essence(one: &Object, other: &Object) -> bool {
-    one.resource_version() == other.resource_version()
-        || between(&comparable(one, false), &comparable(other, false)).is_none()
+    one.resource_version() == other.resource_version() || essential_difference(one, other).is_none()
+}
+
+/// SHA-256 of all but the finalizers and owners, with the keys in order.
+pub fn digest(object: &Object) -> String {
+    let mut value = comparable(object, false);
+    if let Some(Value::Object(metadata)) = value.get_mut("metadata") {
+        metadata.retain(|_, field| !is_empty(field));
+    }
+    value.sort_all_objects();
+    BASE64_STANDARD.encode(ring::digest::digest(&ring::digest::SHA256, value.to_string().as_bytes()))
 }
 
 /// The paths that keep an object which the target already had from standing in for ours.

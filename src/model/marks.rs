@@ -12,6 +12,8 @@ use super::capi::{CLUSTER, DELETE_FOR_MOVE, PAUSED, is_paused};
 pub const PAUSED_FROM: &str = "capi-move/paused-from";
 /// On a copy that no other copy of its unit owns. Its value is a [`Brand`].
 pub const COPY: &str = "capi-move/copy";
+/// On a shared copy: the digest of what was copied, which shows which side has changed it since.
+pub const DIGEST: &str = "capi-move/digest";
 /// Wakes a controller that does not watch its Cluster.
 pub const NUDGE: &str = "capi-move/nudge";
 /// Our value for Cluster API's paused annotation, and the start of our delete-for-move.
@@ -46,7 +48,7 @@ impl Brand {
 
 pub fn is_ours(name: &str, value: &Value) -> bool {
     match name {
-        PAUSED_FROM | COPY | NUDGE => true,
+        PAUSED_FROM | COPY | DIGEST | NUDGE => true,
         PAUSED => value == OURS,
         DELETE_FOR_MOVE => value.as_str().is_some_and(|value| value.starts_with(OURS)),
         _ => false,

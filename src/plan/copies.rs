@@ -1,7 +1,5 @@
 //! Which objects on the target are this move's own, and so its to change or remove.
 
-use std::collections::BTreeSet;
-
 use super::graph::Graph;
 use crate::model::capi::{self, CLUSTER};
 use crate::model::marks::{self, Brand};
@@ -9,8 +7,13 @@ use crate::model::rules::Trait;
 use crate::model::{Object, Snapshot};
 
 /// A unit's copies: those with its brand, and all that has come to be under them since.
-/// `found` holds the UIDs of objects that the target had before.
-pub fn of_unit(target: &Snapshot, brand: &Brand, unit: &str, found: &BTreeSet<String>) -> Vec<Object> {
+/// Objects that are `spared` are shared, or were on the target before.
+pub fn of_unit(
+    target: &Snapshot,
+    brand: &Brand,
+    unit: &str,
+    spared: impl Fn(&Object) -> bool,
+) -> Vec<Object> {
     let mut graph = Graph::new(target.iter());
     for node in graph.nodes(|object| object.has(Trait::MadeOnSight)) {
         if let Some(cluster) = capi::named_cluster(graph.object(node)).and_then(|key| graph.node(&key)) {
@@ -23,7 +26,7 @@ pub fn of_unit(target: &Snapshot, brand: &Brand, unit: &str, found: &BTreeSet<St
     let ours = |object: &Object| {
         object.annotation(marks::COPY).is_none()
             && !object.is(CLUSTER)
-            && !found.contains(object.uid())
+            && !spared(object)
             && object.created() >= since
     };
     graph.objects(&graph.under(roots, ours))

@@ -31,7 +31,8 @@ impl Order {
             kubeconfig.into_iter().for_each(|secret| graph.link(node, secret));
         }
         let mut cycle = vec![0; objects.len()];
-        for (index, nodes) in kosaraju_scc(&graph.edges).iter().enumerate() {
+        let cycles = kosaraju_scc(&graph.edges);
+        for (index, nodes) in cycles.iter().enumerate() {
             nodes.iter().for_each(|node| cycle[node.index()] = index);
         }
         let mut waiters = vec![Vec::new(); objects.len()];
@@ -39,7 +40,8 @@ impl Order {
         for edge in graph.edges.edge_references() {
             let (first, then) = (edge.source().index(), edge.target().index());
             if cycle[first] != cycle[then] && !objects[first].is(CLUSTER) {
-                waiters[first].push(then);
+                // Deleting any one of a cycle may hand the rest to the garbage collector.
+                cycles[cycle[first]].iter().for_each(|node| waiters[node.index()].push(then));
                 waits[then] = true;
             }
         }

@@ -10,6 +10,7 @@ use tracing::{debug, error, info, warn};
 use super::{ClusterReport, Outcome, Report, SCHEMA_VERSION, Step};
 use crate::api::Api;
 use crate::check::{Finding, Severity};
+use crate::journal::lock::Held;
 use crate::journal::{UnitRecord, now_millis};
 use crate::model::{capi, marks};
 use crate::plan::Unit;
@@ -154,15 +155,19 @@ impl Recorder {
 
     /// A run that leaves a journal has stopped midway, whatever else went wrong.
     pub fn finish(&self, result: anyhow::Result<Outcome>) -> Report {
+        match result.as_ref().map_err(|error| (error, error.downcast_ref::<Finding>())) {
+            Err((_, Some(finding))) => self.finding(finding.clone()),
+            Err((error, None)) => error!("{error:#}"),
+            Ok(_) => {}
+        }
         let mut state = self.state.locked();
         state.overall.iter().chain(state.unit_bars.values()).for_each(ProgressBar::finish_and_clear);
         state.report.requests = state.apis.iter().map(|api| (api.side, api.requests())).collect();
         let report = &mut state.report;
         report.seconds = self.started.elapsed().as_millis() as f64 / 1000.0;
         report.outcome = result.unwrap_or_else(|error| {
-            error!("{error:#}");
             report.error = Some(format!("{error:#}"));
-            if error.is::<crate::journal::lock::Held>() { Outcome::Refused } else { Outcome::Failed }
+            if error.is::<Held>() { Outcome::Refused } else { Outcome::Failed }
         });
         let ours_to_finish = !report.dry_run && report.command != "status" && report.lock_holders.is_empty();
         if report.unfinished && ours_to_finish {

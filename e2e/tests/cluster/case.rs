@@ -11,7 +11,7 @@ use capi_move_e2e::client::ADMIN_TOKEN;
 use capi_move_e2e::plane::Plane;
 use capi_move_e2e::stand_in::Manner;
 use capi_move_e2e::state::State;
-use capi_move_e2e::wire::{Call, Verdict, Wire};
+use capi_move_e2e::wire::{Call, Side, Verdict, Wire};
 use capi_move_e2e::{fleet, items, program, text, until};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
@@ -66,6 +66,11 @@ impl Run {
             .map(|finding| text(&finding["check"]).into())
             .collect()
     }
+}
+
+/// The last create of the small cluster.
+pub fn is_copying(call: &Call) -> bool {
+    call.is(Side::Target, "POST", "/labmachines")
 }
 
 /// An object for [`fleet::load`], with owners as `Kind/name`.
@@ -215,8 +220,16 @@ impl Case {
         self: &Arc<Self>,
         matches: impl Fn(&Call) -> bool + Send + Sync + 'static,
     ) -> Result<Run> {
+        self.kill_with("", matches).await
+    }
+
+    pub async fn kill_with(
+        self: &Arc<Self>,
+        arguments: &str,
+        matches: impl Fn(&Call) -> bool + Send + Sync + 'static,
+    ) -> Result<Run> {
         self.once(matches, async |case| case.signal(Signal::KILL));
-        let run = self.run("--lock-term 1s").await?;
+        let run = self.run(&format!("{arguments} --lock-term 1s")).await?;
         until("the wire is idle", || async { self.wire.is_idle() }).await?;
         self.wire.set_hook(None);
         Ok(run)
@@ -299,11 +312,26 @@ impl Case {
         self.ensure_holds(&source, &target).await
     }
 
-    /// `moved` is on the target, `stayed` is on the source, and what they share is on both.
-    pub async fn ensure_split(&self, moved: &str, stayed: &str) -> Result<()> {
+    /// That Cluster is on the target, the others are on the source, and what they share is on both.
+    pub async fn ensure_only_moved(&self, cluster: &str) -> Result<()> {
         let [all, _] = self.before();
-        self.ensure_holds(&all.filtered(|id| !id.contains(moved)), &all.filtered(|id| !id.contains(stayed)))
-            .await
+        let others: Vec<_> = all
+            .ids()
+            .into_iter()
+            .filter_map(|id| id.strip_prefix("Cluster/"))
+            .filter(|&name| name != cluster)
+            .collect();
+        let arrived = all.filtered(|id| others.iter().all(|other| !id.contains(other)));
+        self.ensure_holds(&all.filtered(|id| !id.contains(cluster)), &arrived).await
+    }
+
+    /// Runs a command with only one side given.
+    pub async fn run_alone(&self, command: &str, side: Side) -> Result<Run> {
+        let flag = if side == Side::Source { "--from" } else { "--to" };
+        self.execute(
+            self.bare_command(&format!("{command} {flag} {}", self.kubeconfigs[side as usize].display()))?,
+        )
+        .await
     }
 
     pub async fn ensure_untouched(&self) -> Result<()> {

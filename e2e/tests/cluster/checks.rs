@@ -5,7 +5,7 @@ use capi_move_e2e::wire::{Side, Verdict};
 use capi_move_e2e::{fleet, items, until};
 use serde_json::{Value, json};
 
-use crate::case::{Case, object, with};
+use crate::case::{Case, is_copying, object, with};
 use crate::lab::Lab;
 use crate::webhook;
 
@@ -145,7 +145,7 @@ async fn an_identical_namesake_is_reused_and_survives_an_undo() -> Result<()> {
     case.remember().await?;
     let held = case.before()[1].clone();
 
-    case.kill_at(|call| call.is(Side::Target, "POST", "/labmachines")).await?;
+    case.kill_at(is_copying).await?;
     case.run("abort").await?.exits(0);
     case.target().await_garbage_collector().await?;
     case.ensure_as_before().await?;
@@ -226,7 +226,7 @@ async fn a_refused_delete_is_found_before_the_commit() -> Result<()> {
     let places: Vec<_> =
         items(&report["clusters"]).iter().map(|cluster| [&cluster["name"], &cluster["location"]]).collect();
     assert_eq!(places, [["alpha", "target"], ["beta", "source"]]);
-    case.ensure_split("alpha", "beta").await?;
+    case.ensure_only_moved("alpha").await?;
 
     case.source().delete("", &format!("ValidatingAdmissionPolicyBinding/{}", case.namespace)).await?;
     until("the policy is lifted", || async { case.run("--dry-run").await.unwrap().code == Some(0) }).await?;
@@ -246,8 +246,7 @@ async fn a_class_that_cannot_be_deleted_stays_whole_on_the_source() -> Result<()
     let case = Case::new().await?;
     webhook::guard_deletes(case.source(), &case.namespace, "ClusterClass/small", "false").await?;
     case.run("").await?.exits(0).says("stay on the source too");
-    let [all, _] = case.before();
-    case.ensure_holds(&all.filtered(|id| !id.contains("alpha")), &all).await
+    case.ensure_only_moved("alpha").await
 }
 
 async fn the_documented_roles_are_enough_and_each_verb_is_needed() -> Result<()> {
@@ -297,7 +296,7 @@ async fn the_documented_roles_are_enough_and_each_verb_is_needed() -> Result<()>
         plane.patch(user, &role, json!({ "rules": roles[2]["rules"] })).await?;
     }
     dry_run_exits(0).await?;
-    case.kill_at(|call| call.is(Side::Target, "POST", "/labmachines")).await?;
+    case.kill_at(is_copying).await?;
     case.run("status").await?.exits(0);
     case.run("abort").await?.exits(0);
     case.ensure_as_before().await?;

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use capi_move_e2e::stand_in::Manner;
-use capi_move_e2e::wire::{Call, Side, Verdict};
+use capi_move_e2e::wire::{Side, Verdict};
 use capi_move_e2e::{fleet, items};
 use serde_json::{Value, json};
 
@@ -19,13 +19,9 @@ crate::tests![
     secrets_move_by_name_and_objects_by_label,
     an_outside_owner_is_repointed_or_dropped_with_a_warning,
     objects_that_own_each_other_keep_both_references,
-    what_two_clusters_own_arrives_with_both_owners,
-    a_class_in_another_namespace_or_still_in_use_is_copied_and_kept,
     cluster_scoped_objects_and_provider_secrets_are_copied_and_kept,
-    shared_objects_move_without_any_cluster,
     the_sources_binding_replaces_one_that_the_target_makes,
     lists_are_paged,
-    no_more_clusters_are_paused_than_allowed_and_a_pool_moves_as_one,
     a_fleet_too_large_for_one_selector_moves,
 ];
 
@@ -176,47 +172,6 @@ async fn objects_that_own_each_other_keep_both_references() -> Result<()> {
     case.ensure_moved().await
 }
 
-async fn what_two_clusters_own_arrives_with_both_owners() -> Result<()> {
-    for flags in ["", "--max-paused 1"] {
-        let common = vec![
-            object("LabMachineTemplate/common", &["Cluster/alpha", "Cluster/beta"]),
-            object("Secret/common", &["LabMachineTemplate/common"]),
-        ];
-        let case = Case::with([fleet::cluster("beta")?, common].concat()).await?;
-        case.audit().await?;
-        case.run(flags).await?.exits(0);
-        case.ensure_moved().await?;
-    }
-    Ok(())
-}
-
-async fn a_class_in_another_namespace_or_still_in_use_is_copied_and_kept() -> Result<()> {
-    let library = Case::without_target_namespace(
-        Lab::common().await?,
-        [fleet::shared()?, fleet::cluster("beta")?].concat(),
-    )
-    .await?;
-    let case = Case::new().await?;
-    let far = json!({"spec": {"topology": {"classRef": {"namespace": library.namespace}}}});
-    case.patch_source("Cluster/alpha", far).await?;
-    case.remember().await?;
-    let class = library.before()[0].filtered(|id| id.ends_with("/small"));
-
-    library.run("--dry-run").await?.exits(0).says("a Cluster that stays uses its ClusterClass");
-    case.run("").await?.exits(0).says("2 also kept");
-    case.ensure_moved().await?;
-    library.ensure_holds(&library.before()[0], &class).await?;
-
-    let user = with(
-        object("Cluster/late", &[]),
-        &["spec", "topology", "classRef"],
-        json!({"name": "small", "namespace": library.namespace}),
-    );
-    case.source().create(&case.namespace, user).await?;
-    library.run("").await?.exits(0);
-    library.ensure_holds(&class, &library.before()[0]).await
-}
-
 async fn cluster_scoped_objects_and_provider_secrets_are_copied_and_kept() -> Result<()> {
     let identity = with(
         labelled(fleet::crd(INFRASTRUCTURE, "Passport")?, MOVE_HIERARCHY),
@@ -268,12 +223,6 @@ async fn cluster_scoped_objects_and_provider_secrets_are_copied_and_kept() -> Re
     Ok(())
 }
 
-async fn shared_objects_move_without_any_cluster() -> Result<()> {
-    let case = Case::on(Lab::common().await?, fleet::shared()?).await?;
-    case.run("").await?.exits(0);
-    case.ensure_moved().await
-}
-
 async fn the_sources_binding_replaces_one_that_the_target_makes() -> Result<()> {
     let case = Case::new().await?;
     case.once(
@@ -309,36 +258,6 @@ async fn lists_are_paged() -> Result<()> {
     });
     case.run("").await?.exits(0).says("the listing expired");
     case.ensure_moved_except(&ahead.iter().map(String::as_str).collect::<Vec<_>>()).await
-}
-
-async fn no_more_clusters_are_paused_than_allowed_and_a_pool_moves_as_one() -> Result<()> {
-    let claim = |cluster: &str| {
-        let claim = object(&format!("IPAddressClaim/{cluster}"), &[&format!("Cluster/{cluster}")]);
-        with(claim, &["spec", "poolRef"], json!({"apiGroup": "ipam.lab.test", "kind": "Pool", "name": "one"}))
-    };
-    let case = Case::with(
-        [fleet::cluster("beta")?, fleet::cluster("gamma")?, vec![claim("alpha"), claim("gamma")]].concat(),
-    )
-    .await?;
-    case.audit().await?;
-    case.run("--max-paused 1 --concurrency 2").await?.exits(0);
-    let toggle = |call: &Call| {
-        let marks = call.body["metadata"]["annotations"].as_object().filter(|_| call.method == "PATCH")?;
-        marks
-            .contains_key("capi-move/paused-from")
-            .then(|| format!("{:?} {}", call.side, call.path.rsplit('/').next().unwrap()))
-    };
-    let mut toggles: Vec<_> = case.wire.calls().iter().filter_map(toggle).collect();
-    toggles.dedup();
-    let resumed = toggles.iter().position(|toggle| toggle == "Source beta").unwrap();
-    assert_eq!(toggles[..2], ["Source alpha", "Source gamma"]);
-    assert!(
-        ["Target alpha", "Target gamma"]
-            .iter()
-            .all(|toggle| toggles[..resumed].contains(&toggle.to_string())),
-        "{toggles:?}"
-    );
-    case.ensure_moved().await
 }
 
 async fn a_fleet_too_large_for_one_selector_moves() -> Result<()> {

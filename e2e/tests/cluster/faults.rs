@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -24,6 +25,9 @@ crate::tests![
     a_webhook_that_is_not_up_yet_is_waited_for,
     a_target_that_stays_down_leaves_the_source_running,
     each_api_server_may_restart_in_mid_move,
+    a_journal_that_cannot_be_written_leaves_all_as_it_was,
+    a_commit_that_landed_unseen_is_finished,
+    a_brief_outage_between_two_clusters_does_not_end_the_move,
 ];
 
 async fn retry_after_is_obeyed() -> Result<()> {
@@ -168,4 +172,51 @@ async fn each_api_server_may_restart_in_mid_move() -> Result<()> {
         case.ensure_moved().await?;
     }
     Ok(())
+}
+
+async fn a_journal_that_cannot_be_written_leaves_all_as_it_was() -> Result<()> {
+    for (side, role) in [(Side::Source, "move"), (Side::Source, "unit"), (Side::Target, "move")] {
+        let case = Case::new().await?;
+        let quota = json!({"kind": "Status", "reason": "Forbidden", "message": "exceeded quota"});
+        case.hook(move |_, call| {
+            let refused = call.is(side, "POST", "/configmaps")
+                && call.body["metadata"]["labels"]["capi-move/journal"] == role;
+            std::future::ready(Ok(if refused { Verdict::reply(403, &quota) } else { Verdict::Pass }))
+        });
+        case.run("").await?.exits(1).says("exceeded quota");
+        case.ensure_as_before().await?;
+    }
+    Ok(())
+}
+
+async fn a_commit_that_landed_unseen_is_finished() -> Result<()> {
+    let case = Case::new().await?;
+    case.audit().await?;
+    let commits = AtomicUsize::new(0);
+    case.hook(move |_, call| {
+        let lost = call.is_commit() && commits.fetch_add(1, Ordering::SeqCst) == 0;
+        std::future::ready(Ok(if lost { Verdict::LoseReply } else { Verdict::Pass }))
+    });
+    case.run("--retry-budget 0s").await?.exits(0);
+    case.ensure_moved().await
+}
+
+async fn a_brief_outage_between_two_clusters_does_not_end_the_move() -> Result<()> {
+    let case = Case::with(fleet::cluster("beta")?).await?;
+    let back_at = Mutex::new(None);
+    // The lock's renewal meets the outage while the first Cluster is being resumed.
+    case.hook(move |_, call| {
+        let resuming = call.is(Side::Target, "PATCH", "/clusters/alpha") && call.body["spec"].is_object();
+        let mut back_at = back_at.lock().unwrap();
+        if resuming {
+            back_at.get_or_insert(Instant::now() + Duration::from_secs(5));
+        }
+        let down = call.side == Side::Source && back_at.is_some_and(|at| Instant::now() < at);
+        async move {
+            sleep(Duration::from_secs(if resuming { 3 } else { 0 })).await;
+            Ok(if down { Verdict::Reset } else { Verdict::Pass })
+        }
+    });
+    case.run("--max-paused 1 --lock-term 4s").await?.exits(0).says("retrying");
+    case.ensure_moved().await
 }

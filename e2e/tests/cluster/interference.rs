@@ -5,7 +5,7 @@ use capi_move_e2e::wire::{Call, Side, Verdict};
 use capi_move_e2e::{fleet, text};
 use serde_json::json;
 
-use crate::case::{Case, object, with};
+use crate::case::{Case, is_copying, object, with};
 
 crate::tests![
     an_edit_reaches_the_target_at_any_moment,
@@ -20,11 +20,11 @@ crate::tests![
     a_copy_lost_after_its_original_keeps_the_cluster_paused,
     a_cluster_made_again_on_the_source_keeps_its_copy_paused,
     a_remade_object_does_not_overwrite_the_one_that_moved,
+    wiping_our_marks_in_mid_release_costs_no_copy,
+    a_cluster_that_went_while_the_move_was_dead_leaves_no_copy,
+    late_objects_keep_their_owners_across_a_kill,
+    what_is_new_on_the_source_after_the_target_went_on_alone_is_not_deleted,
 ];
-
-fn is_copying(call: &Call) -> bool {
-    call.is(Side::Target, "POST", "/labmachines")
-}
 
 fn is_deleting(call: &Call) -> bool {
     call.is(Side::Source, "DELETE", "/labmachines/")
@@ -218,5 +218,51 @@ async fn a_remade_object_does_not_overwrite_the_one_that_moved() -> Result<()> {
     case.run("").await?.exits(3).says("unlike the one that moved");
     case.source().delete(&case.namespace, "Secret/alpha-ca").await?;
     case.run("").await?.exits(0);
+    case.ensure_moved().await
+}
+
+async fn wiping_our_marks_in_mid_release_costs_no_copy() -> Result<()> {
+    let case = Case::new().await?;
+    case.kill_at(|call| call.is(Side::Source, "DELETE", "/machines/")).await?;
+    case.patch_source("Cluster/alpha", json!({"metadata": {"annotations": null}, "spec": {"paused": null}}))
+        .await?;
+    case.run("").await?.exits(0).says("it has been put back");
+    case.ensure_moved().await
+}
+
+async fn a_cluster_that_went_while_the_move_was_dead_leaves_no_copy() -> Result<()> {
+    let case = Case::new().await?;
+    case.kill_at(is_copying).await?;
+    force_delete(case.source(), &case, "Cluster/alpha").await?;
+    case.stop_controllers();
+    case.run("").await?.says("alpha: undone");
+    assert_eq!(
+        case.states().await?[1].filtered(|id| id.contains("alpha") && !id.contains("Binding")).ids(),
+        [""; 0]
+    );
+    Ok(())
+}
+
+async fn late_objects_keep_their_owners_across_a_kill() -> Result<()> {
+    let case = Case::new().await?;
+    case.kill_at(is_deleting).await?;
+    let late = vec![object("Secret/late", &["Cluster/alpha"]), object("Widget/later", &["Secret/late"])];
+    fleet::load(case.source(), &case.namespace, late).await?;
+    case.kill_at(|call| call.is(Side::Target, "POST", "/secrets")).await?;
+    case.run("").await?.exits(0);
+    let (owner, dependent) = (case.on_target("Secret/late").await?, case.on_target("Widget/later").await?);
+    assert_eq!(dependent["metadata"]["ownerReferences"][0]["uid"], owner["metadata"]["uid"]);
+    assert!(!format!("{owner}{dependent}").contains("capi-move"));
+    Ok(())
+}
+
+async fn what_is_new_on_the_source_after_the_target_went_on_alone_is_not_deleted() -> Result<()> {
+    let case = Case::new().await?;
+    case.kill_at(Call::is_mirror).await?;
+    case.run_alone("abort", Side::Target).await?.exits(0);
+    fleet::load(case.source(), &case.namespace, vec![object("Widget/new", &["Cluster/alpha"])]).await?;
+    case.run("abort").await?.exits(3).says("only the source has Widget");
+    case.source().delete(&case.namespace, "Widget/new").await?;
+    case.run("abort").await?.exits(0);
     case.ensure_moved().await
 }

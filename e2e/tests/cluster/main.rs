@@ -5,11 +5,13 @@ mod checks;
 mod connecting;
 mod contract;
 mod faults;
+mod formats;
 mod interference;
 mod lab;
 mod pausing;
 mod recovery;
 mod secrecy;
+mod sharing;
 mod sweeps;
 mod upstream;
 mod webhook;
@@ -43,6 +45,8 @@ fn main() -> Result<std::process::ExitCode> {
         interference::TESTS,
         recovery::TESTS,
         faults::TESTS,
+        sharing::TESTS,
+        formats::TESTS,
         secrecy::TESTS,
         upstream::TESTS,
         sweeps::TESTS,

@@ -9,7 +9,7 @@ use rustix::process::{Signal, kill_process};
 use serde_json::Value;
 use tokio::sync::SetOnce;
 
-use crate::case::{Case, Run, object};
+use crate::case::{Case, Run, is_copying, object};
 use crate::lab::Lab;
 
 crate::tests![
@@ -24,25 +24,14 @@ crate::tests![
     an_undo_leaves_a_namespace_that_someone_has_come_to_use,
     a_signal_finishes_the_committed_and_undoes_the_rest,
     a_second_signal_or_the_grace_period_ends_it_at_once,
+    a_signal_early_in_a_second_run_undoes_what_the_first_left,
 ];
-
-fn is_copying(call: &Call) -> bool {
-    call.is(Side::Target, "POST", "/labmachines")
-}
 
 fn steps(run: &Run) -> Vec<String> {
     let row = |cluster: &Value| {
         format!("{} {} {}", text(&cluster["name"]), text(&cluster["step"]), text(&cluster["location"]))
     };
     items(&run.json()["clusters"]).iter().map(row).collect()
-}
-
-async fn one_sided(case: &Case, command: &str, side: Side) -> Result<Run> {
-    let flag = if side == Side::Source { "--from" } else { "--to" };
-    case.execute(
-        case.bare_command(&format!("{command} {flag} {}", case.kubeconfigs[side as usize].display()))?,
-    )
-    .await
 }
 
 /// Leaves `alpha` just committed and `beta` copied, by never letting `beta`'s commit through.
@@ -88,12 +77,7 @@ async fn status_shows_each_step_and_abort_settles_each_cluster() -> Result<()> {
         steps(&case.run("abort -o json").await?.exits(0)),
         ["alpha moved target", "beta undone source"]
     );
-    let [all, _] = case.before();
-    case.ensure_holds(
-        &all.filtered(|id| !id.contains("alpha")),
-        &all.filtered(|id| !id.contains("beta") && !id.contains("gamma")),
-    )
-    .await
+    case.ensure_only_moved("alpha").await
 }
 
 async fn a_started_unit_is_not_checked_again() -> Result<()> {
@@ -151,7 +135,7 @@ async fn the_source_alone_undoes_what_is_not_committed() -> Result<()> {
         let run = if named {
             case.run("abort --retry-budget 1s").await?
         } else {
-            one_sided(&case, "abort", Side::Source).await?
+            case.run_alone("abort", Side::Source).await?
         };
         run.exits(0).says("the target was not seen");
         case.states().await?[0].ensure_same(&case.before()[0])?;
@@ -169,11 +153,11 @@ async fn the_target_alone_finishes_what_is_committed() -> Result<()> {
         case.audit().await?;
         case.kill_at(|call| call.is(Side::Source, "DELETE", "/machines/")).await?;
         case.hook(async |_, call| Ok(if call.side == Side::Source { Verdict::Reset } else { Verdict::Pass }));
-        assert_eq!(steps(&one_sided(&case, "status -o json", Side::Target).await?), ["alpha resume target"]);
+        assert_eq!(steps(&case.run_alone("status -o json", Side::Target).await?), ["alpha resume target"]);
         let run = if named {
             case.run("abort --retry-budget 1s").await?
         } else {
-            one_sided(&case, "abort", Side::Target).await?
+            case.run_alone("abort", Side::Target).await?
         };
         run.exits(0).says("the source was not seen");
         case.states().await?[1].ensure_same(&case.before()[0])?;
@@ -189,8 +173,8 @@ async fn neither_side_alone_decides_what_needs_the_other() -> Result<()> {
     let case = Case::new().await?;
     case.audit().await?;
     case.kill_at(Call::is_commit).await?;
-    one_sided(&case, "abort", Side::Source).await?.exits(3).says("cannot take it back");
-    one_sided(&case, "abort", Side::Target).await?.exits(3).says("never committed");
+    case.run_alone("abort", Side::Source).await?.exits(3).says("cannot take it back");
+    case.run_alone("abort", Side::Target).await?.exits(3).says("never committed");
     assert!(case.states().await?.iter().all(|side| side.0["Cluster/alpha"]["spec"]["paused"] == true));
     case.run("abort").await?.exits(0);
     case.ensure_moved().await
@@ -203,7 +187,7 @@ async fn an_unfinished_move_cannot_be_turned_around() -> Result<()> {
     for command in ["move", "abort"] {
         case.run(&format!("{command} --from {to} --to {from}")).await?.exits(1).says("[unfinished-move]");
     }
-    one_sided(&case, "abort", Side::Source).await?.exits(0);
+    case.run_alone("abort", Side::Source).await?.exits(0);
     let reversed = case.bare_command(&format!("abort --from {to}"))?;
     let writes = writes.max(case.wire.writes());
     case.execute(reversed).await?.exits(1).says("[unfinished-move]");
@@ -234,12 +218,7 @@ async fn a_signal_finishes_the_committed_and_undoes_the_rest() -> Result<()> {
         let run = hold_beta_back(&case, signal, "--max-paused 2 --grace-period 2m -o json").await?.exits(1);
         assert_eq!(steps(&run), ["alpha moved target", "beta undone source", "gamma not-started source"]);
         assert!(run.stderr.find("alpha: moved") < run.stderr.find("beta: undo"), "{}", run.stderr);
-        let [all, _] = case.before();
-        case.ensure_holds(
-            &all.filtered(|id| !id.contains("alpha")),
-            &all.filtered(|id| !id.contains("beta") && !id.contains("gamma")),
-        )
-        .await?;
+        case.ensure_only_moved("alpha").await?;
     }
     Ok(())
 }
@@ -274,4 +253,12 @@ async fn a_second_signal_or_the_grace_period_ends_it_at_once() -> Result<()> {
         case.ensure_moved().await?;
     }
     Ok(())
+}
+
+async fn a_signal_early_in_a_second_run_undoes_what_the_first_left() -> Result<()> {
+    let case = Case::new().await?;
+    case.kill_at(is_copying).await?;
+    case.once(|call| call.is(Side::Target, "GET", "/labmachines"), async |case| case.signal(Signal::TERM));
+    case.run("--grace-period 2m").await?.exits(1);
+    case.ensure_as_before().await
 }

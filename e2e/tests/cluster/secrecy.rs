@@ -5,10 +5,10 @@ use std::fs;
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use capi_move_e2e::client::ADMIN_TOKEN;
-use capi_move_e2e::wire::{Call, Side, Verdict};
+use capi_move_e2e::wire::{Call, Verdict};
 use serde_json::{Value, json};
 
-use crate::case::{Case, Run, object, with};
+use crate::case::{Case, Run, is_copying, object, with};
 use crate::webhook;
 
 crate::tests![a_marker_in_a_secret_or_a_token_is_in_no_output];
@@ -70,7 +70,7 @@ async fn a_marker_in_a_secret_or_a_token_is_in_no_output() -> Result<()> {
         }))
     });
     run(&case, "--dry-run").await?.exits(0).says("retrying");
-    case.kill_at(|call| call.is(Side::Target, "POST", "/labmachines")).await?;
+    case.kill_at(is_copying).await?;
     let journals = case.states().await?.map(|side| side.filtered(|id| id.contains("capi-move")));
     assert!(journals.iter().all(|journal| !journal.0.is_empty()
         && !json!(journal.0).to_string().contains(&BASE64_STANDARD.encode(MARKER))));

@@ -91,10 +91,7 @@ async fn an_abort_killed_at_every_write() -> Result<()> {
         });
         case.run("--lock-term 1s").await?;
         let fatal = case.wire.writes() + write;
-        case.once(move |call| call.write == Some(fatal), async |case| case.signal(Signal::KILL));
-        let killed = case.run("abort --lock-term 1s").await?.code.is_none();
-        until("the wire is idle", || async { case.wire.is_idle() }).await?;
-        case.wire.set_hook(None);
+        let killed = case.kill_with("abort", move |call| call.write == Some(fatal)).await?.code.is_none();
         let again = write % 2 == 0;
         case.run(if again { "abort" } else { "move" }).await?.exits(0);
         if again {

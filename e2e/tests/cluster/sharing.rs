@@ -1,0 +1,174 @@
+//! What several Clusters share.
+
+use anyhow::Result;
+use capi_move_e2e::fleet;
+use capi_move_e2e::wire::{Call, Side};
+use serde_json::{Value, json};
+
+use crate::case::{Case, is_copying, object, with};
+use crate::lab::Lab;
+
+crate::tests![
+    what_two_clusters_own_arrives_with_both_owners,
+    a_class_in_another_namespace_or_still_in_use_is_copied_and_kept,
+    shared_objects_move_without_any_cluster,
+    no_more_clusters_are_paused_than_allowed_and_a_pool_moves_as_one,
+    a_pool_moves_though_its_user_has_paused_one_of_its_clusters,
+    what_the_target_does_to_a_shared_object_in_use_is_not_taken_back,
+    an_undo_spares_what_a_running_cluster_shares_with_it,
+    a_shared_object_that_one_side_loses_is_noticed,
+    a_shared_object_that_stays_after_all_keeps_its_finalizers,
+];
+
+fn claim(cluster: &str) -> Value {
+    let claim = object(&format!("IPAddressClaim/{cluster}"), &[&format!("Cluster/{cluster}")]);
+    with(claim, &["spec", "poolRef"], json!({"apiGroup": "ipam.lab.test", "kind": "Pool", "name": "one"}))
+}
+
+/// With `--max-paused 1`, alpha has moved by then.
+fn is_copying_beta(call: &Call) -> bool {
+    is_copying(call) && call.body["metadata"]["name"] == "beta-cp"
+}
+
+async fn what_two_clusters_own_arrives_with_both_owners() -> Result<()> {
+    for flags in ["", "--max-paused 1"] {
+        let common = vec![
+            object("LabMachineTemplate/common", &["Cluster/alpha", "Cluster/beta"]),
+            object("Secret/common", &["LabMachineTemplate/common"]),
+        ];
+        let case = Case::with([fleet::cluster("beta")?, common].concat()).await?;
+        case.audit().await?;
+        case.run(flags).await?.exits(0);
+        case.ensure_moved().await?;
+    }
+    Ok(())
+}
+
+async fn a_class_in_another_namespace_or_still_in_use_is_copied_and_kept() -> Result<()> {
+    let library = Case::without_target_namespace(
+        Lab::common().await?,
+        [fleet::shared()?, fleet::cluster("beta")?].concat(),
+    )
+    .await?;
+    let case = Case::new().await?;
+    let far = json!({"spec": {"topology": {"classRef": {"namespace": library.namespace}}}});
+    case.patch_source("Cluster/alpha", far).await?;
+    case.remember().await?;
+    let class = library.before()[0].filtered(|id| id.ends_with("/small"));
+
+    library.run("--dry-run").await?.exits(0).says("a Cluster that stays uses its ClusterClass");
+    case.run("").await?.exits(0).says("2 also kept");
+    case.ensure_moved().await?;
+    library.ensure_holds(&library.before()[0], &class).await?;
+
+    let user = with(
+        object("Cluster/late", &[]),
+        &["spec", "topology", "classRef"],
+        json!({"name": "small", "namespace": library.namespace}),
+    );
+    case.source().create(&case.namespace, user).await?;
+    library.run("").await?.exits(0);
+    library.ensure_holds(&class, &library.before()[0]).await
+}
+
+async fn shared_objects_move_without_any_cluster() -> Result<()> {
+    let case = Case::on(Lab::common().await?, fleet::shared()?).await?;
+    case.run("").await?.exits(0);
+    case.ensure_moved().await
+}
+
+async fn no_more_clusters_are_paused_than_allowed_and_a_pool_moves_as_one() -> Result<()> {
+    let case = Case::with(
+        [fleet::cluster("beta")?, fleet::cluster("gamma")?, vec![claim("alpha"), claim("gamma")]].concat(),
+    )
+    .await?;
+    case.audit().await?;
+    case.run("--max-paused 1 --concurrency 2").await?.exits(0);
+    let toggle = |call: &Call| {
+        let marks = call.body["metadata"]["annotations"].as_object().filter(|_| call.method == "PATCH")?;
+        marks
+            .contains_key("capi-move/paused-from")
+            .then(|| format!("{:?} {}", call.side, call.path.rsplit('/').next().unwrap()))
+    };
+    let mut toggles: Vec<_> = case.wire.calls().iter().filter_map(toggle).collect();
+    toggles.dedup();
+    let resumed = toggles.iter().position(|toggle| toggle == "Source beta").unwrap();
+    assert_eq!(toggles[..2], ["Source alpha", "Source gamma"]);
+    assert!(
+        ["Target alpha", "Target gamma"]
+            .iter()
+            .all(|toggle| toggles[..resumed].contains(&toggle.to_string())),
+        "{toggles:?}"
+    );
+    case.ensure_moved().await
+}
+
+async fn a_pool_moves_though_its_user_has_paused_one_of_its_clusters() -> Result<()> {
+    let case = Case::with([fleet::cluster("beta")?, vec![claim("alpha"), claim("beta")]].concat()).await?;
+    case.patch_source("Cluster/beta", json!({"spec": {"paused": true}})).await?;
+    let has_answered =
+        || async { case.on_source("Cluster/beta").await.unwrap().to_string().contains("is paused") };
+    capi_move_e2e::until("the pause is answered", has_answered).await?;
+    case.remember().await?;
+    case.run("--pause-timeout 20s").await?.exits(0);
+    case.ensure_moved().await
+}
+
+async fn what_the_target_does_to_a_shared_object_in_use_is_not_taken_back() -> Result<()> {
+    for on_both in [false, true] {
+        let case = Case::with(fleet::cluster("beta")?).await?;
+        case.kill_with("--max-paused 1", is_copying_beta).await?;
+        case.target()
+            .patch(&case.namespace, "LabMachineTemplate/small", json!({"spec": {"claimedBy": "alpha"}}))
+            .await?;
+        if on_both {
+            case.patch_source("LabMachineTemplate/small", json!({"spec": {"claimedBy": "beta"}})).await?;
+        }
+        let run = case.run("").await?.exits(on_both.into());
+        assert_eq!(run.mentions("differs at spec.claimedBy"), on_both);
+        let [left, arrived] = case.states().await?;
+        assert_eq!(arrived.0["LabMachineTemplate/small"]["spec"]["claimedBy"], "alpha");
+        assert_eq!(left.0.contains_key("LabMachineTemplate/small"), on_both);
+        assert!(!json!([left.0, arrived.0]).to_string().contains("capi-move"));
+    }
+    Ok(())
+}
+
+async fn an_undo_spares_what_a_running_cluster_shares_with_it() -> Result<()> {
+    let case = Case::with(
+        [fleet::cluster("beta")?, vec![object("Widget/common", &["Cluster/alpha", "Cluster/beta"])]].concat(),
+    )
+    .await?;
+    case.kill_with("--max-paused 1", is_copying_beta).await?;
+    case.run_alone("abort", Side::Target).await?.exits(3);
+    let before = case.on_target("Widget/common").await?;
+    case.run("abort").await?.exits(0);
+    let after = case.on_target("Widget/common").await?;
+    assert_eq!(after["metadata"]["uid"], before["metadata"]["uid"]);
+    assert_eq!(after["metadata"]["ownerReferences"], json!([before["metadata"]["ownerReferences"][0]]));
+    Ok(())
+}
+
+async fn a_shared_object_that_one_side_loses_is_noticed() -> Result<()> {
+    let case = Case::new().await?;
+    case.kill_at(Call::is_commit).await?;
+    case.target().delete(&case.namespace, "LabMachineTemplate/small").await?;
+    case.source().delete(&case.namespace, "ConfigMap/network").await?;
+    case.once(
+        |call| call.is(Side::Source, "DELETE", "/labmachines/"),
+        async |case| case.on_target("LabMachineTemplate/small").await.map(drop),
+    );
+    case.run("").await?.exits(0).says("network was deleted on the source during the move");
+    case.ensure_moved().await
+}
+
+async fn a_shared_object_that_stays_after_all_keeps_its_finalizers() -> Result<()> {
+    let case = Case::new().await?;
+    case.kill_at(|call| {
+        call.is(Side::Source, "PATCH", "/clusterresourcesets/")
+            && call.body.to_string().contains("delete-for-move")
+    })
+    .await?;
+    case.run_alone("abort", Side::Source).await?.exits(0);
+    case.states().await?[0].ensure_same(&case.before()[0].filtered(|id| !id.contains("alpha")))
+}

@@ -1,0 +1,13 @@
+//! What someone else did to the source during a move.
+
+use super::{Check, Finding};
+use crate::model::Object;
+
+pub fn changed(object: &Object, how: &str) -> Finding {
+    Check::SourceChanged.error(how, "find out who did that, and then run the move again").about(&object.key)
+}
+
+pub fn outlived(object: &Object) -> Finding {
+    let message = "was deleted on the source during the move; its copy lives on";
+    Check::SourceChanged.warning(message, "delete it on the target, if that was meant").about(&object.key)
+}
