@@ -6,6 +6,7 @@ mod cli;
 mod commands;
 mod discover;
 mod execute;
+mod images;
 mod journal;
 mod kubeconfig;
 mod model;

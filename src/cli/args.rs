@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use super::images::LoadImages;
 use crate::check::Check;
 
 /// Moves Cluster API objects between management clusters.
@@ -25,7 +26,7 @@ Exit codes:
   2  wrong usage
   3  stopped midway: run it again, or abort";
 
-#[derive(Clone, Copy, Default, PartialEq, Subcommand)]
+#[derive(Default, Subcommand)]
 pub enum Command {
     /// Move a namespace's Clusters, or finish a move that stopped (the default)
     #[default]
@@ -34,6 +35,19 @@ pub enum Command {
     Status,
     /// Undo the Clusters of an unfinished move that are not committed, and finish the rest
     Abort,
+    /// Load images into the nodes of a kind or Docker-provider cluster
+    LoadImages(LoadImages),
+}
+
+impl Command {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Move => "move",
+            Self::Status => "status",
+            Self::Abort => "abort",
+            Self::LoadImages(_) => "load-images",
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

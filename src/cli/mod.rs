@@ -1,6 +1,7 @@
 //! Parses the command line, runs a command until it ends or is stopped, and prints its report.
 
 pub mod args;
+pub mod images;
 
 use std::io::{Write, stdout};
 use std::process::ExitCode;
@@ -24,14 +25,14 @@ use crate::report::{Outcome, Recorder, log};
 pub async fn run() -> ExitCode {
     let Cli { command, options } = Cli::parse();
     let command = command.unwrap_or_default();
-    if let Some(mistake) = misuse(command, &options) {
+    if let Some(mistake) = misuse(&command, &options) {
         Cli::command().error(ErrorKind::ArgumentConflict, mistake).exit();
     }
     let bars = MultiProgress::new();
     log::start(&bars, options.verbosity);
 
-    let session = session(command, &options, bars);
-    let report = session.recorder.finish(supervise(command, &options, &session).await);
+    let session = session(&command, &options, bars);
+    let report = session.recorder.finish(supervise(&command, &options, &session).await);
     // The exit code tells of the move, whether or not anyone reads stdout.
     let _ = match options.output {
         Format::Text => write!(stdout(), "{report}"),
@@ -40,7 +41,7 @@ pub async fn run() -> ExitCode {
     ExitCode::from(report.outcome.exit_code())
 }
 
-fn misuse(command: Command, options: &Options) -> Option<&'static str> {
+fn misuse(command: &Command, options: &Options) -> Option<&'static str> {
     match command {
         Command::Move if !options.has_target() && !options.dry_run => {
             Some("a move needs a target: give --to, or --dry-run")
@@ -52,12 +53,7 @@ fn misuse(command: Command, options: &Options) -> Option<&'static str> {
     }
 }
 
-fn session(command: Command, options: &Options, bars: MultiProgress) -> Session {
-    let name = match command {
-        Command::Move => "move",
-        Command::Status => "status",
-        Command::Abort => "abort",
-    };
+fn session(command: &Command, options: &Options, bars: MultiProgress) -> Session {
     let limits = &options.limits;
     let settings = Settings {
         max_paused: limits.max_paused.get().into(),
@@ -66,13 +62,13 @@ fn session(command: Command, options: &Options, bars: MultiProgress) -> Session 
         grace_period: limits.grace_period,
         skipped: options.skip_check.clone(),
     };
-    let recorder = Recorder::new(name, bars);
+    let recorder = Recorder::new(command.name(), bars);
     recorder.edit(|report| report.dry_run = options.dry_run);
     Session { settings, recorder, locks: Locks::new(limits.lock_term), stop: CancellationToken::new() }
 }
 
 /// Runs a command until it ends, its lock is lost, or a signal's grace period is over.
-async fn supervise(command: Command, options: &Options, session: &Session) -> Result<Outcome> {
+async fn supervise(command: &Command, options: &Options, session: &Session) -> Result<Outcome> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let mut signalled = async || {
         tokio::select! {
@@ -96,6 +92,7 @@ async fn supervise(command: Command, options: &Options, session: &Session) -> Re
             Command::Move => commands::move_namespace(options, session).await,
             Command::Status => commands::status(options, session).await,
             Command::Abort => commands::abort(options, session).await,
+            Command::LoadImages(wanted) => commands::load_images(wanted, options, session).await,
         };
         tokio::join!(session.locks.release(Side::Source), session.locks.release(Side::Target));
         result

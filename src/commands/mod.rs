@@ -1,6 +1,7 @@
 //! Each command, as the order in which it calls the stages.
 
 mod abort;
+mod images;
 mod moving;
 mod preflight;
 mod status;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 pub use abort::abort;
 use anyhow::{Context, Result, anyhow};
+pub use images::load_images;
 pub use moving::move_namespace;
 pub use status::status;
 

@@ -1,5 +1,6 @@
 //! What a run did. `-o json` prints these types, so their fields only ever grow.
 
+pub mod images;
 pub mod log;
 mod recorder;
 mod text;
@@ -29,6 +30,8 @@ pub struct Report {
     pub findings: Vec<Finding>,
     pub plan: Option<PlanReport>,
     pub clusters: Vec<ClusterReport>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<images::ImageReport>,
     /// When this one has nothing for the command, the namespaces that do.
     pub other_namespaces: Vec<String>,
     pub lock_holders: BTreeMap<Side, String>,

@@ -122,7 +122,7 @@ impl Recorder {
         }
     }
 
-    fn bar(&self, template: &str) -> ProgressBar {
+    pub fn bar(&self, template: &str) -> ProgressBar {
         let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
         let bar = self.bars.add(ProgressBar::no_length().with_style(style));
         bar.enable_steady_tick(Duration::from_millis(120));

@@ -9,6 +9,7 @@ impl Display for Report {
         if let Some(plan) = self.plan.as_ref().filter(|_| self.dry_run) {
             plan.fmt(f)?;
         }
+        super::images::table(f, &self.images)?;
         table(f, &self.clusters)?;
         for (side, holder) in &self.lock_holders {
             writeln!(f, "The lock on the {side} names {holder}.")?;
@@ -46,6 +47,7 @@ impl Report {
                     "No move is under way in namespace {namespace}. These have one: {others}. Choose one with -n."
                 )
             }
+            (_, "load-images") => Ok(()),
             (Outcome::Done, "status") => {
                 writeln!(f, "The move of namespace {namespace} is under way, or has stopped midway.")
             }

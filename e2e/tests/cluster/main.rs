@@ -6,6 +6,7 @@ mod connecting;
 mod contract;
 mod faults;
 mod formats;
+mod images;
 mod interference;
 mod lab;
 mod pausing;
@@ -48,6 +49,7 @@ fn main() -> Result<std::process::ExitCode> {
         sharing::TESTS,
         formats::TESTS,
         secrecy::TESTS,
+        images::TESTS,
         upstream::TESTS,
         sweeps::TESTS,
     ];

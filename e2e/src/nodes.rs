@@ -1,0 +1,1 @@
+//! Node containers with a real containerd, on the Docker engine of this machine.

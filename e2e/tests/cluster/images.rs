@@ -1,0 +1,3 @@
+//! `load-images` on the real engine, with real containerd.
+
+crate::tests![];

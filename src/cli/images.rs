@@ -1,0 +1,4 @@
+//! The flags of `load-images`.
+
+#[derive(clap::Args)]
+pub struct LoadImages {}

@@ -1,0 +1,1 @@
+//! Loads images into node containers through the Docker engine.
