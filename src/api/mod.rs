@@ -5,6 +5,7 @@ mod gate;
 mod objects;
 mod request;
 mod transport;
+mod watch;
 
 use std::collections::HashSet;
 use std::fmt;
@@ -27,6 +28,7 @@ pub use objects::UnknownFields;
 pub use request::Request;
 
 use crate::kubeconfig::{Credentials, Endpoint};
+use crate::model::{Key, Renaming};
 use crate::sync::Locked;
 
 /// How long to try a server that has never answered: its address is probably wrong.
@@ -41,6 +43,8 @@ const LONGEST_DELAY: Duration = Duration::from_secs(2);
 pub enum Side {
     Source,
     Target,
+    /// A cluster that the moved objects describe.
+    Workload,
 }
 
 impl fmt::Display for Side {
@@ -48,6 +52,7 @@ impl fmt::Display for Side {
         f.write_str(match self {
             Self::Source => "source",
             Self::Target => "target",
+            Self::Workload => "workload cluster",
         })
     }
 }
@@ -72,6 +77,7 @@ pub struct Api {
     in_flight: Arc<RwLock<()>>,
     requests: AtomicU64,
     history: Mutex<History>,
+    renaming: Mutex<Option<Arc<Renaming>>>,
 }
 
 struct Link {
@@ -128,7 +134,32 @@ impl Api {
             in_flight: Arc::default(),
             requests: AtomicU64::new(0),
             history: Mutex::default(),
+ renaming: Mutex::default(),
         }))
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    /// From now on, callers go by the source's namespace and the server by the other.
+    pub fn rename(&self, renaming: Option<Renaming>) {
+        *self.renaming.locked() = renaming.map(Arc::new);
+    }
+
+    /// Notes which objects the source already has in the namespace that it is renamed to.
+    pub fn keep_native<'a>(&self, keys: impl IntoIterator<Item = &'a Key>) {
+        if let Some(renaming) = self.renaming.locked().as_mut().map(Arc::make_mut) {
+            renaming.native.extend(keys.into_iter().filter(|key| key.namespace == renaming.to).cloned());
+        }
+    }
+
+    pub fn renaming(&self) -> Option<Arc<Renaming>> {
+        self.renaming.locked().clone()
+    }
+
+    pub fn real_namespace(&self, namespace: &str) -> String {
+        self.renaming().filter(|renaming| renaming.from == namespace).map_or(namespace.into(), |r| r.to.clone())
     }
 
     pub fn server(&self) -> String {
@@ -154,6 +185,7 @@ impl Api {
     /// Every write is a create or carries a precondition, so a repeat after a lost reply
     /// fails as "exists", "changed" or "gone", and the caller looks the object up.
     pub async fn send<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Error> {
+        let request = &*request.renamed(self.renaming().as_deref());
         let started = Instant::now();
         let mut delay = FIRST_DELAY;
         loop {
@@ -164,7 +196,7 @@ impl Api {
             };
             drop(slot);
             let wait = delay.mul_f64(0.75 + fastrand::f64() / 2.0).max(retry_after.unwrap_or_default());
-            if started.elapsed().max(self.down_for()).saturating_add(wait) > self.budget(&fault) {
+            if started.elapsed().max(self.down_for()).saturating_add(wait) > self.budget(request, &fault) {
                 return Err(self.error(request, fault));
             }
             self.show_retry(request, &fault);
@@ -175,6 +207,7 @@ impl Api {
 
     /// Sends a request once, ahead of the queue: for probes and the lock's renewal.
     pub async fn send_once<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Error> {
+        let request = &*request.renamed(self.renaming().as_deref());
         self.attempt(request).await.map_err(|failure| self.error(request, failure.fault))
     }
 
@@ -182,10 +215,13 @@ impl Api {
         Error { side: self.side, action: request.action.clone(), fault }
     }
 
-    fn budget(&self, fault: &Fault) -> Duration {
+    fn budget(&self, request: &Request, fault: &Fault) -> Duration {
         let history = self.history.locked();
         let warming_up = history.last_outage.is_some_and(|at| at.elapsed() < WARM_UP);
         match fault {
+            Fault::Unavailable(_) | Fault::NotServed if request.impatient && !warming_up => {
+                self.limits.retry_budget.min(FIRST_CONTACT)
+            }
             _ if fault.is_transient() && !history.answered => self.limits.retry_budget.min(FIRST_CONTACT),
             _ if fault.is_transient() => self.limits.retry_budget,
             Fault::Unauthorized | Fault::Forbidden(_) if warming_up => self.limits.retry_budget,

@@ -67,7 +67,7 @@ impl Api {
         labels: &str,
     ) -> Result<Vec<Object>, Error> {
         let items = self.pages(Request::list(kind, namespace).selector(labels)).await?;
-        Ok(items.into_iter().map(|item| Object::new(kind, item)).collect())
+        Ok(items.into_iter().map(|item| self.received(kind, item)).collect())
     }
 
     pub async fn get(&self, kind: &Arc<Kind>, key: &Key) -> Result<Option<Object>, Error> {
@@ -80,12 +80,12 @@ impl Api {
         manager: &str,
         unknown: UnknownFields,
     ) -> Result<Object, Error> {
-        self.fetch(&object.kind, whole(Method::POST, object, manager, unknown)).await
+        self.fetch(&object.kind, self.whole(Method::POST, object, manager, unknown)).await
     }
 
     /// `object` carries the resource version that it replaces.
     pub async fn replace(&self, object: &Object, unknown: UnknownFields) -> Result<Object, Error> {
-        self.fetch(&object.kind, whole(Method::PUT, object, OUR_MANAGER, unknown)).await
+        self.fetch(&object.kind, self.whole(Method::PUT, object, OUR_MANAGER, unknown)).await
     }
 
     /// Merge-patches `object` with what `change` asks, reading it again whenever someone else
@@ -138,24 +138,33 @@ impl Api {
 
     /// Returns what a create would store.
     pub async fn probe_create(&self, object: &Object) -> Result<Object, Error> {
-        let request = whole(Method::POST, object, OUR_MANAGER, UnknownFields::Refuse).query("dryRun", "All");
+        let request = self.whole(Method::POST, object, OUR_MANAGER, UnknownFields::Refuse).query("dryRun", "All");
         self.fetch(&object.kind, request.harmless()).await
     }
 
     async fn fetch(&self, kind: &Arc<Kind>, request: Request) -> Result<Object, Error> {
-        let object = Object::new(kind, self.send(&request).await?);
+        let object = self.received(kind, self.send(&request).await?);
         if object.key.name.is_empty() && request.method != Method::DELETE {
             return Err(self.error(&request, Fault::Unusable("the reply is not an object".into())));
         }
         Ok(object)
     }
-}
 
-fn whole(method: Method, object: &Object, manager: &str, unknown: UnknownFields) -> Request {
-    Request::object(method, &object.kind, &object.key)
-        .query("fieldManager", manager)
-        .query("fieldValidation", if unknown == UnknownFields::Refuse { "Strict" } else { "Ignore" })
-        .body(object.json())
+    pub fn received(&self, kind: &Arc<Kind>, json: Value) -> Object {
+        let object = Object::new(kind, json);
+        match self.renaming() {
+            Some(renaming) => renaming.inward(object),
+            None => object,
+        }
+    }
+
+    fn whole(&self, method: Method, object: &Object, manager: &str, unknown: UnknownFields) -> Request {
+        let renamed = self.renaming().map(|renaming| renaming.outward(object));
+        Request::object(method, &object.kind, &object.key)
+            .query("fieldManager", manager)
+            .query("fieldValidation", if unknown == UnknownFields::Refuse { "Strict" } else { "Ignore" })
+            .body(renamed.as_ref().unwrap_or(object).json())
+    }
 }
 
 fn unless_gone<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {

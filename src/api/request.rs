@@ -1,11 +1,13 @@
 //! A request as a value, which can be sent again.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 use http::{Method, header};
 use kube::client::Body;
 use serde_json::Value;
 
-use crate::model::{Key, Kind};
+use crate::model::{Key, Kind, Renaming};
 
 const JSON: &str = "application/json";
 
@@ -21,6 +23,8 @@ pub struct Request {
     pub confidential: bool,
     /// It changes the cluster, so it needs the lock.
     pub writes: bool,
+    /// An error that the server keeps giving is soon taken as final.
+    pub impatient: bool,
     query: Vec<(&'static str, String)>,
     body: Bytes,
     accept: &'static str,
@@ -35,6 +39,7 @@ impl Request {
             action: action.into(),
             name: None,
             confidential: false,
+ impatient: false,
             query: Vec::new(),
             body: Bytes::new(),
             accept: JSON,
@@ -83,6 +88,34 @@ impl Request {
     pub fn metadata_only(self) -> Self {
         let accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
         Self { accept, ..self }
+    }
+
+    pub fn aggregated_discovery(self) -> Self {
+        let accept = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json";
+        Self { accept, ..self }
+    }
+
+    pub fn impatient(self) -> Self {
+        Self { impatient: true, ..self }
+    }
+
+    /// With the namespace in its path and its description changed. The body is the caller's.
+    pub(super) fn renamed(&self, renaming: Option<&Renaming>) -> Cow<'_, Self> {
+        let Some(Renaming { from, to, .. }) = renaming else { return Cow::Borrowed(self) };
+        let Some((root, rest)) = self.path.split_once("/namespaces/") else { return Cow::Borrowed(self) };
+        let Some(rest) = rest.strip_prefix(from).filter(|rest| rest.is_empty() || rest.starts_with('/')) else {
+            return Cow::Borrowed(self);
+        };
+        let word = |word: &str| match word.strip_prefix(from) {
+            Some(name) if name.is_empty() || name.starts_with('/') => format!("{to}{name}"),
+            _ => word.into(),
+        };
+        Cow::Owned(Self {
+            path: format!("{root}/namespaces/{to}{rest}"),
+            action: self.action.split(' ').map(word).collect::<Vec<_>>().join(" "),
+            name: if rest.is_empty() { Some(to.clone()) } else { self.name.clone() },
+            ..self.clone()
+        })
     }
 
     pub(super) fn to_http(&self) -> http::Result<http::Request<Body>> {

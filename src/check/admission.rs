@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::{Check, Finding};
 use crate::model::rules::Trait;
+use crate::model::selector::selects;
 use crate::model::{Kind, Object, capi, items, text};
 
 #[derive(Clone, Default)]
@@ -58,20 +59,6 @@ fn covers(rule: &Value, kind: &Kind, operation: &str) -> bool {
         && lists(&rule["apiGroups"], &kind.group)
         && items(&rule["resources"]).iter().any(resource)
         && rule["scope"] != other_scope
-}
-
-fn selects(selector: &Value, labels: &Value) -> bool {
-    let expression = |expression: &Value| {
-        let value = &labels[text(&expression["key"])];
-        match text(&expression["operator"]) {
-            "In" => items(&expression["values"]).contains(value),
-            "NotIn" => !items(&expression["values"]).contains(value),
-            "Exists" => !value.is_null(),
-            _ => value.is_null(),
-        }
-    };
-    selector["matchLabels"].as_object().into_iter().flatten().all(|(name, value)| &labels[name] == value)
-        && items(&selector["matchExpressions"]).iter().all(expression)
 }
 
 /// Whether a refusal is known to end once the object has the delete-for-move annotation.

@@ -2,15 +2,21 @@
 
 pub mod acceptance;
 pub mod admission;
+pub mod baseline;
 pub mod compatibility;
 pub mod conflicts;
 pub mod gitops;
 pub mod interference;
+pub mod others;
 pub mod pause;
+pub mod providers;
 pub mod rbac;
 pub mod readiness;
+pub mod references;
 pub mod rollouts;
+pub mod take_over;
 pub mod webhooks;
+pub mod workload;
 
 use std::fmt;
 
@@ -27,6 +33,8 @@ pub enum Check {
     SameCluster,
     #[value(skip)]
     UnfinishedMove,
+    #[value(skip)]
+    Scope,
     ApiStable,
     Rbac,
     Provider,
@@ -42,6 +50,12 @@ pub enum Check {
     InFlight,
     WillRoll,
     Gitops,
+    Reference,
+    OtherKind,
+    SplitPool,
+    HostedControlPlane,
+    ProviderRule,
+    Workload,
     TargetAccepts,
     SourceDelete,
     PauseAck,
@@ -54,6 +68,12 @@ pub enum Check {
     OutsideOwner,
     #[value(skip)]
     LeftBehind,
+    #[value(skip)]
+    Renamed,
+    #[value(skip)]
+    TakeOver,
+    #[value(skip)]
+    Rollout,
 }
 
 impl fmt::Display for Check {

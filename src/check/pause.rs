@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::model::Object;
 use crate::model::capi::{self, CLUSTER};
-use crate::model::rules::Trait;
+use crate::model::rules::{Trait, applies};
 
 fn answer(object: &Object) -> Option<&Value> {
     capi::condition(object, "Paused").filter(|_| !object.has(Trait::SlowToAcknowledge))
@@ -25,9 +25,12 @@ pub fn is_stale(object: &Object, stale: &BTreeMap<String, Value>) -> bool {
     answer(object).is_some_and(|answer| stale.get(object.uid()) == Some(answer))
 }
 
-/// Whether it reports a `Paused` condition, and has not yet turned it true for this pause.
+/// Whether it has a way to show that it is paused, and has not done so for this pause.
 pub fn is_silent(object: &Object, stale: &BTreeMap<String, Value>) -> bool {
-    answer(object).is_some_and(|answer| {
+    let lacks_annotation = object.rule().awaits.iter().any(|awaits| {
+        applies(object, &awaits.when, &None) && awaits.annotations.iter().any(|name| object.annotation(name).is_none())
+    });
+    lacks_annotation || answer(object).is_some_and(|answer| {
         let behind = answer["observedGeneration"].as_i64().is_some_and(|seen| seen < object.generation());
         answer["status"] != "True" || is_stale(object, stale) || (behind && object.is(CLUSTER))
     })

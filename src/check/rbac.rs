@@ -6,8 +6,9 @@ use std::sync::Arc;
 use k8s_openapi::api::coordination::v1::Lease;
 use serde::Serialize;
 
-use super::{Check, Finding};
+use super::{Check, Finding, baseline};
 use crate::model::capi::CLUSTER;
+use crate::model::rules::Trait;
 use crate::model::{Kind, Object};
 use crate::plan::Plan;
 
@@ -53,7 +54,7 @@ pub fn on_source(plan: &Plan, namespace: &str) -> Vec<Permission> {
     needs.add_each(plan.leaving(), &["get", "patch", "delete"]);
     needs.add_each(
         plan.shared_objects().filter(|object| {
-            object.kind.namespaced && object.owners().next().is_some() && object.key.namespace == namespace
+            (object.owners().next().is_some() || object.has(Trait::PausedByAnnotation)) && object.key.namespace == namespace
         }),
         &["get", "patch"],
     );
@@ -66,11 +67,15 @@ pub fn on_target(
     namespace: &str,
     kinds: &[Arc<Kind>],
     creates_namespace: bool,
+    observes: bool,
 ) -> Vec<Permission> {
     let mut needs = Needs::new(namespace);
     needs.add_each(plan.objects(), &["get", "create", "update", "patch", "delete"]);
     for kind in kinds {
         needs.add(kind, if kind.is(CLUSTER) { "" } else { namespace }, &["list"]);
+        if observes && baseline::is_telling(kind) {
+            needs.add(kind, namespace, &["watch"]);
+        }
     }
     if creates_namespace {
         needs.add(&Kind::namespace(), "", &["create"]);

@@ -79,12 +79,11 @@ fn has_initialization(cluster: &Object) -> bool {
     ["/status/initialization", "/status/infrastructureReady"].iter().any(|place| !cluster.at(place).is_null())
 }
 
-fn provisioning(object: &Object, dormant: bool) -> Option<&'static str> {
-    let either = |newer, older| object.at(newer) == true || object.at(older) == true;
+pub fn provisioning(object: &Object, dormant: bool) -> Option<&'static str> {
     let unadopted = || {
         object.key.group.starts_with("infrastructure.")
             && object.owners().any(|owner| owner.key("").is(MACHINE_SET))
-            && !object.key.kind.ends_with("Template")
+            && !object.key.is_template()
             && !object.owners().any(|owner| owner.key("").is(MACHINE))
     };
     if object.is(MACHINE) {
@@ -94,17 +93,14 @@ fn provisioning(object: &Object, dormant: bool) -> Option<&'static str> {
         unadopted().then_some("it has no Machine")
     } else if dormant {
         None
-    } else if !either("/status/initialization/infrastructureProvisioned", "/status/infrastructureReady") {
+    } else if !capi::infrastructure_is_ready(object) {
         Some("its infrastructure is not ready")
     } else {
-        let initialized =
-            either("/status/initialization/controlPlaneInitialized", "/status/controlPlaneReady")
-                || condition_is(object, "ControlPlaneInitialized", "True");
-        (!initialized).then_some("its control plane is not initialized")
+        (!capi::control_plane_is_initialized(object)).then_some("its control plane is not initialized")
     }
 }
 
-fn is_behind(object: &Object) -> bool {
+pub fn is_behind(object: &Object) -> bool {
     object.at("/status/observedGeneration").as_i64().is_some_and(|seen| seen < object.generation())
 }
 
@@ -149,7 +145,7 @@ fn split_deployments(unit: &Unit) -> Vec<Finding> {
     for set in sets {
         let owners = set.owners().map(|owner| owner.key(&set.key.namespace));
         owners
-            .filter(|key| key.kind == "MachineDeployment")
+            .filter(|key| key.is(capi::MACHINE_DEPLOYMENT))
             .for_each(|key| *populated.entry(key).or_default() += 1);
     }
     let finding = |(key, sets)| {

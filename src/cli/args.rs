@@ -1,13 +1,17 @@
 //! The command line. Every flag here is released, and has to keep working.
 
 use std::ffi::OsString;
-use std::num::NonZeroU16;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use super::images::LoadImages;
+use super::limits::Limits;
+use super::scope::Scope;
+use super::values::{duration, go_bool, kind_and_name};
 use crate::check::Check;
+use crate::report::graph::Style;
 
 /// Moves Cluster API objects between management clusters.
 #[derive(Parser)]
@@ -24,7 +28,8 @@ Exit codes:
   0  done
   1  refused or failed; every Cluster is whole and running on one side
   2  wrong usage
-  3  stopped midway: run it again, or abort";
+  3  stopped midway: run it again, or abort
+  4  a verification or a drill found a difference";
 
 #[derive(Default, Subcommand)]
 pub enum Command {
@@ -35,6 +40,12 @@ pub enum Command {
     Status,
     /// Undo the Clusters of an unfinished move that are not committed, and finish the rest
     Abort,
+    /// Show what would move, and why
+    Graph(Graph),
+    /// Make a Cluster manage itself: load images, install the providers, move and verify
+    Pivot(Pivot),
+    /// Check that the target runs the Clusters of a record or a backup, and that nothing rolled
+    Verify(Verify),
     /// Load images into the nodes of a kind or Docker-provider cluster
     LoadImages(LoadImages),
 }
@@ -45,6 +56,9 @@ impl Command {
             Self::Move => "move",
             Self::Status => "status",
             Self::Abort => "abort",
+            Self::Graph(_) => "graph",
+            Self::Pivot(_) => "pivot",
+            Self::Verify(_) => "verify",
             Self::LoadImages(_) => "load-images",
         }
     }
@@ -54,6 +68,66 @@ impl Command {
 pub enum Format {
     Text,
     Json,
+    Junit,
+}
+
+#[derive(Args)]
+pub struct Graph {
+    /// A backup to read, in place of the source
+    #[arg(value_name = "PATH")]
+    pub backup: Option<PathBuf>,
+    /// How to draw it
+    #[arg(long, default_value = "tree")]
+    pub format: Style,
+    /// Show only the chain that includes this object, or why it is left
+    #[arg(long, value_name = "KIND/NAME", value_parser = kind_and_name)]
+    pub explain: Option<(String, String)>,
+}
+
+#[derive(Args)]
+pub struct Pivot {
+    /// An image to load into the Cluster's nodes, if they are Docker containers; may be repeated
+    #[arg(long, value_name = "IMAGE")]
+    pub image: Vec<String>,
+    /// The same, but a missing one only warns
+    #[arg(long, value_name = "IMAGE")]
+    pub optional_image: Vec<String>,
+    /// Pull the images that the Docker engine lacks
+    #[arg(long)]
+    pub pull: bool,
+    /// A shell command that installs the providers, run with KUBECONFIG set to the Cluster's
+    #[arg(long, value_name = "COMMAND")]
+    pub init_command: Option<String>,
+    /// How long to wait for the Cluster's kubeconfig and infrastructure, and then for the providers
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
+    pub provider_timeout: Duration,
+}
+
+#[derive(Args)]
+pub struct Verify {
+    /// What a move's --record wrote, or a backup
+    #[arg(long, value_name = "PATH")]
+    pub against: PathBuf,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Take-over")]
+pub struct TakeOver {
+    /// Wait until the target runs each Cluster, holding its MachineHealthChecks [default: if the target has Cluster API's webhooks]
+    #[arg(long, global = true, overrides_with = "no_wait")]
+    pub wait: bool,
+    /// Do not wait, and let go of any that an earlier run holds
+    #[arg(long, global = true)]
+    pub no_wait: bool,
+    /// How long the target has to take a Cluster over
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration, global = true)]
+    pub take_over_timeout: Duration,
+    /// How long to watch for a rollout afterwards [default: 0s, for a pivot 30s]
+    #[arg(long, value_name = "DURATION", value_parser = duration, global = true)]
+    pub observe: Option<Duration>,
+    /// Write what the Clusters were before the move to this file, for `verify`
+    #[arg(long, value_name = "PATH", global = true)]
+    pub record: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -70,9 +144,6 @@ pub struct Options {
     /// The target's context [default: the current one]
     #[arg(long, visible_alias = "to-kubeconfig-context", value_name = "NAME", global = true)]
     pub to_context: Option<String>,
-    /// The namespace to move [default: that of the source's context]
-    #[arg(short, long, value_parser = namespace, global = true)]
-    pub namespace: Option<String>,
     /// Print the plan and run the checks, but write nothing
     #[arg(long, global = true, require_equals = true, num_args = 0..=1, value_name = "BOOL")]
     #[arg(default_value = "false", default_missing_value = "true", value_parser = go_bool)]
@@ -103,6 +174,10 @@ pub struct Options {
     pub config: Option<OsString>,
 
     #[command(flatten)]
+    pub scope: Scope,
+    #[command(flatten)]
+    pub take_over: TakeOver,
+    #[command(flatten)]
     pub limits: Limits,
 }
 
@@ -114,79 +189,11 @@ pub enum Hidden {
     None,
 }
 
-#[derive(Args)]
-#[command(next_help_heading = "Limits")]
-pub struct Limits {
-    /// Requests at a time to each API server
-    #[arg(long, value_name = "N", default_value = "48", global = true)]
-    pub concurrency: NonZeroU16,
-    /// Clusters paused at a time; those that share an address pool count as one
-    #[arg(long, value_name = "N", default_value = "12", global = true)]
-    pub max_paused: NonZeroU16,
-    /// How long controllers have to answer the pause
-    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration, global = true)]
-    pub pause_timeout: Duration,
-    /// How long block-move may hold a Cluster back
-    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration, global = true)]
-    pub block_move_timeout: Duration,
-    /// How long to wait for provisioning and other work in flight to end
-    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration, global = true)]
-    pub wait_ready: Duration,
-    /// How long to wait for webhooks to be ready
-    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration, global = true)]
-    pub webhook_timeout: Duration,
-    /// How long both API servers must answer without a miss before the move
-    #[arg(long, value_name = "DURATION", default_value = "400ms", value_parser = duration, global = true)]
-    pub stable_for: Duration,
-    /// How long one request may take
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = positive, global = true)]
-    pub request_timeout: Duration,
-    /// How long to keep retrying a request, or an API server that is down
-    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration, global = true)]
-    pub retry_budget: Duration,
-    /// How long to wind down after SIGINT or SIGTERM
-    #[arg(long, value_name = "DURATION", default_value = "25s", value_parser = duration, global = true)]
-    pub grace_period: Duration,
-    /// How long this run's lock outlives it
-    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = lock_term, global = true)]
-    pub lock_term: Duration,
-}
-
-const LONGEST: Duration = Duration::from_hours(24 * 365);
-
-fn duration(text: &str) -> Result<Duration, String> {
-    let parsed = humantime::parse_duration(text).ok().filter(|&duration| duration <= LONGEST);
-    parsed.ok_or_else(|| "expected a duration such as 500ms, 30s or 2m, of at most a year".into())
-}
-
-fn positive(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?)
-        .filter(|duration| !duration.is_zero())
-        .ok_or_else(|| "it must be more than zero".into())
-}
-
-fn lock_term(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?).filter(|term| term.as_secs() > 0).ok_or_else(|| "it must be at least 1s".into())
-}
-
-/// An empty name means the default, as it does to clusterctl.
-fn namespace(text: &str) -> Result<String, String> {
-    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    match text.len() <= 63 && text.chars().all(allowed) && !text.starts_with('-') && !text.ends_with('-') {
-        true => Ok(text.into()),
-        false => Err("a namespace has at most 63 lower-case letters, digits and inner hyphens".into()),
-    }
-}
-
-fn go_bool(text: &str) -> Result<bool, String> {
-    match text.to_lowercase().as_str() {
-        "1" | "t" | "true" => Ok(true),
-        "0" | "f" | "false" => Ok(false),
-        _ => Err("expected true or false".into()),
-    }
-}
-
 impl Options {
+    pub fn names_source(&self) -> bool {
+        self.from.is_some() || self.from_context.is_some()
+    }
+
     pub fn has_target(&self) -> bool {
         self.to.as_ref().is_some_and(|path| !path.is_empty())
             || self.to_context.as_ref().is_some_and(|name| !name.is_empty())

@@ -2,9 +2,14 @@
 
 pub mod args;
 pub mod images;
+mod limits;
+pub mod scope;
+mod values;
 
 use std::io::{Write, stdout};
 use std::process::ExitCode;
+use std::sync::Mutex;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use args::{Cli, Command, Format, Options};
@@ -16,10 +21,10 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use crate::api::Side;
 use crate::commands;
 use crate::execute::{Session, Settings};
 use crate::journal::lock::Locks;
+use crate::report::graph::Style;
 use crate::report::{Outcome, Recorder, log};
 
 pub async fn run() -> ExitCode {
@@ -31,12 +36,25 @@ pub async fn run() -> ExitCode {
     let bars = MultiProgress::new();
     log::start(&bars, options.verbosity);
 
-    let session = session(&command, &options, bars);
-    let report = session.recorder.finish(supervise(&command, &options, &session).await);
+    let recorder = Recorder::new(command.name(), bars);
+    recorder.edit(|report| report.dry_run = options.dry_run);
+    let report = match options.scope.table() {
+        Ok(table) => {
+            let (settings, locks) = (settings(&command, &options), Locks::new(options.limits.lock_term));
+            let session = Session { settings, table, recorder, locks, stop: CancellationToken::new(), workloads: Mutex::default() };
+            session.recorder.finish(supervise(&command, &options, &session).await)
+        }
+        Err(error) => recorder.finish(Err(error)),
+    };
+    let format = match &command {
+        Command::Graph(graph) if graph.format == Style::Json => Format::Json,
+        _ => options.output,
+    };
     // The exit code tells of the move, whether or not anyone reads stdout.
-    let _ = match options.output {
+    let _ = match format {
         Format::Text => write!(stdout(), "{report}"),
         Format::Json => writeln!(stdout(), "{:#}", serde_json::json!(report)),
+        Format::Junit => write!(stdout(), "{}", report.junit()),
     };
     ExitCode::from(report.outcome.exit_code())
 }
@@ -46,25 +64,35 @@ fn misuse(command: &Command, options: &Options) -> Option<&'static str> {
         Command::Move if !options.has_target() && !options.dry_run => {
             Some("a move needs a target: give --to, or --dry-run")
         }
-        Command::Abort if options.dry_run => {
-            Some("abort has no dry run; `status` shows what it would act on")
+        Command::Abort if options.dry_run => Some("abort has no dry run; `status` shows what it would act on"),
+        Command::Verify(_) if !options.has_target() => Some("verify needs the target: give --to"),
+        Command::Pivot(_) if options.scope.cluster.len() != 1 || options.scope.all_namespaces => {
+            Some("a pivot is of one Cluster in one namespace: give --cluster once")
         }
-        _ => None,
+        _ => options.scope.misuse(),
     }
 }
 
-fn session(command: &Command, options: &Options, bars: MultiProgress) -> Session {
-    let limits = &options.limits;
-    let settings = Settings {
+fn settings(command: &Command, options: &Options) -> Settings {
+    let (limits, take_over) = (&options.limits, &options.take_over);
+    let (stable_for, observe, provider_timeout) = match command {
+        Command::Pivot(pivot) => (Duration::from_secs(5), Duration::from_secs(30), pivot.provider_timeout),
+        _ => (Duration::from_millis(400), Duration::ZERO, Duration::ZERO),
+    };
+    Settings {
         max_paused: limits.max_paused.get().into(),
         pause_timeout: limits.pause_timeout,
         block_timeout: limits.block_move_timeout,
         grace_period: limits.grace_period,
         skipped: options.skip_check.clone(),
-    };
-    let recorder = Recorder::new(command.name(), bars);
-    recorder.edit(|report| report.dry_run = options.dry_run);
-    Session { settings, recorder, locks: Locks::new(limits.lock_term), stop: CancellationToken::new() }
+        stable_for: limits.stable_for.unwrap_or(stable_for),
+        provider_timeout,
+        wait: (take_over.wait || take_over.no_wait).then_some(take_over.wait),
+        take_over_timeout: take_over.take_over_timeout,
+        observe: take_over.observe.unwrap_or(observe),
+        record: take_over.record.clone(),
+        all_namespaces: options.scope.all_namespaces,
+    }
 }
 
 /// Runs a command until it ends, its lock is lost, or a signal's grace period is over.
@@ -89,12 +117,15 @@ async fn supervise(command: &Command, options: &Options, session: &Session) -> R
     };
     let work = async {
         let result = match command {
-            Command::Move => commands::move_namespace(options, session).await,
+            Command::Move => commands::move_scope(options, session).await,
             Command::Status => commands::status(options, session).await,
             Command::Abort => commands::abort(options, session).await,
+            Command::Graph(graph) => commands::graph(graph, options, session).await,
+            Command::Pivot(pivot) => commands::pivot(pivot, options, session).await,
+            Command::Verify(verify) => commands::verify(verify, options, session).await,
             Command::LoadImages(wanted) => commands::load_images(wanted, options, session).await,
         };
-        tokio::join!(session.locks.release(Side::Source), session.locks.release(Side::Target));
+        session.locks.release_both().await;
         result
     };
     tokio::select! {

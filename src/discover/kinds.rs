@@ -1,8 +1,9 @@
-//! Reads CRDs. Their schemas run to megabytes, and are skipped unparsed.
+//! Reads which kinds there are. The schemas of CRDs run to megabytes, and are skipped unparsed.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures::future::{join_all, try_join_all};
 use http::Method;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde::Deserialize;
@@ -19,6 +20,7 @@ struct Crd {
 
 #[derive(Deserialize)]
 struct Metadata {
+    name: String,
     #[serde(default)]
     labels: BTreeMap<String, String>,
 }
@@ -65,13 +67,36 @@ impl Crd {
     }
 }
 
-/// The kinds whose CRDs have clusterctl's label.
-pub async fn labelled(api: &Api) -> Result<Catalog, Error> {
+/// The kinds whose CRDs have clusterctl's label. An install by other means has none, so Cluster
+/// API's groups and its contract labels count as that label.
+pub async fn movable(api: &Api) -> Result<Catalog, Error> {
+    #[derive(Deserialize)]
+    struct Named {
+        metadata: Metadata,
+    }
     let request = Request::list(&Kind::built_in::<CustomResourceDefinition>(), None);
-    let crds: Vec<Crd> = api.pages(request.selector(capi::CLUSTERCTL)).await?;
+    let unlabelled = async {
+        let others = request.clone().selector(&format!("!{}", capi::CLUSTERCTL)).metadata_only();
+        let others: Vec<Named> = api.pages(others).await?;
+        let counts = |crd: &&Named| {
+            crd.metadata.name.split_once('.').is_some_and(|(_, group)| capi::is_cluster_api_group(group))
+                || crd.metadata.labels.keys().any(|label| label.starts_with(capi::CONTRACT))
+        };
+        try_join_all(others.iter().filter(counts).map(|crd| named(api, &crd.metadata.name))).await
+    };
+    let (labelled, unlabelled) = tokio::try_join!(api.pages(request.clone().selector(capi::CLUSTERCTL)), unlabelled)?;
     let mut catalog = Catalog::default();
-    catalog.extend(crds.into_iter().filter_map(Crd::definition));
+    catalog.extend(labelled.into_iter().filter_map(Crd::definition).chain(unlabelled.into_iter().flatten()));
     Ok(catalog)
+}
+
+/// The definition of a kind that may be built in.
+pub async fn define(api: &Api, kind: &Kind) -> Result<Option<Definition>, Error> {
+    if let Some(definition) = named(api, &kind.resource()).await? {
+        return Ok(Some(definition));
+    }
+    let same = |served: &Arc<Kind>| served.resource() == kind.resource();
+    Ok(served(api).await?.kinds.into_iter().find(same).map(Definition::from))
 }
 
 /// One CRD by its name, such as `machines.cluster.x-k8s.io`.
@@ -90,15 +115,59 @@ pub async fn api_versions(api: &Api) -> Result<Vec<String>, Error> {
     Ok(versions.map(|version| text(&version["groupVersion"]).to_owned()).chain(["v1".into()]).collect())
 }
 
-/// The kinds that can be listed in an API version that the server serves.
+/// The kinds that are stored in an API version that the server serves.
 pub async fn in_version(api: &Api, version: &str) -> Result<Vec<Arc<Kind>>, Error> {
     let root = if version.contains('/') { "apis" } else { "api" };
-    let request =
-        Request::new(Method::GET, format!("/{root}/{version}"), format!("list the kinds of {version}"));
-    let reply: Value = api.send(&request).await?;
-    let listable = |resource: &&Value| {
-        !text(&resource["name"]).contains('/') && items(&resource["verbs"]).contains(&"list".into())
-    };
+    let request = Request::new(Method::GET, format!("/{root}/{version}"), format!("list the kinds of {version}"));
+    let reply: Value = api.send(&request.impatient()).await?;
+    let stored = |resource: &&Value| !text(&resource["name"]).contains('/') && is_stored(resource);
     let kind = |r: &Value| Kind::new(version, text(&r["kind"]), text(&r["name"]), r["namespaced"] == true);
-    Ok(items(&reply["resources"]).iter().filter(listable).map(kind).collect())
+    Ok(items(&reply["resources"]).iter().filter(stored).map(kind).collect())
+}
+
+fn is_stored(resource: &Value) -> bool {
+    ["list", "delete"].into_iter().all(|verb| items(&resource["verbs"]).contains(&verb.into()))
+}
+
+/// Every kind that the server stores, each at its preferred version.
+#[derive(Default)]
+pub struct Served {
+    pub kinds: Vec<Arc<Kind>>,
+    /// API versions whose own server does not answer.
+    pub unavailable: Vec<String>,
+}
+
+pub async fn served(api: &Api) -> Result<Served, Error> {
+    let root = async |path| {
+        api.send::<Value>(&Request::new(Method::GET, path, "list the API groups").aggregated_discovery()).await
+    };
+    let (core, groups) = tokio::try_join!(root("/api"), root("/apis"))?;
+    let mut served = Served::default();
+    for group in items(&core["items"]).iter().chain(items(&groups["items"])) {
+        for version in items(&group["versions"]) {
+            let api_version = format!("{}/{}", text(&group["metadata"]["name"]), text(&version["version"]));
+            if version["freshness"] == "Stale" {
+                served.unavailable.push(api_version);
+                continue;
+            }
+            served.kinds.extend(items(&version["resources"]).iter().filter(|r| is_stored(r)).map(|resource| {
+                let (name, plural) = (text(&resource["responseKind"]["kind"]), text(&resource["resource"]));
+                Kind::new(&api_version, name, plural, resource["scope"] == "Namespaced")
+            }));
+        }
+    }
+    // Before Kubernetes 1.30, each version is asked by itself.
+    if groups["kind"] != "APIGroupDiscoveryList" {
+        let versions = api_versions(api).await?;
+        for (version, kinds) in versions.iter().zip(join_all(versions.iter().map(|v| in_version(api, v))).await) {
+            match kinds {
+                Err(error) if error.fault.is_transient() => served.unavailable.push(version.clone()),
+                kinds => served.kinds.extend(kinds?),
+            }
+        }
+    }
+    served.kinds.retain(|kind| kind.plural != "events");
+    served.kinds.sort_by_key(|kind| kind.resource());
+    served.kinds.dedup_by_key(|kind| kind.resource());
+    Ok(served)
 }

@@ -3,15 +3,17 @@
 pub mod admission;
 pub mod gitops;
 pub mod kinds;
+mod others;
 mod owners;
 pub mod probes;
 mod source;
 mod target;
 mod viewer;
+pub mod workload;
 
 use anyhow::{Context, Result};
 pub use owners::OutsideOwners;
-pub use source::Source;
+pub use source::{Source, not_managing};
 pub use target::Target;
 pub use viewer::{Focus, Viewer};
 
@@ -40,12 +42,21 @@ pub async fn namespace(api: &Api, name: &str) -> Result<Option<Object>, Error> {
     api.get(&kind, &kind.key("", name)).await
 }
 
-/// clusterctl's record of the installed providers, where it has kept one.
-async fn inventory(api: &Api) -> Result<Option<Vec<Object>>, Error> {
-    match kinds::named(api, "providers.clusterctl.cluster.x-k8s.io").await? {
-        Some(definition) => api.list(&definition.kind, None, "").await.map(Some),
+/// The objects of a kind of Cluster API's, or `None` where it is not installed.
+pub async fn all_of(api: &Api, resource: &str, namespace: Option<&str>) -> Result<Option<Vec<Object>>, Error> {
+    match kinds::named(api, resource).await? {
+        Some(definition) => api.list(&definition.kind, namespace, "").await.map(Some),
         None => Ok(None),
     }
+}
+
+pub async fn clusters(api: &Api, namespace: Option<&str>) -> Result<Option<Vec<Object>>, Error> {
+    all_of(api, "clusters.cluster.x-k8s.io", namespace).await
+}
+
+/// clusterctl's record of the installed providers, where it has kept one.
+async fn inventory(api: &Api) -> Result<Option<Vec<Object>>, Error> {
+    all_of(api, "providers.clusterctl.cluster.x-k8s.io", None).await
 }
 
 /// Collects the reads that RBAC refused, so that all of them can be reported at once.

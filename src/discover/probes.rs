@@ -12,7 +12,7 @@ use tracing::warn;
 
 use crate::api::{Api, Error, Fault, Request};
 use crate::check::rbac::Permission;
-use crate::model::{Kind, Object};
+use crate::model::{Kind, Object, text};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -53,7 +53,8 @@ pub async fn missing_permissions(api: &Api, needed: Vec<Permission>) -> Result<V
         .collect())
 }
 
-async fn allows(api: &Api, attributes: Value) -> Result<bool, Error> {
+async fn allows(api: &Api, mut attributes: Value) -> Result<bool, Error> {
+    attributes["namespace"] = api.real_namespace(text(&attributes["namespace"])).into();
     let kind = Kind::built_in::<SelfSubjectAccessReview>();
     let review = json!({"apiVersion": kind.api_version(), "kind": kind.name, "spec": {"resourceAttributes": attributes}});
     let request = Request::new(Method::POST, kind.path(None), "review permissions").body(&review);

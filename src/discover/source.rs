@@ -1,76 +1,118 @@
 //! The first look at the source: all that might move.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use futures::future::join_all;
 
-use super::{Denied, inventory, kinds};
+use super::{Denied, inventory, kinds, others};
 use crate::api::Api;
-use crate::model::capi::{self, CLUSTER, CLUSTER_CLASS};
-use crate::model::{Catalog, Key, Kind, Object, Snapshot, text};
+use crate::check::others::Others;
+use crate::model::capi::CLUSTER;
+use crate::model::rules::{Relation, Trait};
+use crate::model::table::Table;
+use crate::model::{Catalog, Definition, Key, Kind, Object, Snapshot, text};
+use crate::plan::{Pins, Plan};
 
+#[derive(Default)]
 pub struct Source {
     pub catalog: Catalog,
     pub inventory: Option<Vec<Object>>,
     pub snapshot: Snapshot,
     /// The Clusters of every other namespace.
     pub elsewhere: Vec<Object>,
+    pub others: Others,
     pub denied: Denied,
 }
 
 impl Source {
-    pub async fn read(api: &Api, namespace: &str) -> Result<Self> {
-        let mut denied = Denied::default();
-        let (catalog, inventory) = tokio::join!(kinds::labelled(api), inventory(api));
-        let (catalog, inventory) = (denied.or_empty(catalog)?, denied.or_empty(inventory)?);
-        if catalog.named(CLUSTER).is_none() && denied.0.is_empty() {
-            bail!(
-                "the source at {} has no Cluster CRD with the label {}, so it is not a management \
-                 cluster that clusterctl set up; check --from, or label the CRDs of all its providers",
-                api.server(),
-                capi::CLUSTERCTL
-            );
+    pub async fn read(api: &Api, namespace: &str, table: &Table) -> Result<Self> {
+        let mut source = Self::default();
+        let (catalog, inventory, served) = tokio::join!(kinds::movable(api), inventory(api), kinds::served(api));
+        source.catalog = source.denied.or_empty(catalog)?.under(table);
+        source.inventory = source.denied.or_empty(inventory)?;
+        let served = source.denied.or_empty(served)?;
+        if source.catalog.named(CLUSTER).is_none() && source.denied.0.is_empty() {
+            bail!(not_managing(api));
         }
 
         let secret = Kind::secret();
-        let provider_namespaces: BTreeSet<_> = (inventory.iter().flatten())
+        let provider_namespaces: BTreeSet<_> = (source.inventory.iter().flatten())
             .filter(|provider| text(provider.at("/type")) == "InfrastructureProvider")
             .map(|provider| provider.key.namespace.as_str())
             .filter(|&other| other != namespace)
             .collect();
-        let listings = (catalog.kinds())
+        let listings = (source.catalog.kinds())
             .map(|kind| (kind, Some(namespace).filter(|_| !kind.is(CLUSTER))))
             .chain(provider_namespaces.into_iter().map(|other| (&secret, Some(other))));
-        let (mut snapshot, mut elsewhere) = (Snapshot::default(), Vec::new());
-        for listing in join_all(listings.map(|(kind, namespace)| api.list(kind, namespace, ""))).await {
+        let (listings, others) = tokio::join!(
+            join_all(listings.map(|(kind, namespace)| api.list(kind, namespace, ""))),
+            others::read(api, namespace, &served, &source.catalog, table)
+        );
+        for listing in listings {
             let is_elsewhere = |object: &Object| object.is(CLUSTER) && object.key.namespace != namespace;
             let (clusters, objects): (Vec<_>, Vec<_>) =
-                denied.or_empty(listing)?.into_iter().partition(is_elsewhere);
-            elsewhere.extend(clusters);
-            snapshot.extend(objects);
+                source.denied.or_empty(listing)?.into_iter().partition(is_elsewhere);
+            source.elsewhere.extend(clusters);
+            source.snapshot.extend(objects);
         }
-
-        let mut source = Self { catalog, inventory, snapshot, elsewhere, denied };
-        let classes = source.snapshot.of(CLUSTER).filter_map(capi::class_of).collect();
-        source.fetch_from_other_namespaces(api, namespace, classes).await?;
-        let templates = source.snapshot.of(CLUSTER_CLASS).flat_map(capi::references).collect();
-        source.fetch_from_other_namespaces(api, namespace, templates).await?;
+        source.others = others?;
+        let known = served.kinds.iter().chain(source.catalog.kinds()).map(|kind| &**kind);
+        source.others.unknown_names = table.unknown_names(known);
+        let global = served.kinds.iter().filter(|kind| !kind.namespaced).map(|kind| table.attach(kind));
+        source.read_ruled_kinds(api, namespace, global.collect(), table).await?;
         Ok(source)
     }
 
-    pub async fn fetch_from_other_namespaces(
+    /// Takes in the other kinds that the table or a flag has decided on. Only those with objects
+    /// here, since some providers have hundreds and each costs a listing at every step.
+    async fn read_ruled_kinds(
         &mut self,
         api: &Api,
         namespace: &str,
-        keys: BTreeSet<Key>,
+        mut kinds: BTreeSet<Arc<Kind>>,
+        table: &Table,
     ) -> Result<()> {
-        let reads = (keys.iter())
-            .filter(|key| key.namespace != namespace && self.snapshot.get(key).is_none())
-            .filter_map(|key| Some(api.get(self.catalog.kind_of(key)?, key)));
-        for read in join_all(reads).await {
-            self.snapshot.extend(self.denied.or_empty(read)?);
+        kinds.retain(|kind| kind.is_ruled(Trait::Included) && self.catalog.definition(kind).is_none());
+        let is_ruled = |object: &mut Object| object.has(Trait::Included) || object.has(Trait::Left);
+        let ruled: Vec<_> = self.others.objects.extract_if(.., is_ruled).collect();
+        kinds.extend(ruled.into_iter().map(|object| object.kind));
+        let read = async |kind: &Arc<Kind>| {
+            let defined = kinds::named(api, &kind.resource()).await?.unwrap_or_else(|| kind.clone().into());
+            let definition = Definition { kind: table.attach(&defined.kind), ..defined };
+            Ok(Some((api.list(&definition.kind, Some(namespace), "").await?, definition)))
+        };
+        for read in join_all(kinds.iter().map(read)).await {
+            if let Some((objects, definition)) = self.denied.or_empty(read)? {
+                self.catalog.extend([definition]);
+                self.snapshot.extend(objects);
+            }
         }
         Ok(())
     }
+
+    /// Plans, reading what the plan refers to in other namespaces until it needs no more.
+    pub async fn plan(&mut self, api: &Api, namespace: &str, pins: &Pins) -> Result<Plan> {
+        let mut asked = BTreeSet::new();
+        loop {
+            let plan = Plan::new(&self.snapshot, namespace, &self.elsewhere, pins);
+            let links = plan.objects().flat_map(Object::links).filter(|link| link.relation != Relation::BelongsTo);
+            let is_far = |key: &&Key| !["", namespace].contains(&key.namespace.as_str()) && !key.is(CLUSTER);
+            let reads: Vec<_> = (links.map(|link| &link.key).chain(&pins.shared).filter(is_far))
+                .filter(|&key| self.snapshot.referent(key).is_none() && asked.insert(key.clone()))
+                .filter_map(|key| Some(api.get(self.catalog.kind_of(key).filter(|kind| kind.namespaced)?, key)))
+                .collect();
+            if reads.is_empty() {
+                return Ok(plan);
+            }
+            for read in join_all(reads).await {
+                self.snapshot.extend(self.denied.or_empty(read)?);
+            }
+        }
+    }
+}
+
+pub fn not_managing(api: &Api) -> String {
+    format!("the {} at {} has no Cluster CRD, so it is not a management cluster", api.side, api.server())
 }

@@ -24,14 +24,14 @@ impl Target {
     /// Reads what does not depend on the plan, so that it can run beside the source's listing.
     pub async fn read(api: &Api) -> Result<Self> {
         let mut denied = Denied::default();
-        let (catalog, inventory) = tokio::join!(kinds::labelled(api), inventory(api));
+        let (catalog, inventory) = tokio::join!(kinds::movable(api), inventory(api));
         let (catalog, inventory) = (denied.or_empty(catalog)?, denied.or_empty(inventory)?);
         Ok(Self { catalog, inventory, snapshot: Snapshot::default(), namespaces: BTreeMap::new(), denied })
     }
 
     pub async fn read_for(&mut self, api: &Api, namespace: &str, plan: &Plan) -> Result<()> {
         let unlabelled = plan.kinds().into_iter().filter(|kind| self.catalog.definition(kind).is_none());
-        for read in join_all(unlabelled.map(async |kind| kinds::named(api, &kind.resource()).await)).await {
+        for read in join_all(unlabelled.map(async |kind| kinds::define(api, &kind).await)).await {
             self.catalog.extend(self.denied.or_empty(read)?);
         }
 

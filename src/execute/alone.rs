@@ -2,17 +2,16 @@
 //! source only takes back what was never committed, and the target only resumes what was.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
-use super::confirm::count_copies;
+use super::arrival::Arrival;
 use super::release::{has_taken_over, incomplete};
 use super::{End, Session, Site, pause, pins};
 use crate::check::{Check, Finding};
-use crate::journal::{Phase, State};
+use crate::journal::{State, UnitRecord};
 use crate::model::Catalog;
-use crate::model::marks::{self, Brand};
+use crate::model::marks;
 use crate::plan::{Plan, Unit};
 use crate::report::Step;
 
@@ -46,10 +45,10 @@ pub async fn source(
         session.recorder.expect(&unit, Some(record));
         if record.state != State::Committed {
             site.begin_undo(record).await?;
-            site.restore_unit(record, &pins, &session.recorder).await?;
+            site.restore_unit(record, &session.recorder).await?;
             site.journal.erase_unit(&record.name).await?;
             session.recorder.step(&record.name, Step::Undone);
-        } else if unit.members.is_empty() || header.phase == Phase::Finishing {
+        } else if unit.members.is_empty() || header.has_moved() {
             session.recorder.found_at(&record.name, Step::Moved);
         } else {
             let message = format!(
@@ -70,34 +69,36 @@ pub async fn target(session: &Session, end: End<'_>, namespace: &str) -> Result<
     let header = end.journal.header().unwrap_or_default();
     let records = end.journal.units();
     let pins = pins(Some(&header), &records);
-    let site = Site::new(end, namespace, header.kinds.iter().cloned().map(Arc::new).collect(), &pins);
-    let brand = Brand::shared(&header.source, namespace);
+    let nothing = Plan::default();
+    let site = Arrival::new(session, end, namespace, header.clone(), &nothing, &pins);
+    site.verifier.beside(resume_committed(&site, &records)).await?;
+    close(session, &site).await
+}
+
+async fn resume_committed(site: &Arrival<'_>, records: &[UnitRecord]) -> Result<()> {
+    let (session, brand) = (site.session, &site.copier.brand);
     let view = site.viewer.view(&site.everything).await?;
     let mut unsettled: BTreeSet<_> = view.iter().filter_map(|copy| brand.unit_of(copy)).collect();
-    unsettled.retain(|unit| end.journal.unit(unit).is_none());
+    unsettled.retain(|unit| site.journal.unit(unit).is_none());
     unsettled.iter().for_each(|unit| session.recorder.finding(uncommitted_copy(unit)));
-    for record in &records {
-        session.recorder.expect(&Unit { name: record.name.clone(), members: Vec::new() }, Some(record));
+    for record in records {
+        session.recorder.expect_recorded(record);
         session.recorder.found_at(&record.name, Step::Resume);
-        let copies = count_copies(&view, namespace, &pins, &record.name);
-        let running = header.phase == Phase::Finishing || has_taken_over(record, &brand, &view);
+        let copies = site.count_copies(&view, &record.name);
+        let running = site.header.has_moved() || has_taken_over(record, brand, &view);
         if copies < record.objects && !running && !session.skips(Check::WholeCopy) {
             session.recorder.finding(incomplete(record, copies));
             unsettled.insert(&record.name);
             continue;
         }
-        site.resume(record, &brand, &view).await?;
-        if !running {
-            session.recorder.unpaused(record);
-        }
-        session.recorder.step(&record.name, Step::Moved);
+        site.resume(record, &view, running).await?;
     }
     // With the source gone these may be the only copies, so they stay in any case.
     if unsettled.is_empty() || !records.is_empty() {
-        site.hand_over_shared(&brand, &view).await?;
+        site.hand_over_shared(brand, &view).await?;
     }
     ensure!(unsettled.is_empty(), "some Clusters need the source");
-    close(session, &site).await
+    Ok(())
 }
 
 async fn close(session: &Session, site: &Site<'_>) -> Result<()> {

@@ -1,7 +1,6 @@
 //! Copies a paused unit until a fresh look at both sides finds nothing left to write.
 
 use std::collections::BTreeSet;
-use std::time::Instant;
 
 use anyhow::{Result, bail};
 use futures::future::try_join_all;
@@ -11,37 +10,28 @@ use tracing::{debug, info};
 use super::Mover;
 use super::copy::Batch;
 use super::pause::SETTLE;
-use super::unit::Job;
+use super::departure::Job;
 use crate::check::{Check, admission, interference, readiness};
 use crate::discover::probes::refused_deletes;
 use crate::model::content::some_of;
 use crate::model::rules::Trait;
 use crate::model::{Key, Object, Snapshot, capi, marks};
-use crate::plan::{Pins, Plan, copies};
+use crate::plan::copies;
 use crate::report::Step;
 
-const RECOPIES: usize = 4;
-
-/// How many objects of a unit the target has. A later run compares it with the record.
-pub fn count_copies(target: &Snapshot, namespace: &str, pins: &Pins, unit: &str) -> usize {
-    let members = Plan::new(target, namespace, &[], pins).unit(unit).members;
-    members.iter().filter(|member| !member.is_terminating()).count()
-}
+pub const RECOPIES: usize = 4;
 
 impl Mover<'_> {
     pub(super) async fn copy_until_confirmed(&self, job: &mut Job) -> Result<()> {
         let mut copies = 0;
         loop {
-            self.await_controllers(job).await?;
+            self.source.await_controllers(job).await?;
             let settled = job.paused_at.elapsed() >= SETTLE;
             let generations: Vec<_> = job.unit.clusters().map(Object::generation).collect();
             let (_, target) = self.look(job).await?;
+            let edited = !self.source.is_still(job, &generations)?;
             self.ensure_still_movable(job)?;
-            // The pause may have been lifted and set again between two looks.
-            let edited = !job.unit.clusters().map(Object::generation).eq(generations);
-            if edited {
-                job.paused_at = Instant::now();
-            } else if !self.awaited(job).is_empty() {
+            if !edited && !self.source.awaited(job).is_empty() {
                 continue;
             }
 
@@ -53,7 +43,7 @@ impl Mover<'_> {
                 false => self.copy_unit(job, &target).await?,
             };
             if written.is_empty() && settled && copies > 0 {
-                self.note_confirmed(job, &target);
+                self.target.note_confirmed(&mut job.record, &job.unit, &target);
                 return Ok(());
             }
             if copies > RECOPIES {
@@ -74,15 +64,12 @@ impl Mover<'_> {
     }
 
     fn ensure_still_movable(&self, job: &Job) -> Result<()> {
-        self.ensure_same_clusters(job)?;
         if let Some(finding) = job.unit.members.iter().chain(&job.shared).find_map(readiness::deleting) {
             bail!(finding);
         }
+        let planned = self.plan.unit(job.name());
         for cluster in job.unit.clusters() {
-            if !capi::is_paused(cluster) {
-                bail!(interference::changed(cluster, "had its pause lifted on the source during the move"));
-            }
-            let planned = self.plan.objects().find(|planned| planned.key == cluster.key);
+            let planned = planned.clusters().find(|planned| planned.key == cluster.key);
             if planned.is_some_and(|planned| capi::class_of(planned) != capi::class_of(cluster)) {
                 bail!(interference::changed(cluster, "was given another ClusterClass during the move"));
             }
@@ -97,7 +84,7 @@ impl Mover<'_> {
             Batch { unit: job.name(), members: &job.unit.members, shared: &job.shared, ..Batch::default() };
         // Removing a copy may have changed those under it, so the next look goes first.
         if written.is_empty() {
-            written = self.copier.sync(&batch, target).await?;
+            written = self.target.copier.sync(&batch, target).await?;
         }
         Ok(written)
     }
@@ -107,23 +94,10 @@ impl Mover<'_> {
         let wanted: BTreeSet<_> =
             job.unit.members.iter().chain(&job.shared).map(|object| &object.key).collect();
         let mut stale =
-            copies::of_unit(target, &self.copier.brand, job.name(), |object| self.header.spares(object));
+            copies::of_unit(target, &self.target.copier.brand, job.name(), |object| self.target.header.spares(object));
         stale.retain(|copy| !wanted.contains(&copy.key) && !copy.has(Trait::MadeOnSight));
         self.target.remove(job.name(), &stale, target).await?;
         Ok(stale.into_iter().map(|copy| copy.key).collect())
-    }
-
-    pub(super) fn note_confirmed(&self, job: &mut Job, target: &Snapshot) {
-        job.record.objects = count_copies(target, &self.target.namespace, &self.pins, job.name());
-        job.record.newest = job.unit.members.iter().map(Object::created).max().unwrap_or_default().into();
-        for cluster in job.unit.clusters() {
-            if let (Some(recorded), Some(copy)) =
-                (job.record.clusters.get_mut(&cluster.key.name), target.get(&cluster.key))
-            {
-                recorded.generation = cluster.generation();
-                recorded.copy_uid = copy.uid().into();
-            }
-        }
     }
 
     /// Asks the source whether it would delete these objects. Some webhooks agree only once they

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use tracing::warn;
 
 use crate::api::{Api, Error, Fault, Request, UnknownFields};
-use crate::discover::{self, kinds};
+use crate::discover;
+use crate::discover::kinds::{self, Served};
 use crate::model::managers::OUR_MANAGER;
 use crate::model::{Kind, Object, items};
 
@@ -40,12 +41,12 @@ pub async fn remove_if_empty(api: &Api, name: &str) -> Result<()> {
 }
 
 async fn first_occupant(api: &Api, namespace: &str) -> Result<Option<Object>, Error> {
-    let versions = kinds::api_versions(api).await?;
-    let mut kinds: Vec<_> =
-        try_join_all(versions.iter().map(|version| kinds::in_version(api, version))).await?.concat();
-    kinds.retain(|kind| kind.namespaced && !["events", "endpoints"].contains(&kind.plural.as_str()));
-    kinds.sort_by_key(|kind| kind.resource());
-    kinds.dedup_by_key(|kind| kind.resource());
+    let Served { mut kinds, unavailable } = kinds::served(api).await?;
+    if !unavailable.is_empty() {
+        let fault = Fault::Unavailable("it does not answer".into());
+        return Err(Error { side: api.side, action: format!("list the kinds of {}", unavailable.join(", ")), fault });
+    }
+    kinds.retain(|kind| kind.namespaced && kind.plural != "endpoints");
     let listings = kinds.iter().map(async |kind| {
         let list: Value =
             api.send(&Request::list(kind, Some(namespace)).metadata_only().query("limit", "2")).await?;

@@ -9,11 +9,9 @@ use humantime::format_duration;
 use tokio::time::sleep;
 use tracing::info;
 
-use super::Mover;
-use super::unit::Job;
-use crate::check::Check;
+use super::departure::{Departure, Job};
+use crate::check::{Check, interference};
 use crate::check::pause::{blocks_move, is_silent, is_stale, stale_answers};
-
 use crate::discover::Focus;
 use crate::journal::{ClusterRecord, UnitRecord, now_millis};
 use crate::model::capi::{self, CLUSTER};
@@ -60,42 +58,58 @@ pub fn record(unit: &Unit, earlier: Option<&UnitRecord>) -> UnitRecord {
     record
 }
 
-impl Mover<'_> {
-    pub(super) async fn pause(&self, job: &mut Job) -> Result<()> {
+impl Departure<'_> {
+    pub async fn pause(&self, job: &mut Job) -> Result<()> {
         for _ in 0..ATTEMPTS {
             self.ensure_same_clusters(job)?;
-            job.record = record(&job.unit, self.source.journal.unit(job.name()).as_ref());
-            self.source.journal.write_unit(&job.record).await?;
+            job.record = record(&job.unit, self.journal.unit(job.name()).as_ref());
+            self.journal.write_unit(&job.record).await?;
             let mut all_paused = true;
             for cluster in job.unit.members.iter_mut().filter(|member| member.is(CLUSTER)) {
                 // The record was made for this generation.
                 let generation = cluster.generation();
                 let pause = |now: &Object| marks::pause(now).filter(|_| now.generation() == generation);
-                match self.source.api.edit(cluster, pause).await? {
+                match self.api.edit(cluster, pause).await? {
                     Some(paused) if capi::is_paused(&paused) => *cluster = paused,
                     _ => all_paused = false,
                 }
             }
             if all_paused {
+                let deaf = job.unit.members.iter().filter(|member| member.has(Trait::PausedByAnnotation));
+                try_join_all(deaf.map(|member| self.api.edit(member, marks::hold))).await?;
                 job.paused_at = Instant::now();
                 return Ok(());
             }
-            self.look_at_source(job).await?;
+            self.look(job).await?;
         }
         bail!("it keeps changing on the source, and could not be paused")
     }
 
-    pub(super) fn ensure_same_clusters(&self, job: &Job) -> Result<()> {
+    pub fn ensure_same_clusters(&self, job: &Job) -> Result<()> {
         for (name, recorded) in &job.record.clusters {
             if !job.unit.clusters().any(|cluster| cluster.uid() == recorded.uid) {
                 let message = format!(
                     "Cluster {}/{name} was deleted from the source during the move",
-                    self.source.namespace
+                    self.namespace
                 );
                 bail!(Check::SourceChanged.error(message, "find out who did that"));
             }
         }
         Ok(())
+    }
+
+    /// Fails unless the pause holds. Returns whether the Clusters are still at these generations.
+    pub fn is_still(&self, job: &mut Job, generations: &[i64]) -> Result<bool> {
+        self.ensure_same_clusters(job)?;
+        if let Some(running) = job.unit.clusters().find(|cluster| !capi::is_paused(cluster)) {
+            bail!(interference::changed(running, "had its pause lifted on the source meanwhile"));
+        }
+        // The pause may have been lifted and set again between two looks.
+        let edited = !job.unit.clusters().map(Object::generation).eq(generations.iter().copied());
+        if edited {
+            job.paused_at = Instant::now();
+        }
+        Ok(!edited)
     }
 
     fn is_awaited(&self, job: &Job, object: &Object, member: bool) -> bool {
@@ -105,7 +119,7 @@ impl Mover<'_> {
     }
 
     /// The objects that have yet to answer the pause, or that block the move.
-    pub(super) fn awaited(&self, job: &Job) -> Vec<Object> {
+    pub fn awaited(&self, job: &Job) -> Vec<Object> {
         let members = job.unit.members.iter().filter(|member| self.is_awaited(job, member, true));
         members
             .chain(job.shared.iter().filter(|shared| self.is_awaited(job, shared, false)))
@@ -114,14 +128,14 @@ impl Mover<'_> {
     }
 
     /// Waits for the objects last seen as awaited. The caller then looks at the whole unit again.
-    pub(super) async fn await_controllers(&self, job: &mut Job) -> Result<()> {
+    pub async fn await_controllers(&self, job: &mut Job) -> Result<()> {
         let mut awaited = self.awaited(job);
         let (mut nudged, mut poll, mut said) = (HashSet::new(), SHORTEST_POLL, false);
         while !awaited.is_empty() {
             self.ensure_time_left(job, &awaited)?;
             sleep(poll).await;
             poll = LONGEST_POLL.min(poll * 3 / 2);
-            let view = self.source.viewer.view(&Focus::on(awaited.iter().chain(job.unit.clusters()))).await?;
+            let view = self.viewer.view(&Focus::on(awaited.iter().chain(job.unit.clusters()))).await?;
             let holds = |cluster: &Object| {
                 view.get(&cluster.key).is_some_and(|now| capi::is_paused(now) && !now.is_terminating())
             };
@@ -151,10 +165,9 @@ impl Mover<'_> {
         let stamp = now_millis().to_string();
         let nudge = |now: &Object| match needs_reason {
             true => marks::hold(now),
-            false => (now.annotation(marks::NUDGE) != Some(&stamp))
-                .then(|| marks::annotate(marks::NUDGE, stamp.as_str())),
+            false => marks::nudge(now, &stamp),
         };
-        self.source.api.edit(object, nudge).await?;
+        self.api.edit(object, nudge).await?;
         Ok(())
     }
 

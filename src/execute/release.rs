@@ -8,10 +8,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use tokio::time::sleep;
 
-use super::confirm::count_copies;
 use super::copy::Batch;
 use super::pause::SETTLE;
-use super::unit::Job;
+use super::departure::Job;
 use super::{Mover, ROUNDS};
 use crate::check::pause::blocks_move;
 use crate::check::{Check, Finding, interference};
@@ -56,7 +55,7 @@ impl Mover<'_> {
             let record = job.record.clone();
             let (noted, looked) = tokio::join!(self.source.journal.write_unit(&record), self.look(job));
             let (source, target) = noted.and(looked)?;
-            let taken_over = has_taken_over(&job.record, &self.copier.brand, &target);
+            let taken_over = has_taken_over(&job.record, &self.target.copier.brand, &target);
             if self.release_round(job, &source, &target, taken_over).await? {
                 return Ok((target, taken_over));
             }
@@ -95,10 +94,10 @@ impl Mover<'_> {
         }
         let unsettled = job.paused_at.elapsed() < SETTLE;
         if job.unit.members.iter().any(blocks_move)
-            || (disturbed && (unsettled || !self.awaited(job).is_empty()))
+            || (disturbed && (unsettled || !self.source.awaited(job).is_empty()))
         {
             job.shared.clear();
-            self.await_controllers(job).await?;
+            self.source.await_controllers(job).await?;
             sleep(SETTLE.saturating_sub(job.paused_at.elapsed())).await;
             return Ok(false);
         }
@@ -168,7 +167,7 @@ impl Mover<'_> {
                 self.session.recorder.finding(interference::outlived(member));
             }
             let is_newcomer =
-                deleting && member.created() > job.record.newest.as_str() && !self.copier.has_copied(member);
+                deleting && member.created() > job.record.newest.as_str() && !self.target.copier.has_copied(member);
             match target.get(&member.key) {
                 // It may be another under the name of one that has moved and gone.
                 Some(copy) if is_newcomer && !has_our_manager(copy) => {
@@ -194,16 +193,16 @@ impl Mover<'_> {
             bystanders: &bystanders,
             committed: true,
         };
-        if !self.copier.sync(&batch, target).await?.is_empty() {
+        if !self.target.copier.sync(&batch, target).await?.is_empty() {
             return Ok(true);
         }
 
-        let copies = count_copies(target, &self.target.namespace, &self.pins, job.name());
+        let copies = self.target.count_copies(target, job.name());
         if copies < job.record.objects && !controllers_ran {
             self.session.recorder.finding(self.session.tolerate(incomplete(&job.record, copies))?);
         }
         if !deleting {
-            self.note_confirmed(job, target);
+            self.target.note_confirmed(&mut job.record, &job.unit, target);
             self.record_on_both(&job.record).await?;
         }
         Ok(false)

@@ -12,7 +12,6 @@ use super::schedule::in_order;
 use crate::api::Fault;
 use crate::model::capi::{self, CLUSTER};
 use crate::model::content::same_essence;
-use crate::model::rules::must_honour_pause;
 use crate::model::{Key, Object, Snapshot, marks};
 use crate::plan::Order;
 
@@ -86,7 +85,7 @@ impl Site<'_> {
                 bail!(Changed(seen.key.clone()));
             }
             let honours_pause = capi::condition(&current, "Paused").is_some()
-                || (races >= RACES && must_honour_pause(&current));
+                || (races >= RACES && current.must_honour_pause());
             let next = if marks::doom(&current, unit).is_some() {
                 self.api.edit(&current, |now| marks::doom(now, unit)).await?
             } else if strip(&current).is_some() && current.is_terminating() {

@@ -8,17 +8,18 @@ use tokio::time::sleep;
 use tracing::warn;
 
 use super::copy::Batch;
-use super::{CATCH_UP, Mover, POLL, ROUNDS, namespaces, records};
+use super::lifting::lift;
+use super::{CATCH_UP, Mover, POLL, ROUNDS, records};
 use crate::api::Side;
 use crate::check::pause::blocks_move;
 use crate::check::{Check, Finding, admission, interference};
 use crate::discover::probes::refused_deletes;
-use crate::journal::{Header, Phase, State};
+use crate::journal::{Header, Phase, State, UnitRecord};
 use crate::model::capi::{self, CLUSTER};
 use crate::model::content::{conflicts, some_of};
 use crate::model::rules::Trait;
 use crate::model::{Object, Snapshot};
-use crate::plan::{Plan, copies};
+use crate::plan::{POOL_IN_USE, Plan, copies};
 
 /// Both sides, and what the Clusters that stay on the source make of the shared objects.
 struct Look {
@@ -28,67 +29,92 @@ struct Look {
 }
 
 impl Mover<'_> {
-    /// Ends a move whose units are all at rest. The shared objects follow the units if any has
-    /// moved, or if they are `wanted_alone`.
-    pub async fn settle(&self, wanted_alone: bool) -> Result<()> {
+    /// Ends a move whose units are all at rest.
+    pub async fn settle(&self) -> Result<()> {
+        self.verified(self.settle_shared(false)).await
+    }
+
+    /// Runs `work` beside the take-over of the units, and erases the journals once both are done.
+    pub(super) async fn verified<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let (source, target) = (self.source.journal, self.target.journal);
+        let stuck = self.stuck_units();
+        let resumed = |record: &UnitRecord| record.state == State::Committed && !stuck.contains(&record.name);
+        records(Some(source), Some(target)).into_iter().filter(resumed).for_each(|record| self.target.verifier.begin(&record));
+        let done = self.target.verifier.beside(work).await?;
+        if !source.is_empty() || source.header().or(target.header()).is_some_and(|header| header.has_moved()) {
+            tokio::try_join!(source.erase_units(), target.erase_units())?;
+            tokio::try_join!(source.erase_header(), target.erase_header())?;
+        }
+        self.session.recorder.edit(|report| report.unfinished = false);
+        Ok(done)
+    }
+
+    /// The shared objects follow the units if any has moved, or if they are `wanted_alone`.
+    pub(super) async fn settle_shared(&self, wanted_alone: bool) -> Result<()> {
         tokio::join!(self.source.api.drain(), self.target.api.drain());
         let records = records(Some(self.source.journal), Some(self.target.journal));
         let (committed, undecided): (Vec<_>, Vec<_>) =
             records.into_iter().partition(|record| record.state == State::Committed);
         let mut stuck = self.stuck_units();
         stuck.extend(
-            undecided.into_iter().filter(|_| self.header.phase == Phase::Open).map(|record| record.name),
+            undecided.into_iter().filter(|_| self.target.header.phase == Phase::Open).map(|record| record.name),
         );
         if !stuck.is_empty() {
             if !committed.iter().any(|record| stuck.contains(&record.name)) {
-                self.source.free_shared(&self.header).await.unwrap_or_else(|error| warn!("{error:#}"));
+                self.source.free_shared(&self.target.header).await.unwrap_or_else(|error| warn!("{error:#}"));
             }
             bail!("neither finished nor undone: {}", some_of(stuck));
         }
-        match self.header.phase {
-            Phase::Open if wanted_alone || !committed.is_empty() => self.finish_move().await?,
-            Phase::Finishing => self.finish_move().await?,
-            Phase::Open | Phase::Undoing => self.undo_move().await?,
+        match self.target.header.phase {
+            Phase::Open if wanted_alone || !committed.is_empty() => self.finish_move().await,
+            Phase::Finishing => self.finish_move().await,
+            Phase::TakingOver => Ok(()),
+            Phase::Open | Phase::Undoing => self.undo_move().await,
         }
-        self.session.recorder.edit(|report| report.unfinished = false);
-        Ok(())
+    }
+
+    async fn enter(&self, phase: Phase) -> Result<()> {
+        let header = Header { phase, ..self.target.header.clone() };
+        self.source.journal.write_header(&header).await?;
+        if self.session.locks.holds(Side::Target) { self.target.journal.write_header(&header).await } else { Ok(()) }
     }
 
     async fn finish_move(&self) -> Result<()> {
-        let (source, target) = (self.source.journal, self.target.journal);
-        let decide = async {
-            let header = Header { phase: Phase::Finishing, ..self.header.clone() };
-            source.write_header(&header).await?;
-            if self.session.locks.holds(Side::Target) { target.write_header(&header).await } else { Ok(()) }
-        };
-        self.copier.note_commit();
-        let (decided, look) = tokio::join!(decide, self.look_at_shared());
+        self.target.copier.note_commit();
+        let (decided, look) = tokio::join!(self.enter(Phase::Finishing), self.look_at_shared());
         let look = decided.and(look)?;
-        if self.header.phase == Phase::Open {
+        if self.target.header.phase == Phase::Open {
             self.report_deleted_originals(&look);
         }
         let look = self.release_or_keep_shared(look).await?;
 
         let for_staying = copies::classes_used_by(&look.target, look.source.of(CLUSTER));
         let on_both = for_staying.iter().filter(|copy| look.source.get(&copy.key).is_some());
-        self.target.remove("", &self.unused_on_target(&look.target, on_both).await?, &look.target).await?;
-        let hand_over = self.target.hand_over_shared(&self.copier.brand, &look.target);
-        tokio::try_join!(hand_over, source.erase_units(), target.erase_units())?;
-        tokio::try_join!(source.erase_header(), target.erase_header()).map(drop)
+        let pools = look.plan.shared.iter().filter(|shared| shared.kept == Some(POOL_IN_USE));
+        let idle_pools = pools.filter_map(|pool| look.target.get(&pool.object.key)).filter(|_| !self.session.skips(Check::SplitPool));
+        let unused = self.target.unused_on_target(&look.target, on_both.chain(idle_pools)).await?;
+        self.target.remove("", &unused, &look.target).await?;
+        self.target.hand_over_shared(&self.target.copier.brand, &look.target).await?;
+        if self.target.verifier.is_active() { self.enter(Phase::TakingOver).await } else { Ok(()) }
     }
 
     async fn look_at_shared(&self) -> Result<Look> {
         let mut on_target = self.target.everything.clone();
-        let written = self.copier.shared_keys();
-        on_target.kinds.retain(|kind| self.pins.shared.iter().chain(&written).any(|key| kind.has(key)));
+        let written = self.target.copier.shared_keys();
+        on_target.kinds.retain(|kind| self.source.pins.shared.iter().chain(&written).any(|key| kind.has(key)));
         let (source, target, staying) = tokio::join!(
             self.source.viewer.view(&self.source.everything),
             self.target.viewer.view(&on_target),
             self.source.all_clusters()
         );
         let source = source?;
+        // What a unit came to refer to after the plan was made is borrowed like the rest.
+        let mut pins = self.source.pins.clone();
+        let late = written.iter().filter(|&key| !pins.shared.contains(key));
+        pins.borrowed.extend(late.filter(|key| source.get(key).is_some_and(|object| !object.moves_hierarchy() && object.owners().next().is_none())).cloned());
+        pins.shared.extend(written);
         Ok(Look {
-            plan: Plan::new(&source, &self.source.namespace, &staying?, &self.pins),
+            plan: Plan::new(&source, &self.source.namespace, &staying?, &pins),
             source,
             target: target?,
         })
@@ -97,7 +123,7 @@ impl Mover<'_> {
     /// The Clusters that have moved may need the copy, so it is the user's to delete.
     fn report_deleted_originals(&self, Look { source, target, .. }: &Look) {
         for copy in
-            target.iter().filter(|copy| self.copier.brand.is_on(copy) && source.get(&copy.key).is_none())
+            target.iter().filter(|copy| self.target.copier.brand.is_on(copy) && source.get(&copy.key).is_none())
         {
             self.session.recorder.finding(interference::outlived(copy));
         }
@@ -118,7 +144,7 @@ impl Mover<'_> {
                     let message =
                         format!("the shared objects stay on the source too, since {}", finding.message);
                     self.session.recorder.finding(Finding { message, ..finding.softened() });
-                    self.source.free_shared(&self.header).await?;
+                    self.source.free_shared(&self.target.header).await?;
                     return self.look_at_shared().await;
                 }
             }
@@ -139,7 +165,7 @@ impl Mover<'_> {
             }
             return Ok(false);
         }
-        if !self.copier.sync(&Batch { shared: &shared, ..Batch::default() }, target).await?.is_empty() {
+        if !self.target.copier.sync(&Batch { shared: &shared, ..Batch::default() }, target).await?.is_empty() {
             return Ok(false);
         }
         let (kept, leaving): (Vec<_>, Vec<_>) = plan.shared.iter().partition(|shared| shared.kept.is_some());
@@ -147,7 +173,7 @@ impl Mover<'_> {
         let stands_in = |object: &Object| {
             target
                 .get(&object.key)
-                .is_some_and(|copy| self.copier.brand.is_on(copy) || conflicts(object, copy).is_empty())
+                .is_some_and(|copy| self.target.copier.brand.is_on(copy) || conflicts(object, copy).is_empty())
         };
         if let Some(unlike) = leaving.iter().find(|object| !stands_in(object)) {
             let remedy = "remove them once you no longer need them";
@@ -155,7 +181,7 @@ impl Mover<'_> {
         }
         self.await_unused(&leaving).await?;
         let removed = self.source.remove("", &leaving, source).await?;
-        self.source.lift(kept.iter().map(|shared| &shared.object)).await?;
+        lift(&self.source.api, kept.iter().map(|shared| &shared.object)).await?;
         Ok(removed)
     }
 
@@ -180,48 +206,12 @@ impl Mover<'_> {
         }
     }
 
-    /// Those of `candidates` that this move made, and that no Cluster on the target has come to use.
-    async fn unused_on_target(
-        &self,
-        view: &Snapshot,
-        candidates: impl Iterator<Item = &Object>,
-    ) -> Result<Vec<Object>> {
-        let mut ours: Vec<_> = candidates.filter(|copy| self.copier.brand.is_on(copy)).cloned().collect();
-        if !ours.is_empty() {
-            let used = copies::classes_used_by(view, &self.target.all_clusters().await?);
-            ours.retain(|copy| used.get(&copy.key).is_none());
-        }
-        Ok(ours)
-    }
-
     /// The source's journal goes last, since only it knows of a namespace made before the target's.
     async fn undo_move(&self) -> Result<()> {
-        let (source, target) = (self.source.journal, self.target.journal);
-        let header = Header { phase: Phase::Undoing, ..self.header.clone() };
-        source.write_header(&header).await?;
+        let header = Header { phase: Phase::Undoing, ..self.target.header.clone() };
+        self.source.journal.write_header(&header).await?;
         self.source.free_shared(&header).await?;
-        let has_journal = self.session.locks.holds(Side::Target) && !target.is_empty();
-        if has_journal {
-            target.write_header(&header).await?;
-        }
-        self.remove_shared_copies().await?;
-        if has_journal {
-            target.erase().await?;
-        }
-        self.session.locks.release(Side::Target).await;
-        for name in &header.created_namespaces {
-            namespaces::remove_if_empty(&self.target.api, name).await?;
-        }
-        source.erase().await
-    }
-
-    async fn remove_shared_copies(&self) -> Result<()> {
-        for _ in 0..ROUNDS {
-            let view = self.target.viewer.view(&self.target.everything).await?;
-            if self.target.remove("", &self.unused_on_target(&view, view.iter()).await?, &view).await? {
-                return self.target.hand_over_shared(&self.copier.brand, &view).await;
-            }
-        }
-        bail!("the shared objects keep changing on the target")
+        self.target.withdraw().await?;
+        self.source.journal.erase().await
     }
 }

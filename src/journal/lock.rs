@@ -110,6 +110,10 @@ impl Locks {
         self.held.locked().push(Lock { api: api.clone(), lease, renewal });
     }
 
+    pub async fn release_both(&self) {
+        tokio::join!(self.release(Side::Source), self.release(Side::Target));
+    }
+
     /// Gives up a side's lock. One that cannot be removed runs out by itself.
     pub async fn release(&self, side: Side) {
         let Some(lock) = self.held.locked().extract_if(.., |lock| lock.api.side == side).next() else {
@@ -200,12 +204,13 @@ impl Terms {
     /// The Lease while it is ours, and whether this call was the one that renewed it.
     async fn renew(&self, api: &Api, current: &Object) -> Result<Option<(Object, bool)>, Error> {
         let send = async |request: Request| {
-            api.send_once::<Value>(&request.harmless()).await.map(|json| Object::new(&current.kind, json))
+            api.send_once::<Value>(&request.harmless()).await.map(|json| api.received(&current.kind, json))
         };
         let request = |method| Request::object(method, &current.kind, &current.key);
         // A patch, because an update would create a Lease that has been deleted.
         let wanted = self.lease(&current.key.namespace, Some(current));
-        let outcome = match send(request(Method::PATCH).body(wanted.json())).await {
+        let patch = json!({"metadata": {"resourceVersion": current.resource_version()}, "spec": wanted.at("/spec")});
+        let outcome = match send(request(Method::PATCH).body(&patch)).await {
             Err(error) if error.fault == Fault::Conflict => {
                 send(request(Method::GET)).await.map(|now| (now, false))
             }

@@ -1,13 +1,14 @@
 //! The state of an unfinished move, kept as ConfigMaps in the moved namespace of each side.
 
 pub mod lock;
+pub mod proof;
 mod record;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
-pub use record::{ClusterRecord, Header, Phase, State, UnitRecord, now_millis};
+pub use record::{ClusterRecord, Header, Phase, Purpose, State, UnitRecord, now_millis};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 

@@ -1,19 +1,25 @@
 //! What the journal says. docs/recovery.md describes the format; a later release must read it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::check::baseline::Baseline;
 use crate::model::managers::Managers;
+use crate::model::rules::Trait;
+use crate::model::table::{Overrides, Table};
 use crate::model::{Key, Kind, Object};
 
 /// The move as a whole. It is also the commit record of the shared objects.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Header {
-    /// The UID of each cluster's kube-system namespace.
+    pub purpose: Purpose,
+    /// The UID of each cluster's kube-system namespace. A backup stands in with a digest of
+    /// its objects as a source, and with nothing as a target.
     pub source: String,
     pub target: String,
     pub phase: Phase,
@@ -23,22 +29,62 @@ pub struct Header {
     /// UIDs of objects that the target had before, which an undo must leave.
     pub found: BTreeSet<String>,
     pub created_namespaces: BTreeSet<String>,
+    /// The shared objects that stay on the source whatever happens.
+    pub borrowed: BTreeSet<Key>,
+    /// The Clusters that were asked for, unless it is all of them.
+    pub chosen: Option<BTreeSet<String>>,
+    /// The rules of those kinds that a profile or a flag has changed.
+    pub rules: Overrides,
+    /// The namespace on the source and on the target, if they differ.
+    pub renamed: Option<(String, String)>,
+    /// Health checks are held until the take-over.
+    pub holds_health_checks: bool,
 }
 
 impl Header {
+    /// The kinds that may have copies on the target.
+    pub fn copied_kinds(&self, table: &Table) -> BTreeSet<Arc<Kind>> {
+        let table = table.resumed(&self.rules);
+        self.kinds.iter().map(|kind| table.attach(kind)).filter(|kind| !kind.is_ruled(Trait::Left)).collect()
+    }
+
+    /// Whether every unit is at rest, and at least the shared objects have moved.
+    pub fn has_moved(&self) -> bool {
+        matches!(self.phase, Phase::Finishing | Phase::TakingOver)
+    }
+
     /// Whether an object on the target is no unit's copy, whatever owns it.
     pub fn spares(&self, object: &Object) -> bool {
         self.found.contains(object.uid()) || self.shared.contains(&object.key)
     }
 }
 
+/// A move has a journal on both sides, a backup on the source, and the others on the target.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+pub enum Purpose {
+    #[default]
+    Move,
+    Backup,
+    Restore,
+    Drill,
+}
+
+impl std::fmt::Display for Purpose {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Phase {
     #[default]
     Open,
     /// No unit is under way, and the shared objects are leaving the source.
     Finishing,
+    /// The objects are where they stay, and the target has yet to show that it runs them.
+    TakingOver,
     /// No unit has moved, and the shared objects are leaving the target.
     Undoing,
 }
@@ -80,6 +126,8 @@ pub struct ClusterRecord {
     /// The generation that was confirmed. Another one means that the pause may have been lifted.
     pub generation: i64,
     pub copy_uid: String,
+    /// Empty until the copy is confirmed.
+    pub baseline: Baseline,
 }
 
 pub fn now_millis() -> u64 {

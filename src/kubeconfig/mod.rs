@@ -19,6 +19,7 @@ use http::Uri;
 use kube::config::{AuthInfo, Cluster, Kubeconfig};
 
 pub use credentials::Credentials;
+pub use file::decode;
 pub use proxy::{Proxy, is_loopback};
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -55,6 +56,19 @@ pub fn load(path: Option<&OsStr>, context: Option<&str>) -> Result<Endpoint> {
         let names: Vec<_> = files.iter().map(|f| f.display().to_string()).collect();
         format!("cannot use the kubeconfig {}", names.join(", "))
     })
+}
+
+/// A kubeconfig out of a Secret. Whoever can write that must not get to run a program on this
+/// machine, or to send one of its files somewhere.
+pub fn self_contained(bytes: &[u8]) -> Result<Endpoint> {
+    let endpoint = select(&[file::parse(&file::decode(bytes)?)?], None)?;
+    let (user, cluster) = (&endpoint.user, &endpoint.cluster);
+    let files = [&user.client_certificate, &user.client_key, &user.token_file, &cluster.certificate_authority];
+    ensure!(
+        user.exec.is_none() && user.auth_provider.is_none() && files.iter().all(|file| file.is_none()),
+        "it runs a program or reads a file, which a kubeconfig from a Secret may not do"
+    );
+    Ok(endpoint)
 }
 
 fn named_files(path: &OsStr) -> Result<Vec<PathBuf>> {

@@ -2,21 +2,25 @@
 
 use serde_json::Value;
 
-use super::{Key, KindName, Object, group_of, items, text};
+use super::selector::selects;
+use super::{Key, KindName, Object, items, text};
 
 pub const CORE: &str = "cluster.x-k8s.io";
 pub const CLUSTER: KindName = (CORE, "Cluster");
 pub const CLUSTER_CLASS: KindName = (CORE, "ClusterClass");
 pub const MACHINE: KindName = (CORE, "Machine");
 pub const MACHINE_SET: KindName = (CORE, "MachineSet");
+pub const MACHINE_DEPLOYMENT: KindName = (CORE, "MachineDeployment");
+pub const MACHINE_POOL: KindName = (CORE, "MachinePool");
 pub const HEALTH_CHECK: KindName = (CORE, "MachineHealthCheck");
 pub const RESOURCE_SET: KindName = ("addons.cluster.x-k8s.io", "ClusterResourceSet");
-pub const BINDING: KindName = ("addons.cluster.x-k8s.io", "ClusterResourceSetBinding");
 pub const ADDRESS_CLAIM: KindName = ("ipam.cluster.x-k8s.io", "IPAddressClaim");
 
 pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 pub const CONVERSION_DATA: &str = "cluster.x-k8s.io/conversion-data";
+/// Followed by a version, it labels the CRDs that meet that contract.
+pub const CONTRACT: &str = "cluster.x-k8s.io/v1";
 pub const CLUSTERCTL: &str = "clusterctl.cluster.x-k8s.io";
 pub const MOVE: &str = "clusterctl.cluster.x-k8s.io/move";
 pub const MOVE_HIERARCHY: &str = "clusterctl.cluster.x-k8s.io/move-hierarchy";
@@ -24,8 +28,6 @@ pub const BLOCK_MOVE: &str = "clusterctl.cluster.x-k8s.io/block-move";
 pub const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
 
 const SECRET_SUFFIXES: [&str; 6] = ["-kubeconfig", "-ca", "-etcd", "-sa", "-proxy", "-apiserver-etcd-client"];
-const REFERENCE_FIELDS: [&str; 5] =
-    ["infrastructureRef", "controlPlaneRef", "configRef", "templateRef", "ref"];
 
 pub fn is_cluster_api_group(group: &str) -> bool {
     group == CORE || group.ends_with(".cluster.x-k8s.io")
@@ -72,28 +74,43 @@ pub fn named_cluster(object: &Object) -> Option<Key> {
     Some(Key::new(CLUSTER, &object.key.namespace, name?))
 }
 
-pub fn pool_of(claim: &Object) -> Option<Key> {
-    reference(claim.at("/spec/poolRef"), &claim.key.namespace).filter(|_| claim.is(ADDRESS_CLAIM))
+/// Whether a resource set or a chart proxy is meant for a Cluster.
+pub fn serves_by_selector(addon: &Object, cluster: &Object) -> bool {
+    let selector = addon.at("/spec/clusterSelector");
+    selector.is_object()
+        && addon.key.namespace == cluster.key.namespace
+        && selects(selector, &cluster.metadata()["labels"])
 }
 
-/// The infrastructure, bootstrap and template objects that the contract's fields point to.
-pub fn references(object: &Object) -> Vec<Key> {
-    let mut found = Vec::new();
-    let mut open = vec![object.at("/spec")];
-    while let Some(value) = open.pop().filter(|_| is_cluster_api_group(&object.key.group)) {
-        open.extend(items(value));
-        for (name, field) in value.as_object().into_iter().flatten() {
-            match REFERENCE_FIELDS.contains(&name.as_str()) {
-                true => found.extend(reference(field, &object.key.namespace)),
-                false => open.push(field),
-            }
-        }
+/// The name of the Cluster that an object says it is part of.
+pub fn cluster_name(object: &Object) -> Option<&str> {
+    match object.is(CLUSTER) {
+        true => Some(&object.key.name),
+        false => object.at("/spec/clusterName").as_str().or(object.label(CLUSTER_NAME)),
     }
-    found
 }
 
-fn reference(value: &Value, namespace: &str) -> Option<Key> {
-    let group = value["apiGroup"].as_str().unwrap_or_else(|| group_of(text(&value["apiVersion"])));
-    let namespace = value["namespace"].as_str().filter(|name| !name.is_empty()).unwrap_or(namespace);
-    Some(Key::new((group, value["kind"].as_str()?), namespace, value["name"].as_str()?))
+pub fn kubeconfig_of(cluster: &Key) -> Key {
+    Key::new(("", "Secret"), &cluster.namespace, &format!("{}-kubeconfig", cluster.name))
+}
+
+pub fn control_plane_of(cluster: &Object) -> Option<&Key> {
+    let link = cluster.links().iter().find(|link| link.at.as_deref() == Some("/spec/controlPlaneRef"));
+    link.map(|link| &link.key)
+}
+
+pub fn infrastructure_is_ready(cluster: &Object) -> bool {
+    cluster.at("/status/initialization/infrastructureProvisioned") == true
+        || cluster.at("/status/infrastructureReady") == true
+}
+
+pub fn control_plane_is_initialized(cluster: &Object) -> bool {
+    cluster.at("/status/initialization/controlPlaneInitialized") == true
+        || cluster.at("/status/controlPlaneReady") == true
+        || condition_is(cluster, "ControlPlaneInitialized", "True")
+}
+
+/// Empty until a Machine has one.
+pub fn node_of(machine: &Object) -> &str {
+    text(machine.at("/status/nodeRef/name"))
 }

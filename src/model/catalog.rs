@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::table::Table;
 use super::{Key, Kind, KindName};
 
 #[derive(Clone)]
@@ -16,6 +17,13 @@ pub struct Definition {
     pub conversion: Option<Value>,
 }
 
+/// For a kind that has no CRD.
+impl From<Arc<Kind>> for Definition {
+    fn from(kind: Arc<Kind>) -> Self {
+        Self { served: vec![kind.version.clone()], kind, conversion: None }
+    }
+}
+
 /// By resource name. It always has Secrets and ConfigMaps.
 #[derive(Clone)]
 pub struct Catalog(BTreeMap<String, Definition>);
@@ -23,8 +31,7 @@ pub struct Catalog(BTreeMap<String, Definition>);
 impl Default for Catalog {
     fn default() -> Self {
         let mut catalog = Self(BTreeMap::new());
-        let built_in = |kind| Definition { kind, served: vec!["v1".into()], conversion: None };
-        catalog.extend([Kind::secret(), Kind::config_map()].map(built_in));
+        catalog.extend([Kind::secret(), Kind::config_map()].map(Definition::from));
         catalog
     }
 }
@@ -38,6 +45,11 @@ impl Extend<Definition> for Catalog {
 impl Catalog {
     pub fn kinds(&self) -> impl Iterator<Item = &Arc<Kind>> {
         self.0.values().map(|definition| &definition.kind)
+    }
+
+    pub fn under(mut self, table: &Table) -> Self {
+        self.0.values_mut().for_each(|definition| definition.kind = table.attach(&definition.kind));
+        self
     }
 
     pub fn named(&self, name: KindName) -> Option<&Arc<Kind>> {

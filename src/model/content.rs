@@ -5,12 +5,14 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
 use super::capi::CONVERSION_DATA;
-use super::{Object, group_of, items, marks, text};
+use super::{Object, group_of, guard, items, marks, text};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// All that travels but the finalizers and owners, which a release takes off the source.
 fn essence(object: &Object) -> Value {
+    let unguarded = guard::revert(object).map(|patch| object.patched(&patch));
+    let object = unguarded.as_ref().unwrap_or(object);
     let mut fields: Map<_, _> = (object.json().as_object().into_iter().flatten())
         .filter(|(name, _)| *name != "metadata" && (*name != "status" || object.kind.status_is_data))
         .map(|(name, value)| (name.clone(), value.clone()))

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
+use super::rules::Attached;
+
 const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 /// An API group and a kind in it.
@@ -29,6 +31,8 @@ pub struct Kind {
     /// The CRD has the `move-hierarchy` label.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub moves_hierarchy: bool,
+    #[serde(skip)]
+    pub rule: Attached,
 }
 
 impl Kind {
@@ -81,6 +85,16 @@ impl Kind {
             "" => self.plural.clone(),
             group => format!("{}.{group}", self.plural),
         }
+    }
+
+    pub fn qualified_name(&self) -> String {
+        format!("{}.{}", self.name, self.group).trim_end_matches('.').into()
+    }
+
+    /// Whether kubectl would take `name`, in lower case, for this kind.
+    pub fn is_called(&self, name: &str) -> bool {
+        let (name, group) = name.split_once('.').unwrap_or((name, &self.group));
+        group == self.group && (name == self.plural || name.eq_ignore_ascii_case(&self.name))
     }
 
     pub fn path(&self, namespace: Option<&str>) -> String {

@@ -5,7 +5,8 @@
 
 use serde_json::{Map, Value, json};
 
-use super::Object;
+use super::rules::Trait;
+use super::{Object, guard, path};
 use super::capi::{CLUSTER, DELETE_FOR_MOVE, PAUSED, is_paused};
 
 /// On a Cluster that we paused. Its value is what `spec.paused` was: `unset` or `false`.
@@ -14,6 +15,8 @@ pub const PAUSED_FROM: &str = "capi-move/paused-from";
 pub const COPY: &str = "capi-move/copy";
 /// On a shared copy: the digest of what was copied, which shows which side has changed it since.
 pub const DIGEST: &str = "capi-move/digest";
+/// On an object whose guard we set: where that is, and what was there.
+pub const GUARD: &str = "capi-move/guard";
 /// Wakes a controller that does not watch its Cluster.
 pub const NUDGE: &str = "capi-move/nudge";
 /// Our value for Cluster API's paused annotation, and the start of our delete-for-move.
@@ -48,7 +51,7 @@ impl Brand {
 
 pub fn is_ours(name: &str, value: &Value) -> bool {
     match name {
-        PAUSED_FROM | COPY | DIGEST | NUDGE => true,
+        PAUSED_FROM | COPY | DIGEST | GUARD | NUDGE => true,
         PAUSED => value == OURS,
         DELETE_FOR_MOVE => value.as_str().is_some_and(|value| value.starts_with(OURS)),
         _ => false,
@@ -87,6 +90,23 @@ pub fn hold(object: &Object) -> Option<Value> {
     object.annotation(PAUSED).is_none().then(|| annotate(PAUSED, OURS))
 }
 
+/// The patch that wakes an object's controller.
+pub fn nudge(object: &Object, stamp: &str) -> Option<Value> {
+    (object.annotation(NUDGE) != Some(stamp)).then(|| annotate(NUDGE, stamp))
+}
+
+/// The patch that stills an object which its Cluster's pause does not reach.
+pub fn restrain(object: &Object) -> Option<Value> {
+    both(hold(object).filter(|_| object.has(Trait::PausedByAnnotation)), guard::set(object))
+}
+
+fn both(one: Option<Value>, other: Option<Value>) -> Option<Value> {
+    [one, other].into_iter().flatten().reduce(|mut joined, next| {
+        path::merge(&mut joined, &next, false);
+        joined
+    })
+}
+
 /// The patch that makes an object safe to delete. Every other annotation stays: some of them
 /// are all that keeps a provider from wiping hardware.
 pub fn doom(object: &Object, unit: &str) -> Option<Value> {
@@ -99,10 +119,10 @@ pub fn doom(object: &Object, unit: &str) -> Option<Value> {
         patch["metadata"]["annotations"][PAUSED] = object.annotation(PAUSED).unwrap_or(OURS).into();
         object.annotation(PAUSED).is_some()
     };
-    (!safe || doomed_with(object) != Some(unit)).then_some(patch)
+    both((!safe || doomed_with(object) != Some(unit)).then_some(patch), guard::set(object))
 }
 
-/// The patch that takes off every mark of ours, and puts our pause back as it was.
+/// The patch that takes off every mark of ours, and puts our pause and guard back as they were.
 pub fn lift(object: &Object) -> Option<Value> {
     let marks: Map<_, _> = on(object).into_iter().map(|(name, _)| (name, Value::Null)).collect();
     if marks.is_empty() {
@@ -112,7 +132,7 @@ pub fn lift(object: &Object) -> Option<Value> {
     if let Some(was) = object.annotation(PAUSED_FROM).filter(|_| is_paused(object)) {
         patch["spec"] = json!({ "paused": (was == "false").then_some(false) });
     }
-    Some(patch)
+    both(Some(patch), guard::revert(object))
 }
 
 #[cfg(test)]

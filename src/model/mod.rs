@@ -3,14 +3,21 @@
 pub mod capi;
 mod catalog;
 pub mod content;
+pub mod guard;
 mod kind;
 pub mod managers;
 pub mod marks;
 mod object;
+pub mod path;
+pub mod references;
+mod renaming;
 pub mod rules;
 #[cfg(test)]
 pub mod samples;
+pub mod selector;
+pub mod table;
 
 pub use catalog::{Catalog, Definition};
 pub use kind::{Key, Kind, KindName, group_of};
 pub use object::{Object, Owner, Snapshot, items, text};
+pub use renaming::Renaming;

@@ -1,18 +1,24 @@
 //! One object, and a set of them.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
-use super::{Key, Kind, KindName, group_of};
+use super::references::{self, Link};
+use super::{Key, Kind, KindName, group_of, path};
 
 /// Cheap to clone. It may be a Secret, so it has no `Debug`.
 #[derive(Clone)]
 pub struct Object {
     pub kind: Arc<Kind>,
     pub key: Key,
-    json: Arc<Value>,
+    body: Arc<Body>,
+}
+
+struct Body {
+    json: Value,
+    links: OnceLock<Vec<Link>>,
 }
 
 /// One entry of `ownerReferences`.
@@ -39,16 +45,28 @@ impl Object {
         json["apiVersion"] = kind.api_version().into();
         json["kind"] = kind.name.clone().into();
         let key = kind.key(text(&json["metadata"]["namespace"]), text(&json["metadata"]["name"]));
-        Self { kind: kind.clone(), key, json: Arc::new(json) }
+        Self { kind: kind.clone(), key, body: Arc::new(Body { json, links: OnceLock::new() }) }
     }
 
     pub fn json(&self) -> &Value {
-        &self.json
+        &self.body.json
+    }
+
+    /// The objects that its fields name.
+    pub fn links(&self) -> &[Link] {
+        self.body.links.get_or_init(|| references::of(self))
+    }
+
+    /// The object as a merge patch would leave it.
+    pub fn patched(&self, patch: &Value) -> Self {
+        let mut json = self.json().clone();
+        path::merge(&mut json, patch, true);
+        Self::new(&self.kind, json)
     }
 
     /// The value at a JSON pointer, or null.
     pub fn at(&self, pointer: &str) -> &Value {
-        self.json.pointer(pointer).unwrap_or(&Value::Null)
+        self.json().pointer(pointer).unwrap_or(&Value::Null)
     }
 
     /// The same object with one field of its metadata replaced.
@@ -59,7 +77,7 @@ impl Object {
     }
 
     pub fn metadata(&self) -> &Value {
-        &self.json["metadata"]
+        &self.json()["metadata"]
     }
 
     pub fn is(&self, kind: KindName) -> bool {
@@ -130,6 +148,11 @@ pub struct Snapshot(BTreeMap<Key, Object>);
 impl Snapshot {
     pub fn get(&self, key: &Key) -> Option<&Object> {
         self.0.get(key)
+    }
+
+    /// The object that a link names, whether or not its kind has namespaces.
+    pub fn referent(&self, key: &Key) -> Option<&Object> {
+        self.get(key).or_else(|| self.get(&key.cluster_scoped()))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Object> {

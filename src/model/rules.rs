@@ -1,18 +1,59 @@
-//! The one table of kinds that do not behave as the rest do.
+//! How a kind differs from the rest. docs/providers.md describes these as a profile's fields,
+//! and the journal stores them, so their names are released.
 
-use super::capi::{self, BINDING, CLUSTER, CLUSTER_CLASS, HEALTH_CHECK, RESOURCE_SET};
-use super::{KindName, Object};
+use std::cmp::Ordering;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
-#[derive(Clone, Copy, PartialEq)]
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::capi::{self, RESOURCE_SET};
+use super::{Object, path};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Rule {
+    pub traits: BTreeSet<Trait>,
+    pub references: Vec<Reference>,
+    pub guard: Option<Guard>,
+    pub awaits: Option<Awaits>,
+    /// The annotation from which its controller rebuilds a status that a copy lacks.
+    pub status_annotation: Option<String>,
+    /// Kinds that are created after it, and deleted before it.
+    pub created_before: Vec<String>,
+    /// Kinds that are created before it, and deleted after it, even if it owns them.
+    pub created_after: Vec<String>,
+    pub refuse: Vec<Refusal>,
+    /// Fields beside its references that hold its namespace.
+    pub namespace_fields: Vec<String>,
+    /// What its provider names after the namespace.
+    pub named_after_namespace: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Trait {
+    /// It counts as labelled for clusterctl.
+    Included,
+    /// It never moves, and loses its references to the owners that do.
+    Left,
     /// It moves with all under it, as if labelled `move-hierarchy`.
     Root,
     /// It and all under it serve many Clusters, whoever else owns them.
     AlwaysShared,
+    /// It hands out hardware or addresses, so it must not be live on both sides.
+    Exclusive,
+    /// A pool that belongs to the unit of those that allocate from it.
+    GoesWithClaims,
     /// It ignores the Cluster's pause, so it is paused by annotation on both sides.
     PausedByAnnotation,
+    /// No pause or guard keeps its controller from acting.
+    ActsWhilePaused,
     /// Its `Paused` condition comes too late and goes too late to be waited for.
     SlowToAcknowledge,
+    /// Its controller does not notice that its Cluster is unpaused.
+    SleepsThroughUnpause,
     /// Controllers make one for each Cluster they see, paused or not. It stays with its
     /// Cluster, and the source's replaces the target's.
     MadeOnSight,
@@ -20,24 +61,161 @@ pub enum Trait {
     DeletableOnceUnused,
     /// Its webhook refuses a delete without the delete-for-move annotation.
     DeletableOnceMarked,
+    /// A control plane that runs, and keeps its data, in the management cluster.
+    Hosted,
 }
 
-const IPAM: &str = "ipam.cluster.x-k8s.io";
+/// A field that names another object. What the field says overrides what is given here.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Reference {
+    pub at: String,
+    pub group: Option<String>,
+    pub kind: Option<String>,
+    pub namespace: Option<String>,
+    #[serde(default)]
+    pub relation: Relation,
+    #[serde(default)]
+    pub required: bool,
+    pub when: Option<When>,
+    pub unless: Option<When>,
+}
 
-const TABLE: &[(KindName, &[Trait])] = &[
-    (CLUSTER, &[Trait::Root]),
-    (CLUSTER_CLASS, &[Trait::Root, Trait::AlwaysShared, Trait::DeletableOnceUnused]),
-    (RESOURCE_SET, &[Trait::Root, Trait::AlwaysShared, Trait::PausedByAnnotation]),
-    (BINDING, &[Trait::MadeOnSight]),
-    (HEALTH_CHECK, &[Trait::SlowToAcknowledge]),
-    ((IPAM, "InClusterIPPool"), &[Trait::DeletableOnceUnused]),
-    ((IPAM, "InClusterPrefixPool"), &[Trait::DeletableOnceUnused]),
-    (("infrastructure.cluster.x-k8s.io", "AzureManagedMachinePool"), &[Trait::DeletableOnceMarked]),
-];
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Relation {
+    /// The other is copied and kept, unless it moves anyway.
+    #[default]
+    Needs,
+    /// The other belongs to this one, unless it moves anyway.
+    Adopts,
+    /// This one belongs to the other.
+    BelongsTo,
+    /// The other is a pool, whose users cannot be parted.
+    AllocatesFrom,
+}
+
+/// A value that keeps a controller from touching the real resource while an object moves.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Guard {
+    pub at: String,
+    pub value: Value,
+    /// When the object is safe as it is.
+    pub unless: Option<When>,
+}
+
+/// The annotations with which a provider shows that it has passed the pause on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Awaits {
+    pub annotations: Vec<String>,
+    pub when: Option<When>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Refusal {
+    pub because: String,
+    pub remedy: String,
+    pub when: Option<When>,
+    pub unless: Option<When>,
+}
+
+/// Holds if the path has a value that passes the tests given.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct When {
+    pub at: String,
+    pub is: Option<Value>,
+    pub is_not: Option<Value>,
+    /// An empty string counts as a value.
+    #[serde(default)]
+    pub or_empty: bool,
+}
+
+impl When {
+    pub fn holds(&self, object: &Object) -> bool {
+        path::find(object.json(), &self.at).into_iter().any(|(_, value)| {
+            (self.or_empty || value != "") && self.is.as_ref().is_none_or(|wanted| wanted == value) && self.is_not.as_ref() != Some(value)
+        })
+    }
+}
+
+pub fn applies(object: &Object, when: &Option<When>, unless: &Option<When>) -> bool {
+    when.iter().all(|when| when.holds(object)) && !unless.iter().any(|unless| unless.holds(object))
+}
+
+impl Rule {
+    /// Lists grow, and single values are replaced.
+    pub fn add(&mut self, more: &Self) {
+        self.traits.extend(&more.traits);
+        for (later, earlier) in [(Trait::Included, Trait::Left), (Trait::Left, Trait::Included)] {
+            if more.traits.contains(&later) {
+                self.traits.remove(&earlier);
+            }
+        }
+        self.references.extend_from_slice(&more.references);
+        self.created_before.extend_from_slice(&more.created_before);
+        self.created_after.extend_from_slice(&more.created_after);
+        self.namespace_fields.extend_from_slice(&more.namespace_fields);
+        self.refuse.extend_from_slice(&more.refuse);
+        self.guard = more.guard.clone().or(self.guard.take());
+        self.awaits = more.awaits.clone().or(self.awaits.take());
+        self.status_annotation = more.status_annotation.clone().or(self.status_annotation.take());
+        self.named_after_namespace = more.named_after_namespace.clone().or(self.named_after_namespace.take());
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &String> {
+        let references = self.references.iter().flat_map(|reference| [&reference.when, &reference.unless]);
+        let conditions = references
+            .chain(self.refuse.iter().flat_map(|refusal| [&refusal.when, &refusal.unless]))
+            .chain(self.guard.iter().map(|guard| &guard.unless))
+            .chain(self.awaits.iter().map(|awaits| &awaits.when));
+        (self.references.iter().map(|reference| &reference.at))
+            .chain(self.guard.iter().map(|guard| &guard.at))
+            .chain(&self.namespace_fields)
+.chain(conditions.flatten().map(|condition| &condition.at))
+    }
+}
+
+/// A kind's rule, which plays no part in telling one kind from another.
+#[derive(Clone, Debug, Default)]
+pub struct Attached(pub Arc<Rule>);
+
+impl PartialEq for Attached {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Attached {}
+
+impl PartialOrd for Attached {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Attached {
+    fn cmp(&self, _: &Self) -> Ordering {
+        Ordering::Equal
+    }
+}
+
+impl super::Kind {
+    pub fn is_ruled(&self, wanted: Trait) -> bool {
+        self.rule.0.traits.contains(&wanted)
+    }
+}
 
 impl Object {
+    pub fn rule(&self) -> &Rule {
+        &self.kind.rule.0
+    }
+
     pub fn has(&self, wanted: Trait) -> bool {
-        TABLE.iter().any(|(kind, traits)| self.is(*kind) && traits.contains(&wanted))
+        self.kind.is_ruled(wanted)
     }
 
     pub fn moves_hierarchy(&self) -> bool {
@@ -47,9 +225,11 @@ impl Object {
     pub fn moves_by_label(&self) -> bool {
         self.kind.moves || self.label(capi::MOVE).is_some()
     }
-}
 
-/// Whether the contract obliges a kind's controller to honour a pause. Add-ons are exempt.
-pub fn must_honour_pause(object: &Object) -> bool {
-    capi::is_cluster_api_group(&object.key.group) && object.key.group != RESOURCE_SET.0
+    /// Whether the contract obliges its controller to honour a pause. Add-ons are exempt.
+    pub fn must_honour_pause(&self) -> bool {
+        capi::is_cluster_api_group(&self.key.group)
+            && self.key.group != RESOURCE_SET.0
+            && !self.has(Trait::ActsWhilePaused)
+    }
 }

@@ -1,21 +1,29 @@
 //! Short ways to write objects in unit tests.
 
+use std::sync::LazyLock;
+
 use serde_json::{Value, json};
 
+use super::table::Table;
 use super::{Kind, Object, items};
 
 /// An object in the namespace `fleet`, or in none if its kind starts with `Global`.
 pub fn object(kind: &str, name: &str) -> Object {
     let group = match kind {
         "Secret" | "ConfigMap" => "",
-        "ClusterResourceSet" | "ClusterResourceSetBinding" => "addons.cluster.x-k8s.io/",
-        _ if kind.contains("IP") => "ipam.cluster.x-k8s.io/",
-        _ => "cluster.x-k8s.io/",
+        "ClusterResourceSet" | "ClusterResourceSetBinding" => "addons.cluster.x-k8s.io",
+        _ if kind.contains("IP") => "ipam.cluster.x-k8s.io",
+        _ => "cluster.x-k8s.io",
     };
+    of_group(group, kind, name)
+}
+
+pub fn of_group(group: &str, kind: &str, name: &str) -> Object {
+    static TABLE: LazyLock<Table> = LazyLock::new(|| Table::built_in().unwrap());
     let plural = format!("{}s", kind.to_lowercase());
     let metadata = json!({"name": name, "namespace": "fleet", "uid": format!("{kind}-{name}")});
-    let kind = Kind::new(&format!("{group}v1"), kind, &plural, !kind.starts_with("Global"));
-    Object::new(&kind, json!({ "metadata": metadata }))
+    let kind = Kind::new(&format!("{group}/v1"), kind, &plural, !kind.starts_with("Global"));
+    Object::new(&TABLE.attach(&kind), json!({ "metadata": metadata }))
 }
 
 impl Object {

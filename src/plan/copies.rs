@@ -1,6 +1,6 @@
 //! Which objects on the target are this move's own, and so its to change or remove.
 
-use super::graph::Graph;
+use super::graph::{Graph, Tie};
 use crate::model::capi::{self, CLUSTER};
 use crate::model::marks::{self, Brand};
 use crate::model::rules::Trait;
@@ -17,7 +17,7 @@ pub fn of_unit(
     let mut graph = Graph::new(target.iter());
     for node in graph.nodes(|object| object.has(Trait::MadeOnSight)) {
         if let Some(cluster) = capi::named_cluster(graph.object(node)).and_then(|key| graph.node(&key)) {
-            graph.link(cluster, node);
+            graph.link(cluster, node, Tie::NamedBy);
         }
     }
     let roots =
@@ -35,7 +35,7 @@ pub fn of_unit(
 /// The classes that `clusters` use, with all under them.
 pub fn classes_used_by<'a>(objects: &Snapshot, clusters: impl IntoIterator<Item = &'a Object>) -> Snapshot {
     let mut graph = Graph::new(objects.iter());
-    super::link_class_templates(&mut graph);
+    super::links::link_class_templates(&mut graph);
     let classes = clusters.into_iter().filter_map(|cluster| graph.node(&capi::class_of(cluster)?)).collect();
     graph.objects(&graph.under(classes, |object| !object.is(CLUSTER))).into_iter().collect()
 }

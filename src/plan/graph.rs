@@ -5,13 +5,24 @@ use std::collections::HashMap;
 use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
 
+use crate::model::references::Link;
 use crate::model::{Key, Object};
 
 pub type Node = NodeIndex;
 
+/// How one object comes to be under another.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tie {
+    Owns,
+    /// The upper one names the lower one.
+    RefersTo,
+    /// The lower one names the upper one, in a field or in its own name.
+    NamedBy,
+}
+
 /// Edges run from an owner to its dependent.
 pub struct Graph<'a> {
-    pub edges: DiGraph<&'a Object, ()>,
+    pub edges: DiGraph<&'a Object, Tie>,
     by_key: HashMap<&'a Key, Node>,
 }
 
@@ -22,7 +33,7 @@ impl<'a> Graph<'a> {
         let by_uid: HashMap<_, _> = nodes.iter().map(|&(object, node)| (object.uid(), node)).collect();
         for &(object, node) in &nodes {
             for &owner in object.owners().filter_map(|owner| by_uid.get(owner.uid())) {
-                edges.add_edge(owner, node, ());
+                edges.add_edge(owner, node, Tie::Owns);
             }
         }
         Self { edges, by_key: nodes.iter().map(|&(object, node)| (&object.key, node)).collect() }
@@ -36,6 +47,18 @@ impl<'a> Graph<'a> {
         self.by_key.get(key).copied()
     }
 
+    /// The objects that a node's fields name, as far as they are here.
+    pub fn referents(&self, node: Node) -> impl Iterator<Item = (&'a Link, Node)> {
+        self.object(node).links().iter().filter_map(move |link| Some((link, self.referent(node, &link.key)?)))
+    }
+
+    /// A cluster-scoped object may leave its Secret's namespace to its controller, and own it.
+    fn referent(&self, node: Node, key: &Key) -> Option<Node> {
+        let owned = |&dependent: &Node| self.object(dependent).key.cluster_scoped() == key.cluster_scoped();
+        (self.node(key).or_else(|| self.node(&key.cluster_scoped())))
+            .or_else(|| self.edges.neighbors(node).filter(|_| !self.object(node).kind.namespaced).find(owned))
+    }
+
     pub fn nodes(&self, wanted: impl Fn(&Object) -> bool) -> Vec<Node> {
         self.edges.node_indices().filter(|&node| wanted(self.object(node))).collect()
     }
@@ -45,17 +68,22 @@ impl<'a> Graph<'a> {
     }
 
     /// Treats `dependent` as owned by `owner`, though no reference says so.
-    pub fn link(&mut self, owner: Node, dependent: Node) {
-        self.edges.add_edge(owner, dependent, ());
+    pub fn link(&mut self, owner: Node, dependent: Node, tie: Tie) {
+        self.edges.add_edge(owner, dependent, tie);
     }
 
     /// Flags `roots` and all under them that can be reached through objects that `pass`.
     pub fn under(&self, roots: Vec<Node>, pass: impl Fn(&Object) -> bool) -> Flags {
+        self.reach(roots, |node, open| open.extend(self.edges.neighbors(node).filter(|&next| pass(self.object(next)))))
+    }
+
+    /// Flags `roots` and all that `follow` leads to from them.
+    pub fn reach(&self, roots: Vec<Node>, follow: impl Fn(Node, &mut Vec<Node>)) -> Flags {
         let mut reached = Flags(vec![false; self.edges.node_count()]);
         let mut open = roots;
         while let Some(node) = open.pop() {
             if !std::mem::replace(&mut reached.0[node.index()], true) {
-                open.extend(self.edges.neighbors(node).filter(|&next| pass(self.object(next))));
+                follow(node, &mut open);
             }
         }
         reached

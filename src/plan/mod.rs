@@ -1,8 +1,12 @@
 //! Decides what moves, with what, and what stays. A pure function of a snapshot.
 
 pub mod copies;
+pub mod explain;
 mod graph;
+mod layout;
+mod links;
 mod order;
+mod selection;
 #[cfg(test)]
 mod tests;
 mod units;
@@ -10,21 +14,23 @@ mod units;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use graph::{Flags, Graph};
 pub use order::Order;
-use units::Home;
+use selection::Selection;
+pub use selection::{BORROWED, POOL_IN_USE};
 
-use crate::model::capi::{self, CLUSTER, CLUSTER_CLASS};
-use crate::model::rules::Trait;
+use crate::model::capi::CLUSTER;
 use crate::model::{Key, Kind, Object, Snapshot};
 
 #[derive(Clone, Default)]
 pub struct Plan {
+    /// In the order of their names.
     pub units: Vec<Unit>,
     /// Copied before the units, and removed after them.
     pub shared: Vec<Shared>,
     /// Objects that look as if they belong to the move, but that no rule takes.
     pub left: Vec<Object>,
+    /// The units of the namespace that were not chosen.
+    pub staying: Vec<Unit>,
 }
 
 /// One Cluster with all that belongs to it, or several that cannot be parted.
@@ -46,8 +52,29 @@ pub struct Shared {
 #[derive(Clone, Default)]
 pub struct Pins {
     pub shared: BTreeSet<Key>,
+    /// The shared objects that are in the move only because something refers to them.
+    pub borrowed: BTreeSet<Key>,
     /// The unit of each Cluster, by name.
     pub units: BTreeMap<String, String>,
+    /// The Clusters to move beside those, unless it is all of them.
+    pub chosen: Option<BTreeSet<String>>,
+    /// The namespace's other Clusters, whose objects a listing may leave out.
+    pub bystanders: BTreeSet<String>,
+}
+
+impl Pins {
+    pub fn add(&mut self, plan: &Plan) {
+        self.shared.extend(plan.shared_objects().map(|object| object.key.clone()));
+        self.borrowed.extend(plan.borrowed().cloned());
+        self.bystanders.extend(plan.staying.iter().flat_map(Unit::clusters).map(|c| c.key.name.clone()));
+        for unit in &plan.units {
+            self.units.extend(unit.clusters().map(|cluster| (cluster.key.name.clone(), unit.name.clone())));
+        }
+    }
+
+    pub fn takes(&self, cluster: &str) -> bool {
+        self.units.contains_key(cluster) || self.chosen.as_ref().is_none_or(|chosen| chosen.contains(cluster))
+    }
 }
 
 impl Unit {
@@ -57,53 +84,24 @@ impl Unit {
 }
 
 impl Plan {
-    /// Plans the move of `namespace`. `staying` are the source's Clusters that are not moving.
+    /// Plans a move from `namespace`. `staying` are Clusters that are known not to move.
     pub fn new(source: &Snapshot, namespace: &str, staying: &[Object], pins: &Pins) -> Self {
-        let graph = linked_graph(source);
-        let homes = units::homes(&graph, pins);
-        let moving = moving(&graph);
-        let below =
-            |roots| graph.under(roots, |object| !object.is(CLUSTER) && !object.has(Trait::MadeOnSight));
-        let roots = |wanted: &dyn Fn(&Object) -> bool| {
-            graph.nodes(wanted).into_iter().filter(|&node| moving.has(node)).collect()
-        };
-        let global = below(roots(&|object| !object.kind.namespaced));
-        let foreign = below(roots(&|object| object.is(CLUSTER_CLASS) && object.key.namespace != namespace));
-        let in_use =
-            below(staying.iter().filter_map(|cluster| graph.node(&capi::class_of(cluster)?)).collect());
-        let common = below(roots(&|object| object.has(Trait::AlwaysShared)));
-        let borrowed = borrowed_templates(&graph, &moving);
-        let neighbours = staying.iter().any(|cluster| cluster.key.namespace == namespace);
-
+        let layout = layout::Layout::new(source, pins);
+        let selection = Selection::new(&layout, namespace, staying, pins);
         let mut plan = Self::default();
         let mut units: BTreeMap<&str, Vec<Object>> = BTreeMap::new();
-        for node in graph.edges.node_indices() {
-            let object = graph.object(node).clone();
-            let pinned = pins.shared.contains(&object.key);
-            let home = homes[node.index()];
-            if let Home::Unit(unit) = home
-                && !(pinned || global.has(node) || common.has(node))
-            {
+        for node in layout.graph.edges.node_indices() {
+            let object = layout.graph.object(node).clone();
+            if let Some(unit) = layout.unit(node) {
                 units.entry(unit).or_default().push(object);
-            } else if moving.has(node) || pinned || borrowed.contains(&object.key) || home != Home::Nowhere {
-                let reasons = [
-                    (global.has(node), "it or its owner is cluster-scoped"),
-                    (foreign.has(node), "its ClusterClass is in another namespace"),
-                    (in_use.has(node), "a Cluster that stays uses its ClusterClass"),
-                    (borrowed.contains(&object.key), "it is referred to, but nothing in the move owns it"),
-                    (
-                        !staying.is_empty() && object.key.namespace != namespace,
-                        "Clusters in other namespaces may use it",
-                    ),
-                    (neighbours && !in_class(&graph, node), "a Cluster that stays may use it"),
-                ];
-                let kept = reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason));
-                plan.shared.push(Shared { object, kept });
-            } else if looks_left_behind(&graph, &moving, node) {
+            } else if selection.takes(node) {
+                plan.shared.push(Shared { object, kept: selection.reason_to_keep(node) });
+            } else if selection.leaves_behind(node) {
                 plan.left.push(object);
             }
         }
-        plan.units = units.into_iter().map(|(name, members)| Unit { name: name.into(), members }).collect();
+        let units = units.into_iter().map(|(name, members)| Unit { name: name.into(), members });
+        (plan.units, plan.staying) = units.partition(|unit| selection.takes_unit(&unit.name));
         plan
     }
 
@@ -111,12 +109,21 @@ impl Plan {
         self.shared_objects().chain(self.units.iter().flat_map(|unit| &unit.members))
     }
 
+    pub fn clusters(&self) -> impl Iterator<Item = &Object> {
+        self.units.iter().flat_map(Unit::clusters)
+    }
+
     pub fn kinds(&self) -> BTreeSet<Arc<Kind>> {
-        self.objects().map(|object| object.kind.clone()).collect()
+        let kinds: BTreeSet<_> = self.objects().map(|object| &object.kind).collect();
+        kinds.into_iter().cloned().collect()
     }
 
     pub fn shared_objects(&self) -> impl Iterator<Item = &Object> {
         self.shared.iter().map(|shared| &shared.object)
+    }
+
+    pub fn borrowed(&self) -> impl Iterator<Item = &Key> {
+        self.shared.iter().filter(|shared| shared.kept == Some(BORROWED)).map(|shared| &shared.object.key)
     }
 
     /// The objects that leave the source.
@@ -127,73 +134,12 @@ impl Plan {
 
     /// The unit of that name, which is empty if nothing of it is left.
     pub fn unit(&self, name: &str) -> Unit {
-        let found = self.units.iter().find(|unit| unit.name == name).cloned();
-        found.unwrap_or_else(|| Unit { name: name.into(), members: Vec::new() })
+        let place = self.units.binary_search_by(|unit| unit.name.as_str().cmp(name));
+        place.map_or_else(|_| Unit { name: name.into(), members: Vec::new() }, |place| self.units[place].clone())
     }
-}
 
-/// The owner graph, with the links that Cluster API implies by names and references.
-fn linked_graph(source: &Snapshot) -> Graph<'_> {
-    let mut graph = Graph::new(source.iter());
-    link_class_templates(&mut graph);
-    let owned = moving(&graph);
-    for node in graph.edges.node_indices() {
-        let object = graph.object(node);
-        let unclaimed = !owned.has(node) || (object.key.is_secret() && object.owners().next().is_none());
-        if (unclaimed || object.has(Trait::MadeOnSight))
-            && let Some(cluster) = capi::named_cluster(object).and_then(|key| graph.node(&key))
-        {
-            graph.link(cluster, node);
-        }
+    /// The UIDs of all that belongs to a Cluster of the namespace, or is shared.
+    pub fn known_uids(&self) -> impl Iterator<Item = &str> {
+        self.objects().chain(self.staying.iter().flat_map(|unit| &unit.members)).map(Object::uid)
     }
-    // A controller that was paused in time has not yet adopted what its object refers to.
-    let named = moving(&graph);
-    for node in graph.edges.node_indices() {
-        let adoptable = |key: &&Key| !is_template(key) && capi::is_cluster_api_group(&key.group);
-        for key in capi::references(graph.object(node)).iter().filter(adoptable) {
-            if let Some(referent) = graph.node(key).filter(|&referent| !named.has(referent)) {
-                graph.link(node, referent);
-            }
-        }
-    }
-    graph
-}
-
-fn link_class_templates(graph: &mut Graph) {
-    for class in graph.nodes(|object| object.is(CLUSTER_CLASS)) {
-        for key in capi::references(graph.object(class)) {
-            graph.node(&key).into_iter().for_each(|template| graph.link(class, template));
-        }
-    }
-}
-
-/// All that the move contract covers.
-fn moving(graph: &Graph) -> Flags {
-    let roots = graph
-        .nodes(|object| object.moves_hierarchy() || (object.moves_by_label() && !object.kind.namespaced));
-    graph.under(roots, |_| true).and(graph.nodes(Object::moves_by_label))
-}
-
-fn is_template(key: &Key) -> bool {
-    key.kind.ends_with("Template")
-}
-
-fn borrowed_templates(graph: &Graph, moving: &Flags) -> BTreeSet<Key> {
-    (graph.edges.node_indices().filter(|&node| moving.has(node)))
-        .flat_map(|node| capi::references(graph.object(node)))
-        .filter(|key| is_template(key) && graph.node(key).is_some_and(|node| !moving.has(node)))
-        .collect()
-}
-
-/// Whether it is a class or serves only classes, whose users are known exactly.
-fn in_class(graph: &Graph, node: graph::Node) -> bool {
-    let mut owners = graph.owners(node).peekable();
-    graph.object(node).is(CLUSTER_CLASS)
-        || (owners.peek().is_some() && owners.all(|owner| graph.object(owner).is(CLUSTER_CLASS)))
-}
-
-fn looks_left_behind(graph: &Graph, moving: &Flags, node: graph::Node) -> bool {
-    let object = graph.object(node);
-    let cluster = object.label(capi::CLUSTER_NAME).map(|name| Key::new(CLUSTER, &object.key.namespace, name));
-    cluster.is_some_and(|key| graph.node(&key).is_some()) || graph.owners(node).any(|owner| moving.has(owner))
 }

@@ -3,10 +3,10 @@
 use petgraph::algo::kosaraju_scc;
 use petgraph::visit::EdgeRef;
 
-use super::graph::Graph;
+use super::graph::{Graph, Tie};
 use crate::model::capi::{self, CLUSTER};
 use crate::model::rules::Trait;
-use crate::model::{Key, Object};
+use crate::model::Object;
 
 /// For each object, by index, the objects that wait for it. It has no cycle.
 pub struct Order(pub Vec<Vec<usize>>);
@@ -17,19 +17,11 @@ impl Order {
     pub fn of_creation(objects: &[Object]) -> Self {
         let mut graph = Graph::new(objects);
         graph.edges.retain_edges(|edges, edge| {
-            edges.edge_endpoints(edge).is_some_and(|(_, dependent)| !edges[dependent].is(CLUSTER))
+            edges.edge_endpoints(edge).is_some_and(|(owner, dependent)| {
+                !edges[dependent].is(CLUSTER) && !edges[owner].rule().created_after.contains(&edges[dependent].key.kind)
+            })
         });
-        for node in graph.nodes(|object| object.has(Trait::MadeOnSight)) {
-            // Up to v1.8, the kubeconfig is all that a ClusterResourceSet needs to apply again.
-            let kubeconfig = capi::named_cluster(graph.object(node)).and_then(|cluster| {
-                graph.node(&Key::new(
-                    ("", "Secret"),
-                    &cluster.namespace,
-                    &format!("{}-kubeconfig", cluster.name),
-                ))
-            });
-            kubeconfig.into_iter().for_each(|secret| graph.link(node, secret));
-        }
+        link_by_rule(&mut graph);
         let mut cycle = vec![0; objects.len()];
         let cycles = kosaraju_scc(&graph.edges);
         for (index, nodes) in cycles.iter().enumerate() {
@@ -82,5 +74,24 @@ impl Order {
             }
         }
         sequence
+    }
+}
+
+/// The order that ownership does not give.
+fn link_by_rule(graph: &mut Graph) {
+    for node in graph.edges.node_indices() {
+        let (object, rule) = (graph.object(node), graph.object(node).rule());
+        // Up to v1.8, the kubeconfig is all that a ClusterResourceSet needs to apply again.
+        if let Some(cluster) = capi::named_cluster(object).filter(|_| object.has(Trait::MadeOnSight))
+            && let Some(kubeconfig) = graph.node(&capi::kubeconfig_of(&cluster))
+        {
+            graph.link(node, kubeconfig, Tie::RefersTo);
+        }
+        for kind in &rule.created_before {
+            graph.nodes(|later| &later.key.kind == kind).into_iter().for_each(|later| graph.link(node, later, Tie::RefersTo));
+        }
+        for kind in &rule.created_after {
+            graph.nodes(|first| &first.key.kind == kind).into_iter().for_each(|first| graph.link(first, node, Tie::RefersTo));
+        }
     }
 }

@@ -6,7 +6,7 @@ use petgraph::unionfind::UnionFind;
 
 use super::Pins;
 use super::graph::{Graph, Node};
-use crate::model::capi::{self, CLUSTER};
+use crate::model::capi::CLUSTER;
 use crate::model::marks;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -16,15 +16,20 @@ pub enum Home<'a> {
     Many,
 }
 
-/// The home of each node, by index. A unit is named after its first Cluster.
-pub fn homes<'a>(graph: &Graph<'a>, pins: &'a Pins) -> Vec<Home<'a>> {
-    let clusters = graph.nodes(|object| object.is(CLUSTER));
-    let name = |node: Node| graph.object(node).key.name.as_str();
+/// The home of each node, by index, given the unit of each Cluster.
+pub fn homes<'a>(graph: &Graph<'a>, clusters: &[(Node, &'a str)], pins: &Pins) -> Vec<Home<'a>> {
     // An object may have outlived its owner in a release that was cut short.
     let doomed = |node: Node| {
         let unit = marks::doomed_with(graph.object(node))?;
         (pins.units.contains_key(unit) && !graph.object(node).is(CLUSTER)).then_some((node, unit))
     };
+    spread(graph, clusters.iter().copied().chain(graph.edges.node_indices().filter_map(doomed)))
+}
+
+/// The unit of each Cluster. A unit is named after its first Cluster.
+pub fn group<'a>(graph: &Graph<'a>, pins: &'a Pins) -> Vec<(Node, &'a str)> {
+    let clusters = graph.nodes(|object| object.is(CLUSTER));
+    let name = |node: Node| graph.object(node).key.name.as_str();
     let by_name: HashMap<_, _> = clusters.iter().map(|&node| (name(node), node)).collect();
     let free = |home: Home| match home {
         Home::Unit(cluster) if !pins.units.contains_key(cluster) => by_name.get(cluster).copied(),
@@ -38,21 +43,21 @@ pub fn homes<'a>(graph: &Graph<'a>, pins: &'a Pins) -> Vec<Home<'a>> {
             Some(unit) => (node, unit.as_str()),
             None => (node, *first_of_group.entry(groups.find(node.index())).or_insert(name(node))),
         });
-        let homes = spread(graph, units.chain(graph.edges.node_indices().filter_map(doomed)));
+        let units: Vec<_> = units.collect();
+        let homes = homes(graph, &units, pins);
 
         // Clusters move together if they allocate from one pool, or if one owns the other.
         let (mut pools, mut joined) = (HashMap::new(), false);
         for node in graph.edges.node_indices() {
             let Some(cluster) = free(homes[node.index()]) else { continue };
-            let pool_mate =
-                capi::pool_of(graph.object(node)).map(|pool| *pools.entry(pool).or_insert(cluster));
+            let pool_mates = graph.object(node).pools().map(|pool| *pools.entry(pool).or_insert(cluster));
             let owned = graph.edges.neighbors(node).filter(|&next| graph.object(next).is(CLUSTER));
-            for other in owned.filter_map(|next| free(homes[next.index()])).chain(pool_mate) {
+            for other in owned.filter_map(|next| free(homes[next.index()])).chain(pool_mates) {
                 joined |= groups.union(cluster.index(), other.index());
             }
         }
         if !joined {
-            return homes;
+            return units;
         }
     }
 }

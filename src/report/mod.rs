@@ -1,6 +1,8 @@
 //! What a run did. `-o json` prints these types, so their fields only ever grow.
 
+pub mod graph;
 pub mod images;
+mod junit;
 pub mod log;
 mod recorder;
 mod text;
@@ -11,7 +13,7 @@ pub use recorder::Recorder;
 use serde::Serialize;
 
 use crate::api::Side;
-use crate::check::Finding;
+use crate::check::{Check, Finding};
 use crate::model::Key;
 use crate::plan::{Order, Plan};
 
@@ -24,7 +26,9 @@ pub struct Report {
     pub command: &'static str,
     pub outcome: Outcome,
     pub dry_run: bool,
+    /// Empty for all of them.
     pub namespace: String,
+    pub to_namespace: Option<String>,
     /// The address of each API server.
     pub servers: BTreeMap<Side, String>,
     pub findings: Vec<Finding>,
@@ -32,6 +36,10 @@ pub struct Report {
     pub clusters: Vec<ClusterReport>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<images::ImageReport>,
+    /// The checks that were made after the move.
+    pub verified: Vec<Verification>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub graph: Option<graph::GraphReport>,
     /// When this one has nothing for the command, the namespaces that do.
     pub other_namespaces: Vec<String>,
     pub lock_holders: BTreeMap<Side, String>,
@@ -51,6 +59,7 @@ pub enum Outcome {
     #[default]
     Failed,
     Stopped,
+    Differs,
 }
 
 impl Outcome {
@@ -59,11 +68,20 @@ impl Outcome {
             Self::Done | Self::NothingToDo => 0,
             Self::Refused | Self::Failed => 1,
             Self::Stopped => 3,
+            Self::Differs => 4,
         }
     }
 }
 
 #[derive(Clone, Serialize)]
+pub struct Verification {
+    pub object: Key,
+    pub check: Check,
+    /// None means that it passed.
+    pub failures: Vec<String>,
+}
+
+#[derive(Clone, Default, Serialize)]
 pub struct PlanReport {
     pub shared: Vec<PlannedObject>,
     pub units: Vec<PlannedUnit>,
@@ -104,6 +122,7 @@ impl From<&Plan> for PlanReport {
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterReport {
+    pub namespace: String,
     pub name: String,
     pub unit: String,
     pub step: Step,
@@ -125,6 +144,7 @@ pub enum Step {
     Commit,
     Release,
     Resume,
+    TakeOver,
     Moved,
     Undo,
     Undone,
@@ -134,7 +154,7 @@ impl Step {
     /// The side that has the whole Cluster and will run it.
     pub fn location(self) -> Side {
         match self {
-            Self::Release | Self::Resume | Self::Moved => Side::Target,
+            Self::Release | Self::Resume | Self::TakeOver | Self::Moved => Side::Target,
             _ => Side::Source,
         }
     }

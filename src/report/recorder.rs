@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use tracing::{debug, error, info, warn};
 
-use super::{ClusterReport, Outcome, Report, SCHEMA_VERSION, Step};
+use super::{ClusterReport, Outcome, Report, SCHEMA_VERSION, Step, Verification};
 use crate::api::Api;
-use crate::check::{Finding, Severity};
+use crate::check::{Check, Finding, Severity};
 use crate::journal::lock::Held;
 use crate::journal::{UnitRecord, now_millis};
-use crate::model::{capi, marks};
+use crate::model::{Key, capi, marks};
 use crate::plan::Unit;
 use crate::sync::Locked;
 
@@ -73,22 +73,43 @@ impl Recorder {
             unit.clusters().any(|c| c.key.name == name && capi::is_paused(c) && !marks::paused_by_us(c))
         };
         let recorded = record.into_iter().flat_map(|record| record.clusters.keys());
-        let rows = &mut self.state.locked().report.clusters;
+        let Report { clusters: rows, namespace, .. } = &mut self.state.locked().report;
         for name in unit.clusters().map(|cluster| &cluster.key.name).chain(recorded) {
             let row = ClusterReport {
+                namespace: namespace.clone(),
                 name: name.clone(),
                 unit: unit.name.clone(),
                 step: Step::NotStarted,
                 location: Step::NotStarted.location(),
                 objects: unit.members.len().max(record.map_or(0, |record| record.objects)),
-                paused_by_user: held(name),
+                paused_by_user: held(name) || record.and_then(|r| r.clusters.get(name)).is_some_and(|c| c.baseline.paused),
                 paused_seconds: None,
                 error: None,
             };
-            if let Err(place) = rows.binary_search_by(|row| row.name.cmp(name)) {
+            if let Err(place) = rows.binary_search_by(|row| (&row.namespace, &row.name).cmp(&(namespace, name))) {
                 rows.insert(place, row);
             }
         }
+    }
+
+    pub fn expect_recorded(&self, record: &UnitRecord) {
+        self.expect(&Unit { name: record.name.clone(), members: Vec::new() }, Some(record));
+    }
+
+    /// Notes a check after the move. It has passed unless some call brings an error.
+    pub fn verified(&self, object: &Key, check: Check, findings: Vec<Finding>) {
+        self.edit(|Report { verified, .. }| {
+            let place = verified.binary_search_by(|row| (&row.object, row.check).cmp(&(object, check)));
+            let place = place.unwrap_or_else(|place| {
+                verified.insert(place, Verification { object: object.clone(), check, failures: Vec::new() });
+                place
+            });
+            let failures = &mut verified[place].failures;
+            failures.extend(findings.iter().filter(|found| found.blocks()).map(|found| found.message.clone()));
+            failures.sort();
+            failures.dedup();
+        });
+        findings.into_iter().for_each(|finding| self.finding(finding));
     }
 
     /// Sets a unit's step without a word: it was found, not reached.
@@ -150,7 +171,8 @@ impl Recorder {
     }
 
     fn rows(&self, unit: &str, change: impl FnMut(&mut ClusterReport)) {
-        self.state.locked().report.clusters.iter_mut().filter(|row| row.unit == unit).for_each(change);
+        let Report { clusters, namespace, .. } = &mut self.state.locked().report;
+        clusters.iter_mut().filter(|row| row.unit == unit && &row.namespace == namespace).for_each(change);
     }
 
     /// A run that leaves a journal has stopped midway, whatever else went wrong.
@@ -169,9 +191,11 @@ impl Recorder {
             report.error = Some(format!("{error:#}"));
             if error.is::<Held>() { Outcome::Refused } else { Outcome::Failed }
         });
-        let ours_to_finish = !report.dry_run && report.command != "status" && report.lock_holders.is_empty();
+        let ours_to_finish = !report.dry_run && !matches!(report.command, "status" | "graph") && report.lock_holders.is_empty();
         if report.unfinished && ours_to_finish {
             report.outcome = Outcome::Stopped;
+        } else if report.outcome == Outcome::Done && report.verified.iter().any(|row| !row.failures.is_empty()) {
+            report.outcome = Outcome::Differs;
         }
         report.clone()
     }

@@ -1,5 +1,6 @@
 //! The report for a person. Findings and errors have already gone to stderr.
 
+use std::collections::BTreeSet;
 use std::fmt::{Display, Formatter, Result};
 
 use super::{ClusterReport, Outcome, PlanReport, PlannedObject, Report, Step};
@@ -9,8 +10,12 @@ impl Display for Report {
         if let Some(plan) = self.plan.as_ref().filter(|_| self.dry_run) {
             plan.fmt(f)?;
         }
+        if let Some(graph) = &self.graph {
+            return graph.fmt(f);
+        }
         super::images::table(f, &self.images)?;
-        table(f, &self.clusters)?;
+        table(f, &self.clusters, self.namespace.is_empty())?;
+        self.verifications(f)?;
         for (side, holder) in &self.lock_holders {
             writeln!(f, "The lock on the {side} names {holder}.")?;
         }
@@ -19,37 +24,39 @@ impl Display for Report {
 }
 
 impl Report {
+    fn verifications(&self, f: &mut Formatter) -> Result {
+        let checks: BTreeSet<_> = self.verified.iter().map(|row| row.check).collect();
+        for check in checks {
+            let (passed, failed): (Vec<_>, Vec<_>) =
+                self.verified.iter().filter(|row| row.check == check).partition(|row| row.failures.is_empty());
+            writeln!(f, "{check}: {} passed, {} failed", passed.len(), failed.len())?;
+            failed.iter().flat_map(|row| &row.failures).try_for_each(|failure| writeln!(f, "  {failure}"))?;
+        }
+        Ok(())
+    }
+
     fn verdict(&self, f: &mut Formatter) -> Result {
-        let namespace = &self.namespace;
+        let namespace = if self.namespace.is_empty() { "any namespace".into() } else { format!("namespace {}", self.namespace) };
         let at = |step| self.clusters.iter().filter(|cluster| cluster.step == step).count();
         let (moved, errors) =
             (at(Step::Moved), self.findings.iter().filter(|finding| finding.blocks()).count());
         let others = self.other_namespaces.join(", ");
         match (self.outcome, self.command) {
-            (Outcome::NothingToDo, "move") if others.is_empty() => {
-                writeln!(
-                    f,
-                    "Nothing to move in namespace {namespace}, and no other namespace holds a Cluster."
-                )
+            (Outcome::NothingToDo, command) => {
+                let (nothing, elsewhere) = match command {
+                    "status" | "abort" => ("No move is under way", "These have one"),
+                    _ => ("Nothing to move", "These hold Clusters"),
+                };
+                match others.is_empty() {
+                    true => writeln!(f, "{nothing} in {namespace}."),
+                    false => writeln!(f, "{nothing} in {namespace}. {elsewhere}: {others}. Choose one with -n."),
+                }
             }
-            (Outcome::NothingToDo, "move") => {
-                writeln!(
-                    f,
-                    "Nothing to move in namespace {namespace}. These hold Clusters: {others}. Choose one with -n."
-                )
-            }
-            (Outcome::NothingToDo, _) if others.is_empty() => {
-                writeln!(f, "No move is under way in namespace {namespace}.")
-            }
-            (Outcome::NothingToDo, _) => {
-                writeln!(
-                    f,
-                    "No move is under way in namespace {namespace}. These have one: {others}. Choose one with -n."
-                )
-            }
+            (Outcome::Differs, _) => writeln!(f, "The verification found a difference."),
+            (Outcome::Done, "verify") => writeln!(f, "The verification found no difference."),
             (_, "load-images") => Ok(()),
             (Outcome::Done, "status") => {
-                writeln!(f, "The move of namespace {namespace} is under way, or has stopped midway.")
+                writeln!(f, "A move in {namespace} is under way, or has stopped midway.")
             }
             (Outcome::Done, "abort") => {
                 writeln!(f, "Aborted: {} undone, {moved} finished.", count(at(Step::Undone), "Cluster"))
@@ -90,8 +97,9 @@ fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-fn table(f: &mut Formatter, clusters: &[ClusterReport]) -> Result {
-    let Some(width) = clusters.iter().map(|cluster| cluster.name.len().max("CLUSTER".len())).max() else {
+fn table(f: &mut Formatter, clusters: &[ClusterReport], qualify: bool) -> Result {
+    let name = |row: &ClusterReport| if qualify { format!("{}/{}", row.namespace, row.name) } else { row.name.clone() };
+    let Some(width) = clusters.iter().map(|cluster| name(cluster).len().max("CLUSTER".len())).max() else {
         return Ok(());
     };
     writeln!(f, "{:width$}  {:11}  {:8}  {:>7}  PAUSED", "CLUSTER", "STEP", "LIVES ON", "OBJECTS")?;
@@ -99,11 +107,11 @@ fn table(f: &mut Formatter, clusters: &[ClusterReport]) -> Result {
         let paused = match cluster.paused_seconds {
             _ if cluster.paused_by_user => "by its user".into(),
             Some(seconds) => format!("{seconds:.1} s"),
-            None if cluster.step.is_at_rest() => "-".into(),
+            None if cluster.step.is_at_rest() || cluster.step == Step::TakeOver => "-".into(),
             None => "still".into(),
         };
         let (step, side) = (cluster.step.to_string(), cluster.location.to_string());
-        writeln!(f, "{:width$}  {step:11}  {side:8}  {:>7}  {paused}", cluster.name, cluster.objects)?;
+        writeln!(f, "{:width$}  {step:11}  {side:8}  {:>7}  {paused}", name(cluster), cluster.objects)?;
     }
     Ok(())
 }

@@ -34,7 +34,7 @@ pub struct Copier<'a> {
     pub brand: Brand,
     kinds: BTreeSet<Kind>,
     found: BTreeSet<String>,
-    /// The source UIDs of all that moves. An owner among them is attached by its own unit.
+    /// The source UIDs of all that moves now or may later. Such an owner is attached by its own unit.
     planned: HashSet<String>,
     outside: OutsideOwners,
     written: Mutex<HashMap<Key, Written>>,
@@ -100,7 +100,7 @@ impl<'a> Copier<'a> {
             brand,
             kinds: header.kinds.clone(),
             found: header.found.clone(),
-            planned: plan.objects().map(|object| object.uid().to_owned()).collect(),
+            planned: plan.known_uids().map(str::to_owned).collect(),
             written: Mutex::default(),
             live: AtomicBool::new(false),
         }

@@ -1,6 +1,7 @@
 //! Creates and updates the copies that are this move's own.
 
 use anyhow::{Result, bail};
+use serde_json::Value;
 
 use super::owners::Owners;
 use super::{Copier, Pass, Synced, Written};
@@ -10,7 +11,7 @@ use crate::model::capi::{CLUSTER, PAUSED};
 use crate::model::content::{self, Difference, compare};
 use crate::model::managers::{Managers, OUR_MANAGER, has_our_manager};
 use crate::model::rules::Trait;
-use crate::model::{Object, marks};
+use crate::model::{Object, guard, marks};
 use crate::sync::Locked;
 
 impl Copier<'_> {
@@ -69,10 +70,13 @@ impl Copier<'_> {
     fn wanted(&self, pass: &Pass, source: &Object, existing: Option<&Object>, owners: &Owners) -> Object {
         let shared = pass.is_shared(source);
         let mut marks = existing.map(marks::on).unwrap_or_default();
+        marks.remove(marks::GUARD);
+        // The brand is how the resume finds what it has to let go.
+        let restrained = source.has(Trait::PausedByAnnotation) || source.rule().guard.is_some();
         if shared {
             marks.entry(marks::COPY).or_insert(self.brand.as_str().into());
             marks.insert(marks::DIGEST.into(), content::digest(source).into());
-        } else if source.is(CLUSTER) || !owners.vouch {
+        } else if source.is(CLUSTER) || !owners.vouch || restrained {
             marks.entry(marks::COPY).or_insert(self.brand.unit(pass.batch.unit).as_str().into());
         }
         // The commit has fixed what the pause goes back to.
@@ -87,7 +91,7 @@ impl Copier<'_> {
         {
             marks.insert(PAUSED.into(), marks::OURS.into());
         }
-        match existing {
+        let copy = match existing {
             // Releasing it has cost the source's object its finalizers, and perhaps owners.
             Some(existing) if marks::doomed_with(source).is_some() => {
                 content::copy(source, existing, Owners::default().added_to(existing), marks)
@@ -95,8 +99,16 @@ impl Copier<'_> {
             // Each unit attaches its own objects as owners, and the source loses them one by one.
             Some(existing) if shared => content::copy(source, source, owners.added_to(existing), marks),
             _ => content::copy(source, source, owners.references.clone(), marks),
-        }
+        };
+        let copy = status_annotation(source).map_or(copy.clone(), |patch| copy.patched(&patch));
+        guard::set(&copy).map_or(copy.clone(), |patch| copy.patched(&patch))
     }
+}
+
+/// The patch that gives a copy its status in the form that its controller reads back.
+fn status_annotation(source: &Object) -> Option<Value> {
+    let name = source.rule().status_annotation.as_ref().filter(|name| source.annotation(name).is_none())?;
+    source.at("/status").is_object().then(|| marks::annotate(name, source.at("/status").to_string()))
 }
 
 /// What the webhooks did to our last write is no reason to write again.

@@ -10,6 +10,7 @@ use super::{Copier, Pass, Synced};
 use crate::check::{Check, conflicts};
 use crate::model::content::{digest, essential_difference};
 use crate::model::managers::has_our_manager;
+use crate::model::rules::Trait;
 use crate::model::{Object, marks};
 use crate::sync::Locked;
 
@@ -36,6 +37,12 @@ impl Copier<'_> {
             now.annotation(marks::COPY).map(|_| json!({ "metadata": { "annotations": none } }))
         };
         let found = self.api.edit(found, unbrand).await?.unwrap_or_else(|| found.clone());
+        // An add-on that came with an earlier move must not act on a Cluster that is half there.
+        let hold = |now: &Object| marks::hold(now).filter(|_| now.has(Trait::PausedByAnnotation) && now.has(Trait::AlwaysShared));
+        if hold(&found).is_some() {
+            pass.written.locked().insert(found.key.clone());
+        }
+        let found = self.api.edit(&found, hold).await?.unwrap_or(found);
         self.attach(pass, &found, owners).await
     }
 

@@ -1,0 +1,143 @@
+//! What a Cluster's Machines were before a move, and which change since then is a rollout.
+//! The journal and `--record` store this, so its fields are released.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::workload::Workload;
+use super::{Check, Finding};
+use crate::model::capi::{self, CLUSTER, MACHINE, MACHINE_DEPLOYMENT, MACHINE_POOL, MACHINE_SET};
+use crate::model::content::some_of;
+use crate::model::{Key, Kind, Object, items, marks, text};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Baseline {
+    pub cluster: String,
+    /// By its user, so that nothing takes it over.
+    pub paused: bool,
+    /// The provider ID and the node of each.
+    pub machines: BTreeMap<String, (String, String)>,
+    /// By `Kind/name`, what each maker of Machines makes them from.
+    pub makers: BTreeMap<String, BTreeSet<String>>,
+    pub workload: Option<Workload>,
+}
+
+/// Whether a rollout shows on objects of this kind.
+pub fn is_telling(kind: &Kind) -> bool {
+    [CLUSTER, MACHINE, MACHINE_SET, MACHINE_DEPLOYMENT, MACHINE_POOL].into_iter().any(|name| kind.is(name))
+        || (kind.group.starts_with("controlplane.") && !kind.name.ends_with("Template"))
+}
+
+fn label(key: &Key) -> String {
+    format!("{}/{}", key.kind, key.name)
+}
+
+fn identity(machine: &Object) -> (String, String) {
+    (text(machine.at("/spec/providerID")).into(), capi::node_of(machine).into())
+}
+
+/// A pool without Machines shows a replacement only in its provider IDs.
+fn sources(maker: &Object) -> BTreeSet<String> {
+    let templates = maker.links().iter().filter(|link| link.key.is_template() || maker.is(MACHINE_POOL));
+    let servers = items(maker.at("/spec/providerIDList")).iter().map(|id| text(id).to_owned());
+    templates.map(|link| label(&link.key)).chain(servers).collect()
+}
+
+impl Baseline {
+    pub fn of<'a>(cluster: &Object, objects: impl IntoIterator<Item = &'a Object>) -> Self {
+        let paused = capi::is_paused(cluster) && !marks::paused_by_us(cluster);
+        let mut baseline = Self { cluster: cluster.key.name.clone(), paused, ..Self::default() };
+        for object in objects.into_iter().filter(|object| !object.is(CLUSTER)) {
+            let own = capi::cluster_name(object) == Some(&cluster.key.name) && is_telling(&object.kind);
+            if own && object.is(MACHINE) {
+                baseline.machines.insert(object.key.name.clone(), identity(object));
+            } else if own || capi::control_plane_of(cluster) == Some(&object.key) {
+                baseline.makers.insert(label(&object.key), sources(object));
+            }
+        }
+        baseline
+    }
+
+    pub fn covers(&self, object: &Object) -> bool {
+        capi::cluster_name(object) == Some(&self.cluster) || self.makers.contains_key(&label(&object.key))
+    }
+
+    /// The sign of a rollout in one state of an object that this covers.
+    pub fn judge(&self, object: &Object, deleted: bool) -> Option<Finding> {
+        let (name, maker) = (&object.key.name, self.makers.get(&label(&object.key)));
+        let machine = self.machines.get(name).filter(|_| object.is(MACHINE));
+        let (server, node) = identity(object);
+        let change = match (machine, maker) {
+            (None, None) if object.is(MACHINE) || object.is(MACHINE_SET) => "has appeared".into(),
+            (None, None) if !object.is(CLUSTER) => return None,
+            // A deployment prunes its empty sets, and the Machines show any other loss.
+            (None, Some(_)) if deleted || object.is_terminating() => return None,
+            _ if deleted => "is gone".into(),
+            _ if object.is_terminating() => "is being deleted".into(),
+            (Some((was, _)), _) if !was.is_empty() && was != &server => {
+                format!("has changed its provider ID from {was:?} to {server:?}")
+            }
+            // The node is unknown until the target has rebuilt the status.
+            (Some((_, was)), _) if !was.is_empty() && !node.is_empty() && was != &node => {
+                format!("has changed its node from {was} to {node}")
+            }
+            (_, Some(was)) if was != &sources(object) => {
+                let now = sources(object);
+                format!("has rotated a template or a server: [{}] for [{}]", some_of(&now - was), some_of(was - &now))
+            }
+            _ => return None,
+        };
+        Some(self.rollout(&object.key, &change))
+    }
+
+    /// The signs of a rollout in all that this covers, as it is now.
+    pub fn compare(&self, namespace: &str, now: &[Object]) -> Vec<Finding> {
+        let present: BTreeSet<_> = now.iter().map(|object| &object.key).collect();
+        let expected = self.machines.keys().map(|name| Key::new(MACHINE, namespace, name));
+        let gone = expected.chain([Key::new(CLUSTER, namespace, &self.cluster)]).filter(|key| !present.contains(key));
+        let changed = now.iter().filter_map(|object| self.judge(object, false));
+        gone.map(|key| self.rollout(&key, "is gone")).chain(changed).collect()
+    }
+
+    fn rollout(&self, key: &Key, change: &str) -> Finding {
+        let remedy = format!("pause Cluster {} to halt it, and read its controllers' logs for the cause", self.cluster);
+        Check::Rollout.error(change, remedy).about(key)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::samples::object;
+
+    #[test]
+    fn each_sign_of_a_rollout_is_named_and_a_status_being_rebuilt_is_none() {
+        let own = |kind, name| object(kind, name).with("/spec/clusterName", "a");
+        let cluster = object("Cluster", "a");
+        let machine = own("Machine", "m").with("/spec/providerID", "p").with("/status/nodeRef/name", "n");
+        let from = |name| json!({"apiGroup": "g", "kind": "BoxTemplate", "name": name});
+        let deployment = |name| own("MachineDeployment", "d").with("/spec/template/spec/infrastructureRef", from(name));
+        let pool = |id| own("MachinePool", "p").with("/spec/providerIDList", json!([id]));
+        let before = [cluster.clone(), machine.clone(), deployment("old"), pool("1")];
+        let baseline = Baseline::of(&cluster, &before);
+        assert_eq!(baseline.compare("fleet", &before), []);
+        assert_eq!(baseline.judge(&machine.with("/status", json!({})), false), None);
+        for (changed, deleted, sign) in [
+            (own("Machine", "new"), false, "Machine fleet/new has appeared"),
+            (own("MachineSet", "new"), false, "MachineSet fleet/new has appeared"),
+            (machine.clone(), true, "is gone"),
+            (machine.with("/metadata/deletionTimestamp", "now"), false, "is being deleted"),
+            (machine.with("/spec/providerID", "q"), false, "provider ID"),
+            (machine.with("/status/nodeRef/name", "o"), false, "node from n to o"),
+            (deployment("new"), false, "[BoxTemplate/new] for [BoxTemplate/old]"),
+            (pool("2"), false, "[2] for [1]"),
+        ] {
+            assert!(baseline.judge(&changed, deleted).is_some_and(|found| found.message.contains(sign)), "{sign}");
+        }
+        assert_eq!(baseline.compare("fleet", &[]).len(), 2);
+    }
+}

@@ -1,0 +1,71 @@
+//! Objects of kinds that do not move, which the garbage collector takes once their owner has.
+
+use std::collections::{BTreeMap, HashSet};
+
+use super::{Check, Finding};
+use crate::model::content::some_of;
+use crate::model::rules::Trait;
+use crate::model::{Object, Snapshot};
+use crate::plan::Plan;
+
+#[derive(Default)]
+pub struct Others {
+    /// With only their names and owners.
+    pub objects: Vec<Object>,
+    /// Kinds that RBAC hides.
+    pub hidden: Vec<String>,
+    /// API versions whose server is down.
+    pub unavailable: Vec<String>,
+    /// Why a listing failed.
+    pub failed: Vec<String>,
+    /// What a flag names, and the source does not have.
+    pub unknown_names: Vec<String>,
+}
+
+pub fn findings(plan: &Plan, source: &Snapshot, others: &Others) -> Vec<Finding> {
+    let leaving: HashSet<_> = plan.leaving().map(Object::uid).collect();
+    let planned: HashSet<_> = plan.objects().map(Object::uid).collect();
+    let referred: HashSet<_> = plan.objects().flat_map(Object::links).map(|link| &link.key).collect();
+    let owned_by = |owners: &HashSet<&str>, object: &Object| object.owners().any(|owner| owners.contains(owner.uid()));
+    let remedy = |kind: &str| format!("move them with --include-kind {kind}, or keep them there with --leave-kind {kind}");
+
+    let mut findings = Vec::new();
+    for (kind, names) in by_kind(others.objects.iter().filter(|object| owned_by(&leaving, object))) {
+        let message = format!("the source would garbage-collect {names}, whose owner moves while the kind does not");
+        findings.push(Check::OtherKind.error(message, remedy(&kind)).unskippable());
+    }
+    let is_tied = |object: &&Object| {
+        !owned_by(&leaving, object) && (owned_by(&planned, object) || referred.contains(&object.key))
+    };
+    for (kind, names) in by_kind(others.objects.iter().filter(is_tied)) {
+        let message = format!("the target will lack {names}, which an object in the move owns or refers to");
+        findings.push(Check::OtherKind.warning(message, remedy(&kind)));
+    }
+    let is_left = |object: &&Object| object.has(Trait::Left) && owned_by(&planned, object);
+    for (kind, names) in by_kind(source.iter().filter(is_left)) {
+        let message = format!("leaving {names} on the source, with no reference to an owner that moves");
+        findings.push(Check::LeftBehind.warning(message, format!("delete each {kind} there that you no longer need")));
+    }
+    findings.extend(unseen(others));
+    findings
+}
+
+fn by_kind<'a>(objects: impl Iterator<Item = &'a Object>) -> impl Iterator<Item = (String, String)> {
+    let mut kinds: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    objects.for_each(|object| kinds.entry(object.kind.qualified_name()).or_default().push(&object.key));
+    kinds.into_iter().map(|(kind, keys)| (kind, some_of(keys)))
+}
+
+fn unseen(others: &Others) -> Vec<Finding> {
+    const RISK: &str = "any object of theirs that a moved object owns would be garbage-collected";
+    let warning = |names: &[String], message: &dyn Fn(String) -> String, remedy| {
+        (!names.is_empty()).then(|| Check::OtherKind.warning(message(some_of(names)), remedy))
+    };
+    let warnings = [
+        warning(&others.hidden, &|names| format!("RBAC hides {names}; {RISK}"), "allow listing every kind in the namespace"),
+        warning(&others.unavailable, &|names| format!("the source does not serve {names} now; {RISK}"), "repair those APIs"),
+        warning(&others.unknown_names, &|names| format!("the source has no kind called {names}"), "check the spelling"),
+    ];
+    let failed = others.failed.iter().map(|error| Check::OtherKind.error(format!("{error}; {RISK}"), "repair that API"));
+    warnings.into_iter().flatten().chain(failed).collect()
+}

@@ -1,0 +1,62 @@
+//! Whether the target's controllers run a Cluster.
+
+use super::baseline::Baseline;
+use super::readiness::is_behind;
+use crate::model::capi::{self, CLUSTER, MACHINE};
+use crate::model::content::some_of;
+use crate::model::rules::Trait;
+use crate::model::{Object, text};
+
+/// What is still missing. `objects` are those of the Cluster.
+pub fn lacks(baseline: &Baseline, objects: &[Object]) -> Vec<String> {
+    // One that is gone is a rollout, and no wait brings it back.
+    let Some(cluster) = objects.iter().find(|object| object.is(CLUSTER)) else { return Vec::new() };
+    let seen = !cluster.at("/status/observedGeneration").is_null() || capi::condition(cluster, "Paused").is_some();
+    let mut lacks = Vec::new();
+    if capi::is_paused(cluster) {
+        lacks.push("it is paused".into());
+    } else if !seen || is_behind(cluster) {
+        lacks.push("no controller has reconciled it".into());
+    }
+    match capi::control_plane_of(cluster) {
+        Some(plane) if objects.iter().all(|object| &object.key != plane) => lacks.push(format!("{plane} is missing")),
+        Some(plane) if !capi::control_plane_is_initialized(cluster) => lacks.push(format!("{plane} is not initialized")),
+        _ => {}
+    }
+    let mut name = |what: &str, lacking: Vec<&Object>| {
+        lacks.extend((!lacking.is_empty()).then(|| format!("{what} {}", some_of(lacking.iter().map(|o| &o.key)))));
+    };
+    name("there is no node yet for", objects.iter().filter(|object| lacks_node(baseline, object)).collect());
+    name("the unpause has not reached", objects.iter().filter(|object| believes_paused(object)).collect());
+    lacks
+}
+
+/// A Machine that had no server before the move may never get a node.
+fn lacks_node(baseline: &Baseline, object: &Object) -> bool {
+    let had_one = |(server, node): &(String, String)| !server.is_empty() || !node.is_empty();
+    object.is(MACHINE)
+        && !object.is_terminating()
+        && object.annotation(capi::PAUSED).is_none()
+        && capi::node_of(object).is_empty()
+        && baseline.machines.get(&object.key.name).is_some_and(had_one)
+}
+
+fn believes_paused(object: &Object) -> bool {
+    capi::condition(object, "Paused").is_some_and(|condition| text(&condition["status"]) == "True")
+        && object.annotation(capi::PAUSED).is_none()
+        && !object.has(Trait::SlowToAcknowledge)
+}
+
+/// The objects whose controllers may not have noticed the unpause. Never the Cluster, whose
+/// annotations a class patch can read.
+pub fn sleepers<'a>(baseline: &Baseline, objects: &'a [Object]) -> Vec<&'a Object> {
+    let cluster = objects.iter().find(|object| object.is(CLUSTER));
+    let plane = cluster.filter(|c| !capi::control_plane_is_initialized(c)).and_then(capi::control_plane_of);
+    let sleeps = |object: &&Object| {
+        believes_paused(object)
+            || lacks_node(baseline, object)
+            || object.has(Trait::SleepsThroughUnpause)
+            || plane == Some(&object.key)
+    };
+    objects.iter().filter(|object| !object.is(CLUSTER)).filter(sleeps).collect()
+}

@@ -1,0 +1,47 @@
+//! The flags that bound a run.
+
+use std::num::NonZeroU16;
+use std::time::Duration;
+
+use clap::Args;
+
+use super::values::{duration, lock_term, positive};
+
+#[derive(Args)]
+#[command(next_help_heading = "Limits")]
+pub struct Limits {
+    /// Requests at a time to each API server
+    #[arg(long, value_name = "N", default_value = "48", global = true)]
+    pub concurrency: NonZeroU16,
+    /// Clusters paused at a time; those that share an address pool count as one
+    #[arg(long, value_name = "N", default_value = "12", global = true)]
+    pub max_paused: NonZeroU16,
+    /// How long controllers have to answer the pause
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration, global = true)]
+    pub pause_timeout: Duration,
+    /// How long block-move may hold a Cluster back
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration, global = true)]
+    pub block_move_timeout: Duration,
+    /// How long to wait for provisioning and other work in flight to end
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration, global = true)]
+    pub wait_ready: Duration,
+    /// How long to wait for webhooks to be ready
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = duration, global = true)]
+    pub webhook_timeout: Duration,
+    /// How long both API servers must answer without a miss before the move [default: 400ms, for a pivot 5s]
+    #[arg(long, value_name = "DURATION", value_parser = duration, global = true)]
+    pub stable_for: Option<Duration>,
+    /// How long one request may take
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = positive, global = true)]
+    pub request_timeout: Duration,
+    /// How long to keep retrying a request, or an API server that is down
+    #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration, global = true)]
+    pub retry_budget: Duration,
+    /// How long to wind down after SIGINT or SIGTERM
+    #[arg(long, value_name = "DURATION", default_value = "25s", value_parser = duration, global = true)]
+    pub grace_period: Duration,
+    /// How long this run's lock outlives it
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = lock_term, global = true)]
+    pub lock_term: Duration,
+}
+

@@ -1,0 +1,80 @@
+//! The flags that say what a command is about.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::Args;
+
+use super::values::{name, namespace};
+use crate::kubeconfig::decode;
+use crate::model::Object;
+use crate::model::rules::Trait;
+use crate::model::selector::Selector;
+use crate::model::table::Table;
+
+#[derive(Args)]
+#[command(next_help_heading = "Scope")]
+pub struct Scope {
+    /// The namespace [default: that of the source's context; for a backup's reader, all in it]
+    #[arg(short, long, value_parser = namespace, global = true)]
+    namespace: Option<String>,
+    /// Every namespace, one after the other
+    #[arg(short = 'A', long, global = true)]
+    pub all_namespaces: bool,
+    /// Only this Cluster, with all that it needs; may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = name, global = true)]
+    pub cluster: Vec<String>,
+    /// Only the Clusters with these labels
+    #[arg(short = 'l', long, value_name = "SELECTOR", global = true)]
+    pub selector: Option<Selector>,
+    /// The namespace on the target, if it is to be another
+    #[arg(long, value_name = "NAMESPACE", value_parser = |text: &str| namespace(&name(text)?), global = true)]
+    pub to_namespace: Option<String>,
+    /// Let objects of this kind move too, as Kind, Kind.group or plural.group; may be repeated
+    #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = name, global = true)]
+    include_kind: Vec<String>,
+    /// Keep objects of this kind on the source, detached from the owners that move; may be repeated
+    #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = name, global = true)]
+    leave_kind: Vec<String>,
+    /// More rows for the provider table; may be repeated
+    #[arg(long, value_name = "FILE", global = true)]
+    profile: Vec<PathBuf>,
+}
+
+impl Scope {
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref().filter(|name| !name.is_empty())
+    }
+
+    pub fn is_narrowed(&self) -> bool {
+        !self.cluster.is_empty() || self.selector.is_some()
+    }
+
+    pub fn chooses(&self, cluster: &Object) -> bool {
+        (self.cluster.is_empty() || self.cluster.contains(&cluster.key.name))
+            && self.selector.iter().all(|selector| selector.selects(&cluster.metadata()["labels"]))
+    }
+
+    /// Clap compares flags only on one side of the subcommand, so these are compared here.
+    pub fn misuse(&self) -> Option<&'static str> {
+        let is_left = |kind: &String| self.leave_kind.iter().any(|left| left.eq_ignore_ascii_case(kind));
+        let mistakes = [
+            (self.all_namespaces && self.namespace().is_some(), "give either -n or -A"),
+            (self.all_namespaces && self.to_namespace.is_some(), "--to-namespace takes one namespace, so not -A"),
+            (!self.cluster.is_empty() && self.selector.is_some(), "give either --cluster or -l"),
+            (self.include_kind.iter().any(is_left), "a kind cannot be both included and left"),
+        ];
+        mistakes.into_iter().find_map(|(made, mistake)| made.then_some(mistake))
+    }
+
+    pub fn table(&self) -> Result<Table> {
+        let mut table = Table::built_in()?;
+        for path in &self.profile {
+            let mut add = || table.add_profile(&decode(&std::fs::read(path)?)?);
+            add().with_context(|| format!("cannot use the profile {}", path.display()))?;
+        }
+        self.include_kind.iter().for_each(|kind| table.flag(kind, Trait::Included));
+        self.leave_kind.iter().for_each(|kind| table.flag(kind, Trait::Left));
+        Ok(table)
+    }
+}

@@ -1,0 +1,48 @@
+//! Parsers for the values of flags.
+
+use std::time::Duration;
+
+const LONGEST: Duration = Duration::from_hours(24 * 365);
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = humantime::parse_duration(text).ok().filter(|&duration| duration <= LONGEST);
+    parsed.ok_or_else(|| "expected a duration such as 500ms, 30s or 2m, of at most a year".into())
+}
+
+pub fn positive(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?)
+        .filter(|duration| !duration.is_zero())
+        .ok_or_else(|| "it must be more than zero".into())
+}
+
+pub fn lock_term(text: &str) -> Result<Duration, String> {
+    Some(duration(text)?).filter(|term| term.as_secs() > 0).ok_or_else(|| "it must be at least 1s".into())
+}
+
+/// An empty name means the default, as it does to clusterctl.
+pub fn namespace(text: &str) -> Result<String, String> {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    match text.len() <= 63 && text.chars().all(allowed) && !text.starts_with('-') && !text.ends_with('-') {
+        true => Ok(text.into()),
+        false => Err("a namespace has at most 63 lower-case letters, digits and inner hyphens".into()),
+    }
+}
+
+pub fn go_bool(text: &str) -> Result<bool, String> {
+    match text.to_lowercase().as_str() {
+        "1" | "t" | "true" => Ok(true),
+        "0" | "f" | "false" => Ok(false),
+        _ => Err("expected true or false".into()),
+    }
+}
+
+
+pub fn kind_and_name(text: &str) -> Result<(String, String), String> {
+    let parts = text.split_once('/').filter(|(kind, name)| !kind.is_empty() && !name.is_empty());
+    parts.map(|(kind, name)| (kind.to_lowercase(), name.into())).ok_or_else(|| "expected KIND/NAME".into())
+}
+
+/// For a flag that a script may have filled from an unset variable.
+pub fn name(text: &str) -> Result<String, String> {
+    Some(text.to_owned()).filter(|text| !text.is_empty()).ok_or_else(|| "it must not be empty".into())
+}

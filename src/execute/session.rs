@@ -1,0 +1,76 @@
+//! What lasts for the whole process.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio_util::sync::CancellationToken;
+
+use crate::check::workload::Workload;
+use crate::check::{Check, Finding};
+use crate::journal::lock::Locks;
+use crate::model::Key;
+use crate::model::table::Table;
+use crate::report::Recorder;
+use crate::sync::Locked;
+
+pub struct Settings {
+    pub max_paused: usize,
+    pub pause_timeout: Duration,
+    pub block_timeout: Duration,
+    pub grace_period: Duration,
+    pub skipped: Vec<Check>,
+    pub stable_for: Duration,
+    /// How long the target's providers have to come up.
+    pub provider_timeout: Duration,
+    /// `None` leaves it to whether the target has Cluster API's webhooks.
+    pub wait: Option<bool>,
+    pub take_over_timeout: Duration,
+    pub observe: Duration,
+    pub record: Option<PathBuf>,
+    pub all_namespaces: bool,
+}
+
+pub struct Session {
+    pub settings: Settings,
+    pub table: Table,
+    pub recorder: Recorder,
+    pub locks: Locks,
+    /// Cancelled by the first signal.
+    pub stop: CancellationToken,
+    /// As the preflight found them, by Cluster.
+    pub workloads: Mutex<HashMap<Key, Workload>>,
+}
+
+impl Settings {
+    /// Whether anything is to be shown after the move, given whether it waits for the take-over.
+    pub fn verifies(&self, waits: bool) -> bool {
+        waits || !self.observe.is_zero() || self.record.is_some()
+    }
+}
+
+impl Session {
+    pub fn workload(&self, cluster: &Key) -> Option<Workload> {
+        self.workloads.locked().get(cluster).cloned()
+    }
+
+    pub fn skips(&self, check: Check) -> bool {
+        self.settings.skipped.contains(&check)
+    }
+
+    /// Fails with the finding, unless it is a warning or its check is skipped.
+    pub fn tolerate(&self, finding: Finding) -> Result<Finding> {
+        match finding.unless_skipped(&self.settings.skipped) {
+            finding if finding.blocks() => Err(finding.into()),
+            finding => Ok(finding),
+        }
+    }
+
+    /// For work that a signal may simply end.
+    pub async fn until_stopped<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.stop.run_until_cancelled(work).await.unwrap_or_else(|| Err(anyhow::anyhow!("interrupted")))
+    }
+}
+

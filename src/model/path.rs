@@ -1,0 +1,62 @@
+//! The paths of the provider table: JSON pointers that pass through every item of a list.
+
+use serde_json::{Value, json};
+
+pub fn segments(pointer: &str) -> impl DoubleEndedIterator<Item = String> {
+    let mut parts = pointer.split('/');
+    parts.next();
+    parts.map(|part| part.replace("~1", "/").replace("~0", "~"))
+}
+
+pub fn escape(segment: &str) -> String {
+    segment.replace('~', "~0").replace('/', "~1")
+}
+
+/// Every value that is set at `path`, with its exact pointer.
+pub fn find<'a>(root: &'a Value, path: &str) -> Vec<(String, &'a Value)> {
+    let mut found = vec![(String::new(), root)];
+    for name in segments(path) {
+        let step = |(pointer, value): (String, &'a Value)| {
+            let pointer = format!("{pointer}/{}", escape(&name));
+            match &value[&name] {
+                Value::Array(items) => {
+                    items.iter().enumerate().map(|(index, item)| (format!("{pointer}/{index}"), item)).collect()
+                }
+                field => vec![(pointer, field)],
+            }
+        };
+        found = found.into_iter().flat_map(step).filter(|(_, value)| !value.is_null()).collect();
+    }
+    found
+}
+
+/// The merge patch that sets one field.
+pub fn patch(pointer: &str, value: Value) -> Value {
+    segments(pointer).rev().fold(value, |inner, name| json!({ name: inner }))
+}
+
+/// Joins two merge patches, or applies one to an object if `remove_nulls`.
+pub fn merge(into: &mut Value, patch: &Value, remove_nulls: bool) {
+    let (Value::Object(fields), Value::Object(changes)) = (&mut *into, patch) else {
+        return into.clone_from(patch);
+    };
+    for (name, change) in changes {
+        if change.is_null() && remove_nulls {
+            fields.remove(name);
+        } else {
+            merge(fields.entry(name).or_insert(json!({})), change, remove_nulls);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_passes_through_lists_and_skips_what_is_unset() {
+        let root = json!({"a": [{"b/c": "x"}, {"b/c": null}, {"b/c": ["y"]}, 3]});
+        let found: Vec<_> = find(&root, "/a/b~1c").into_iter().map(|(at, value)| format!("{at}={value}")).collect();
+        assert_eq!(found, ["/a/0/b~1c=\"x\"", "/a/2/b~1c/0=\"y\""]);
+    }
+}

@@ -1,0 +1,179 @@
+//! The objects that an object names: by Cluster API's conventions, and by the provider table.
+
+use std::fmt::Write;
+
+use serde_json::Value;
+
+use super::capi::{self, ADDRESS_CLAIM, MACHINE_SET};
+use super::rules::{Reference, Relation, applies};
+use super::{Key, Object, group_of, path};
+
+const CONTRACT_FIELDS: [&str; 6] =
+    ["infrastructureRef", "controlPlaneRef", "configRef", "templateRef", "infrastructureTemplate", "ref"];
+
+#[derive(Clone)]
+pub struct Link {
+    /// With the referrer's namespace even if the kind turns out to have none.
+    pub key: Key,
+    pub relation: Relation,
+    pub required: bool,
+    /// The field's pointer, unless it is part of a patch or a variable, which only look like it.
+    pub at: Option<String>,
+}
+
+impl Key {
+    pub fn is_template(&self) -> bool {
+        self.kind.ends_with("Template")
+    }
+
+    pub fn cluster_scoped(&self) -> Self {
+        Self { namespace: String::new(), ..self.clone() }
+    }
+}
+
+impl Object {
+    /// The pools that it allocates from.
+    pub fn pools(&self) -> impl Iterator<Item = &Key> {
+        self.links().iter().filter(|link| link.relation == Relation::AllocatesFrom).map(|link| &link.key)
+    }
+}
+
+pub fn of(object: &Object) -> Vec<Link> {
+    let mut links = Vec::new();
+    for reference in object.rule().references.iter().filter(|r| applies(object, &r.when, &r.unless)) {
+        let found = path::find(object.json(), &reference.at).into_iter();
+        links.extend(found.filter_map(|(at, value)| link(object, reference, at, value)));
+    }
+    if capi::is_cluster_api_group(&object.key.group) {
+        let mut walk = Walk { object, pointer: "/spec".into(), links: Vec::new() };
+        walk.visit("", "spec", object.at("/spec"));
+        walk.links.retain(|found| links.iter().all(|ruled| ruled.at != found.at));
+        links.append(&mut walk.links);
+    }
+    let class = capi::class_of(object).filter(|_| object.is(capi::CLUSTER));
+    let at = Some("/spec/topology/classRef".into());
+    links.extend(class.map(|key| Link { key, relation: Relation::Needs, required: true, at }));
+    // A MachineSet that a rollout has emptied may outlive its templates.
+    if object.is(MACHINE_SET) && object.at("/spec/replicas") == 0 {
+        links.iter_mut().for_each(|link| link.required = false);
+    }
+    links
+}
+
+struct Walk<'a> {
+    object: &'a Object,
+    pointer: String,
+    links: Vec<Link>,
+}
+
+impl Walk<'_> {
+    fn visit(&mut self, parent: &str, name: &str, value: &Value) {
+        let depth = self.pointer.len();
+        if let Value::Array(items) = value {
+            for (index, item) in items.iter().enumerate() {
+                let _ = write!(self.pointer, "/{index}");
+                self.visit(parent, name, item);
+                self.pointer.truncate(depth);
+            }
+        } else if let Some(found) = self.link(parent, name, value) {
+            self.links.push(found);
+        } else {
+            for (inner, field) in value.as_object().into_iter().flatten() {
+                self.pointer.push('/');
+                self.pointer.push_str(&path::escape(inner));
+                self.visit(name, inner, field);
+                self.pointer.truncate(depth);
+            }
+        }
+    }
+
+    fn link(&self, parent: &str, name: &str, value: &Value) -> Option<Link> {
+        let ends = |suffix: &str| {
+            name.get(name.len().saturating_sub(suffix.len())..).is_some_and(|end| end.eq_ignore_ascii_case(suffix))
+        };
+        let to = |kind: &str| Reference { kind: Some(kind.into()), ..Reference::default() };
+        let reference = match value {
+            Value::String(_) if ends("secretName") => to("Secret"),
+            Value::Object(_) if name == "secret" && parent.ends_with("From") => {
+                Reference { required: true, ..to("Secret") }
+            }
+            Value::Object(_) if ends("secretRef") => to("Secret"),
+            Value::Object(_) if ends("configMapRef") => to("ConfigMap"),
+            Value::Object(_) if CONTRACT_FIELDS.contains(&name) => {
+                Reference { relation: Relation::Adopts, required: true, ..Reference::default() }
+            }
+            Value::Object(_) if name == "poolRef" && self.object.is(ADDRESS_CLAIM) => {
+                Reference { relation: Relation::AllocatesFrom, ..Reference::default() }
+            }
+            Value::Object(_) if name.ends_with("Ref") || name.ends_with("FromPools") => {
+                Reference { required: name == "identityRef", ..Reference::default() }
+            }
+            _ => return None,
+        };
+        let mut link = link(self.object, &reference, self.pointer.clone(), value)?;
+        if link.relation == Relation::Adopts && (link.key.is_template() || !capi::is_cluster_api_group(&link.key.group)) {
+            link.relation = Relation::Needs;
+        }
+        if ["/patches/", "/variables/"].iter().any(|literal| self.pointer.contains(literal)) {
+            link = Link { relation: Relation::Needs, required: false, at: None, ..link };
+        }
+        Some(link)
+    }
+}
+
+/// `value` is a name, `namespace/name`, or an object with some of a reference's usual fields.
+fn link(object: &Object, reference: &Reference, at: String, value: &Value) -> Option<Link> {
+    let field = |name: &str| value[name].as_str().filter(|text| !text.is_empty());
+    let (namespace, name) = match value.as_str() {
+        Some(text) => text.split_once('/').map_or((None, text), |(namespace, name)| (Some(namespace), name)),
+        None => (field("namespace"), field("name")?),
+    };
+    let kind = field("kind").or(reference.kind.as_deref())?;
+    let group = match kind {
+        "Secret" | "ConfigMap" => "",
+        _ => (field("apiGroup").or(field("group")).or(field("apiVersion").map(group_of)))
+            .or(reference.group.as_deref())
+            .unwrap_or(&object.key.group),
+    };
+    let namespace = namespace.or(reference.namespace.as_deref()).unwrap_or(&object.key.namespace);
+    let key = Key::new((group, kind), namespace, name);
+    let is_name = |text: &str| !text.contains(['/', ' ', '{']) && !matches!(text, "." | "..");
+    (!name.is_empty() && is_name(name) && is_name(namespace)).then_some(Link {
+        key,
+        relation: reference.relation,
+        required: reference.required,
+        at: Some(at),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::samples::object;
+
+    #[test]
+    fn conventions_find_secrets_identities_and_pools_on_any_provider() {
+        let spec = json!({
+            "files": [{"contentFrom": {"secret": {"name": "file", "key": "k"}}}],
+            "identityRef": {"kind": "BoxIdentity", "name": "id", "namespace": "keys"},
+            "network": [{"addressesFromPools": [{"apiGroup": "g", "kind": "Pool", "name": "pool"}]}],
+            "patches": [{"value": {"contentFrom": {"secret": {"name": "patched"}}}}],
+            "tokenSecretName": "token",
+            "sshKeyRef": {"name": "no kind"},
+            "userSecretName": "{{ .builtin.cluster.name }}",
+        });
+        let shown = |link: &Link| format!("{} {} {}", link.key, link.required, link.at.as_deref().unwrap_or("-"));
+        assert_eq!(
+            Vec::from_iter(of(&object("Box", "b").with("/spec", spec)).iter().map(shown)),
+            [
+                "Secret fleet/file true /spec/files/0/contentFrom/secret",
+                "BoxIdentity keys/id true /spec/identityRef",
+                "Pool fleet/pool false /spec/network/0/addressesFromPools/0",
+                "Secret fleet/patched false -",
+                "Secret fleet/token false /spec/tokenSecretName",
+            ]
+        );
+    }
+}

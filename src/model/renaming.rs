@@ -1,0 +1,82 @@
+//! `--to-namespace`. The engine goes by the source's names throughout, and objects are
+//! translated on their way to the target and back.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::{Key, Object};
+
+#[derive(Clone)]
+pub struct Renaming {
+    pub from: String,
+    pub to: String,
+    /// Objects that the source has in `to` already, such as a class there. They keep their names.
+    pub native: BTreeSet<Key>,
+}
+
+impl Renaming {
+    pub fn outward(&self, object: &Object) -> Object {
+        translate(object, &self.from, &self.to, &BTreeSet::new())
+    }
+
+    pub fn inward(&self, object: Object) -> Object {
+        if object.key.namespace == self.from {
+            // A stranger in the target's namespace of the same name must not pass for a copy.
+            return object.with_metadata("namespace", format!("{} on the target", self.from));
+        }
+        if self.native.contains(&object.key) { object } else { translate(&object, &self.to, &self.from, &self.native) }
+    }
+}
+
+fn translate(object: &Object, old: &str, new: &str, except: &BTreeSet<Key>) -> Object {
+    let mut json = object.json().clone();
+    let mut rename = |pointer: &str| match json.pointer_mut(pointer) {
+        Some(Value::String(text)) if text == old => *text = new.into(),
+        _ => {}
+    };
+    rename(if object.is(("", "Namespace")) { "/metadata/name" } else { "/metadata/namespace" });
+    object.rule().namespace_fields.iter().for_each(|field| rename(field));
+    let links = || object.links().iter().filter(|link| link.key.namespace == old && !except.contains(&link.key));
+    for at in links().filter_map(|link| link.at.as_ref()) {
+        rename(&format!("{at}/namespace"));
+        if at.ends_with("/classRef") {
+            rename("/spec/topology/classNamespace");
+        }
+    }
+    for (link, at) in links().filter_map(|link| Some((link, link.at.as_ref()?))) {
+        if let Some(Value::String(joined)) = json.pointer_mut(at)
+            && joined.contains('/')
+        {
+            *joined = format!("{new}/{}", link.key.name);
+        }
+    }
+    Object::new(&object.kind, json)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::samples::object;
+
+    #[test]
+    fn references_change_with_the_namespace_and_come_back_and_nothing_else_does() {
+        let to = |name, namespace| json!({"kind": "Box", "name": name, "namespace": namespace});
+        let spec = |own| {
+            json!({
+                "infrastructureRef": to("own", own), "identityRef": to("native", "new"), "otherRef": to("far", "keys"),
+                "topology": {"class": "c", "classNamespace": own, "variables": [{"value": {"boxRef": to("v", "fleet")}}]},
+                "chart": {"name": "cni", "namespace": "fleet"}, "note": "fleet",
+            })
+        };
+        let native = [Key::new(("cluster.x-k8s.io", "Box"), "new", "native")].into();
+        let renaming = Renaming { from: "fleet".into(), to: "new".into(), native };
+        let cluster = object("Cluster", "fleet").with("/spec", spec("fleet"));
+        let sent = renaming.outward(&cluster);
+        assert_eq!((sent.key.to_string().as_str(), sent.at("/spec")), ("Cluster new/fleet", &spec("new")));
+        assert_eq!(renaming.inward(sent).json(), cluster.json());
+        assert_ne!(renaming.inward(cluster.clone()).key, cluster.key);
+    }
+}

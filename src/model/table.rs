@@ -1,0 +1,181 @@
+//! The provider table: the built-in rows, a user's profiles, and the kinds named by flags.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::Kind;
+use super::rules::{Attached, Rule, Trait};
+
+const FORMAT: u32 = 1;
+
+/// By `Kind.group`.
+pub type Overrides = BTreeMap<String, Rule>;
+
+#[derive(Clone)]
+pub struct Table {
+    built_in: Vec<Row>,
+    rows: Vec<Row>,
+    flagged: Vec<(String, Trait)>,
+    recorded: Overrides,
+}
+
+#[derive(Clone)]
+struct Row {
+    provider: String,
+    group: String,
+    kinds: Vec<String>,
+    rule: Rule,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Profile {
+    #[serde(rename = "format")]
+    _format: u32,
+    /// Built-in providers whose rows do not count.
+    #[serde(default)]
+    without: Vec<String>,
+    #[serde(default)]
+    providers: BTreeMap<String, Vec<Map<String, Value>>>,
+}
+
+impl Table {
+    pub fn built_in() -> Result<Self> {
+        let mut table =
+            Self { built_in: Vec::new(), rows: Vec::new(), flagged: Vec::new(), recorded: Overrides::new() };
+        table.add_profile(include_str!("providers.yaml")).context("the built-in provider table is damaged")?;
+        table.built_in.clone_from(&table.rows);
+        Ok(table)
+    }
+
+    pub fn add_profile(&mut self, yaml: &str) -> Result<()> {
+        // The parser's own message quotes the file, which may be a kubeconfig given by mistake.
+        let document: Value = serde_saphyr::from_str(yaml).map_err(|error| {
+            anyhow!("it is not valid YAML at line {}", error.location().map_or(1, |at| at.line()))
+        })?;
+        ensure!(document["format"] == FORMAT, "it must begin with `format: {FORMAT}`, which this release reads");
+        let Profile { without, providers, .. } = serde_path_to_error::deserialize(document)?;
+        for name in without {
+            ensure!(self.built_in.iter().any(|row| row.provider == name), "there is no built-in provider {name:?}");
+            self.rows.retain(|row| row.provider != name);
+        }
+        for (provider, rows) in providers {
+            for (index, fields) in rows.into_iter().enumerate() {
+                let row = Row::parse(&provider, fields).with_context(|| format!("row {} of {provider}", index + 1));
+                self.rows.push(row?);
+            }
+        }
+        Ok(())
+    }
+
+    /// `name` is as kubectl takes it: a kind or its plural, with or without the group.
+    pub fn flag(&mut self, name: &str, as_having: Trait) {
+        self.flagged.push((name.to_lowercase(), as_having));
+    }
+
+    /// The flagged names that mean none of these kinds.
+    pub fn unknown_names<'a>(&self, kinds: impl Iterator<Item = &'a Kind> + Clone) -> Vec<String> {
+        let names = self.flagged.iter().map(|(name, _)| name);
+        names.filter(|name| !kinds.clone().any(|kind| kind.is_called(name))).cloned().collect()
+    }
+
+    /// The table under which an unfinished move was begun.
+    pub fn resumed(&self, recorded: &Overrides) -> Self {
+        Self { recorded: recorded.clone(), ..self.clone() }
+    }
+
+    /// What a later run needs in order to treat these kinds alike without the same flags.
+    pub fn overrides<'a>(&self, kinds: impl Iterator<Item = &'a Arc<Kind>>) -> Overrides {
+        let changed = kinds.filter(|kind| *kind.rule.0 != rule_from(&self.built_in, kind));
+        changed.map(|kind| (kind.qualified_name(), (*kind.rule.0).clone())).collect()
+    }
+
+    pub fn attach(&self, kind: &Kind) -> Arc<Kind> {
+        let rule = self.recorded.get(&kind.qualified_name()).cloned().unwrap_or_else(|| {
+            let mut rule = rule_from(&self.rows, kind);
+            for (_, flag) in self.flagged.iter().filter(|(name, _)| kind.is_called(name)) {
+                rule.add(&Rule { traits: [*flag].into(), ..Rule::default() });
+            }
+            rule
+        });
+        Arc::new(Kind { rule: Attached(Arc::new(rule)), ..kind.clone() })
+    }
+}
+
+fn rule_from(rows: &[Row], kind: &Kind) -> Rule {
+    let mut rule = Rule::default();
+    let covers =
+        |row: &&Row| matches(&row.group, &kind.group) && row.kinds.iter().any(|name| matches(name, &kind.name));
+    rows.iter().filter(covers).for_each(|row| rule.add(&row.rule));
+    rule
+}
+
+/// A pattern may hold one `*`.
+fn matches(pattern: &str, name: &str) -> bool {
+    match pattern.split_once('*') {
+        Some((start, end)) => name.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
+        None => pattern == name,
+    }
+}
+
+impl Row {
+    fn parse(provider: &str, mut fields: Map<String, Value>) -> Result<Self> {
+        let mut take = |name: &str| fields.remove(name).unwrap_or_default();
+        let group = serde_json::from_value(take("group")).context("it needs a `group`")?;
+        let kinds = serde_json::from_value(take("kinds")).context("it needs a list of `kinds`")?;
+        let rule: Rule = serde_path_to_error::deserialize(Value::Object(fields))?;
+        if let Some(path) = rule.paths().find(|path| !path.starts_with('/')) {
+            return Err(anyhow!("{path:?} is not a JSON pointer, such as /spec/secretRef"));
+        }
+        let in_reach = |at: &str| at.starts_with("/spec/") || at.starts_with("/metadata/annotations/");
+        ensure!(rule.guard.iter().all(|guard| in_reach(&guard.at)), "a guard is an annotation or in the spec");
+        Ok(Self { provider: provider.into(), group, kinds, rule })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(profile: &str) -> Result<Table> {
+        let mut table = Table::built_in()?;
+        table.add_profile(profile).map(|()| table)
+    }
+
+    #[test]
+    fn a_profile_adds_to_a_row_and_a_flag_overrules_both() {
+        let workflow = Kind::new("tinkerbell.org/v1", "Workflow", "workflows", true);
+        let mut table = with("format: 1\nproviders: {mine: [{group: 'tink*', kinds: ['*'], traits: [root]}]}").unwrap();
+        let traits = |table: &Table| Vec::from_iter(table.attach(&workflow).rule.0.traits.clone());
+        assert!(traits(&table).contains(&Trait::Left) && traits(&table).contains(&Trait::Root));
+        table.flag("Workflows.tinkerbell.org", Trait::Included);
+        assert!(traits(&table).contains(&Trait::Included) && !traits(&table).contains(&Trait::Left));
+
+        let recorded = table.overrides([table.attach(&workflow), table.attach(&Kind::secret())].iter());
+        assert_eq!(Vec::from_iter(recorded.keys()), ["Workflow.tinkerbell.org"]);
+        assert_eq!(traits(&Table::built_in().unwrap().resumed(&recorded)), traits(&table));
+        assert_eq!(traits(&with("format: 1\nwithout: [tinkerbell]").unwrap()), []);
+    }
+
+    #[test]
+    fn a_mistake_in_a_profile_is_named() {
+        let row = |fields: &str| format!("format: 1\nproviders: {{mine: [{{group: g, kinds: [K], {fields}}}]}}");
+        for (profile, cause) in [
+            ("format: 2".to_owned(), "format: 1"),
+            ("token: [hunter2".into(), "not valid YAML"),
+            ("format: 1\nwithout: [nobody]".into(), "no built-in provider"),
+            ("format: 1\nproviders: {mine: [{group: g}]}".into(), "`kinds`"),
+            (row("trait: []"), "row 1 of mine"),
+            (row("traits: [rooted]"), "rooted"),
+            (row("references: [{at: spec.x}]"), "JSON pointer"),
+            (row("guard: {at: /metadata, value: 1}"), "annotation or in the spec"),
+        ] {
+            let error = format!("{:#}", with(&profile).err().unwrap());
+            assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
+        }
+    }
+}

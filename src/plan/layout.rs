@@ -1,0 +1,92 @@
+//! Which unit each object is part of, and what a set of units cannot do without.
+
+use super::graph::{Flags, Graph, Node};
+use super::units::{self, Home};
+use super::{Pins, links};
+use crate::model::capi::{self, CLUSTER};
+use crate::model::rules::{Relation, Trait};
+use crate::model::{Object, Snapshot};
+
+pub struct Layout<'a> {
+    pub graph: Graph<'a>,
+    /// Under a Cluster, or covered by the move contract.
+    moving: Flags,
+    homes: Vec<Home<'a>>,
+    units: Vec<Option<&'a str>>,
+    /// Cluster-scoped objects, and all under them.
+    pub global: Flags,
+    /// Classes and resource sets, and all under them.
+    pub common: Flags,
+    addons: Vec<Node>,
+}
+
+impl<'a> Layout<'a> {
+    pub fn new(source: &'a Snapshot, pins: &'a Pins) -> Self {
+        let mut graph = links::graph(source);
+        let clusters = units::group(&graph, pins);
+        links::link_pools(&mut graph);
+        let homes = units::homes(&graph, &clusters, pins);
+        let housed = graph.edges.node_indices().filter(|node| homes[node.index()] != Home::Nowhere);
+        let moving = links::moving(&graph).and(housed.collect());
+        let below_moving = |wanted: &dyn Fn(&Object) -> bool| {
+            below(&graph, graph.nodes(wanted).into_iter().filter(|&node| moving.has(node)).collect())
+        };
+        let global = below_moving(&|object| !object.kind.namespaced);
+        let common = below_moving(&|object| object.has(Trait::AlwaysShared));
+        let unit = |node: Node| match homes[node.index()] {
+            Home::Unit(unit) if !(global.has(node) || common.has(node)) => {
+                Some(unit).filter(|_| !pins.shared.contains(&graph.object(node).key))
+            }
+            _ => None,
+        };
+        let mut units: Vec<_> = graph.edges.node_indices().map(unit).collect();
+        // One Cluster may own a Secret or a template that another reads.
+        for node in graph.edges.node_indices().filter(|&node| moving.has(node)) {
+            for (link, referent) in graph.referents(node) {
+                let lendable = link.key.group.is_empty() || link.key.is_template();
+                let inside = homes[node.index()] == homes[referent.index()];
+                if lendable && !inside && link.relation == Relation::Needs {
+                    units[referent.index()] = None;
+                }
+            }
+        }
+        let addons = graph.nodes(|object| object.has(Trait::AlwaysShared));
+        Self { graph, moving, homes, units, global, common, addons }
+    }
+
+    pub fn unit(&self, node: Node) -> Option<&'a str> {
+        self.units[node.index()]
+    }
+
+    pub fn is_moving(&self, node: Node) -> bool {
+        self.moving.has(node)
+    }
+
+    pub fn is_under_a_cluster(&self, node: Node) -> bool {
+        self.homes[node.index()] != Home::Nowhere
+    }
+
+    pub fn nodes(&self, wanted: impl Fn(Node) -> bool) -> Vec<Node> {
+        self.graph.edges.node_indices().filter(|&node| wanted(node)).collect()
+    }
+
+    /// `start`, and all that it needs. The search does not enter another unit.
+    pub fn needs(&self, start: Vec<Node>) -> Flags {
+        let graph = &self.graph;
+        graph.reach(start, |node, open| {
+            let object = graph.object(node);
+            let serving = (self.addons.iter().copied().filter(|_| object.is(CLUSTER)))
+                .filter(|&addon| capi::serves_by_selector(graph.object(addon), object));
+            let kin = graph.owners(node).chain(graph.edges.neighbors(node));
+            let next = (kin.filter(|&kin| self.is_moving(node) && self.is_moving(kin)))
+                .chain(graph.referents(node).map(|(_, referent)| referent))
+                .chain(serving);
+            open.extend(next.filter(|&next| self.unit(next).is_none() && !graph.object(next).is(CLUSTER)));
+        })
+    }
+}
+
+/// `roots` and all under them that is not some Cluster's own.
+pub fn below(graph: &Graph, roots: Vec<Node>) -> Flags {
+    graph.under(roots, |object| !object.is(CLUSTER) && !links::belongs_by_field(object))
+}

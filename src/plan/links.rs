@@ -1,0 +1,73 @@
+//! The owner graph, with the ties that Cluster API and the provider table imply.
+
+use super::graph::{Flags, Graph, Tie};
+use crate::model::capi::{self, CLUSTER_CLASS};
+use crate::model::rules::{Relation, Trait};
+use crate::model::{Object, Snapshot};
+
+pub fn graph(source: &Snapshot) -> Graph<'_> {
+    let mut graph = Graph::new(source.iter().filter(|object| !object.has(Trait::Left)));
+    link_class_templates(&mut graph);
+    link_belonging(&mut graph);
+    let owned = moving(&graph);
+    for node in graph.edges.node_indices() {
+        let object = graph.object(node);
+        let unclaimed = !owned.has(node) || (object.key.is_secret() && object.owners().next().is_none());
+        if unclaimed && let Some(cluster) = capi::named_cluster(object).and_then(|key| graph.node(&key)) {
+            graph.link(cluster, node, Tie::NamedBy);
+        }
+    }
+    // A controller that was paused in time has not yet adopted what its object refers to.
+    let named = moving(&graph);
+    for node in graph.edges.node_indices() {
+        for (link, referent) in graph.referents(node).collect::<Vec<_>>() {
+            if link.relation == Relation::Adopts && !named.has(referent) {
+                graph.link(node, referent, Tie::RefersTo);
+            }
+        }
+    }
+    graph
+}
+
+/// Puts each pool that goes with its claims under them.
+pub fn link_pools(graph: &mut Graph) {
+    for node in graph.edges.node_indices() {
+        for (link, pool) in graph.referents(node).collect::<Vec<_>>() {
+            if link.relation == Relation::AllocatesFrom && graph.object(pool).has(Trait::GoesWithClaims) {
+                graph.link(node, pool, Tie::RefersTo);
+            }
+        }
+    }
+}
+
+pub fn link_class_templates(graph: &mut Graph) {
+    for class in graph.nodes(|object| object.is(CLUSTER_CLASS)) {
+        for (link, template) in graph.referents(class).collect::<Vec<_>>() {
+            if link.key.is_template() {
+                graph.link(class, template, Tie::RefersTo);
+            }
+        }
+    }
+}
+
+/// Puts objects under what they say they belong to, whoever owns them.
+fn link_belonging(graph: &mut Graph) {
+    for node in graph.nodes(belongs_by_field) {
+        let object = graph.object(node);
+        let cluster = capi::named_cluster(object).filter(|_| object.has(Trait::MadeOnSight));
+        let named = graph.referents(node).filter(|(link, _)| link.relation == Relation::BelongsTo);
+        let uppers: Vec<_> = named.map(|(_, upper)| upper).chain(cluster.and_then(|key| graph.node(&key))).collect();
+        uppers.into_iter().for_each(|upper| graph.link(upper, node, Tie::NamedBy));
+    }
+}
+
+pub fn belongs_by_field(object: &Object) -> bool {
+    object.has(Trait::MadeOnSight) || object.links().iter().any(|link| link.relation == Relation::BelongsTo)
+}
+
+/// All that the move contract covers.
+pub fn moving(graph: &Graph) -> Flags {
+    let roots =
+        graph.nodes(|object| object.moves_hierarchy() || (object.moves_by_label() && !object.kind.namespaced));
+    graph.under(roots, |_| true).and(graph.nodes(Object::moves_by_label))
+}

@@ -1,0 +1,118 @@
+//! Which units and shared objects a move takes, and which of those stay on the source too.
+
+use std::collections::HashSet;
+
+use super::Pins;
+use super::graph::{Flags, Node};
+use super::layout::{Layout, below};
+use crate::model::capi::{self, CLUSTER, CLUSTER_CLASS};
+use crate::model::rules::Trait;
+use crate::model::{Key, Object};
+
+pub const BORROWED: &str = "it is referred to, but nothing in the move owns it";
+pub const POOL_IN_USE: &str = "a Cluster that stays allocates from it";
+
+pub struct Selection<'a> {
+    layout: &'a Layout<'a>,
+    namespace: &'a str,
+    pins: &'a Pins,
+    unchosen: HashSet<&'a str>,
+    taken: Flags,
+    needed_by_staying: Flags,
+    /// Pools and hosts, and all under them.
+    exclusive: Flags,
+    foreign_classes: Flags,
+    classes_in_use: Flags,
+    has_neighbours: bool,
+    has_other_clusters: bool,
+}
+
+impl<'a> Selection<'a> {
+    pub fn new(layout: &'a Layout<'a>, namespace: &'a str, staying: &[Object], pins: &'a Pins) -> Self {
+        let graph = &layout.graph;
+        let clusters = graph.nodes(|object| object.is(CLUSTER));
+        let units_where = |wanted: &dyn Fn(&Object) -> bool| -> HashSet<_> {
+            clusters.iter().filter(|&&node| wanted(graph.object(node))).filter_map(|&node| layout.unit(node)).collect()
+        };
+        let chosen = units_where(&|cluster| pins.takes(&cluster.key.name));
+        let unchosen = &units_where(&|_| true) - &chosen;
+        let known: HashSet<_> = staying.iter().map(|cluster| &cluster.key).collect();
+        let neighbours = &unchosen | &units_where(&|cluster| known.contains(&cluster.key));
+        let is_in = |units: &HashSet<&str>, node| layout.unit(node).is_some_and(|unit| units.contains(unit));
+
+        let needed_by_staying = layout.needs(layout.nodes(|node| is_in(&neighbours, node)));
+        let exclusive = below(graph, graph.nodes(|object| object.has(Trait::Exclusive)));
+        // Nothing says who uses it, so a provider may read it in a way that no rule knows of.
+        let is_untied = |node: Node| {
+            let named = capi::cluster_name(graph.object(node));
+            !(layout.common.has(node) || exclusive.has(node) || layout.is_under_a_cluster(node))
+                && !needed_by_staying.has(node)
+                && !named.is_some_and(|name| unchosen.contains(name))
+        };
+        // The last Cluster takes what is left, as a move of the whole namespace would have.
+        let taken = layout.needs(layout.nodes(|node| match layout.unit(node) {
+            Some(unit) => !unchosen.contains(unit),
+            None if pins.shared.contains(&graph.object(node).key) => true,
+            None => layout.is_moving(node) && (unchosen.is_empty() || is_untied(node)),
+        }));
+
+        let remaining = || staying.iter().chain(clusters.iter().filter(|&&node| is_in(&unchosen, node)).map(|&node| graph.object(node)));
+        let used = remaining().filter_map(|cluster| graph.node(&capi::class_of(cluster)?)).collect();
+        let foreign = graph.nodes(|object| object.is(CLUSTER_CLASS) && object.key.namespace != namespace);
+        Self {
+            has_neighbours: remaining().any(|cluster| cluster.key.namespace == namespace),
+            has_other_clusters: remaining().next().is_some(),
+            classes_in_use: below(graph, used),
+            foreign_classes: below(graph, foreign),
+            layout,
+            namespace,
+            pins,
+            unchosen,
+            taken,
+            needed_by_staying,
+            exclusive,
+        }
+    }
+
+    pub fn takes(&self, node: Node) -> bool {
+        self.taken.has(node)
+    }
+
+    pub fn takes_unit(&self, name: &str) -> bool {
+        !self.unchosen.contains(name)
+    }
+
+    pub fn reason_to_keep(&self, node: Node) -> Option<&'static str> {
+        let key = &self.layout.graph.object(node).key;
+        let borrowed =
+            self.pins.borrowed.contains(key) || !(self.layout.is_moving(node) || self.pins.shared.contains(key));
+        let (exclusive, needed) = (self.exclusive.has(node), self.needed_by_staying.has(node));
+        let reasons = [
+            (borrowed, BORROWED),
+            (self.layout.global.has(node), "it or its owner is cluster-scoped"),
+            (self.foreign_classes.has(node), "its ClusterClass is in another namespace"),
+            (self.classes_in_use.has(node), "a Cluster that stays uses its ClusterClass"),
+            ((self.has_other_clusters || !key.is_secret()) && key.namespace != self.namespace, "Clusters in other namespaces may use it"),
+            (exclusive && needed, POOL_IN_USE),
+            (needed, "a Cluster that stays uses it"),
+            (self.has_neighbours && !exclusive && !self.is_in_class(node), "a Cluster that stays may use it"),
+        ];
+        reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason))
+    }
+
+    /// Whether it is a class or serves only classes, whose users are known exactly.
+    fn is_in_class(&self, node: Node) -> bool {
+        let graph = &self.layout.graph;
+        let mut owners = graph.owners(node).peekable();
+        graph.object(node).is(CLUSTER_CLASS)
+            || (owners.peek().is_some() && owners.all(|owner| graph.object(owner).is(CLUSTER_CLASS)))
+    }
+
+    /// Whether an object that is not taken has the label of a Cluster that is, or such an owner.
+    pub fn leaves_behind(&self, node: Node) -> bool {
+        let (graph, object) = (&self.layout.graph, self.layout.graph.object(node));
+        let label = object.label(capi::CLUSTER_NAME);
+        let cluster = label.and_then(|name| graph.node(&Key::new(CLUSTER, &object.key.namespace, name)));
+        graph.owners(node).chain(cluster).any(|upper| self.takes(upper))
+    }
+}
