@@ -1,0 +1,71 @@
+//! One load's part of the report, kept current so that it is true if the run is stopped.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, anyhow};
+
+use super::deliver::Job;
+use super::image::{Image, Supply};
+use super::node::Node;
+use super::plan;
+use crate::report::Recorder;
+use crate::report::images::{Action, ImageReport};
+
+pub struct Rows<'a> {
+    recorder: &'a Recorder,
+    first: usize,
+}
+
+impl<'a> Rows<'a> {
+    pub fn after_those_of(recorder: &'a Recorder) -> Self {
+        Self { recorder, first: recorder.edit(|report| report.images.len()) }
+    }
+
+    /// Adds the row of an image on a node, and returns the work that it needs, if any.
+    pub fn plan<'i>(&self, node: &Node, image: &'i Image) -> Option<Job<'i>> {
+        let planned = match &image.supply {
+            Supply::Ready(variants) => plan::variant_for(&node.platform, variants).map(|variant| {
+                (plan::action(&node.holdings, &variant.id, image.name.as_deref()), Some(variant))
+            }),
+            Supply::ToPull => Ok((Action::Pull, None)),
+            Supply::Lacking(cause) => Err(anyhow!("{cause}")),
+        };
+        let (action, variant) =
+            planned.as_ref().map_or((None, None), |&(action, variant)| (Some(action), variant));
+        let row = self.recorder.edit(|report| {
+            report.images.push(ImageReport {
+                image: image.label.clone(),
+                node: node.name.clone(),
+                id: variant.map(|variant| variant.id.clone()),
+                optional: image.optional,
+                action,
+                done: action == Some(Action::Skip),
+                error: planned.err().map(|error| format!("{error:#}")),
+            });
+            report.images.len() - 1
+        });
+        let action = action.filter(|&action| action != Action::Skip)?;
+        Some(Job { row, image, variant: variant?, action })
+    }
+
+    pub fn settle(&self, job: &Job, result: Result<(), &anyhow::Error>) {
+        self.recorder.edit(|report| {
+            let row = &mut report.images[job.row];
+            (row.done, row.error) = (result.is_ok(), result.err().map(|error| format!("{error:#}")));
+        });
+    }
+
+    /// One line for each image and cause, with the nodes that it struck.
+    pub fn failures(&self, optional: bool) -> Vec<String> {
+        let rows = self.recorder.edit(|report| report.images[self.first..].to_vec());
+        let mut struck = BTreeMap::<_, Vec<_>>::new();
+        for row in rows.into_iter().filter(|row| row.optional == optional) {
+            if let Some(error) = row.error {
+                struck.entry((row.image, error)).or_default().push(row.node);
+            }
+        }
+        let line =
+            |((image, error), nodes): (_, Vec<String>)| format!("{image} on {}: {error}", nodes.join(", "));
+        struck.into_iter().map(line).collect()
+    }
+}
