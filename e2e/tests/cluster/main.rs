@@ -53,12 +53,18 @@ fn main() -> Result<std::process::ExitCode> {
         upstream::TESTS,
         sweeps::TESTS,
     ];
-    // In CI the upstream files are required, and their tests fail without them.
-    let lacks_upstream = capi_move_e2e::fleet::Upstream::find().is_none() && std::env::var_os("CI").is_none();
+    // In CI the upstream files and the engine are required, and their tests fail without them.
+    let may_skip = std::env::var_os("CI").is_none();
+    let lacks_upstream = may_skip && capi_move_e2e::fleet::Upstream::find().is_none();
+    let lacks_nodes = runtime.block_on(capi_move_e2e::nodes::unavailable()).filter(|_| may_skip);
+    lacks_nodes.iter().for_each(|cause| eprintln!("ignoring the tests that need nodes: {cause}"));
     let trial = |&(name, test): &Test| {
         let (name, runtime) = (name.trim_start_matches("cluster::"), runtime.handle().clone());
         Trial::test(name, move || runtime.block_on(test()).map_err(|error| format!("{error:?}").into()))
-            .with_ignored_flag(lacks_upstream && name.starts_with("upstream::"))
+            .with_ignored_flag(
+                (lacks_upstream && name.starts_with("upstream::"))
+                    || (lacks_nodes.is_some() && name.starts_with("images::")),
+            )
     };
     let conclusion = libtest_mimic::run(&arguments, modules.concat().iter().map(trial).collect());
     runtime.block_on(lab::stop_common());
