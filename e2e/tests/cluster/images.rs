@@ -262,8 +262,11 @@ async fn success_is_confirmed_and_not_taken_from_ctr() -> Result<()> {
     bed.image("1").await?;
     // Each turns a command into one that does nothing and exits with 0.
     for (fault, cause) in [
-        (Fault::Rewrite(r#""import""#, r#""--help""#), "the image is not unpacked"),
-        (Fault::Rewrite(r#""tag""#, r#""-h" "#), "the name does not stand for the image"),
+        (
+            Fault::Rewrite(r#""import","--snapshotter=overlayfs","-""#, r#""list""#),
+            "the image is not unpacked",
+        ),
+        (Fault::Rewrite(r#""tag","--force""#, r#""tag","-h""#), "the name does not stand for the image"),
     ] {
         Tap::start(&bed, fault)?.run(&bed, "%:1").await?.exits(1).says(cause);
     }

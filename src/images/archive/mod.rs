@@ -53,7 +53,7 @@ pub async fn open(path: &Path, recorder: &Recorder) -> Result<Vec<Entry>> {
             let length = plain.by_ref().take(CHUNK as u64).read_to_end(&mut chunk)?;
             io::Result::Ok((length > 0).then(|| (Bytes::from(chunk), plain)))
         });
-        anyhow::Ok(read.await??)
+        read.await?.context("it is cut short or damaged")
     });
     receive(chunks, Progress::start(recorder, format!("reading {}", path.display()), None)).await
 }
@@ -66,12 +66,8 @@ pub async fn receive(
         || format!("cannot write a temporary file in {}; set TMPDIR", std::env::temp_dir().display());
     // It has no name, so even a kill leaves nothing behind.
     let file = tokio::fs::File::from_std(tempfile::tempfile().with_context(no_room)?);
-    let (mut spool, mut chunks, mut started) = (BufWriter::with_capacity(CHUNK, file), pin!(chunks), false);
-    loop {
-        let next = patiently(chunks.try_next()).await;
-        let next = if started { next.context("the stream is cut short or damaged") } else { next };
-        let Some(chunk) = next? else { break };
-        started = true;
+    let (mut spool, mut chunks) = (BufWriter::with_capacity(CHUNK, file), pin!(chunks));
+    while let Some(chunk) = patiently(chunks.try_next()).await? {
         spool.write_all(&chunk).await.with_context(no_room)?;
         progress.advance(chunk.len() as u64);
     }

@@ -100,7 +100,10 @@ impl Engine {
     }
 
     pub fn export(&self, ids: &[&str]) -> impl Stream<Item = Result<Bytes>> {
-        self.docker.clone().with_timeout(PATIENCE).export_images(ids).err_into()
+        self.docker.clone().with_timeout(PATIENCE).export_images(ids).map_err(|error| match error {
+            DockerResponseServerError { .. } => error.into(),
+            broken => anyhow!(broken).context("the stream is cut short"),
+        })
     }
 }
 

@@ -31,7 +31,7 @@ pub enum Fault {
     MeetInImport(Barrier),
     /// Each import waits at the barrier midway, and never goes on.
     StallImport(Barrier),
-    /// Changes a word in the requests to another of the same length.
+    /// Changes JSON in the requests to something no longer, padded with spaces.
     Rewrite(&'static str, &'static str),
 }
 
@@ -96,6 +96,7 @@ async fn relay(mut client: UnixStream, fault: Arc<Fault>, exports: Arc<AtomicUsi
                     std::future::pending().await
                 }
                 Fault::Rewrite(old, new) => {
+                    let new = format!("{new:width$}", width = old.len());
                     let found = buffer[..length].windows(old.len()).position(|bytes| bytes == old.as_bytes());
                     found
                         .into_iter()
