@@ -1,6 +1,7 @@
 //! Moves Cluster API objects between management clusters. docs/architecture.md is the map.
 
 mod api;
+mod backup;
 mod check;
 mod cli;
 mod commands;

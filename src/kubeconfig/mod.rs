@@ -19,6 +19,7 @@ use http::Uri;
 use kube::config::{AuthInfo, Cluster, Kubeconfig};
 
 pub use credentials::Credentials;
+pub use file::decode;
 pub use proxy::{Proxy, is_loopback};
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";

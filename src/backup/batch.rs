@@ -1,0 +1,74 @@
+//! Objects that are about to be written, each with its file and checksum.
+
+use std::collections::{BTreeMap, HashSet};
+
+use anyhow::{Context, Result, ensure};
+
+use super::limits::Tally;
+use super::manifest::{self, Entry, Head, Maker};
+use super::{Origin, canonical, documents, names};
+use crate::model::{Key, Object};
+
+pub struct Batch<'a> {
+    pub head: Head,
+    /// An object is encoded again as it is written, so that a fleet is not in memory twice.
+    pub files: Vec<(Entry, &'a Object)>,
+}
+
+impl<'a> Batch<'a> {
+    /// `may_take` says whether an object may have this file, given what was saved before.
+    pub fn new(
+        origin: &Origin,
+        made_by: Maker,
+        objects: &'a [Object],
+        may_take: impl Fn(&Key, &str) -> bool,
+    ) -> Result<Self> {
+        let mut by_key = BTreeMap::new();
+        for object in objects {
+            let key = documents::key_of(object.json()).with_context(|| object.key.to_string())?;
+            let twin = by_key.insert(key, object);
+            ensure!(
+                twin.is_none_or(|twin| twin.json() == object.json()),
+                "there are two differing copies of {}",
+                object.key
+            );
+        }
+        let (mut tally, mut taken, mut files) = (Tally::default(), HashSet::new(), Vec::new());
+        for (key, object) in by_key {
+            let text = canonical::encode(object.json()).with_context(|| key.to_string())?;
+            tally.add_file(text.len() as u64)?;
+            tally.add_object()?;
+            let file = [names::plain(&key), Some(names::unique(&key))]
+                .into_iter()
+                .flatten()
+                .find(|file| may_take(&key, file) && taken.insert(file.to_ascii_lowercase()))
+                .with_context(|| format!("{} is in the way of {key}", names::unique(&key)))?;
+            let paused_by_user = origin.paused_by_user.contains(&object.key);
+            files.push((Entry { file, key, sha256: canonical::sha256(&text), paused_by_user }, object));
+        }
+        Ok(Self { head: Head { made_by, origin: origin.clone() }, files })
+    }
+
+    /// After a backup's first part, each repeats only the kinds that it uses.
+    pub fn drop_unused_kinds(&mut self) {
+        self.head.origin.kinds.retain(|kind| self.files.iter().any(|(entry, _)| kind.has(&entry.key)));
+    }
+
+    /// A source that has lost everything must not take its last backup with it.
+    pub fn ensure_may_replace(&self, previous_has_objects: bool) -> Result<()> {
+        ensure!(
+            !self.files.is_empty() || !previous_has_objects,
+            "there is nothing to save, and the backup that is there would be lost: \
+             remove it first if that is meant"
+        );
+        Ok(())
+    }
+
+    pub fn section(&self) -> Result<String> {
+        manifest::section(&self.head, self.files.iter().map(|(entry, _)| entry))
+    }
+
+    pub fn manifest(&self) -> Result<String> {
+        Ok(manifest::title() + &self.section()?)
+    }
+}

@@ -1,0 +1,94 @@
+//! What a backup was taken of, and when.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use anyhow::{Result, ensure};
+use k8s_openapi::jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::model::content::some_of;
+use crate::model::{Key, Kind};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Scope {
+    /// `None` for every namespace.
+    pub namespace: Option<String>,
+    pub clusters: Vec<String>,
+    pub selector: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Provider {
+    pub name: String,
+    pub r#type: String,
+    pub version: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    /// The UID of the source's kube-system namespace.
+    pub source: String,
+    pub server: String,
+    pub time: Timestamp,
+    pub scope: Scope,
+    pub providers: Vec<Provider>,
+    pub kinds: Vec<Kind>,
+    /// Kept with each object's entry, so a key that is not among the objects is dropped.
+    #[serde(skip)]
+    pub paused_by_user: BTreeSet<Key>,
+}
+
+impl Scope {
+    /// The same however the Clusters were listed.
+    pub(super) fn normalized(&self) -> Self {
+        let clusters: BTreeSet<_> = self.clusters.iter().cloned().collect();
+        Self { clusters: clusters.into_iter().collect(), ..self.clone() }
+    }
+}
+
+impl Origin {
+    pub(super) fn ensure_is_of(&self, scope: &Scope, source: &str) -> Result<()> {
+        ensure!(
+            self.source == source,
+            "it holds a backup of another management cluster ({}, whose kube-system has the UID {}): \
+             choose another place",
+            self.server,
+            self.source
+        );
+        ensure!(
+            self.scope.normalized() == scope.normalized(),
+            "it holds a backup of another scope ({}, not {scope}): choose another place",
+            self.scope
+        );
+        Ok(())
+    }
+
+    /// The time stays the first one, since a backup is as old as its oldest part.
+    pub(super) fn absorb(&mut self, later: Self) -> Result<()> {
+        ensure!(
+            self.ensure_is_of(&later.scope, &later.source).is_ok(),
+            "its parts are of different sources or scopes"
+        );
+        self.providers = later.providers;
+        for kind in later.kinds {
+            if !self.kinds.contains(&kind) {
+                self.kinds.push(kind);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "namespace {namespace}")?,
+            None => f.write_str("all namespaces")?,
+        }
+        if !self.clusters.is_empty() {
+            write!(f, " with the Clusters {}", some_of(&self.clusters))?;
+        }
+        self.selector.iter().try_for_each(|selector| write!(f, " with the selector {selector}"))
+    }
+}
