@@ -112,9 +112,10 @@ fn gather(mut document: Value, objects: &mut Vec<(Key, Value)>) -> Result<()> {
             Some(Value::Null) => Vec::new(),
             _ => return Err(anyhow!("it is a list without items")),
         },
-        _ if is_no_object(&document) => return Ok(()),
         _ => {
-            objects.push((key_of(&document)?, document));
+            if !is_no_object(&document) {
+                objects.push((key_of(&document)?, document));
+            }
             return Ok(());
         }
     };

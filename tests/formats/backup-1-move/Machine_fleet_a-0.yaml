@@ -1,0 +1,1 @@
+{"apiVersion":"cluster.x-k8s.io/v1","kind":"Machine","metadata":{"name":"a-0","namespace":"fleet","ownerReferences":[{"apiVersion":"cluster.x-k8s.io/v1","kind":"Cluster","name":"a","uid":"Cluster-a"}],"uid":"Machine-a-0"},"spec":{"big":9007199254740993,"ratio":0.5,"words":["no","0755","1e3","é\n\u0085😀"]}}

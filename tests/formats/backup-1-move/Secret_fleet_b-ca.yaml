@@ -1,0 +1,1 @@
+{"apiVersion":"v1","data":{"tls.key":"Y2FuYXJ5LWNhbmFyeQ=="},"kind":"Secret","metadata":{"name":"b-ca","namespace":"fleet","ownerReferences":[{"apiVersion":"cluster.x-k8s.io/v1","kind":"Cluster","name":"b","uid":"Cluster-b"}],"uid":"Secret-b-ca"}}

@@ -1,0 +1,1 @@
+{"apiVersion":"v1","data":{"tls.key":"Y2FuYXJ5LWNhbmFyeQ=="},"kind":"Secret","metadata":{"name":"a-ca","namespace":"fleet","ownerReferences":[{"apiVersion":"cluster.x-k8s.io/v1","kind":"Cluster","name":"a","uid":"Cluster-a"}],"uid":"Secret-a-ca"}}
