@@ -4,6 +4,7 @@ use std::thread;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
+use serde_saphyr::Error as YamlError;
 use serde_saphyr::budget::BudgetBreach;
 
 use super::{limits, names};
@@ -68,6 +69,7 @@ fn parse_yaml(text: &str) -> Result<Vec<Value>> {
             // As kubectl reads a file mode.
             legacy_octal_numbers: true,
             with_snippet: false,
+            alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: limits::ALIASED_VALUES },
             budget: serde_saphyr::budget! {
                 max_depth: limits::DEPTH + 2,
                 flow_nesting_limit: limits::DEPTH + 3,
@@ -85,10 +87,13 @@ fn parse_yaml(text: &str) -> Result<Vec<Value>> {
     })
 }
 
-fn describe(error: &serde_saphyr::Error) -> anyhow::Error {
+fn describe(error: &YamlError) -> anyhow::Error {
     match (error, error.location()) {
-        (serde_saphyr::Error::Budget { breach: BudgetBreach::Depth { .. }, .. }, _) => limits::too_deep(),
-        (serde_saphyr::Error::Budget { .. }, _) => anyhow!("it is over the limit on YAML values or aliases"),
+        (YamlError::AliasError { error, .. }, _) => describe(error),
+        (YamlError::Budget { breach: BudgetBreach::Depth { .. }, .. }, _) => limits::too_deep(),
+        (YamlError::Budget { .. } | YamlError::AliasReplayLimitExceeded { .. }, _) => {
+            anyhow!("it is over the limit on YAML values or aliases")
+        }
         (_, Some(at)) => {
             anyhow!("it is not valid JSON or YAML at line {}, column {}", at.line(), at.column())
         }

@@ -12,6 +12,8 @@ pub const MANIFEST_BYTES: u64 = 1 << 30;
 pub const OBJECT_BYTES: u64 = 16 * MIB;
 /// A small value takes many times its text in memory, so a file's size alone is no bound.
 pub const VALUES_IN_FILE: usize = 20_000_000;
+/// What the aliases of a YAML document may expand to.
+pub const ALIASED_VALUES: usize = 100_000;
 /// As deep as an item can be in a list that serde_json reads, be it from a file or a server.
 pub const DEPTH: usize = 125;
 

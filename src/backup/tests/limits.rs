@@ -29,7 +29,7 @@ fn yaml_aliases_cannot_multiply() {
     let text = format!("a0: &a0 x\n{}", levels.collect::<String>());
     assert_refused(read_bytes(text.as_bytes(), &no_keys()), &["limit"]);
 
-    let text = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a,".repeat(40_000));
+    let text = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 16), "*a,".repeat(5_000));
     assert_refused(read_bytes(text.as_bytes(), &no_keys()), &["limit"]);
 }
 
