@@ -134,7 +134,7 @@ impl Api {
             in_flight: Arc::default(),
             requests: AtomicU64::new(0),
             history: Mutex::default(),
- renaming: Mutex::default(),
+            renaming: Mutex::default(),
         }))
     }
 
@@ -159,7 +159,9 @@ impl Api {
     }
 
     pub fn real_namespace(&self, namespace: &str) -> String {
-        self.renaming().filter(|renaming| renaming.from == namespace).map_or(namespace.into(), |r| r.to.clone())
+        self.renaming()
+            .filter(|renaming| renaming.from == namespace)
+            .map_or(namespace.into(), |r| r.to.clone())
     }
 
     pub fn server(&self) -> String {

@@ -138,7 +138,8 @@ impl Api {
 
     /// Returns what a create would store.
     pub async fn probe_create(&self, object: &Object) -> Result<Object, Error> {
-        let request = self.whole(Method::POST, object, OUR_MANAGER, UnknownFields::Refuse).query("dryRun", "All");
+        let request =
+            self.whole(Method::POST, object, OUR_MANAGER, UnknownFields::Refuse).query("dryRun", "All");
         self.fetch(&object.kind, request.harmless()).await
     }
 

@@ -39,7 +39,7 @@ impl Request {
             action: action.into(),
             name: None,
             confidential: false,
- impatient: false,
+            impatient: false,
             query: Vec::new(),
             body: Bytes::new(),
             accept: JSON,
@@ -103,7 +103,8 @@ impl Request {
     pub(super) fn renamed(&self, renaming: Option<&Renaming>) -> Cow<'_, Self> {
         let Some(Renaming { from, to, .. }) = renaming else { return Cow::Borrowed(self) };
         let Some((root, rest)) = self.path.split_once("/namespaces/") else { return Cow::Borrowed(self) };
-        let Some(rest) = rest.strip_prefix(from).filter(|rest| rest.is_empty() || rest.starts_with('/')) else {
+        let Some(rest) = rest.strip_prefix(from).filter(|rest| rest.is_empty() || rest.starts_with('/'))
+        else {
             return Cow::Borrowed(self);
         };
         let word = |word: &str| match word.strip_prefix(from) {

@@ -19,7 +19,8 @@ const TERM: Duration = Duration::from_secs(60);
 impl Api {
     /// The point from which a watch shows all that happens after this call.
     pub async fn bookmark(&self, kind: &Kind, namespace: &str) -> Result<String, Error> {
-        let list: Value = self.send(&Request::list(kind, Some(namespace)).metadata_only().query("limit", "1")).await?;
+        let list: Value =
+            self.send(&Request::list(kind, Some(namespace)).metadata_only().query("limit", "1")).await?;
         Ok(text(&list["metadata"]["resourceVersion"]).into())
     }
 
@@ -49,7 +50,10 @@ impl Api {
             match timeout(TERM + self.limits.request_timeout, follow).await {
                 Ok(Ok(())) => {}
                 Ok(Err(Fault::Expired)) => {
-                    warn!("the watch on {} fell behind; a change that was undone meanwhile is missed", kind.resource());
+                    warn!(
+                        "the watch on {} fell behind; a change that was undone meanwhile is missed",
+                        kind.resource()
+                    );
                     bookmark = self.bookmark(kind, namespace).await?;
                 }
                 Ok(Err(fault)) if !fault.is_transient() && fault != Fault::Unauthorized => {
@@ -69,7 +73,11 @@ impl Api {
         self.requests.fetch_add(1, Ordering::Relaxed);
         let (head, mut body) = client.send(message).await.map_err(broken)?.into_parts();
         if !head.status.is_success() {
-            return Err(Fault::of_reply(request, head.status.as_u16(), &body.collect_bytes().await.map_err(broken)?));
+            return Err(Fault::of_reply(
+                request,
+                head.status.as_u16(),
+                &body.collect_bytes().await.map_err(broken)?,
+            ));
         }
         let mut buffer = Vec::new();
         while let Some(frame) = body.frame().await {

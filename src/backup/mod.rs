@@ -14,6 +14,7 @@ mod manifest;
 mod names;
 mod origin;
 mod place;
+mod saved;
 pub mod secrets;
 mod series;
 mod staging;
@@ -35,6 +36,7 @@ use limits::Tally;
 use manifest::Maker;
 pub use origin::{Origin, Provider, Scope};
 pub use place::Place;
+pub use saved::{Saved, stored_form};
 
 const NO_STREAM: &str = "a stream cannot keep what a move has saved so far: give a directory or an archive";
 

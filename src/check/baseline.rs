@@ -85,7 +85,11 @@ impl Baseline {
             }
             (_, Some(was)) if was != &sources(object) => {
                 let now = sources(object);
-                format!("has rotated a template or a server: [{}] for [{}]", some_of(&now - was), some_of(was - &now))
+                format!(
+                    "has rotated a template or a server: [{}] for [{}]",
+                    some_of(&now - was),
+                    some_of(was - &now)
+                )
             }
             _ => return None,
         };
@@ -96,13 +100,18 @@ impl Baseline {
     pub fn compare(&self, namespace: &str, now: &[Object]) -> Vec<Finding> {
         let present: BTreeSet<_> = now.iter().map(|object| &object.key).collect();
         let expected = self.machines.keys().map(|name| Key::new(MACHINE, namespace, name));
-        let gone = expected.chain([Key::new(CLUSTER, namespace, &self.cluster)]).filter(|key| !present.contains(key));
+        let gone = expected
+            .chain([Key::new(CLUSTER, namespace, &self.cluster)])
+            .filter(|key| !present.contains(key));
         let changed = now.iter().filter_map(|object| self.judge(object, false));
         gone.map(|key| self.rollout(&key, "is gone")).chain(changed).collect()
     }
 
     fn rollout(&self, key: &Key, change: &str) -> Finding {
-        let remedy = format!("pause Cluster {} to halt it, and read its controllers' logs for the cause", self.cluster);
+        let remedy = format!(
+            "pause Cluster {} to halt it, and read its controllers' logs for the cause",
+            self.cluster
+        );
         Check::Rollout.error(change, remedy).about(key)
     }
 }
@@ -120,7 +129,8 @@ mod tests {
         let cluster = object("Cluster", "a");
         let machine = own("Machine", "m").with("/spec/providerID", "p").with("/status/nodeRef/name", "n");
         let from = |name| json!({"apiGroup": "g", "kind": "BoxTemplate", "name": name});
-        let deployment = |name| own("MachineDeployment", "d").with("/spec/template/spec/infrastructureRef", from(name));
+        let deployment =
+            |name| own("MachineDeployment", "d").with("/spec/template/spec/infrastructureRef", from(name));
         let pool = |id| own("MachinePool", "p").with("/spec/providerIDList", json!([id]));
         let before = [cluster.clone(), machine.clone(), deployment("old"), pool("1")];
         let baseline = Baseline::of(&cluster, &before);
@@ -136,7 +146,10 @@ mod tests {
             (deployment("new"), false, "[BoxTemplate/new] for [BoxTemplate/old]"),
             (pool("2"), false, "[2] for [1]"),
         ] {
-            assert!(baseline.judge(&changed, deleted).is_some_and(|found| found.message.contains(sign)), "{sign}");
+            assert!(
+                baseline.judge(&changed, deleted).is_some_and(|found| found.message.contains(sign)),
+                "{sign}"
+            );
         }
         assert_eq!(baseline.compare("fleet", &[]).len(), 2);
     }

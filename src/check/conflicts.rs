@@ -37,7 +37,8 @@ pub fn terminating(existing: &Object) -> Finding {
 /// Why an object that the target had cannot stand in for the source's. Skipping the check
 /// uses the target's shared object as it is; nothing is ever overwritten.
 pub fn conflict(source: &Object, existing: &Object, shared: bool) -> Option<Finding> {
-    if source.uid() == existing.uid() {
+    // An object from a backup has no version, and may be restored next to its own original.
+    if source.uid() == existing.uid() && !source.resource_version().is_empty() {
         return Some(compatibility::same_cluster());
     }
     let paths = conflicts(source, existing);

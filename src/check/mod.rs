@@ -2,9 +2,11 @@
 
 pub mod acceptance;
 pub mod admission;
+pub mod backups;
 pub mod baseline;
 pub mod compatibility;
 pub mod conflicts;
+pub mod drill;
 pub mod gitops;
 pub mod interference;
 pub mod others;
@@ -56,6 +58,8 @@ pub enum Check {
     HostedControlPlane,
     ProviderRule,
     Workload,
+    Steady,
+    TwoManagers,
     TargetAccepts,
     SourceDelete,
     PauseAck,
@@ -74,6 +78,14 @@ pub enum Check {
     TakeOver,
     #[value(skip)]
     Rollout,
+    #[value(skip)]
+    Backup,
+    #[value(skip)]
+    Scratch,
+    #[value(skip)]
+    Restored,
+    #[value(skip)]
+    Certificate,
 }
 
 impl fmt::Display for Check {

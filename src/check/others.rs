@@ -26,12 +26,16 @@ pub fn findings(plan: &Plan, source: &Snapshot, others: &Others) -> Vec<Finding>
     let leaving: HashSet<_> = plan.leaving().map(Object::uid).collect();
     let planned: HashSet<_> = plan.objects().map(Object::uid).collect();
     let referred: HashSet<_> = plan.objects().flat_map(Object::links).map(|link| &link.key).collect();
-    let owned_by = |owners: &HashSet<&str>, object: &Object| object.owners().any(|owner| owners.contains(owner.uid()));
-    let remedy = |kind: &str| format!("move them with --include-kind {kind}, or keep them there with --leave-kind {kind}");
+    let owned_by =
+        |owners: &HashSet<&str>, object: &Object| object.owners().any(|owner| owners.contains(owner.uid()));
+    let remedy = |kind: &str| {
+        format!("move them with --include-kind {kind}, or keep them there with --leave-kind {kind}")
+    };
 
     let mut findings = Vec::new();
     for (kind, names) in by_kind(others.objects.iter().filter(|object| owned_by(&leaving, object))) {
-        let message = format!("the source would garbage-collect {names}, whose owner moves while the kind does not");
+        let message =
+            format!("the source would garbage-collect {names}, whose owner moves while the kind does not");
         findings.push(Check::OtherKind.error(message, remedy(&kind)).unskippable());
     }
     let is_tied = |object: &&Object| {
@@ -44,10 +48,26 @@ pub fn findings(plan: &Plan, source: &Snapshot, others: &Others) -> Vec<Finding>
     let is_left = |object: &&Object| object.has(Trait::Left) && owned_by(&planned, object);
     for (kind, names) in by_kind(source.iter().filter(is_left)) {
         let message = format!("leaving {names} on the source, with no reference to an owner that moves");
-        findings.push(Check::LeftBehind.warning(message, format!("delete each {kind} there that you no longer need")));
+        findings.push(
+            Check::LeftBehind.warning(message, format!("delete each {kind} there that you no longer need")),
+        );
     }
     findings.extend(unseen(others));
     findings
+}
+
+/// For a backup, which deletes nothing.
+pub fn unsaved(plan: &Plan, others: &Others) -> Vec<Finding> {
+    let planned: HashSet<_> = plan.objects().map(Object::uid).collect();
+    let owned =
+        others.objects.iter().filter(|object| object.owners().any(|owner| planned.contains(owner.uid())));
+    let finding = |(kind, names)| {
+        Check::OtherKind.warning(
+            format!("the backup lacks {names}, whose owner is in it"),
+            format!("add --include-kind {kind}"),
+        )
+    };
+    by_kind(owned).map(finding).chain(unseen(others)).collect()
 }
 
 fn by_kind<'a>(objects: impl Iterator<Item = &'a Object>) -> impl Iterator<Item = (String, String)> {
@@ -56,16 +76,31 @@ fn by_kind<'a>(objects: impl Iterator<Item = &'a Object>) -> impl Iterator<Item 
     kinds.into_iter().map(|(kind, keys)| (kind, some_of(keys)))
 }
 
-fn unseen(others: &Others) -> Vec<Finding> {
-    const RISK: &str = "any object of theirs that a moved object owns would be garbage-collected";
+pub fn unseen(others: &Others) -> Vec<Finding> {
+    const RISK: &str = "an object of theirs that a Cluster owns would go unnoticed, and a move would leave it to the garbage collector";
     let warning = |names: &[String], message: &dyn Fn(String) -> String, remedy| {
         (!names.is_empty()).then(|| Check::OtherKind.warning(message(some_of(names)), remedy))
     };
     let warnings = [
-        warning(&others.hidden, &|names| format!("RBAC hides {names}; {RISK}"), "allow listing every kind in the namespace"),
-        warning(&others.unavailable, &|names| format!("the source does not serve {names} now; {RISK}"), "repair those APIs"),
-        warning(&others.unknown_names, &|names| format!("the source has no kind called {names}"), "check the spelling"),
+        warning(
+            &others.hidden,
+            &|names| format!("RBAC hides {names}; {RISK}"),
+            "allow listing every kind in the namespace",
+        ),
+        warning(
+            &others.unavailable,
+            &|names| format!("the source does not serve {names} now; {RISK}"),
+            "repair those APIs",
+        ),
+        warning(
+            &others.unknown_names,
+            &|names| format!("the source has no kind called {names}"),
+            "check the spelling",
+        ),
     ];
-    let failed = others.failed.iter().map(|error| Check::OtherKind.error(format!("{error}; {RISK}"), "repair that API"));
+    let failed = others
+        .failed
+        .iter()
+        .map(|error| Check::OtherKind.error(format!("{error}; {RISK}"), "repair that API"));
     warnings.into_iter().flatten().chain(failed).collect()
 }

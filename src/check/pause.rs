@@ -28,12 +28,14 @@ pub fn is_stale(object: &Object, stale: &BTreeMap<String, Value>) -> bool {
 /// Whether it has a way to show that it is paused, and has not done so for this pause.
 pub fn is_silent(object: &Object, stale: &BTreeMap<String, Value>) -> bool {
     let lacks_annotation = object.rule().awaits.iter().any(|awaits| {
-        applies(object, &awaits.when, &None) && awaits.annotations.iter().any(|name| object.annotation(name).is_none())
+        applies(object, &awaits.when, &None)
+            && awaits.annotations.iter().any(|name| object.annotation(name).is_none())
     });
-    lacks_annotation || answer(object).is_some_and(|answer| {
-        let behind = answer["observedGeneration"].as_i64().is_some_and(|seen| seen < object.generation());
-        answer["status"] != "True" || is_stale(object, stale) || (behind && object.is(CLUSTER))
-    })
+    lacks_annotation
+        || answer(object).is_some_and(|answer| {
+            let behind = answer["observedGeneration"].as_i64().is_some_and(|seen| seen < object.generation());
+            answer["status"] != "True" || is_stale(object, stale) || (behind && object.is(CLUSTER))
+        })
 }
 
 pub fn blocks_move(object: &Object) -> bool {

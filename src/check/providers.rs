@@ -42,17 +42,21 @@ pub fn renamed(plan: &Plan, Renaming { from, to, native }: &Renaming) -> Vec<Fin
             _ => String::new(),
         };
         let words: Vec<_> = literals.split(|c: char| !c.is_alphanumeric() && c != '-').collect();
-        let reads_builtin = words.contains(&"builtin") && words.iter().any(|word| ["namespace", "classNamespace"].contains(word));
+        let reads_builtin = words.contains(&"builtin")
+            && words.iter().any(|word| ["namespace", "classNamespace"].contains(word));
         if reads_builtin || words.contains(&from.as_str()) {
             let message = "has a patch or a variable that reads or names the namespace; if a template changes, Machines are replaced";
-            findings.push(Check::Renamed.warning(message, "make it give the same result there").about(&object.key));
+            findings.push(
+                Check::Renamed.warning(message, "make it give the same result there").about(&object.key),
+            );
         }
         if let Some(what) = &object.rule().named_after_namespace {
             derived.entry(what).or_default().push(&object.key);
         }
         let renamed = object.kind.key(to, &object.key.name);
         if &object.key.namespace == from && native.contains(&renamed) {
-            let finding = Check::Conflict.error(format!("would take the name of {renamed}"), "choose another namespace");
+            let finding = Check::Conflict
+                .error(format!("would take the name of {renamed}"), "choose another namespace");
             findings.push(finding.unskippable().about(&object.key));
         }
     }

@@ -54,7 +54,8 @@ pub fn on_source(plan: &Plan, namespace: &str) -> Vec<Permission> {
     needs.add_each(plan.leaving(), &["get", "patch", "delete"]);
     needs.add_each(
         plan.shared_objects().filter(|object| {
-            (object.owners().next().is_some() || object.has(Trait::PausedByAnnotation)) && object.key.namespace == namespace
+            (object.owners().next().is_some() || object.has(Trait::PausedByAnnotation))
+                && object.key.namespace == namespace
         }),
         &["get", "patch"],
     );

@@ -38,8 +38,13 @@ pub fn parted_units(plan: &Plan, pins: &Pins) -> Vec<Finding> {
             unit.clusters().map(|cluster| &cluster.key.name).partition(|name| pins.takes(name));
         if !others.is_empty() {
             let pools: BTreeSet<_> = unit.members.iter().flat_map(Object::pools).collect();
-            let tie = if pools.is_empty() { "one owns the other".into() } else { format!("they allocate from {}", some_of(pools)) };
-            let message = format!("Cluster {} cannot be parted from {}: {tie}", some_of(chosen), some_of(others));
+            let tie = if pools.is_empty() {
+                "one owns the other".into()
+            } else {
+                format!("they allocate from {}", some_of(pools))
+            };
+            let message =
+                format!("Cluster {} cannot be parted from {}: {tie}", some_of(chosen), some_of(others));
             findings.push(Check::SplitPool.error(message, "move them together").unskippable());
         }
     }
@@ -49,8 +54,10 @@ pub fn parted_units(plan: &Plan, pins: &Pins) -> Vec<Finding> {
 /// Two management clusters that each know only some of a pool's addresses hand out the others.
 pub fn split_pools<'a>(plan: &Plan, claims: impl Iterator<Item = &'a Object>) -> Vec<Finding> {
     let leaving: HashSet<_> = plan.leaving().map(|object| &object.key).collect();
-    let global: HashSet<_> = plan.objects().filter(|o| !o.kind.namespaced).map(|object| &object.key).collect();
-    let identify = |pool: &Key| Some(pool.cluster_scoped()).filter(|key| global.contains(key)).unwrap_or(pool.clone());
+    let global: HashSet<_> =
+        plan.objects().filter(|o| !o.kind.namespaced).map(|object| &object.key).collect();
+    let identify =
+        |pool: &Key| Some(pool.cluster_scoped()).filter(|key| global.contains(key)).unwrap_or(pool.clone());
     let members = plan.units.iter().flat_map(|unit| &unit.members);
     let mut moving: HashSet<_> = members.flat_map(Object::pools).map(identify).collect();
     moving.extend(plan.leaving().filter(|object| object.has(Trait::Exclusive)).map(|pool| pool.key.clone()));
@@ -63,7 +70,10 @@ pub fn split_pools<'a>(plan: &Plan, claims: impl Iterator<Item = &'a Object>) ->
         }
     }
     let finding = |(pool, claims): (Key, Vec<&Key>)| {
-        let message = format!("would be split: the source keeps {}, so an address may be handed out twice", some_of(claims));
+        let message = format!(
+            "would be split: the source keeps {}, so an address may be handed out twice",
+            some_of(claims)
+        );
         Check::SplitPool.error(message, "give each side a range of its own first").about(&pool)
     };
     staying.into_iter().map(finding).collect()

@@ -11,7 +11,8 @@ use crate::model::{Object, text};
 pub fn lacks(baseline: &Baseline, objects: &[Object]) -> Vec<String> {
     // One that is gone is a rollout, and no wait brings it back.
     let Some(cluster) = objects.iter().find(|object| object.is(CLUSTER)) else { return Vec::new() };
-    let seen = !cluster.at("/status/observedGeneration").is_null() || capi::condition(cluster, "Paused").is_some();
+    let seen =
+        !cluster.at("/status/observedGeneration").is_null() || capi::condition(cluster, "Paused").is_some();
     let mut lacks = Vec::new();
     if capi::is_paused(cluster) {
         lacks.push("it is paused".into());
@@ -19,12 +20,18 @@ pub fn lacks(baseline: &Baseline, objects: &[Object]) -> Vec<String> {
         lacks.push("no controller has reconciled it".into());
     }
     match capi::control_plane_of(cluster) {
-        Some(plane) if objects.iter().all(|object| &object.key != plane) => lacks.push(format!("{plane} is missing")),
-        Some(plane) if !capi::control_plane_is_initialized(cluster) => lacks.push(format!("{plane} is not initialized")),
+        Some(plane) if objects.iter().all(|object| &object.key != plane) => {
+            lacks.push(format!("{plane} is missing"))
+        }
+        Some(plane) if !capi::control_plane_is_initialized(cluster) => {
+            lacks.push(format!("{plane} is not initialized"))
+        }
         _ => {}
     }
     let mut name = |what: &str, lacking: Vec<&Object>| {
-        lacks.extend((!lacking.is_empty()).then(|| format!("{what} {}", some_of(lacking.iter().map(|o| &o.key)))));
+        lacks.extend(
+            (!lacking.is_empty()).then(|| format!("{what} {}", some_of(lacking.iter().map(|o| &o.key)))),
+        );
     };
     name("there is no node yet for", objects.iter().filter(|object| lacks_node(baseline, object)).collect());
     name("the unpause has not reached", objects.iter().filter(|object| believes_paused(object)).collect());

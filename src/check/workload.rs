@@ -65,7 +65,10 @@ impl Workload {
                 Some(ready) if ready["status"] == "True" => NodeState::Ready,
                 _ => NodeState::NotReady,
             };
-            (node.key.name.clone(), Node(state, proxies.get(node.key.name.as_str()).copied().unwrap_or(Proxy::None)))
+            (
+                node.key.name.clone(),
+                Node(state, proxies.get(node.key.name.as_str()).copied().unwrap_or(Proxy::None)),
+            )
         };
         Self { nodes: nodes.iter().map(node).collect() }
     }
@@ -87,7 +90,10 @@ impl Workload {
         let has_proxy = self.nodes.values().any(|node| node.1 != Proxy::None);
         let warnings = [
             ("Nodes that are not Ready", self.nodes(|node| node.0 == NodeState::NotReady)),
-            ("Nodes where kube-proxy is not ready", self.nodes(|node| has_proxy && node.0 == NodeState::Ready && node.1 != Proxy::Ready)),
+            (
+                "Nodes where kube-proxy is not ready",
+                self.nodes(|node| has_proxy && node.0 == NodeState::Ready && node.1 != Proxy::Ready),
+            ),
         ];
         let refusal = findings(cluster, [("Nodes that are shutting down", self.shutting_down())]);
         refusal.chain(findings(cluster, warnings).map(Finding::softened)).collect()
@@ -95,13 +101,21 @@ impl Workload {
 
     /// What has become worse since.
     pub fn after(&self, now: &Self, cluster: &Key) -> Vec<Finding> {
-        let proxied = |workload: &Self| workload.nodes(|node| node.1 == Proxy::Ready).into_iter().cloned().collect::<BTreeSet<_>>();
+        let proxied = |workload: &Self| {
+            workload.nodes(|node| node.1 == Proxy::Ready).into_iter().cloned().collect::<BTreeSet<_>>()
+        };
         let unproxied = &proxied(self) - &proxied(now);
         let changes = [
             ("Nodes that are shutting down", now.shutting_down()),
-            ("Nodes that are gone or no longer Ready", &(&self.ready() - &now.ready()) - &now.shutting_down()),
+            (
+                "Nodes that are gone or no longer Ready",
+                &(&self.ready() - &now.ready()) - &now.shutting_down(),
+            ),
             ("Nodes that it did not have", &now.nodes(|_| true) - &self.nodes(|_| true)),
-            ("Nodes where kube-proxy is no longer ready", unproxied.iter().filter(|name| now.ready().contains(name)).collect()),
+            (
+                "Nodes where kube-proxy is no longer ready",
+                unproxied.iter().filter(|name| now.ready().contains(name)).collect(),
+            ),
         ];
         findings(cluster, changes).collect()
     }
@@ -137,13 +151,18 @@ mod tests {
     }
 
     fn after(before: &[Object], nodes: &[Object], pods: &[Object]) -> String {
-        let findings = Workload::of(&[node("a")], before).after(&Workload::of(nodes, pods), &object("Cluster", "c").key);
+        let findings =
+            Workload::of(&[node("a")], before).after(&Workload::of(nodes, pods), &object("Cluster", "c").key);
         findings.into_iter().map(|finding| finding.message).collect()
     }
 
     #[test]
     fn kube_proxy_counts_in_each_form_and_only_if_there_was_one() {
-        let forms = [pod("x").labelled("k8s-app", "kube-proxy"), pod("y").labelled("component", "kube-proxy"), pod("kube-proxy-a")];
+        let forms = [
+            pod("x").labelled("k8s-app", "kube-proxy"),
+            pod("y").labelled("component", "kube-proxy"),
+            pod("kube-proxy-a"),
+        ];
         for proxy in forms.chunks(1) {
             assert_eq!(after(proxy, &[node("a")], &forms[..1]), "");
             assert!(after(proxy, &[node("a")], &[pod("other")]).contains("kube-proxy is no longer ready: a"));
@@ -156,7 +175,8 @@ mod tests {
         let ready = [pod("kube-proxy-a")];
         let failed = ready[0].with("/status/phase", "Failed");
         let ended = [failed.with("/status/reason", "Terminated")];
-        let warnings = |pods: &[Object]| Workload::of(&[node("a")], pods).before(&object("Cluster", "c").key).len();
+        let warnings =
+            |pods: &[Object]| Workload::of(&[node("a")], pods).before(&object("Cluster", "c").key).len();
         assert_eq!((warnings(&ended), warnings(&[failed])), (0, 1));
         assert_eq!(after(&ready, &[node("a")], &[ended[0].clone(), ready[0].clone()]), "");
         assert_ne!(after(&ready, &[node("a")], &ended), "");
@@ -169,6 +189,9 @@ mod tests {
         assert!(after(&[], &leaving, &[]).ends_with("shutting down: a"));
         assert!(Workload::of(&leaving, &[]).before(&object("Cluster", "c").key)[0].blocks());
         let replaced = after(&[], &[node("b")], &[]);
-        assert!(replaced.contains("no longer Ready: a") && replaced.contains("did not have: b"), "{replaced}");
+        assert!(
+            replaced.contains("no longer Ready: a") && replaced.contains("did not have: b"),
+            "{replaced}"
+        );
     }
 }

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use super::images::LoadImages;
+use super::images::{LoadImages, image};
 use super::limits::Limits;
 use super::scope::Scope;
-use super::values::{duration, go_bool, kind_and_name};
+use super::values::{duration, go_bool, kind_and_name, place};
+use crate::backup::{KeyFlags, Place};
 use crate::check::Check;
 use crate::report::graph::Style;
 
@@ -46,6 +47,16 @@ pub enum Command {
     Pivot(Pivot),
     /// Check that the target runs the Clusters of a record or a backup, and that nothing rolled
     Verify(Verify),
+    /// Save the Clusters to a directory, an archive or stdout
+    Backup(Backup),
+    /// Restore a backup, or finish or activate a restore
+    Restore(Restore),
+    /// Rehearse a restore on a scratch management cluster, and remove it again
+    Drill(Drill),
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages, or the command reference, into a directory
+    Manual(Manual),
     /// Load images into the nodes of a kind or Docker-provider cluster
     LoadImages(LoadImages),
 }
@@ -59,6 +70,11 @@ impl Command {
             Self::Graph(_) => "graph",
             Self::Pivot(_) => "pivot",
             Self::Verify(_) => "verify",
+            Self::Backup(_) => "backup",
+            Self::Restore(_) => "restore",
+            Self::Drill(_) => "drill",
+            Self::Completions { .. } => "completions",
+            Self::Manual(_) => "manual",
             Self::LoadImages(_) => "load-images",
         }
     }
@@ -87,10 +103,10 @@ pub struct Graph {
 #[derive(Args)]
 pub struct Pivot {
     /// An image to load into the Cluster's nodes, if they are Docker containers; may be repeated
-    #[arg(long, value_name = "IMAGE")]
+    #[arg(long, value_name = "IMAGE", value_parser = image)]
     pub image: Vec<String>,
     /// The same, but a missing one only warns
-    #[arg(long, value_name = "IMAGE")]
+    #[arg(long, value_name = "IMAGE", value_parser = image)]
     pub optional_image: Vec<String>,
     /// Pull the images that the Docker engine lacks
     #[arg(long)]
@@ -101,6 +117,44 @@ pub struct Pivot {
     /// How long to wait for the Cluster's kubeconfig and infrastructure, and then for the providers
     #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
     pub provider_timeout: Duration,
+}
+
+#[derive(Args)]
+pub struct Backup {
+    /// A directory, a name in .tar.zst or .age, or - for stdout
+    #[arg(value_name = "PATH", value_parser = place)]
+    pub place: Place,
+    /// Write nothing to the source, and read until two readings agree
+    #[arg(long)]
+    pub no_pause: bool,
+}
+
+#[derive(Args)]
+pub struct Restore {
+    /// A backup of capi-move's or clusterctl's, or - for stdin
+    #[arg(value_name = "PATH", value_parser = place)]
+    pub place: Place,
+    /// Leave the Clusters paused; the same command without this activates them
+    #[arg(long)]
+    pub hold: bool,
+}
+
+#[derive(Args)]
+pub struct Drill {
+    /// The backup to rehearse; with none, --from is read
+    #[arg(value_name = "PATH")]
+    pub backup: Option<PathBuf>,
+    /// Name each certificate that expires within this time
+    #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = duration)]
+    pub expiry_warning: Duration,
+}
+
+#[derive(Args)]
+pub struct Manual {
+    pub directory: PathBuf,
+    /// Write commands.md in place of the man pages
+    #[arg(long)]
+    pub markdown: bool,
 }
 
 #[derive(Args)]
@@ -149,6 +203,15 @@ pub struct Options {
     #[arg(default_value = "false", default_missing_value = "true", value_parser = go_bool)]
     #[arg(action = clap::ArgAction::Set, hide_default_value = true)]
     pub dry_run: bool,
+    /// On a move, save each Cluster here before it leaves the source
+    #[arg(long, value_name = "PATH", global = true)]
+    pub backup_to: Option<PathBuf>,
+    /// As in clusterctl: the same as `backup DIRECTORY`
+    #[arg(long, value_name = "DIRECTORY", global = true)]
+    pub to_directory: Option<OsString>,
+    /// As in clusterctl: the same as `restore DIRECTORY`
+    #[arg(long, value_name = "DIRECTORY", global = true)]
+    pub from_directory: Option<OsString>,
     /// Go on although this check fails; may be repeated
     #[arg(long, value_name = "NAME", value_delimiter = ',', global = true)]
     pub skip_check: Vec<Check>,
@@ -179,6 +242,8 @@ pub struct Options {
     pub take_over: TakeOver,
     #[command(flatten)]
     pub limits: Limits,
+    #[command(flatten)]
+    pub keys: KeyFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

@@ -44,4 +44,3 @@ pub struct Limits {
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = lock_term, global = true)]
     pub lock_term: Duration,
 }
-

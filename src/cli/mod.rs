@@ -3,10 +3,12 @@
 pub mod args;
 pub mod images;
 mod limits;
+mod manual;
 pub mod scope;
+mod usage;
 mod values;
 
-use std::io::{Write, stdout};
+use std::io::{Write, stderr, stdout};
 use std::process::ExitCode;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -21,6 +23,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
+use crate::backup::Place;
 use crate::commands;
 use crate::execute::{Session, Settings};
 use crate::journal::lock::Locks;
@@ -29,9 +32,16 @@ use crate::report::{Outcome, Recorder, log};
 
 pub async fn run() -> ExitCode {
     let Cli { command, options } = Cli::parse();
-    let command = command.unwrap_or_default();
-    if let Some(mistake) = misuse(&command, &options) {
-        Cli::command().error(ErrorKind::ArgumentConflict, mistake).exit();
+    let command = usage::command(command, &options)
+        .unwrap_or_else(|mistake| Cli::command().error(ErrorKind::ArgumentConflict, mistake).exit());
+    if let Some(printed) = manual::print(&command) {
+        return printed.map_or_else(
+            |error| {
+                let _ = writeln!(stderr(), "error: {error:#}");
+                ExitCode::FAILURE
+            },
+            |()| ExitCode::SUCCESS,
+        );
     }
     let bars = MultiProgress::new();
     log::start(&bars, options.verbosity);
@@ -41,7 +51,14 @@ pub async fn run() -> ExitCode {
     let report = match options.scope.table() {
         Ok(table) => {
             let (settings, locks) = (settings(&command, &options), Locks::new(options.limits.lock_term));
-            let session = Session { settings, table, recorder, locks, stop: CancellationToken::new(), workloads: Mutex::default() };
+            let session = Session {
+                settings,
+                table,
+                recorder,
+                locks,
+                stop: CancellationToken::new(),
+                workloads: Mutex::default(),
+            };
             session.recorder.finish(supervise(&command, &options, &session).await)
         }
         Err(error) => recorder.finish(Err(error)),
@@ -50,27 +67,17 @@ pub async fn run() -> ExitCode {
         Command::Graph(graph) if graph.format == Style::Json => Format::Json,
         _ => options.output,
     };
+    let mut out: Box<dyn Write> = match &command {
+        Command::Backup(backup) if backup.place == Place::Stream => Box::new(stderr()),
+        _ => Box::new(stdout()),
+    };
     // The exit code tells of the move, whether or not anyone reads stdout.
     let _ = match format {
-        Format::Text => write!(stdout(), "{report}"),
-        Format::Json => writeln!(stdout(), "{:#}", serde_json::json!(report)),
-        Format::Junit => write!(stdout(), "{}", report.junit()),
+        Format::Text => write!(out, "{report}"),
+        Format::Json => writeln!(out, "{:#}", serde_json::json!(report)),
+        Format::Junit => write!(out, "{}", report.junit()),
     };
     ExitCode::from(report.outcome.exit_code())
-}
-
-fn misuse(command: &Command, options: &Options) -> Option<&'static str> {
-    match command {
-        Command::Move if !options.has_target() && !options.dry_run => {
-            Some("a move needs a target: give --to, or --dry-run")
-        }
-        Command::Abort if options.dry_run => Some("abort has no dry run; `status` shows what it would act on"),
-        Command::Verify(_) if !options.has_target() => Some("verify needs the target: give --to"),
-        Command::Pivot(_) if options.scope.cluster.len() != 1 || options.scope.all_namespaces => {
-            Some("a pivot is of one Cluster in one namespace: give --cluster once")
-        }
-        _ => options.scope.misuse(),
-    }
 }
 
 fn settings(command: &Command, options: &Options) -> Settings {
@@ -123,6 +130,14 @@ async fn supervise(command: &Command, options: &Options, session: &Session) -> R
             Command::Graph(graph) => commands::graph(graph, options, session).await,
             Command::Pivot(pivot) => commands::pivot(pivot, options, session).await,
             Command::Verify(verify) => commands::verify(verify, options, session).await,
+            Command::Backup(backup) => {
+                commands::backup(&backup.place, backup.no_pause, options, session).await
+            }
+            Command::Restore(restore) => {
+                commands::restore(&restore.place, restore.hold, options, session).await
+            }
+            Command::Drill(drill) => commands::drill(drill, options, session).await,
+            Command::Completions { .. } | Command::Manual(_) => Ok(Outcome::Done),
             Command::LoadImages(wanted) => commands::load_images(wanted, options, session).await,
         };
         session.locks.release_both().await;

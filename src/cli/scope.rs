@@ -60,7 +60,10 @@ impl Scope {
         let is_left = |kind: &String| self.leave_kind.iter().any(|left| left.eq_ignore_ascii_case(kind));
         let mistakes = [
             (self.all_namespaces && self.namespace().is_some(), "give either -n or -A"),
-            (self.all_namespaces && self.to_namespace.is_some(), "--to-namespace takes one namespace, so not -A"),
+            (
+                self.all_namespaces && self.to_namespace.is_some(),
+                "--to-namespace takes one namespace, so not -A",
+            ),
             (!self.cluster.is_empty() && self.selector.is_some(), "give either --cluster or -l"),
             (self.include_kind.iter().any(is_left), "a kind cannot be both included and left"),
         ];

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::backup::Place;
+
 const LONGEST: Duration = Duration::from_hours(24 * 365);
 
 pub fn duration(text: &str) -> Result<Duration, String> {
@@ -36,7 +38,6 @@ pub fn go_bool(text: &str) -> Result<bool, String> {
     }
 }
 
-
 pub fn kind_and_name(text: &str) -> Result<(String, String), String> {
     let parts = text.split_once('/').filter(|(kind, name)| !kind.is_empty() && !name.is_empty());
     parts.map(|(kind, name)| (kind.to_lowercase(), name.into())).ok_or_else(|| "expected KIND/NAME".into())
@@ -45,4 +46,8 @@ pub fn kind_and_name(text: &str) -> Result<(String, String), String> {
 /// For a flag that a script may have filled from an unset variable.
 pub fn name(text: &str) -> Result<String, String> {
     Some(text.to_owned()).filter(|text| !text.is_empty()).ok_or_else(|| "it must not be empty".into())
+}
+
+pub fn place(text: &str) -> Result<Place, String> {
+    name(text).map(Place::new)
 }

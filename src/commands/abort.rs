@@ -4,24 +4,35 @@ use anyhow::{Result, bail};
 use futures::future::OptionFuture;
 use tracing::warn;
 
-use super::Connections;
 use super::survey::{self, Survey};
+use super::{Connections, Need, parts, pivot};
 use crate::api::Side;
 use crate::cli::args::Options;
 use crate::discover::Source;
-use crate::execute::{Mover, Session, alone};
-use crate::journal::Header;
+use crate::execute::{Mover, Restorer, Session, alone};
+use crate::journal::{Header, Purpose};
 use crate::model::capi::CLUSTER;
 use crate::model::marks;
 use crate::report::Outcome;
 
 pub async fn abort(options: &Options, session: &Session) -> Result<Outcome> {
-    give_up(session, Connections::open(options, session, true).await?).await
+    let connections = pivot::with_stashed_target(
+        options,
+        session,
+        Connections::open(options, session, Need::IfFound).await?,
+    )
+    .await?;
+    let parts = parts::unfinished(options, session, &connections).await?;
+    let outcome =
+        parts::each(options, session, &connections, parts, async |part| give_up(session, part.clone()).await)
+            .await?;
+    pivot::forget_stashes(options, &connections, outcome).await;
+    Ok(outcome)
 }
 
 /// Once it holds a lock it goes on through a signal, as there is no shorter way to a safe state.
 pub(super) async fn give_up(session: &Session, mut connections: Connections) -> Result<Outcome> {
-    let namespace = &connections.namespace.clone();
+    let namespace = &connections.part.namespace.clone();
     loop {
         let (source, target) = match session.locks.holds(Side::Source) || session.locks.holds(Side::Target) {
             true => read(session, &mut connections).await?,
@@ -50,32 +61,44 @@ pub(super) async fn give_up(session: &Session, mut connections: Connections) -> 
         }
 
         let Some((source, mut found)) = source else {
-            if let Some(target) = &target {
-                alone::target(session, target.end(), namespace).await?;
+            match &target {
+                Some(target) if target.is_restoring() => {
+                    Restorer::abort(session, target.end(), namespace).await?
+                }
+                Some(target) => {
+                    alone::target(session, target.end(), namespace).await?;
+                    warn!(
+                        "the source was not seen; if it comes back, keep it paused and run `abort` with both sides"
+                    );
+                }
+                None => {}
             }
-            warn!(
-                "the source was not seen; if it comes back, keep it paused and run `abort` with both sides"
-            );
             return Ok(Outcome::Done);
         };
-        let plan = survey::plan(&source, &mut found, target.as_ref(), namespace).await?;
+        let begun = survey::header(Some(&source), target.as_ref());
+        let pins =
+            survey::pins(&source, target.as_ref(), begun.as_ref().and_then(|header| header.chosen.clone()));
+        let plan = found.plan(&source.api, namespace, &pins).await?;
         let Some(target) = &target else {
             alone::source(session, source.end(), namespace, &found.catalog, &plan).await?;
-            warn!(
-                "the target was not seen; if it comes back, run `abort` with both sides to remove its paused copies"
-            );
+            if begun.is_none_or(|header| header.purpose == Purpose::Move) {
+                warn!(
+                    "the target was not seen; if it comes back, run `abort` with both sides to remove its paused copies"
+                );
+            }
             return Ok(Outcome::Done);
         };
         let fresh = || Header {
             source: source.identity.clone(),
             target: target.identity.clone(),
+            renamed: target.renamed(),
             ..Header::default()
         };
-        let header = survey::header(Some(&source), Some(target)).unwrap_or_else(fresh);
+        let header = begun.unwrap_or_else(fresh);
         let mover =
             Mover::new(session, [source.end(), target.end()], namespace, &found.catalog, header, &plan);
         mover.recover(true).await?;
-        mover.settle(false).await?;
+        mover.settle().await?;
         return Ok(Outcome::Done);
     }
 }
@@ -84,9 +107,11 @@ async fn read(
     session: &Session,
     connections: &mut Connections,
 ) -> Result<(Option<(Survey, Source)>, Option<Survey>)> {
-    let namespace = &connections.namespace.clone();
+    let namespace = &connections.part.namespace.clone();
     let (source, target) = survey::both(session, connections).await?;
-    let source =
-        source.map(async |survey| Source::read(&survey.api, namespace).await.map(|found| (survey, found)));
+    let table =
+        session.table.resumed(&survey::header(source.as_ref(), target.as_ref()).unwrap_or_default().rules);
+    let source = source
+        .map(async |survey| Source::read(&survey.api, namespace, &table).await.map(|found| (survey, found)));
     Ok((OptionFuture::from(source).await.transpose()?, target))
 }

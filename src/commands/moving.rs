@@ -1,204 +1,195 @@
 //! `move`: survey, plan, check, execute. It first settles what an earlier run has decided.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use tokio::time::sleep;
+use anyhow::Result;
 use tracing::info;
 
-use super::Connections;
-use super::preflight::{self, Sides};
+use super::patience::{Patience, Verdict};
+use super::preflight::{self, Destination, Sides};
 use super::survey::{self, Survey};
+use super::{Connections, Need, parts, store};
 use crate::api::Side;
-use crate::check::{Check, Finding, compatibility, conflicts};
 use crate::cli::args::Options;
-use crate::discover::{Source, Target, probes};
-use crate::execute::{Mover, Session};
-use crate::journal::{Header, Phase};
-use crate::model::marks::Brand;
+use crate::discover::{Source, probes};
+use crate::execute::{Mover, Session, alone};
+use crate::journal::proof::Proof;
+use crate::journal::{Header, Phase, Purpose};
+use crate::model::table::Overrides;
 use crate::plan::Plan;
 use crate::report::{Outcome, PlanReport};
 
-const RECHECK: Duration = Duration::from_secs(1);
-/// An undo deletes the namespace that it made, which takes the target some seconds.
-const NAMESPACE_DELETION: Duration = Duration::from_secs(60);
+pub async fn move_scope(options: &Options, session: &Session) -> Result<Outcome> {
+    let connections = &Connections::open(options, session, Need::Always).await?;
+    let mut parts = parts::on_source(options, session, connections).await?;
+    let moving = async |part: &Connections| move_part(options, session, part).await;
+    if parts.len() < 2 || options.dry_run {
+        return parts::each(options, session, connections, parts, moving).await;
+    }
+    let checking = async |part: &Connections| attempt(options, session, part, true, &mut false).await;
+    if parts::each(options, session, connections, parts.clone(), checking).await? == Outcome::Refused {
+        return Ok(Outcome::Refused);
+    }
+    session.recorder.edit(|report| report.plan = None);
+    // A class leaves the source only once the Clusters of every namespace have.
+    parts.retain(|part| part.has_clusters || part.chosen.is_some());
+    let outcome = parts::each(options, session, connections, parts, moving).await?;
+    if options.scope.is_narrowed() || session.recorder.edit(|report| report.needs_another_run()) {
+        return Ok(outcome);
+    }
+    let mut rest = parts::on_source(options, session, connections).await?;
+    rest.retain(|part| !part.has_clusters);
+    Ok(outcome.max(parts::each(options, session, connections, rest, moving).await?))
+}
 
-pub async fn move_namespace(options: &Options, session: &Session) -> Result<Outcome> {
-    let connections = Connections::open(options, session, false).await?;
+pub(super) async fn move_part(
+    options: &Options,
+    session: &Session,
+    connections: &Connections,
+) -> Result<Outcome> {
     let mut executed = false;
-    let result = attempt(options, session, &connections, &mut executed).await;
+    let result = attempt(options, session, connections, false, &mut executed).await;
     // A signal before the first unit still has to settle what an earlier run left paused.
     if session.stop.is_cancelled() && !executed && session.locks.holds(Side::Source) {
-        super::abort::give_up(session, connections).await?;
+        super::abort::give_up(session, connections.clone()).await?;
     }
     result
 }
 
+/// With `only_check`, it ends after the preflight, and passes over a move that has begun.
 async fn attempt(
     options: &Options,
     session: &Session,
     connections: &Connections,
+    only_check: bool,
     executed: &mut bool,
 ) -> Result<Outcome> {
-    let namespace = &connections.namespace;
-    let (mut recovered, mut stuck, mut waiting) = (false, BTreeSet::new(), None);
+    let (namespace, chosen) = (&connections.part.namespace, &connections.part.chosen);
+    let (mut recovered, mut stuck, mut rules, mut patience) =
+        (false, BTreeSet::new(), Overrides::new(), Patience::default());
+    options.take_over.record.iter().try_for_each(|path| Proof::ensure_writable(path))?;
     loop {
-        let mut sides = session.until_stopped(read(options, session, connections)).await?;
-        let target = sides.target.as_ref().map(|(survey, _)| survey);
+        let mut sides = session.until_stopped(read(session, connections, &rules)).await?;
+        let target = sides.target.as_ref().map(|target| &target.survey);
         let surveys: Vec<_> = [&sides.source.0].into_iter().chain(target).collect();
-        let obstacles = obstacles(&sides);
+        let obstacles = survey::mismatches(Some(&sides.source.0), target);
         if !obstacles.is_empty() {
             // The journal in the way is another move's, so this one has not stopped midway.
             session.recorder.edit(|report| report.unfinished = false);
-            return Ok(refuse(session, obstacles));
+            obstacles.into_iter().for_each(|finding| session.recorder.finding(finding));
+            return Ok(Outcome::Refused);
         }
         let traces = surveys.iter().any(|side| side.has_traces());
+        if traces && only_check {
+            session.recorder.edit(|report| report.unfinished = false);
+            return Ok(Outcome::Done);
+        }
         if traces && !options.dry_run && survey::lacks_lock(session, &surveys) {
             survey::lock(session, &surveys, namespace).await?;
             continue;
         }
-        let has_journal = surveys.iter().any(|side| !side.journal.is_empty());
-        session.recorder.edit(|report| report.unfinished = has_journal);
-        let plan = survey::plan(&sides.source.0, &mut sides.source.1, target, namespace).await?;
-
-        if has_journal
-            && !options.dry_run
-            && !std::mem::replace(&mut recovered, true)
-            && let Some(left) = recover(session, &sides, &plan, namespace).await?
-        {
-            stuck = left;
+        let begun = survey::header(Some(&sides.source.0), target);
+        if let Some(header) = begun.as_ref().filter(|header| header.rules != rules) {
+            rules.clone_from(&header.rules);
             continue;
         }
-        if !has_journal
-            && sides.is_readable()
-            && !plan.objects().any(|object| &object.key.namespace == namespace)
-        {
+        let has_journal = surveys.iter().any(|side| !side.journal.is_empty());
+        session.recorder.edit(|report| report.unfinished = has_journal);
+
+        // What an earlier run has decided is settled in that run's scope, whatever this one's is.
+        let recovering = begun.filter(|_| !options.dry_run && !recovered && sides.is_readable());
+        let scope = recovering.as_ref().map_or(chosen, |header| &header.chosen);
+        let pins = survey::pins(&sides.source.0, target, scope.clone());
+        let plan = sides.source.1.plan(&sides.source.0.api, namespace, &pins).await?;
+        if let Some(header) = recovering {
+            recovered = true;
+            stuck = recover(session, &sides, header, &plan, namespace).await?;
+            continue;
+        }
+        let is_empty = match chosen {
+            Some(_) => plan.units.is_empty(),
+            None => !plan.objects().any(|object| &object.key.namespace == namespace),
+        };
+        if is_empty && !has_journal && sides.is_readable() {
             return Ok(nothing_to_move(session, &sides.source.1, recovered));
         }
 
-        let findings = session.until_stopped(preflight::check(options, &mut sides, &plan, namespace)).await?;
+        let findings = preflight::check(options, session, &mut sides, (&plan, &pins), namespace);
+        let findings = session.until_stopped(findings).await?;
         session.recorder.edit(|report| report.plan = Some(PlanReport::from(&plan)));
-        let blocking: Vec<_> = findings.iter().filter(|finding| finding.blocks()).collect();
-        let waited = waiting.map_or(Duration::ZERO, |since: Instant| since.elapsed());
-        if let Some(first) =
-            blocking.first().filter(|_| blocking.iter().all(|f| waited < patience(options, f.check)))
-        {
-            if waiting.is_none() {
-                info!("waiting, since {first}");
-            }
-            waiting.get_or_insert_with(Instant::now);
-            session.until_stopped(async { Ok(sleep(RECHECK).await) }).await?;
-            continue;
+        match patience.judge(options, session, findings).await? {
+            Verdict::LookAgain => continue,
+            Verdict::Refused => return Ok(Outcome::Refused),
+            Verdict::Go => {}
         }
-        if !blocking.is_empty() {
-            return Ok(refuse(session, findings));
-        }
-        findings.into_iter().for_each(|finding| session.recorder.finding(finding));
-        let Some((target, offered)) = sides.target.as_ref().filter(|_| !options.dry_run) else {
+        let ((source, found), Some(target)) = (&sides.source, &sides.target) else {
             return Ok(Outcome::Done);
         };
-        let (source, catalog) = (&sides.source.0, &sides.source.1.catalog);
-        if survey::lock(session, &[source, target], namespace).await? {
+        let saver = store::saver(options, connections, source, found).await?;
+        if options.dry_run || only_check {
+            return Ok(Outcome::Done);
+        }
+        if survey::lock(session, &[source, &target.survey], namespace).await? {
             recovered = false;
             continue;
         }
-        let header = opening_header(&sides, (target, offered), &plan, namespace);
-        let mover = Mover::new(session, [source.end(), target.end()], namespace, catalog, header, &plan);
+        let earlier = survey::header(Some(source), Some(&target.survey));
+        let begun =
+            Header { source: source.identity.clone(), chosen: chosen.clone(), ..earlier.unwrap_or_default() };
+        let header = target.opening_header(session, begun, &found.catalog, &plan, namespace);
+        let ends = [source.end(), target.survey.end()];
+        let mut mover = Mover::new(session, ends, namespace, &found.catalog, header, &plan);
         mover.inherit_stuck(stuck);
+        mover.saver = saver;
         *executed = true;
         return Ok(if mover.run().await? { Outcome::Done } else { Outcome::Failed });
     }
 }
 
-async fn read(options: &Options, session: &Session, connections: &Connections) -> Result<Sides> {
-    let (namespace, limits) = (&connections.namespace, &options.limits);
-    let window = if session.skips(Check::ApiStable) { Duration::ZERO } else { limits.stable_for };
-    let api = connections.source.as_ref().context("a move needs a source")?;
+async fn read(session: &Session, connections: &Connections, rules: &Overrides) -> Result<Sides> {
+    let (api, namespace) = (connections.source()?, &connections.part.namespace);
     let source = Survey::read(session, api, namespace, async {
-        let steady = probes::steady(api, window, limits.retry_budget);
-        let (source, steady, almighty) =
-            tokio::join!(Source::read(api, namespace), steady, probes::may_do_anything(api));
-        Ok((source?, steady, almighty?))
+        let table = session.table.resumed(rules);
+        let (source, unsteady, almighty) = tokio::join!(
+            Source::read(api, namespace, &table),
+            preflight::unsteady(session, api),
+            probes::may_do_anything(api)
+        );
+        Ok((source?, unsteady, almighty?))
     });
     let target = async {
         let Some(api) = &connections.target else { return Ok(None) };
-        let more = async {
-            let steady = probes::steady(api, window, limits.retry_budget);
-            let (target, steady, almighty) =
-                tokio::join!(Target::read(api), steady, probes::may_do_anything(api));
-            Ok((target?, steady, almighty?))
-        };
-        Survey::read(session, api, namespace, more).await.map(Some)
+        Destination::read(session, api, namespace).await.map(Some)
     };
     // Not `try_join`: a side that answers may hold a journal, which decides the exit code.
     let (source, target) = tokio::join!(source, target);
-    let ((survey, (source, steady, almighty)), target) = (source?, target?);
-    let mut sides = Sides {
-        source: (survey, source),
-        target: None,
-        unsteady: steady.err().into_iter().collect(),
-        almighty: [almighty, false],
-    };
-    if let Some((survey, (target, steady, almighty))) = target {
-        sides.target = Some((survey, target));
-        sides.unsteady.extend(steady.err());
-        sides.almighty[1] = almighty;
-    }
-    Ok(sides)
+    let ((survey, (source, unsteady, almighty)), target) = (source?, target?);
+    Ok(Sides { source: (survey, source), target, unsteady, almighty })
 }
 
-/// What rules out even taking the lock.
-fn obstacles(sides: &Sides) -> Vec<Finding> {
-    let (source, target) = (&sides.source.0, sides.target.as_ref().map(|(survey, _)| survey));
-    let (from, to) = (Some(source.identity.as_str()), target.map(|target| target.identity.as_str()));
-    if from == to {
-        return vec![compatibility::same_cluster()];
-    }
-    [source].into_iter().chain(target).filter_map(|side| side.foreign_journal(from, to)).collect()
-}
-
-/// Settles what earlier runs have decided. If there was any, returns the units that are stuck.
+/// Settles what earlier runs have decided, and returns the units that are stuck.
 async fn recover(
     session: &Session,
     sides: &Sides,
+    header: Header,
     plan: &Plan,
     namespace: &str,
-) -> Result<Option<BTreeSet<String>>> {
-    let ((source, found), Some((target, _))) = (&sides.source, &sides.target) else { return Ok(None) };
-    let Some(header) = survey::header(Some(source), Some(target)).filter(|_| sides.is_readable()) else {
-        return Ok(None);
+) -> Result<BTreeSet<String>> {
+    let (source, found) = &sides.source;
+    info!("taking up the unfinished {} of {namespace}", header.purpose);
+    let Some(target) = sides.target.as_ref().filter(|_| header.purpose == Purpose::Move) else {
+        return alone::source(session, source.end(), namespace, &found.catalog, plan)
+            .await
+            .map(|()| BTreeSet::new());
     };
     let ending = header.phase != Phase::Open;
-    info!("taking up the unfinished move of {namespace}");
-    let mover = Mover::new(session, [source.end(), target.end()], namespace, &found.catalog, header, plan);
+    let mover =
+        Mover::new(session, [source.end(), target.survey.end()], namespace, &found.catalog, header, plan);
     mover.recover(false).await?;
     if ending {
-        mover.settle(false).await?;
+        mover.settle().await?;
     }
-    Ok(Some(mover.stuck_units()))
-}
-
-fn opening_header(
-    sides: &Sides,
-    (target, offered): (&Survey, &Target),
-    plan: &Plan,
-    namespace: &str,
-) -> Header {
-    let (source, found) = &sides.source;
-    let mut header = survey::header(Some(source), Some(target)).unwrap_or_default();
-    (header.source, header.target) = (source.identity.clone(), target.identity.clone());
-    header.kinds.extend(
-        found.catalog.kinds().filter(|kind| offered.catalog.serves(kind)).map(|kind| (**kind).clone()),
-    );
-    header.shared.extend(plan.shared_objects().map(|object| object.key.clone()));
-    let brand = Brand::shared(&source.identity, namespace);
-    let namesakes = conflicts::namesakes(plan, &offered.snapshot, &brand, |object| header.spares(object));
-    header
-        .found
-        .extend(namesakes.into_iter().map(|(_, existing)| existing.uid().to_owned()).collect::<Vec<_>>());
-    header.created_namespaces.extend(offered.missing_namespaces().cloned());
-    header
+    Ok(mover.stuck_units())
 }
 
 fn nothing_to_move(session: &Session, source: &Source, recovered: bool) -> Outcome {
@@ -208,19 +199,4 @@ fn nothing_to_move(session: &Session, source: &Source, recovered: bool) -> Outco
     let others: BTreeSet<_> = source.elsewhere.iter().map(|cluster| cluster.key.namespace.clone()).collect();
     session.recorder.edit(|report| report.other_namespaces = others.into_iter().collect());
     Outcome::NothingToDo
-}
-
-fn refuse(session: &Session, findings: Vec<Finding>) -> Outcome {
-    findings.into_iter().for_each(|finding| session.recorder.finding(finding));
-    Outcome::Refused
-}
-
-/// How long a failing check is given to clear by itself.
-fn patience(options: &Options, check: Check) -> Duration {
-    match check {
-        Check::Provisioning | Check::InFlight | Check::Deleting => options.limits.wait_ready,
-        Check::Webhook => options.limits.webhook_timeout,
-        Check::Namespace => NAMESPACE_DELETION,
-        _ => Duration::ZERO,
-    }
 }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
-use super::Connections;
 use super::survey::{self, Survey};
+use super::{Connections, Need, parts, pivot};
 use crate::cli::args::Options;
 use crate::execute::{self, Session};
-use crate::journal::{Header, State, UnitRecord};
+use crate::journal::{Header, Purpose, State, UnitRecord};
 use crate::model::capi::{self, CLUSTER};
 use crate::model::marks::Brand;
 use crate::model::{Object, Snapshot};
@@ -16,13 +16,20 @@ use crate::plan::Unit;
 use crate::report::{Outcome, Step};
 
 pub async fn status(options: &Options, session: &Session) -> Result<Outcome> {
-    let mut connections = Connections::open(options, session, true).await?;
-    session.until_stopped(show(session, &mut connections)).await
+    let connections = pivot::with_stashed_target(
+        options,
+        session,
+        Connections::open(options, session, Need::IfFound).await?,
+    )
+    .await?;
+    let parts = parts::unfinished(options, session, &connections).await?;
+    let show = async |part: &Connections| session.until_stopped(show(session, &mut part.clone())).await;
+    parts::each(options, session, &connections, parts, show).await
 }
 
 async fn show(session: &Session, connections: &mut Connections) -> Result<Outcome> {
     let (source, target) = survey::both(session, connections).await?;
-    let (namespace, recorder) = (&connections.namespace, &session.recorder);
+    let (namespace, recorder) = (&connections.part.namespace, &session.recorder);
     let surveys: Vec<_> = source.iter().chain(&target).collect();
     if let Some(denial) = surveys.iter().flat_map(|side| &side.denied).next() {
         bail!("{denial}");
@@ -45,12 +52,22 @@ async fn show(session: &Session, connections: &mut Connections) -> Result<Outcom
         let (originals, copies) = (named(&originals), named(&copies));
         let copied = copies.iter().any(|copy| brand.unit_of(copy).is_some());
         recorder.expect(&Unit { name: record.name.clone(), members: originals.clone() }, Some(&record));
-        recorder.found_at(&record.name, step(&record, &originals, copied, target.is_some()));
+        let step = match (step(&record, &originals, copied, target.is_some()), header.purpose) {
+            (Step::Pause, Purpose::Restore | Purpose::Drill) if record.objects > 0 => Step::Held,
+            (Step::Pause, Purpose::Restore | Purpose::Drill) => Step::Copy,
+            (Step::Moved, _) if header.holds_health_checks => Step::TakeOver,
+            (step, _) => step,
+        };
+        recorder.found_at(&record.name, step);
     }
     let alone = |cluster: &Object, name: &str| {
         recorder.expect(&Unit { name: name.into(), members: vec![cluster.clone()] }, None)
     };
-    originals.iter().for_each(|cluster| alone(cluster, &cluster.key.name));
+    let pins = execute::pins(Some(&header), &[]);
+    originals
+        .iter()
+        .filter(|cluster| pins.takes(&cluster.key.name))
+        .for_each(|cluster| alone(cluster, &cluster.key.name));
     // The target alone has no record of what was never committed, only its copies.
     for (copy, unit) in copies.iter().filter_map(|copy| Some((copy, brand.unit_of(copy)?))) {
         if surveys.iter().all(|side| side.journal.unit(unit).is_none()) {

@@ -10,11 +10,11 @@ use super::Connections;
 use crate::api::{Api, Error, Fault, Side};
 use crate::check::admission::Admission;
 use crate::check::{Check, Finding, compatibility};
-use crate::discover::{self, Source};
+use crate::discover;
 use crate::execute::{self, End, Session};
-use crate::journal::{Header, Journal, lock};
+use crate::journal::{Header, Journal, Purpose, lock};
 use crate::model::Object;
-use crate::plan::Plan;
+use crate::plan::Pins;
 
 /// A side, and what it knows of a move in the namespace.
 pub struct Survey {
@@ -82,24 +82,71 @@ impl Survey {
     pub fn foreign_journal(&self, source: Option<&str>, target: Option<&str>) -> Option<Finding> {
         let header = self.journal.header()?;
         let differs = |recorded: &str, given: Option<&str>| given.is_some_and(|given| given != recorded);
-        let (side, own) = match self.api.side {
-            Side::Source => ("from", &header.source),
-            Side::Target => ("to", &header.target),
-        };
-        let remedy = match own == &self.identity {
-            true => format!(
-                "finish or abort that move; if its other side is gone, run `abort` with only --{side}"
-            ),
-            false => "finish or abort that move, with --from and --to as they were then".into(),
-        };
-        let message = format!(
-            "the {} has an unfinished move of this namespace from the cluster {} to the cluster {}, \
-             by the UIDs of their kube-system namespaces",
-            self.api.side, header.source, header.target
-        );
-        (differs(&header.source, source) || differs(&header.target, target))
-            .then(|| Check::UnfinishedMove.error(message, remedy))
+        let (side, purpose) = (self.api.side, header.purpose);
+        let (flag, own) =
+            if side == Side::Source { ("from", &header.source) } else { ("to", &header.target) };
+        if differs(&header.source, source) || differs(&header.target, target) {
+            let mut message = format!("the {side} has an unfinished {purpose} of this namespace");
+            if purpose == Purpose::Move {
+                let (from, to) = (&header.source, &header.target);
+                message += &format!(
+                    " from the cluster {from} to the cluster {to}, by the UIDs of their kube-system namespaces"
+                );
+            }
+            let remedy = match purpose {
+                Purpose::Move if own == &self.identity => {
+                    format!(
+                        "finish or abort that move; if its other side is gone, run `abort` with only --{flag}"
+                    )
+                }
+                Purpose::Move => "finish or abort that move, with --from and --to as they were then".into(),
+                Purpose::Backup => "run `abort` with only --from, naming that cluster".into(),
+                _ => "finish it with the same backup, or run `abort` with only --to, naming that cluster"
+                    .into(),
+            };
+            return Some(Check::UnfinishedMove.error(message, remedy));
+        }
+        None
     }
+
+    /// Why this side's journal is not that of a move between these namespaces.
+    pub fn other_renaming(&self, renamed: &Option<(String, String)>) -> Option<Finding> {
+        let header = self
+            .journal
+            .header()
+            .filter(|header| &header.renamed != renamed && header.purpose != Purpose::Backup)?;
+        let flags = header
+            .renamed
+            .map_or("no --to-namespace".into(), |(from, to)| format!("-n {from} --to-namespace {to}"));
+        let message =
+            format!("the {} has an unfinished {} that was begun with {flags}", self.api.side, header.purpose);
+        Some(Check::UnfinishedMove.error(message, "finish or abort it with the same flags"))
+    }
+
+    pub fn renamed(&self) -> Option<(String, String)> {
+        self.api.renaming().map(|renaming| (renaming.from.clone(), renaming.to.clone()))
+    }
+
+    pub fn is_restoring(&self) -> bool {
+        self.is_journal_of(Purpose::Restore) || self.is_journal_of(Purpose::Drill)
+    }
+
+    pub fn is_journal_of(&self, purpose: Purpose) -> bool {
+        self.journal.header().is_some_and(|header| header.purpose == purpose)
+    }
+}
+
+/// Why the journals of these sides are not those of a move from the one to the other.
+pub fn mismatches(source: Option<&Survey>, target: Option<&Survey>) -> Vec<Finding> {
+    let [from, to] = [source, target].map(|side| side.map(|side| side.identity.as_str()));
+    if from == to {
+        return vec![compatibility::same_cluster()];
+    }
+    // A backup's pauses are the source's own to put back, whatever the target.
+    let sides = source.filter(|source| !source.is_journal_of(Purpose::Backup)).into_iter().chain(target);
+    let mismatch =
+        |side: &Survey| side.foreign_journal(from, to).or_else(|| side.other_renaming(&target?.renamed()));
+    sides.filter_map(mismatch).collect()
 }
 
 /// The source's header decides; the target's stands in when the source no longer has one.
@@ -107,18 +154,10 @@ pub fn header(source: Option<&Survey>, target: Option<&Survey>) -> Option<Header
     source.into_iter().chain(target).find_map(|side| side.journal.header())
 }
 
-/// Plans what is left on the source, keeping to what the journals have decided.
-pub async fn plan(
-    survey: &Survey,
-    source: &mut Source,
-    target: Option<&Survey>,
-    namespace: &str,
-) -> Result<Plan> {
-    let header = header(Some(survey), target);
-    let pins =
-        execute::pins(header.as_ref(), &execute::records(Some(&survey.journal), target.map(|t| &t.journal)));
-    source.fetch_from_other_namespaces(&survey.api, namespace, pins.shared.clone()).await?;
-    Ok(Plan::new(&source.snapshot, namespace, &source.elsewhere, &pins))
+/// What the journals have decided, for a plan of the `chosen` Clusters.
+pub fn pins(source: &Survey, target: Option<&Survey>, chosen: Option<BTreeSet<String>>) -> Pins {
+    let records = execute::records(Some(&source.journal), target.map(|target| &target.journal));
+    Pins { chosen, ..execute::pins(header(Some(source), target).as_ref(), &records) }
 }
 
 /// Takes the locks that this run lacks. Returns whether another run may have acted since the survey.
@@ -158,13 +197,13 @@ pub async fn both(
     connections: &mut Connections,
 ) -> Result<(Option<Survey>, Option<Survey>)> {
     let read = async |api: &Option<Arc<Api>>| match api {
-        Some(api) => Survey::read(session, api, &connections.namespace, async { Ok(()) })
+        Some(api) => Survey::read(session, api, &connections.part.namespace, async { Ok(()) })
             .await
             .map(|(survey, ())| Some(survey)),
         None => Ok(None),
     };
     let is_away = |error: &anyhow::Error| error.is::<discover::Unreachable>();
-    let (mut source, target) = match tokio::join!(read(&connections.source), read(&connections.target)) {
+    let (mut source, mut target) = match tokio::join!(read(&connections.source), read(&connections.target)) {
         (Err(error), Ok(Some(target))) if is_away(&error) => {
             warn!("going on with the target alone: {error:#}");
             (None, Some(target))
@@ -182,11 +221,13 @@ pub async fn both(
     {
         source.take();
     }
-    let [from, to] = [&source, &target].map(|side| side.as_ref().map(|side| side.identity.as_str()));
-    if from == to {
-        bail!(compatibility::same_cluster());
+    // A backup has no target, and a restore no source.
+    if source.as_ref().is_some_and(|side| side.is_journal_of(Purpose::Backup)) {
+        target.take();
+    } else if target.as_ref().is_some_and(Survey::is_restoring) {
+        source.take();
     }
-    if let Some(finding) = source.iter().chain(&target).find_map(|side| side.foreign_journal(from, to)) {
+    if let Some(finding) = mismatches(source.as_ref(), target.as_ref()).pop() {
         session.recorder.edit(|report| report.unfinished = false);
         bail!(finding);
     }

@@ -58,6 +58,7 @@ impl Crd {
             status_is_data: version.subresources["status"].is_null(),
             moves: metadata.labels.contains_key(capi::MOVE),
             moves_hierarchy: metadata.labels.contains_key(capi::MOVE_HIERARCHY),
+            ..Kind::default()
         };
         Some(Definition {
             kind: Arc::new(kind),
@@ -84,7 +85,8 @@ pub async fn movable(api: &Api) -> Result<Catalog, Error> {
         };
         try_join_all(others.iter().filter(counts).map(|crd| named(api, &crd.metadata.name))).await
     };
-    let (labelled, unlabelled) = tokio::try_join!(api.pages(request.clone().selector(capi::CLUSTERCTL)), unlabelled)?;
+    let (labelled, unlabelled) =
+        tokio::try_join!(api.pages(request.clone().selector(capi::CLUSTERCTL)), unlabelled)?;
     let mut catalog = Catalog::default();
     catalog.extend(labelled.into_iter().filter_map(Crd::definition).chain(unlabelled.into_iter().flatten()));
     Ok(catalog)
@@ -118,7 +120,8 @@ pub async fn api_versions(api: &Api) -> Result<Vec<String>, Error> {
 /// The kinds that are stored in an API version that the server serves.
 pub async fn in_version(api: &Api, version: &str) -> Result<Vec<Arc<Kind>>, Error> {
     let root = if version.contains('/') { "apis" } else { "api" };
-    let request = Request::new(Method::GET, format!("/{root}/{version}"), format!("list the kinds of {version}"));
+    let request =
+        Request::new(Method::GET, format!("/{root}/{version}"), format!("list the kinds of {version}"));
     let reply: Value = api.send(&request.impatient()).await?;
     let stored = |resource: &&Value| !text(&resource["name"]).contains('/') && is_stored(resource);
     let kind = |r: &Value| Kind::new(version, text(&r["kind"]), text(&r["name"]), r["namespaced"] == true);
@@ -139,7 +142,8 @@ pub struct Served {
 
 pub async fn served(api: &Api) -> Result<Served, Error> {
     let root = async |path| {
-        api.send::<Value>(&Request::new(Method::GET, path, "list the API groups").aggregated_discovery()).await
+        api.send::<Value>(&Request::new(Method::GET, path, "list the API groups").aggregated_discovery())
+            .await
     };
     let (core, groups) = tokio::try_join!(root("/api"), root("/apis"))?;
     let mut served = Served::default();
@@ -150,16 +154,21 @@ pub async fn served(api: &Api) -> Result<Served, Error> {
                 served.unavailable.push(api_version);
                 continue;
             }
-            served.kinds.extend(items(&version["resources"]).iter().filter(|r| is_stored(r)).map(|resource| {
-                let (name, plural) = (text(&resource["responseKind"]["kind"]), text(&resource["resource"]));
-                Kind::new(&api_version, name, plural, resource["scope"] == "Namespaced")
-            }));
+            served.kinds.extend(items(&version["resources"]).iter().filter(|r| is_stored(r)).map(
+                |resource| {
+                    let (name, plural) =
+                        (text(&resource["responseKind"]["kind"]), text(&resource["resource"]));
+                    Kind::new(&api_version, name, plural, resource["scope"] == "Namespaced")
+                },
+            ));
         }
     }
     // Before Kubernetes 1.30, each version is asked by itself.
     if groups["kind"] != "APIGroupDiscoveryList" {
         let versions = api_versions(api).await?;
-        for (version, kinds) in versions.iter().zip(join_all(versions.iter().map(|v| in_version(api, v))).await) {
+        for (version, kinds) in
+            versions.iter().zip(join_all(versions.iter().map(|v| in_version(api, v))).await)
+        {
             match kinds {
                 Err(error) if error.fault.is_transient() => served.unavailable.push(version.clone()),
                 kinds => served.kinds.extend(kinds?),

@@ -12,13 +12,17 @@ mod viewer;
 pub mod workload;
 
 use anyhow::{Context, Result};
+use futures::future::try_join_all;
 pub use owners::OutsideOwners;
+use serde_json::Value;
 pub use source::{Source, not_managing};
 pub use target::Target;
 pub use viewer::{Focus, Viewer};
 
-use crate::api::{Api, Error, Fault, Side};
-use crate::model::{Kind, Object};
+use crate::api::{Api, Error, Fault, Request, Side};
+use crate::model::rules::Trait;
+use crate::model::table::Table;
+use crate::model::{Kind, Object, capi, text};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot reach the {side} at {server}")]
@@ -43,7 +47,11 @@ pub async fn namespace(api: &Api, name: &str) -> Result<Option<Object>, Error> {
 }
 
 /// The objects of a kind of Cluster API's, or `None` where it is not installed.
-pub async fn all_of(api: &Api, resource: &str, namespace: Option<&str>) -> Result<Option<Vec<Object>>, Error> {
+pub async fn all_of(
+    api: &Api,
+    resource: &str,
+    namespace: Option<&str>,
+) -> Result<Option<Vec<Object>>, Error> {
     match kinds::named(api, resource).await? {
         Some(definition) => api.list(&definition.kind, namespace, "").await.map(Some),
         None => Ok(None),
@@ -52,6 +60,21 @@ pub async fn all_of(api: &Api, resource: &str, namespace: Option<&str>) -> Resul
 
 pub async fn clusters(api: &Api, namespace: Option<&str>) -> Result<Option<Vec<Object>>, Error> {
     all_of(api, "clusters.cluster.x-k8s.io", namespace).await
+}
+
+/// The namespaces with an object that moves though no Cluster owns it.
+pub async fn namespaces_with_roots(api: &Api, table: &Table) -> Result<Vec<String>, Error> {
+    let catalog = kinds::movable(api).await?.under(table);
+    let listings =
+        catalog.kinds().filter(|kind| kind.namespaced && !kind.is_ruled(Trait::Left)).flat_map(|kind| {
+            let all = kind.moves || kind.moves_hierarchy || kind.is_ruled(Trait::Root);
+            let selectors: &[&str] = if all { &[""] } else { &[capi::MOVE, capi::MOVE_HIERARCHY] };
+            selectors
+                .iter()
+                .map(|labels| api.pages::<Value>(Request::list(kind, None).selector(labels).metadata_only()))
+        });
+    let objects = try_join_all(listings).await?.concat();
+    Ok(objects.iter().map(|object| text(&object["metadata"]["namespace"]).into()).collect())
 }
 
 /// clusterctl's record of the installed providers, where it has kept one.

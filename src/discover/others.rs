@@ -38,13 +38,17 @@ pub async fn read(
 ) -> Result<Others, Error> {
     let unread = served.kinds.iter().filter(|kind| kind.namespaced && catalog.definition(kind).is_none());
     let kinds: Vec<Arc<Kind>> = unread.map(|kind| table.attach(kind)).collect();
-    let list = |kind: &Arc<Kind>| api.pages::<Item>(Request::list(kind, Some(namespace)).metadata_only().impatient());
+    let list = |kind: &Arc<Kind>| {
+        api.pages::<Item>(Request::list(kind, Some(namespace)).metadata_only().impatient())
+    };
     let mut others = Others { unavailable: served.unavailable.clone(), ..Others::default() };
     for (kind, listing) in kinds.iter().zip(join_all(kinds.iter().map(list)).await) {
         match listing {
             Ok(items) => others.objects.extend(items.iter().map(|item| Object::new(kind, json!(item)))),
             Err(Error { fault: Fault::Forbidden(_), .. }) => others.hidden.push(kind.resource()),
-            Err(error @ Error { fault: Fault::Unavailable(_) | Fault::NotServed | Fault::Rejected(_), .. }) => {
+            Err(
+                error @ Error { fault: Fault::Unavailable(_) | Fault::NotServed | Fault::Rejected(_), .. },
+            ) => {
                 others.failed.push(error.to_string());
             }
             Err(error) => return Err(error),

@@ -29,7 +29,8 @@ pub struct Source {
 impl Source {
     pub async fn read(api: &Api, namespace: &str, table: &Table) -> Result<Self> {
         let mut source = Self::default();
-        let (catalog, inventory, served) = tokio::join!(kinds::movable(api), inventory(api), kinds::served(api));
+        let (catalog, inventory, served) =
+            tokio::join!(kinds::movable(api), inventory(api), kinds::served(api));
         source.catalog = source.denied.or_empty(catalog)?.under(table);
         source.inventory = source.denied.or_empty(inventory)?;
         let served = source.denied.or_empty(served)?;
@@ -58,8 +59,8 @@ impl Source {
             source.snapshot.extend(objects);
         }
         source.others = others?;
-        let known = served.kinds.iter().chain(source.catalog.kinds()).map(|kind| &**kind);
-        source.others.unknown_names = table.unknown_names(known);
+        let known: Vec<_> = served.kinds.iter().chain(source.catalog.kinds()).collect();
+        source.others.unknown_names = table.unknown_names(&known);
         let global = served.kinds.iter().filter(|kind| !kind.namespaced).map(|kind| table.attach(kind));
         source.read_ruled_kinds(api, namespace, global.collect(), table).await?;
         Ok(source)
@@ -97,16 +98,19 @@ impl Source {
         let mut asked = BTreeSet::new();
         loop {
             let plan = Plan::new(&self.snapshot, namespace, &self.elsewhere, pins);
-            let links = plan.objects().flat_map(Object::links).filter(|link| link.relation != Relation::BelongsTo);
+            let links =
+                plan.objects().flat_map(Object::links).filter(|link| link.relation != Relation::BelongsTo);
             let is_far = |key: &&Key| !["", namespace].contains(&key.namespace.as_str()) && !key.is(CLUSTER);
-            let reads: Vec<_> = (links.map(|link| &link.key).chain(&pins.shared).filter(is_far))
+            let keys: Vec<_> = (links.map(|link| &link.key).chain(&pins.shared).filter(is_far))
                 .filter(|&key| self.snapshot.referent(key).is_none() && asked.insert(key.clone()))
-                .filter_map(|key| Some(api.get(self.catalog.kind_of(key).filter(|kind| kind.namespaced)?, key)))
+                .filter_map(|key| {
+                    Some((self.catalog.kind_of(key).filter(|kind| kind.namespaced)?, key.clone()))
+                })
                 .collect();
-            if reads.is_empty() {
+            if keys.is_empty() {
                 return Ok(plan);
             }
-            for read in join_all(reads).await {
+            for read in join_all(keys.iter().map(|(kind, key)| api.get(kind, key))).await {
                 self.snapshot.extend(self.denied.or_empty(read)?);
             }
         }

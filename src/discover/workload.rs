@@ -29,7 +29,8 @@ pub async fn secret_of(management: &Api, cluster: &Key) -> Result<Option<Object>
 pub async fn read(management: &Api, cluster: &Key, patience: Duration) -> Result<Workload> {
     let secret = secret_of(management, cluster).await?.context("it has no kubeconfig Secret")?;
     let limits = management.limits();
-    let limits = Limits { retry_budget: patience, request_timeout: limits.request_timeout.min(TIMEOUT), ..limits };
+    let limits =
+        Limits { retry_budget: patience, request_timeout: limits.request_timeout.min(TIMEOUT), ..limits };
     let api = Api::new(Side::Workload, kubeconfig_in(&secret)?.1, limits).await?;
     let nodes = api.list(&Kind::built_in::<Node>(), None, "").await?;
     Ok(Workload::of(&nodes, &api.list(&Kind::built_in::<Pod>(), Some("kube-system"), "").await?))

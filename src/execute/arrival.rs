@@ -13,7 +13,7 @@ use super::verifier::Verifier;
 use super::{CATCH_UP, End, POLL, Session, Site, namespaces};
 use crate::check::baseline::Baseline;
 use crate::check::pause::blocks_move;
-use crate::journal::{Header, UnitRecord};
+use crate::journal::{Header, Purpose, UnitRecord};
 use crate::model::marks::Brand;
 use crate::model::{Object, Snapshot, capi};
 use crate::plan::{Pins, Plan, Unit};
@@ -36,7 +36,14 @@ impl<'a> Deref for Arrival<'a> {
 }
 
 impl<'a> Arrival<'a> {
-    pub fn new(session: &'a Session, end: End<'a>, namespace: &str, header: Header, plan: &'a Plan, pins: &Pins) -> Self {
+    pub fn new(
+        session: &'a Session,
+        end: End<'a>,
+        namespace: &str,
+        header: Header,
+        plan: &'a Plan,
+        pins: &Pins,
+    ) -> Self {
         let site = Site::new(end, namespace, header.copied_kinds(&session.table), pins);
         let brand = Brand::shared(&header.source, namespace);
         let copier = Copier::new(session, site.api.clone(), brand, &header, plan);
@@ -45,7 +52,8 @@ impl<'a> Arrival<'a> {
 
     /// Gives the target its namespaces, the lock and the journal.
     pub async fn open(&self) -> Result<()> {
-        try_join_all(self.header.created_namespaces.iter().map(|name| namespaces::ensure(&self.api, name))).await?;
+        try_join_all(self.header.created_namespaces.iter().map(|name| namespaces::ensure(&self.api, name)))
+            .await?;
         self.session.locks.acquire(&self.api, &self.namespace).await?;
         self.journal.write_header(&self.header).await
     }
@@ -55,7 +63,9 @@ impl<'a> Arrival<'a> {
         record.objects = self.count_copies(view, &record.name);
         record.newest = unit.members.iter().map(Object::created).max().unwrap_or_default().into();
         for cluster in unit.clusters() {
-            if let (Some(recorded), Some(copy)) = (record.clusters.get_mut(&cluster.key.name), view.get(&cluster.key)) {
+            if let (Some(recorded), Some(copy)) =
+                (record.clusters.get_mut(&cluster.key.name), view.get(&cluster.key))
+            {
                 recorded.generation = cluster.generation();
                 recorded.copy_uid = copy.uid().into();
                 let workload = self.session.workload(&cluster.key).or(recorded.baseline.workload.take());
@@ -69,7 +79,7 @@ impl<'a> Arrival<'a> {
         let hold = self.verifier.holds_health_checks() && !was_running;
         self.verifier.expect(record);
         self.site.resume(record, &self.copier.brand, view, hold).await?;
-        if !was_running {
+        if !was_running && self.header.purpose == Purpose::Move {
             self.session.recorder.unpaused(record);
         }
         self.verifier.begin(record);

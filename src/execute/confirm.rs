@@ -1,6 +1,7 @@
 //! Copies a paused unit until a fresh look at both sides finds nothing left to write.
 
 use std::collections::BTreeSet;
+use std::time::Instant;
 
 use anyhow::{Result, bail};
 use futures::future::try_join_all;
@@ -9,8 +10,8 @@ use tracing::{debug, info};
 
 use super::Mover;
 use super::copy::Batch;
-use super::pause::SETTLE;
 use super::departure::Job;
+use super::pause::SETTLE;
 use crate::check::{Check, admission, interference, readiness};
 use crate::discover::probes::refused_deletes;
 use crate::model::content::some_of;
@@ -29,9 +30,12 @@ impl Mover<'_> {
             let settled = job.paused_at.elapsed() >= SETTLE;
             let generations: Vec<_> = job.unit.clusters().map(Object::generation).collect();
             let (_, target) = self.look(job).await?;
-            let edited = !self.source.is_still(job, &generations)?;
             self.ensure_still_movable(job)?;
-            if !edited && !self.source.awaited(job).is_empty() {
+            // The pause may have been lifted and set again between two looks.
+            let edited = !job.unit.clusters().map(Object::generation).eq(generations);
+            if edited {
+                job.paused_at = Instant::now();
+            } else if !self.source.awaited(job).is_empty() {
                 continue;
             }
 
@@ -64,6 +68,7 @@ impl Mover<'_> {
     }
 
     fn ensure_still_movable(&self, job: &Job) -> Result<()> {
+        self.source.ensure_paused(job)?;
         if let Some(finding) = job.unit.members.iter().chain(&job.shared).find_map(readiness::deleting) {
             bail!(finding);
         }
@@ -93,8 +98,9 @@ impl Mover<'_> {
     pub(super) async fn remove_stale_copies(&self, job: &Job, target: &Snapshot) -> Result<Vec<Key>> {
         let wanted: BTreeSet<_> =
             job.unit.members.iter().chain(&job.shared).map(|object| &object.key).collect();
-        let mut stale =
-            copies::of_unit(target, &self.target.copier.brand, job.name(), |object| self.target.header.spares(object));
+        let mut stale = copies::of_unit(target, &self.target.copier.brand, job.name(), |object| {
+            self.target.header.spares(object)
+        });
         stale.retain(|copy| !wanted.contains(&copy.key) && !copy.has(Trait::MadeOnSight));
         self.target.remove(job.name(), &stale, target).await?;
         Ok(stale.into_iter().map(|copy| copy.key).collect())

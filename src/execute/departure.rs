@@ -53,21 +53,31 @@ impl Job {
 impl Departure<'_> {
     pub fn job(&self, unit: Unit, record: UnitRecord) -> Job {
         let shared = self.plan.shared_objects().cloned().collect();
-        let mut job = Job { record, unit, shared, paused_at: Instant::now(), blocked_since: None, seen: Focus::default() };
+        let mut job = Job {
+            record,
+            unit,
+            shared,
+            paused_at: Instant::now(),
+            blocked_since: None,
+            seen: Focus::default(),
+        };
         job.note_seen();
         job
     }
 
     /// Reads the source again, and takes the unit as it stands there.
     pub async fn look(&self, job: &mut Job) -> Result<Arc<Snapshot>> {
-        let view = self.viewer.view(&Focus { kinds: self.everything.kinds.clone(), ..job.seen.clone() }).await?;
+        let view =
+            self.viewer.view(&Focus { kinds: self.everything.kinds.clone(), ..job.seen.clone() }).await?;
         let plan = Plan::new(&view, &self.namespace, &[], &self.pins);
         job.unit = plan.unit(job.name());
         // With its Cluster out of view, another unit's object can pass for a shared one. So of
         // those that were not planned as shared, take only what this unit is seen to need.
         let classes = copies::classes_used_by(&view, job.unit.clusters());
-        let owners: HashSet<_> = job.unit.members.iter().flat_map(Object::owners).map(|owner| owner.uid()).collect();
-        let referred: HashSet<_> = job.unit.members.iter().flat_map(Object::links).map(|link| &link.key).collect();
+        let owners: HashSet<_> =
+            job.unit.members.iter().flat_map(Object::owners).map(|owner| owner.uid()).collect();
+        let referred: HashSet<_> =
+            job.unit.members.iter().flat_map(Object::links).map(|link| &link.key).collect();
         let needed = |object: &&Object| {
             self.pins.shared.contains(&object.key)
                 || classes.get(&object.key).is_some()

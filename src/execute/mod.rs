@@ -12,11 +12,14 @@ mod namespaces;
 mod pause;
 mod release;
 mod remove;
+mod restorer;
 mod retreat;
+mod saver;
 mod schedule;
 mod session;
 mod settle;
 mod site;
+pub mod snapshot;
 mod undo;
 mod unit;
 mod verifier;
@@ -26,6 +29,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use mover::Mover;
+pub use restorer::Restorer;
+pub use saver::{Harvest, Saver};
 pub use session::{Session, Settings};
 use site::Site;
 pub use verifier::Verifier;
@@ -67,4 +72,3 @@ pub fn records(source: Option<&Journal>, target: Option<&Journal>) -> Vec<UnitRe
     records.extend(mirrors.map(|mirror| UnitRecord { deleting: true, ..mirror }));
     records
 }
-

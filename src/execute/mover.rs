@@ -10,7 +10,7 @@ use tokio::sync::{RwLock, SetOnce};
 
 use super::arrival::Arrival;
 use super::departure::Departure;
-use super::{End, Session, Site, alone, pause, pins, records};
+use super::{End, Saver, Session, Site, alone, pause, pins, records};
 use crate::api;
 use crate::journal::{Header, Phase, State, UnitRecord};
 use crate::model::rules::Trait;
@@ -24,6 +24,7 @@ pub struct Mover<'a> {
     pub(super) source: Departure<'a>,
     pub(super) target: Arrival<'a>,
     pub(super) plan: &'a Plan,
+    pub saver: Option<Arc<Saver>>,
     /// Whether the target has been made ready for the units, once that is known.
     pub(super) prepared: SetOnce<bool>,
     /// Read-locked by each committed unit, so that a shutdown can let those go first.
@@ -54,6 +55,7 @@ impl<'a> Mover<'a> {
             source: Departure { session, site, plan },
             target,
             plan,
+            saver: None,
             prepared: SetOnce::new(),
             finishing: RwLock::default(),
             stuck: Mutex::default(),
@@ -99,12 +101,26 @@ impl<'a> Mover<'a> {
     /// Prepares the target, and stills the shared objects that no Cluster's pause reaches.
     async fn open(&self) -> Result<()> {
         self.target.open().await?;
-        let needs_restraint = |shared: &&Shared| shared.kept.is_none() || shared.object.has(Trait::AlwaysShared);
-        let restrain = self.plan.shared.iter().filter(needs_restraint).map(|shared| self.source.api.edit(&shared.object, marks::restrain));
+        let needs_restraint =
+            |shared: &&Shared| shared.kept.is_none() || shared.object.has(Trait::AlwaysShared);
+        let restrain = self
+            .plan
+            .shared
+            .iter()
+            .filter(needs_restraint)
+            .map(|shared| self.source.api.edit(&shared.object, marks::restrain));
         let restrain = async { Ok(try_join_all(restrain).await?) };
-        let leaving = self.plan.shared.iter().filter(|shared| shared.kept.is_none()).map(|shared| &shared.object);
+        let leaving =
+            self.plan.shared.iter().filter(|shared| shared.kept.is_none()).map(|shared| &shared.object);
         let shared: Vec<_> = self.plan.shared_objects().cloned().collect();
-        let prepare = async { tokio::try_join!(restrain, self.ensure_deletable(leaving), self.target.copy_ahead(&shared)) };
+        // Each unit saves them again, but there may be none.
+        if let Some(saver) = self.saver.as_ref().filter(|_| self.plan.units.is_empty() && !shared.is_empty())
+        {
+            saver.save(shared.iter(), None).await?;
+        }
+        let prepare = async {
+            tokio::try_join!(restrain, self.ensure_deletable(leaving), self.target.copy_ahead(&shared))
+        };
         self.session.until_stopped(prepare).await.map(drop)
     }
 

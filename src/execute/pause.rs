@@ -10,8 +10,8 @@ use tokio::time::sleep;
 use tracing::info;
 
 use super::departure::{Departure, Job};
-use crate::check::{Check, interference};
 use crate::check::pause::{blocks_move, is_silent, is_stale, stale_answers};
+use crate::check::{Check, interference};
 use crate::discover::Focus;
 use crate::journal::{ClusterRecord, UnitRecord, now_millis};
 use crate::model::capi::{self, CLUSTER};
@@ -85,31 +85,25 @@ impl Departure<'_> {
         bail!("it keeps changing on the source, and could not be paused")
     }
 
-    pub fn ensure_same_clusters(&self, job: &Job) -> Result<()> {
+    fn ensure_same_clusters(&self, job: &Job) -> Result<()> {
         for (name, recorded) in &job.record.clusters {
             if !job.unit.clusters().any(|cluster| cluster.uid() == recorded.uid) {
-                let message = format!(
-                    "Cluster {}/{name} was deleted from the source during the move",
-                    self.namespace
-                );
+                let message =
+                    format!("Cluster {}/{name} was deleted from the source during the move", self.namespace);
                 bail!(Check::SourceChanged.error(message, "find out who did that"));
             }
         }
         Ok(())
     }
 
-    /// Fails unless the pause holds. Returns whether the Clusters are still at these generations.
-    pub fn is_still(&self, job: &mut Job, generations: &[i64]) -> Result<bool> {
+    pub fn ensure_paused(&self, job: &Job) -> Result<()> {
         self.ensure_same_clusters(job)?;
-        if let Some(running) = job.unit.clusters().find(|cluster| !capi::is_paused(cluster)) {
-            bail!(interference::changed(running, "had its pause lifted on the source meanwhile"));
+        match job.unit.clusters().find(|cluster| !capi::is_paused(cluster)) {
+            Some(running) => {
+                bail!(interference::changed(running, "had its pause lifted on the source meanwhile"))
+            }
+            None => Ok(()),
         }
-        // The pause may have been lifted and set again between two looks.
-        let edited = !job.unit.clusters().map(Object::generation).eq(generations.iter().copied());
-        if edited {
-            job.paused_at = Instant::now();
-        }
-        Ok(!edited)
     }
 
     fn is_awaited(&self, job: &Job, object: &Object, member: bool) -> bool {

@@ -9,8 +9,8 @@ use anyhow::{Result, bail};
 use tokio::time::sleep;
 
 use super::copy::Batch;
-use super::pause::SETTLE;
 use super::departure::Job;
+use super::pause::SETTLE;
 use super::{Mover, ROUNDS};
 use crate::check::pause::blocks_move;
 use crate::check::{Check, Finding, interference};
@@ -166,8 +166,9 @@ impl Mover<'_> {
             if member.is_terminating() && marks::doomed_with(member).is_none() {
                 self.session.recorder.finding(interference::outlived(member));
             }
-            let is_newcomer =
-                deleting && member.created() > job.record.newest.as_str() && !self.target.copier.has_copied(member);
+            let is_newcomer = deleting
+                && member.created() > job.record.newest.as_str()
+                && !self.target.copier.has_copied(member);
             match target.get(&member.key) {
                 // It may be another under the name of one that has moved and gone.
                 Some(copy) if is_newcomer && !has_our_manager(copy) => {

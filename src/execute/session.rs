@@ -6,6 +6,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::Result;
+use futures::FutureExt;
 use tokio_util::sync::CancellationToken;
 
 use crate::check::workload::Workload;
@@ -68,9 +69,12 @@ impl Session {
         }
     }
 
+    pub async fn pause_for(&self, time: Duration) -> Result<()> {
+        self.until_stopped(tokio::time::sleep(time).map(Ok)).await
+    }
+
     /// For work that a signal may simply end.
     pub async fn until_stopped<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         self.stop.run_until_cancelled(work).await.unwrap_or_else(|| Err(anyhow::anyhow!("interrupted")))
     }
 }
-

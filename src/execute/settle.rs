@@ -39,9 +39,13 @@ impl Mover<'_> {
         let (source, target) = (self.source.journal, self.target.journal);
         let stuck = self.stuck_units();
         let resumed = |record: &UnitRecord| record.state == State::Committed && !stuck.contains(&record.name);
-        records(Some(source), Some(target)).into_iter().filter(resumed).for_each(|record| self.target.verifier.begin(&record));
+        records(Some(source), Some(target))
+            .into_iter()
+            .filter(resumed)
+            .for_each(|record| self.target.verifier.begin(&record));
         let done = self.target.verifier.beside(work).await?;
-        if !source.is_empty() || source.header().or(target.header()).is_some_and(|header| header.has_moved()) {
+        if !source.is_empty() || source.header().or(target.header()).is_some_and(|header| header.has_moved())
+        {
             tokio::try_join!(source.erase_units(), target.erase_units())?;
             tokio::try_join!(source.erase_header(), target.erase_header())?;
         }
@@ -57,7 +61,10 @@ impl Mover<'_> {
             records.into_iter().partition(|record| record.state == State::Committed);
         let mut stuck = self.stuck_units();
         stuck.extend(
-            undecided.into_iter().filter(|_| self.target.header.phase == Phase::Open).map(|record| record.name),
+            undecided
+                .into_iter()
+                .filter(|_| self.target.header.phase == Phase::Open)
+                .map(|record| record.name),
         );
         if !stuck.is_empty() {
             if !committed.iter().any(|record| stuck.contains(&record.name)) {
@@ -76,7 +83,11 @@ impl Mover<'_> {
     async fn enter(&self, phase: Phase) -> Result<()> {
         let header = Header { phase, ..self.target.header.clone() };
         self.source.journal.write_header(&header).await?;
-        if self.session.locks.holds(Side::Target) { self.target.journal.write_header(&header).await } else { Ok(()) }
+        if self.session.locks.holds(Side::Target) {
+            self.target.journal.write_header(&header).await
+        } else {
+            Ok(())
+        }
     }
 
     async fn finish_move(&self) -> Result<()> {
@@ -91,7 +102,9 @@ impl Mover<'_> {
         let for_staying = copies::classes_used_by(&look.target, look.source.of(CLUSTER));
         let on_both = for_staying.iter().filter(|copy| look.source.get(&copy.key).is_some());
         let pools = look.plan.shared.iter().filter(|shared| shared.kept == Some(POOL_IN_USE));
-        let idle_pools = pools.filter_map(|pool| look.target.get(&pool.object.key)).filter(|_| !self.session.skips(Check::SplitPool));
+        let idle_pools = pools
+            .filter_map(|pool| look.target.get(&pool.object.key))
+            .filter(|_| !self.session.skips(Check::SplitPool));
         let unused = self.target.unused_on_target(&look.target, on_both.chain(idle_pools)).await?;
         self.target.remove("", &unused, &look.target).await?;
         self.target.hand_over_shared(&self.target.copier.brand, &look.target).await?;
@@ -101,7 +114,9 @@ impl Mover<'_> {
     async fn look_at_shared(&self) -> Result<Look> {
         let mut on_target = self.target.everything.clone();
         let written = self.target.copier.shared_keys();
-        on_target.kinds.retain(|kind| self.source.pins.shared.iter().chain(&written).any(|key| kind.has(key)));
+        on_target
+            .kinds
+            .retain(|kind| self.source.pins.shared.iter().chain(&written).any(|key| kind.has(key)));
         let (source, target, staying) = tokio::join!(
             self.source.viewer.view(&self.source.everything),
             self.target.viewer.view(&on_target),
@@ -111,7 +126,14 @@ impl Mover<'_> {
         // What a unit came to refer to after the plan was made is borrowed like the rest.
         let mut pins = self.source.pins.clone();
         let late = written.iter().filter(|&key| !pins.shared.contains(key));
-        pins.borrowed.extend(late.filter(|key| source.get(key).is_some_and(|object| !object.moves_hierarchy() && object.owners().next().is_none())).cloned());
+        pins.borrowed.extend(
+            late.filter(|key| {
+                source
+                    .get(key)
+                    .is_some_and(|object| !object.moves_hierarchy() && object.owners().next().is_none())
+            })
+            .cloned(),
+        );
         pins.shared.extend(written);
         Ok(Look {
             plan: Plan::new(&source, &self.source.namespace, &staying?, &pins),
@@ -122,8 +144,9 @@ impl Mover<'_> {
 
     /// The Clusters that have moved may need the copy, so it is the user's to delete.
     fn report_deleted_originals(&self, Look { source, target, .. }: &Look) {
-        for copy in
-            target.iter().filter(|copy| self.target.copier.brand.is_on(copy) && source.get(&copy.key).is_none())
+        for copy in target
+            .iter()
+            .filter(|copy| self.target.copier.brand.is_on(copy) && source.get(&copy.key).is_none())
         {
             self.session.recorder.finding(interference::outlived(copy));
         }
@@ -165,15 +188,16 @@ impl Mover<'_> {
             }
             return Ok(false);
         }
-        if !self.target.copier.sync(&Batch { shared: &shared, ..Batch::default() }, target).await?.is_empty() {
+        if !self.target.copier.sync(&Batch { shared: &shared, ..Batch::default() }, target).await?.is_empty()
+        {
             return Ok(false);
         }
         let (kept, leaving): (Vec<_>, Vec<_>) = plan.shared.iter().partition(|shared| shared.kept.is_some());
         let leaving: Vec<_> = leaving.into_iter().map(|shared| shared.object.clone()).collect();
         let stands_in = |object: &Object| {
-            target
-                .get(&object.key)
-                .is_some_and(|copy| self.target.copier.brand.is_on(copy) || conflicts(object, copy).is_empty())
+            target.get(&object.key).is_some_and(|copy| {
+                self.target.copier.brand.is_on(copy) || conflicts(object, copy).is_empty()
+            })
         };
         if let Some(unlike) = leaving.iter().find(|object| !stands_in(object)) {
             let remedy = "remove them once you no longer need them";

@@ -84,13 +84,20 @@ impl<'a> Site<'a> {
 
     /// On the target: makes the shared copies the target's own.
     pub async fn hand_over_shared(&self, brand: &Brand, view: &Snapshot) -> Result<()> {
-        let is_held = |found: &Object| self.pins.shared.contains(&found.key) && found.annotation(marks::COPY).is_none();
+        let is_held =
+            |found: &Object| self.pins.shared.contains(&found.key) && found.annotation(marks::COPY).is_none();
         lift(&self.api, view.iter().filter(|copy| brand.is_on(copy) || is_held(copy))).await
     }
 
     /// On the target: hands a unit to the controllers. The Clusters go last, each losing its
     /// marks in the write that unpauses it, since a class patch can read annotations.
-    pub async fn resume(&self, record: &UnitRecord, brand: &Brand, view: &Snapshot, hold: bool) -> Result<()> {
+    pub async fn resume(
+        &self,
+        record: &UnitRecord,
+        brand: &Brand,
+        view: &Snapshot,
+        hold: bool,
+    ) -> Result<()> {
         let brand = brand.unit(&record.name);
         lift(&self.api, view.iter().filter(|copy| brand.is_on(copy) && !copy.is(CLUSTER))).await?;
         // A target that cannot reach the workload cluster sees no Nodes, and would replace them all.
@@ -98,10 +105,12 @@ impl<'a> Site<'a> {
             let recorded = capi::cluster_name(check).and_then(|name| record.clusters.get(name));
             hold && recorded.is_some_and(|recorded| !recorded.baseline.paused)
         };
-        try_join_all(view.of(HEALTH_CHECK).filter(is_exposed).map(|check| self.api.edit(check, marks::hold))).await?;
+        try_join_all(view.of(HEALTH_CHECK).filter(is_exposed).map(|check| self.api.edit(check, marks::hold)))
+            .await?;
         let clusters = view.of(CLUSTER).filter_map(|cluster| {
             let recorded = record.clusters.get(&cluster.key.name)?;
-            (recorded.copy_uid == cluster.uid()).then(|| lift_one(&self.api, cluster, &recorded.pause_managers))
+            (recorded.copy_uid == cluster.uid())
+                .then(|| lift_one(&self.api, cluster, &recorded.pause_managers))
         });
         try_join_all(clusters).await.map(drop)
     }

@@ -50,5 +50,4 @@ impl Mover<'_> {
         }
         self.target.copier.forget(job.name());
     }
-
 }

@@ -67,6 +67,9 @@ impl Mover<'_> {
         self.source.pause(job).await?;
         ensure!(*self.prepared.wait().await, "the target could not be prepared for it");
         self.session.until_stopped(self.copy_until_confirmed(job)).await?;
+        if let Some(saver) = &self.saver {
+            saver.save_unit(job).await?;
+        }
         self.step(job.name(), Step::Commit);
         let committed = UnitRecord { state: State::Committed, ..job.record.clone() };
         if let Err(error) = self.source.journal.write_unit(&committed).await {

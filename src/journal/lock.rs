@@ -209,7 +209,8 @@ impl Terms {
         let request = |method| Request::object(method, &current.kind, &current.key);
         // A patch, because an update would create a Lease that has been deleted.
         let wanted = self.lease(&current.key.namespace, Some(current));
-        let patch = json!({"metadata": {"resourceVersion": current.resource_version()}, "spec": wanted.at("/spec")});
+        let patch =
+            json!({"metadata": {"resourceVersion": current.resource_version()}, "spec": wanted.at("/spec")});
         let outcome = match send(request(Method::PATCH).body(&patch)).await {
             Err(error) if error.fault == Fault::Conflict => {
                 send(request(Method::GET)).await.map(|now| (now, false))

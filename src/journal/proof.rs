@@ -27,20 +27,27 @@ impl Proof {
     pub fn read(path: &Path) -> Result<Option<Self>> {
         let text = std::fs::read(path).ok().and_then(|bytes| decode(&bytes).ok());
         let text = text.filter(|text| text.contains("\"capiMoveRecord\""));
-        text.map(|text| Self::parse(&text)).transpose().with_context(|| format!("cannot read {}", path.display()))
+        text.map(|text| Self::parse(&text))
+            .transpose()
+            .with_context(|| format!("cannot read {}", path.display()))
     }
 
     fn parse(text: &str) -> Result<Self> {
         let document: Value = serde_json::from_str(text).context("it is cut short, or not JSON")?;
         let format = &document["capiMoveRecord"];
         ensure!(format == FORMAT, "it is in format {format}, and this release reads format {FORMAT}");
-        serde_path_to_error::deserialize(document).map_err(|error| anyhow!("it is damaged at {}", error.path()))
+        serde_path_to_error::deserialize(document)
+            .map_err(|error| anyhow!("it is damaged at {}", error.path()))
     }
 
     /// A mistyped path must not cost the user some other file.
     pub fn ensure_writable(path: &Path) -> Result<()> {
         let is_free = std::fs::metadata(path).map_or(true, |found| found.is_file() && found.len() == 0);
-        ensure!(is_free || Self::read(path)?.is_some(), "--record {} exists, and is not a record", path.display());
+        ensure!(
+            is_free || Self::read(path)?.is_some(),
+            "--record {} exists, and is not a record",
+            path.display()
+        );
         beside(path).map(drop)
     }
 

@@ -63,7 +63,8 @@ pub fn load(path: Option<&OsStr>, context: Option<&str>) -> Result<Endpoint> {
 pub fn self_contained(bytes: &[u8]) -> Result<Endpoint> {
     let endpoint = select(&[file::parse(&file::decode(bytes)?)?], None)?;
     let (user, cluster) = (&endpoint.user, &endpoint.cluster);
-    let files = [&user.client_certificate, &user.client_key, &user.token_file, &cluster.certificate_authority];
+    let files =
+        [&user.client_certificate, &user.client_key, &user.token_file, &cluster.certificate_authority];
     ensure!(
         user.exec.is_none() && user.auth_provider.is_none() && files.iter().all(|file| file.is_none()),
         "it runs a program or reads a file, which a kubeconfig from a Secret may not do"

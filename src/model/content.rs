@@ -40,6 +40,11 @@ pub fn copy(source: &Object, linked: &Object, owners: Vec<Value>, marks: Map<Str
     Object::new(&source.kind, json)
 }
 
+/// What a dry run of a create sends. Nothing follows its owners, so they stay as they are.
+pub fn as_sent(source: &Object) -> Object {
+    copy(source, source, source.owners().map(|owner| owner.0.clone()).collect(), Map::new())
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Difference {
     /// Paths whose value is missing or another.

@@ -22,7 +22,8 @@ pub fn set(object: &Object) -> Option<Value> {
 pub fn revert(object: &Object) -> Option<Value> {
     let mark: Value = serde_json::from_str(object.annotation(GUARD)?).ok()?;
     let at = text(&mark["at"]);
-    (at.starts_with("/spec/") || at.starts_with("/metadata/annotations/")).then(|| path::patch(at, mark["was"].clone()))
+    (at.starts_with("/spec/") || at.starts_with("/metadata/annotations/"))
+        .then(|| path::patch(at, mark["was"].clone()))
 }
 
 #[cfg(test)]

@@ -18,7 +18,9 @@ pub struct Managers(Vec<Value>);
 
 impl Managers {
     pub fn of(object: &Object) -> Self {
-        let kept = |entry: &&Value| entry["manager"] != OUR_MANAGER && !is_status(entry);
+        let kept = |entry: &&Value| {
+            entry["fieldsV1"].is_object() && entry["manager"] != OUR_MANAGER && !is_status(entry)
+        };
         Self(object.managed_fields().iter().filter(kept).cloned().collect())
     }
 
@@ -54,6 +56,14 @@ impl Managers {
             Some(entry)
         };
         Self(self.0.iter().filter_map(claim).collect())
+    }
+
+    /// Less one manager's claim on one field.
+    pub fn without(mut self, manager: &str, field: &[&str]) -> Self {
+        self.0.retain_mut(|entry| {
+            entry["manager"] != manager || !entry.get_mut("fieldsV1").is_some_and(|set| prune(set, field))
+        });
+        self
     }
 
     pub fn and(mut self, claims: Self) -> Self {
@@ -106,6 +116,16 @@ fn is_status(entry: &Value) -> bool {
 fn identity(entry: &Value) -> [&str; 4] {
     let version = if entry["operation"] == "Apply" { "" } else { text(&entry["apiVersion"]) };
     [text(&entry["manager"]), text(&entry["operation"]), text(&entry["subresource"]), version]
+}
+
+/// Takes a field out of a set. Returns whether that has left no field in it.
+fn prune(set: &mut Value, field: &[&str]) -> bool {
+    let (Value::Object(fields), [name, rest @ ..]) = (set, field) else { return field.is_empty() };
+    if !fields.get_mut(*name).is_some_and(|inner| prune(inner, rest)) {
+        return false;
+    }
+    fields.remove(*name);
+    fields.keys().all(|name| name == ".")
 }
 
 fn merge(into: &mut Value, from: &Value) {

@@ -5,9 +5,9 @@
 
 use serde_json::{Map, Value, json};
 
+use super::capi::{CLUSTER, DELETE_FOR_MOVE, PAUSED, is_paused};
 use super::rules::Trait;
 use super::{Object, guard, path};
-use super::capi::{CLUSTER, DELETE_FOR_MOVE, PAUSED, is_paused};
 
 /// On a Cluster that we paused. Its value is what `spec.paused` was: `unset` or `false`.
 pub const PAUSED_FROM: &str = "capi-move/paused-from";

@@ -19,9 +19,11 @@ pub fn find<'a>(root: &'a Value, path: &str) -> Vec<(String, &'a Value)> {
         let step = |(pointer, value): (String, &'a Value)| {
             let pointer = format!("{pointer}/{}", escape(&name));
             match &value[&name] {
-                Value::Array(items) => {
-                    items.iter().enumerate().map(|(index, item)| (format!("{pointer}/{index}"), item)).collect()
-                }
+                Value::Array(items) => items
+                    .iter()
+                    .enumerate()
+                    .map(|(index, item)| (format!("{pointer}/{index}"), item))
+                    .collect(),
                 field => vec![(pointer, field)],
             }
         };
@@ -56,7 +58,8 @@ mod tests {
     #[test]
     fn a_path_passes_through_lists_and_skips_what_is_unset() {
         let root = json!({"a": [{"b/c": "x"}, {"b/c": null}, {"b/c": ["y"]}, 3]});
-        let found: Vec<_> = find(&root, "/a/b~1c").into_iter().map(|(at, value)| format!("{at}={value}")).collect();
+        let found: Vec<_> =
+            find(&root, "/a/b~1c").into_iter().map(|(at, value)| format!("{at}={value}")).collect();
         assert_eq!(found, ["/a/0/b~1c=\"x\"", "/a/2/b~1c/0=\"y\""]);
     }
 }

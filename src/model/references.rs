@@ -89,7 +89,8 @@ impl Walk<'_> {
 
     fn link(&self, parent: &str, name: &str, value: &Value) -> Option<Link> {
         let ends = |suffix: &str| {
-            name.get(name.len().saturating_sub(suffix.len())..).is_some_and(|end| end.eq_ignore_ascii_case(suffix))
+            name.get(name.len().saturating_sub(suffix.len())..)
+                .is_some_and(|end| end.eq_ignore_ascii_case(suffix))
         };
         let to = |kind: &str| Reference { kind: Some(kind.into()), ..Reference::default() };
         let reference = match value {
@@ -111,7 +112,9 @@ impl Walk<'_> {
             _ => return None,
         };
         let mut link = link(self.object, &reference, self.pointer.clone(), value)?;
-        if link.relation == Relation::Adopts && (link.key.is_template() || !capi::is_cluster_api_group(&link.key.group)) {
+        if link.relation == Relation::Adopts
+            && (link.key.is_template() || !capi::is_cluster_api_group(&link.key.group))
+        {
             link.relation = Relation::Needs;
         }
         if ["/patches/", "/variables/"].iter().any(|literal| self.pointer.contains(literal)) {
@@ -164,7 +167,8 @@ mod tests {
             "sshKeyRef": {"name": "no kind"},
             "userSecretName": "{{ .builtin.cluster.name }}",
         });
-        let shown = |link: &Link| format!("{} {} {}", link.key, link.required, link.at.as_deref().unwrap_or("-"));
+        let shown =
+            |link: &Link| format!("{} {} {}", link.key, link.required, link.at.as_deref().unwrap_or("-"));
         assert_eq!(
             Vec::from_iter(of(&object("Box", "b").with("/spec", spec)).iter().map(shown)),
             [

@@ -25,7 +25,11 @@ impl Renaming {
             // A stranger in the target's namespace of the same name must not pass for a copy.
             return object.with_metadata("namespace", format!("{} on the target", self.from));
         }
-        if self.native.contains(&object.key) { object } else { translate(&object, &self.to, &self.from, &self.native) }
+        if self.native.contains(&object.key) {
+            object
+        } else {
+            translate(&object, &self.to, &self.from, &self.native)
+        }
     }
 }
 
@@ -37,7 +41,8 @@ fn translate(object: &Object, old: &str, new: &str, except: &BTreeSet<Key>) -> O
     };
     rename(if object.is(("", "Namespace")) { "/metadata/name" } else { "/metadata/namespace" });
     object.rule().namespace_fields.iter().for_each(|field| rename(field));
-    let links = || object.links().iter().filter(|link| link.key.namespace == old && !except.contains(&link.key));
+    let links =
+        || object.links().iter().filter(|link| link.key.namespace == old && !except.contains(&link.key));
     for at in links().filter_map(|link| link.at.as_ref()) {
         rename(&format!("{at}/namespace"));
         if at.ends_with("/classRef") {

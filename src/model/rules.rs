@@ -137,7 +137,9 @@ pub struct When {
 impl When {
     pub fn holds(&self, object: &Object) -> bool {
         path::find(object.json(), &self.at).into_iter().any(|(_, value)| {
-            (self.or_empty || value != "") && self.is.as_ref().is_none_or(|wanted| wanted == value) && self.is_not.as_ref() != Some(value)
+            (self.or_empty || value != "")
+                && self.is.as_ref().is_none_or(|wanted| wanted == value)
+                && self.is_not.as_ref() != Some(value)
         })
     }
 }
@@ -175,7 +177,7 @@ impl Rule {
         (self.references.iter().map(|reference| &reference.at))
             .chain(self.guard.iter().map(|guard| &guard.at))
             .chain(&self.namespace_fields)
-.chain(conditions.flatten().map(|condition| &condition.at))
+            .chain(conditions.flatten().map(|condition| &condition.at))
     }
 }
 

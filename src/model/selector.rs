@@ -44,8 +44,9 @@ impl FromStr for Selector {
             c == ',' && !in_list
         });
         let expression = |term: &str| {
-            expression(term.trim())
-                .ok_or_else(|| format!("{term:?} is none of key=value, key!=value, key, !key and key in (a,b)"))
+            expression(term.trim()).ok_or_else(|| {
+                format!("{term:?} is none of key=value, key!=value, key, !key and key in (a,b)")
+            })
         };
         let expressions: Vec<_> = terms.map(expression).collect::<Result<_, _>>()?;
         Ok(Self { text: text.into(), parsed: json!({ "matchExpressions": expressions }) })
@@ -76,8 +77,11 @@ mod tests {
 
     #[test]
     fn each_form_of_kubectl_is_read_and_nothing_else() {
-        let selects = |text: &str| text.parse::<Selector>().map(|s| s.selects(&json!({"env": "prod", "a/b": ""}))).ok();
-        for text in ["env=prod", "env == prod,a/b", "env!=dev", "env in (dev, prod),!tier", "tier notin (x)", "a/b="] {
+        let selects =
+            |text: &str| text.parse::<Selector>().map(|s| s.selects(&json!({"env": "prod", "a/b": ""}))).ok();
+        for text in
+            ["env=prod", "env == prod,a/b", "env!=dev", "env in (dev, prod),!tier", "tier notin (x)", "a/b="]
+        {
             assert_eq!(selects(text), Some(true), "{text}");
         }
         for text in ["env=dev", "env=prod,tier", "!env", "env notin (dev,prod)"] {

@@ -47,7 +47,9 @@ impl Table {
     pub fn built_in() -> Result<Self> {
         let mut table =
             Self { built_in: Vec::new(), rows: Vec::new(), flagged: Vec::new(), recorded: Overrides::new() };
-        table.add_profile(include_str!("providers.yaml")).context("the built-in provider table is damaged")?;
+        table
+            .add_profile(include_str!("providers.yaml"))
+            .context("the built-in provider table is damaged")?;
         table.built_in.clone_from(&table.rows);
         Ok(table)
     }
@@ -57,15 +59,22 @@ impl Table {
         let document: Value = serde_saphyr::from_str(yaml).map_err(|error| {
             anyhow!("it is not valid YAML at line {}", error.location().map_or(1, |at| at.line()))
         })?;
-        ensure!(document["format"] == FORMAT, "it must begin with `format: {FORMAT}`, which this release reads");
+        ensure!(
+            document["format"] == FORMAT,
+            "it must begin with `format: {FORMAT}`, which this release reads"
+        );
         let Profile { without, providers, .. } = serde_path_to_error::deserialize(document)?;
         for name in without {
-            ensure!(self.built_in.iter().any(|row| row.provider == name), "there is no built-in provider {name:?}");
+            ensure!(
+                self.built_in.iter().any(|row| row.provider == name),
+                "there is no built-in provider {name:?}"
+            );
             self.rows.retain(|row| row.provider != name);
         }
         for (provider, rows) in providers {
             for (index, fields) in rows.into_iter().enumerate() {
-                let row = Row::parse(&provider, fields).with_context(|| format!("row {} of {provider}", index + 1));
+                let row =
+                    Row::parse(&provider, fields).with_context(|| format!("row {} of {provider}", index + 1));
                 self.rows.push(row?);
             }
         }
@@ -78,9 +87,9 @@ impl Table {
     }
 
     /// The flagged names that mean none of these kinds.
-    pub fn unknown_names<'a>(&self, kinds: impl Iterator<Item = &'a Kind> + Clone) -> Vec<String> {
+    pub fn unknown_names(&self, kinds: &[&Arc<Kind>]) -> Vec<String> {
         let names = self.flagged.iter().map(|(name, _)| name);
-        names.filter(|name| !kinds.clone().any(|kind| kind.is_called(name))).cloned().collect()
+        names.filter(|name| !kinds.iter().any(|kind| kind.is_called(name))).cloned().collect()
     }
 
     /// The table under which an unfinished move was begun.
@@ -108,8 +117,9 @@ impl Table {
 
 fn rule_from(rows: &[Row], kind: &Kind) -> Rule {
     let mut rule = Rule::default();
-    let covers =
-        |row: &&Row| matches(&row.group, &kind.group) && row.kinds.iter().any(|name| matches(name, &kind.name));
+    let covers = |row: &&Row| {
+        matches(&row.group, &kind.group) && row.kinds.iter().any(|name| matches(name, &kind.name))
+    };
     rows.iter().filter(covers).for_each(|row| rule.add(&row.rule));
     rule
 }
@@ -132,7 +142,10 @@ impl Row {
             return Err(anyhow!("{path:?} is not a JSON pointer, such as /spec/secretRef"));
         }
         let in_reach = |at: &str| at.starts_with("/spec/") || at.starts_with("/metadata/annotations/");
-        ensure!(rule.guard.iter().all(|guard| in_reach(&guard.at)), "a guard is an annotation or in the spec");
+        ensure!(
+            rule.guard.iter().all(|guard| in_reach(&guard.at)),
+            "a guard is an annotation or in the spec"
+        );
         Ok(Self { provider: provider.into(), group, kinds, rule })
     }
 }
@@ -149,7 +162,8 @@ mod tests {
     #[test]
     fn a_profile_adds_to_a_row_and_a_flag_overrules_both() {
         let workflow = Kind::new("tinkerbell.org/v1", "Workflow", "workflows", true);
-        let mut table = with("format: 1\nproviders: {mine: [{group: 'tink*', kinds: ['*'], traits: [root]}]}").unwrap();
+        let mut table =
+            with("format: 1\nproviders: {mine: [{group: 'tink*', kinds: ['*'], traits: [root]}]}").unwrap();
         let traits = |table: &Table| Vec::from_iter(table.attach(&workflow).rule.0.traits.clone());
         assert!(traits(&table).contains(&Trait::Left) && traits(&table).contains(&Trait::Root));
         table.flag("Workflows.tinkerbell.org", Trait::Included);
@@ -163,7 +177,8 @@ mod tests {
 
     #[test]
     fn a_mistake_in_a_profile_is_named() {
-        let row = |fields: &str| format!("format: 1\nproviders: {{mine: [{{group: g, kinds: [K], {fields}}}]}}");
+        let row =
+            |fields: &str| format!("format: 1\nproviders: {{mine: [{{group: g, kinds: [K], {fields}}}]}}");
         for (profile, cause) in [
             ("format: 2".to_owned(), "format: 1"),
             ("token: [hunter2".into(), "not valid YAML"),

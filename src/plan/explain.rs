@@ -44,7 +44,8 @@ pub fn forest(source: &Snapshot, others: &[Object], plan: &Plan, pins: &Pins) ->
     waiting.extend(plan.shared.iter().map(|shared| (&shared.object.key, shared.kept)));
     let (mut entries, mut places) = (Vec::new(), HashMap::new());
     let has_no_owner = |node: Node| graph.owners(node).next().is_none();
-    let rounds = [graph.nodes(|object| object.is(CLUSTER)), layout.nodes(has_no_owner), layout.nodes(|_| true)];
+    let rounds =
+        [graph.nodes(|object| object.is(CLUSTER)), layout.nodes(has_no_owner), layout.nodes(|_| true)];
     for root in rounds.into_iter().flatten() {
         // What a unit owns is listed before what it only refers to, so that it hangs by its owner.
         let mut open = VecDeque::from([(root, None, root_reason(graph.object(root)))]);
@@ -58,7 +59,8 @@ pub fn forest(source: &Snapshot, others: &[Object], plan: &Plan, pins: &Pins) ->
             entries.push(Entry { key: object.key.clone(), fate, parent, via, reason });
 
             let is_near = |next: Node| {
-                !graph.object(next).is(CLUSTER) && layout.unit(next).is_none_or(|unit| layout.unit(root) == Some(unit))
+                !graph.object(next).is(CLUSTER)
+                    && layout.unit(next).is_none_or(|unit| layout.unit(root) == Some(unit))
             };
             let mut below: Vec<_> = graph.edges.edges(node).filter(|edge| is_near(edge.target())).collect();
             below.sort_by_key(|edge| (edge.target(), *edge.weight() != Tie::Owns));
@@ -100,7 +102,8 @@ fn root_reason(object: &Object) -> &'static str {
 }
 
 pub fn reason_left(object: &Object, source: &Snapshot, plan: &Plan) -> &'static str {
-    let is_neighbours = || plan.staying.iter().flat_map(|unit| &unit.members).any(|member| member.key == object.key);
+    let is_neighbours =
+        || plan.staying.iter().flat_map(|unit| &unit.members).any(|member| member.key == object.key);
     let is_owned = || object.owners().any(|owner| plan.objects().any(|planned| planned.uid() == owner.uid()));
     match object {
         _ if object.has(Trait::Left) => "its kind is left, by --leave-kind or the provider table",

@@ -74,7 +74,9 @@ impl<'a> Graph<'a> {
 
     /// Flags `roots` and all under them that can be reached through objects that `pass`.
     pub fn under(&self, roots: Vec<Node>, pass: impl Fn(&Object) -> bool) -> Flags {
-        self.reach(roots, |node, open| open.extend(self.edges.neighbors(node).filter(|&next| pass(self.object(next)))))
+        self.reach(roots, |node, open| {
+            open.extend(self.edges.neighbors(node).filter(|&next| pass(self.object(next))))
+        })
     }
 
     /// Flags `roots` and all that `follow` leads to from them.

@@ -56,7 +56,8 @@ fn link_belonging(graph: &mut Graph) {
         let object = graph.object(node);
         let cluster = capi::named_cluster(object).filter(|_| object.has(Trait::MadeOnSight));
         let named = graph.referents(node).filter(|(link, _)| link.relation == Relation::BelongsTo);
-        let uppers: Vec<_> = named.map(|(_, upper)| upper).chain(cluster.and_then(|key| graph.node(&key))).collect();
+        let uppers: Vec<_> =
+            named.map(|(_, upper)| upper).chain(cluster.and_then(|key| graph.node(&key))).collect();
         uppers.into_iter().for_each(|upper| graph.link(upper, node, Tie::NamedBy));
     }
 }
@@ -67,7 +68,7 @@ pub fn belongs_by_field(object: &Object) -> bool {
 
 /// All that the move contract covers.
 pub fn moving(graph: &Graph) -> Flags {
-    let roots =
-        graph.nodes(|object| object.moves_hierarchy() || (object.moves_by_label() && !object.kind.namespaced));
+    let roots = graph
+        .nodes(|object| object.moves_hierarchy() || (object.moves_by_label() && !object.kind.namespaced));
     graph.under(roots, |_| true).and(graph.nodes(Object::moves_by_label))
 }

@@ -135,7 +135,10 @@ impl Plan {
     /// The unit of that name, which is empty if nothing of it is left.
     pub fn unit(&self, name: &str) -> Unit {
         let place = self.units.binary_search_by(|unit| unit.name.as_str().cmp(name));
-        place.map_or_else(|_| Unit { name: name.into(), members: Vec::new() }, |place| self.units[place].clone())
+        place.map_or_else(
+            |_| Unit { name: name.into(), members: Vec::new() },
+            |place| self.units[place].clone(),
+        )
     }
 
     /// The UIDs of all that belongs to a Cluster of the namespace, or is shared.

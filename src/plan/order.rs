@@ -4,9 +4,9 @@ use petgraph::algo::kosaraju_scc;
 use petgraph::visit::EdgeRef;
 
 use super::graph::{Graph, Tie};
+use crate::model::Object;
 use crate::model::capi::{self, CLUSTER};
 use crate::model::rules::Trait;
-use crate::model::Object;
 
 /// For each object, by index, the objects that wait for it. It has no cycle.
 pub struct Order(pub Vec<Vec<usize>>);
@@ -18,7 +18,8 @@ impl Order {
         let mut graph = Graph::new(objects);
         graph.edges.retain_edges(|edges, edge| {
             edges.edge_endpoints(edge).is_some_and(|(owner, dependent)| {
-                !edges[dependent].is(CLUSTER) && !edges[owner].rule().created_after.contains(&edges[dependent].key.kind)
+                !edges[dependent].is(CLUSTER)
+                    && !edges[owner].rule().created_after.contains(&edges[dependent].key.kind)
             })
         });
         link_by_rule(&mut graph);
@@ -88,10 +89,16 @@ fn link_by_rule(graph: &mut Graph) {
             graph.link(node, kubeconfig, Tie::RefersTo);
         }
         for kind in &rule.created_before {
-            graph.nodes(|later| &later.key.kind == kind).into_iter().for_each(|later| graph.link(node, later, Tie::RefersTo));
+            graph
+                .nodes(|later| &later.key.kind == kind)
+                .into_iter()
+                .for_each(|later| graph.link(node, later, Tie::RefersTo));
         }
         for kind in &rule.created_after {
-            graph.nodes(|first| &first.key.kind == kind).into_iter().for_each(|first| graph.link(first, node, Tie::RefersTo));
+            graph
+                .nodes(|first| &first.key.kind == kind)
+                .into_iter()
+                .for_each(|first| graph.link(first, node, Tie::RefersTo));
         }
     }
 }

@@ -32,7 +32,11 @@ impl<'a> Selection<'a> {
         let graph = &layout.graph;
         let clusters = graph.nodes(|object| object.is(CLUSTER));
         let units_where = |wanted: &dyn Fn(&Object) -> bool| -> HashSet<_> {
-            clusters.iter().filter(|&&node| wanted(graph.object(node))).filter_map(|&node| layout.unit(node)).collect()
+            clusters
+                .iter()
+                .filter(|&&node| wanted(graph.object(node)))
+                .filter_map(|&node| layout.unit(node))
+                .collect()
         };
         let chosen = units_where(&|cluster| pins.takes(&cluster.key.name));
         let unchosen = &units_where(&|_| true) - &chosen;
@@ -56,7 +60,11 @@ impl<'a> Selection<'a> {
             None => layout.is_moving(node) && (unchosen.is_empty() || is_untied(node)),
         }));
 
-        let remaining = || staying.iter().chain(clusters.iter().filter(|&&node| is_in(&unchosen, node)).map(|&node| graph.object(node)));
+        let remaining = || {
+            staying.iter().chain(
+                clusters.iter().filter(|&&node| is_in(&unchosen, node)).map(|&node| graph.object(node)),
+            )
+        };
         let used = remaining().filter_map(|cluster| graph.node(&capi::class_of(cluster)?)).collect();
         let foreign = graph.nodes(|object| object.is(CLUSTER_CLASS) && object.key.namespace != namespace);
         Self {
@@ -84,15 +92,18 @@ impl<'a> Selection<'a> {
 
     pub fn reason_to_keep(&self, node: Node) -> Option<&'static str> {
         let key = &self.layout.graph.object(node).key;
-        let borrowed =
-            self.pins.borrowed.contains(key) || !(self.layout.is_moving(node) || self.pins.shared.contains(key));
+        let borrowed = self.pins.borrowed.contains(key)
+            || !(self.layout.is_moving(node) || self.pins.shared.contains(key));
         let (exclusive, needed) = (self.exclusive.has(node), self.needed_by_staying.has(node));
         let reasons = [
             (borrowed, BORROWED),
             (self.layout.global.has(node), "it or its owner is cluster-scoped"),
             (self.foreign_classes.has(node), "its ClusterClass is in another namespace"),
             (self.classes_in_use.has(node), "a Cluster that stays uses its ClusterClass"),
-            ((self.has_other_clusters || !key.is_secret()) && key.namespace != self.namespace, "Clusters in other namespaces may use it"),
+            (
+                (self.has_other_clusters || !key.is_secret()) && key.namespace != self.namespace,
+                "Clusters in other namespaces may use it",
+            ),
             (exclusive && needed, POOL_IN_USE),
             (needed, "a Cluster that stays uses it"),
             (self.has_neighbours && !exclusive && !self.is_in_class(node), "a Cluster that stays may use it"),

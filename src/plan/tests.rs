@@ -1,5 +1,6 @@
 use serde_json::json;
 
+use super::graph::Graph;
 use super::*;
 use crate::model::capi::{DELETE_FOR_MOVE, MOVE, MOVE_HIERARCHY};
 use crate::model::samples::object;
@@ -114,7 +115,11 @@ fn a_half_released_source_is_planned_as_it_was_begun() {
         object("Widget", "both").owned_by(&b),
         object("Widget", "orphan").annotated(DELETE_FOR_MOVE, "capi-move/a"),
     );
-    let pins = Pins { shared: [once_shared.key.clone()].into(), units: [("a".into(), "a".into())].into() };
+    let pins = Pins {
+        shared: [once_shared.key.clone()].into(),
+        units: [("a".into(), "a".into())].into(),
+        ..Pins::default()
+    };
     assert_eq!(fates_with(&[b, once_shared, orphan], &[], &pins), "b:b both:shared orphan:a");
 }
 

@@ -79,7 +79,10 @@ impl GraphReport {
     }
 
     fn dot(&self, f: &mut Formatter) -> Result {
-        writeln!(f, "digraph plan {{\n  rankdir=LR\n  node [shape=box, style=\"filled,rounded\", fontname=\"sans-serif\"]")?;
+        writeln!(
+            f,
+            "digraph plan {{\n  rankdir=LR\n  node [shape=box, style=\"filled,rounded\", fontname=\"sans-serif\"]"
+        )?;
         for (index, Entry { key, fate, parent, via, .. }) in self.objects.iter().enumerate() {
             // Graphviz reads entities first and backslashes second.
             let name = escaped(&key.to_string().replace('\\', "\\\\"), |code| format!("&#{code};"));
@@ -102,7 +105,9 @@ impl GraphReport {
             }
         }
         let fates = [Fate::Moved, Fate::CopiedAndKept, Fate::Left];
-        fates.into_iter().try_for_each(|fate| writeln!(f, "  classDef fate{} fill:{},color:#000", fate as u8, colour(fate)))
+        fates.into_iter().try_for_each(|fate| {
+            writeln!(f, "  classDef fate{} fill:{},color:#000", fate as u8, colour(fate))
+        })
     }
 }
 
@@ -118,7 +123,12 @@ mod tests {
         let show = |style| GraphReport { style, objects: objects.clone() }.to_string();
         assert_eq!(show(Style::Tree).lines().count(), 1);
         assert!(!show(Style::Tree).contains('\u{1b}'));
-        assert!(show(Style::Dot).contains("fleet/a&#34;&#93;&#59;&#10;&#27;&#91;2J&#60;b&#62;&#92;&#92;N&#96;x&#96;\\n"));
-        assert!(show(Style::Mermaid).contains("fleet/a#34;#93;#59;#10;#27;#91;2J#60;b#62;#92;N#96;x#96;<br>"));
+        assert!(
+            show(Style::Dot)
+                .contains("fleet/a&#34;&#93;&#59;&#10;&#27;&#91;2J&#60;b&#62;&#92;&#92;N&#96;x&#96;\\n")
+        );
+        assert!(
+            show(Style::Mermaid).contains("fleet/a#34;#93;#59;#10;#27;#91;2J#60;b#62;#92;N#96;x#96;<br>")
+        );
     }
 }

@@ -22,9 +22,14 @@ impl Report {
         let mut suite = TestSuite::new(format!("capi-move {}", self.command));
         suite.add_test_case(run);
         suite.add_test_cases(self.clusters.iter().map(|cluster| {
-            case(format!("Cluster {}/{}: {}", cluster.namespace, cluster.name, self.command), cluster.error.as_slice())
+            case(
+                format!("Cluster {}/{}: {}", cluster.namespace, cluster.name, self.command),
+                cluster.error.as_slice(),
+            )
         }));
-        suite.add_test_cases(self.verified.iter().map(|row| case(format!("{}: {}", row.object, row.check), &row.failures)));
+        suite.add_test_cases(
+            self.verified.iter().map(|row| case(format!("{}: {}", row.object, row.check), &row.failures)),
+        );
         let mut report = quick_junit::Report::new("capi-move");
         report.add_test_suite(suite);
         report.to_string().unwrap_or_default()

@@ -9,8 +9,10 @@ mod text;
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::jiff::Timestamp;
 pub use recorder::Recorder;
 use serde::Serialize;
+pub use text::rounded;
 
 use crate::api::Side;
 use crate::check::{Check, Finding};
@@ -45,16 +47,29 @@ pub struct Report {
     pub lock_holders: BTreeMap<Side, String>,
     /// Whether either side still holds a journal.
     pub unfinished: bool,
+    /// A restore has left Clusters paused, as it was asked to.
+    pub held: bool,
+    pub backup: Option<BackupReport>,
+    pub drill: Option<DrillReport>,
     pub error: Option<String>,
     pub seconds: f64,
     pub requests: BTreeMap<Side, u64>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+impl Report {
+    /// Whether this run leaves a journal that it should have closed.
+    pub fn needs_another_run(&self) -> bool {
+        let only_looks = self.dry_run || self.command == "status";
+        self.unfinished && !self.held && !only_looks && self.lock_holders.is_empty()
+    }
+}
+
+/// From the best to the worst.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
-    Done,
     NothingToDo,
+    Done,
     Refused,
     #[default]
     Failed,
@@ -71,6 +86,38 @@ impl Outcome {
             Self::Differs => 4,
         }
     }
+}
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BackupReport {
+    /// Empty for a drill straight from the source.
+    pub place: String,
+    pub time: Option<Timestamp>,
+    pub age_seconds: Option<u64>,
+    pub objects: usize,
+    pub clusters: usize,
+}
+
+#[derive(Clone, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DrillReport {
+    pub restore_seconds: f64,
+    /// How many objects were restored and compared.
+    pub compared: usize,
+    /// Those that would have acted, and so were only sent as a dry run.
+    pub dry_run_only: Vec<Key>,
+    pub certificates: Vec<CertificateReport>,
+}
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CertificateReport {
+    pub secret: Key,
+    pub field: String,
+    pub not_after: Option<Timestamp>,
+    pub key_matches: Option<bool>,
+    pub expires_soon: bool,
 }
 
 #[derive(Clone, Serialize)]
@@ -148,19 +195,23 @@ pub enum Step {
     Moved,
     Undo,
     Undone,
+    /// In a backup, and running on the source again.
+    Saved,
+    /// Restored, and still paused.
+    Held,
 }
 
 impl Step {
     /// The side that has the whole Cluster and will run it.
     pub fn location(self) -> Side {
         match self {
-            Self::Release | Self::Resume | Self::TakeOver | Self::Moved => Side::Target,
+            Self::Release | Self::Resume | Self::TakeOver | Self::Moved | Self::Held => Side::Target,
             _ => Side::Source,
         }
     }
 
     pub fn is_at_rest(self) -> bool {
-        matches!(self, Self::NotStarted | Self::Moved | Self::Undone)
+        matches!(self, Self::NotStarted | Self::Moved | Self::Undone | Self::Saved | Self::Held)
     }
 }
 

@@ -82,11 +82,14 @@ impl Recorder {
                 step: Step::NotStarted,
                 location: Step::NotStarted.location(),
                 objects: unit.members.len().max(record.map_or(0, |record| record.objects)),
-                paused_by_user: held(name) || record.and_then(|r| r.clusters.get(name)).is_some_and(|c| c.baseline.paused),
+                paused_by_user: held(name)
+                    || record.and_then(|r| r.clusters.get(name)).is_some_and(|c| c.baseline.paused),
                 paused_seconds: None,
                 error: None,
             };
-            if let Err(place) = rows.binary_search_by(|row| (&row.namespace, &row.name).cmp(&(namespace, name))) {
+            if let Err(place) =
+                rows.binary_search_by(|row| (&row.namespace, &row.name).cmp(&(namespace, name)))
+            {
                 rows.insert(place, row);
             }
         }
@@ -105,7 +108,8 @@ impl Recorder {
                 place
             });
             let failures = &mut verified[place].failures;
-            failures.extend(findings.iter().filter(|found| found.blocks()).map(|found| found.message.clone()));
+            failures
+                .extend(findings.iter().filter(|found| found.blocks()).map(|found| found.message.clone()));
             failures.sort();
             failures.dedup();
         });
@@ -126,8 +130,12 @@ impl Recorder {
         debug!("{unit}: {step}");
         let mut state = self.state.locked();
         let total = state.report.clusters.len() as u64;
-        let ended =
-            state.report.clusters.iter().filter(|row| matches!(row.step, Step::Moved | Step::Undone)).count();
+        let ended = state
+            .report
+            .clusters
+            .iter()
+            .filter(|row| row.step.is_at_rest() && row.step != Step::NotStarted)
+            .count();
         let overall =
             state.overall.get_or_insert_with(|| self.bar("{elapsed:>4} {bar:30} {pos}/{len} Clusters"));
         overall.set_length(total);
@@ -189,12 +197,19 @@ impl Recorder {
         report.seconds = self.started.elapsed().as_millis() as f64 / 1000.0;
         report.outcome = result.unwrap_or_else(|error| {
             report.error = Some(format!("{error:#}"));
-            if error.is::<Held>() { Outcome::Refused } else { Outcome::Failed }
+            if error.is::<Held>()
+                || error.downcast_ref().is_some_and(|found: &Finding| found.check == Check::Scope)
+            {
+                Outcome::Refused
+            } else {
+                Outcome::Failed
+            }
         });
-        let ours_to_finish = !report.dry_run && !matches!(report.command, "status" | "graph") && report.lock_holders.is_empty();
-        if report.unfinished && ours_to_finish {
+        if report.needs_another_run() {
             report.outcome = Outcome::Stopped;
-        } else if report.outcome == Outcome::Done && report.verified.iter().any(|row| !row.failures.is_empty()) {
+        } else if report.outcome == Outcome::Done
+            && report.verified.iter().any(|row| !row.failures.is_empty())
+        {
             report.outcome = Outcome::Differs;
         }
         report.clone()

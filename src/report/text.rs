@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::fmt::{Display, Formatter, Result};
+use std::time::Duration;
 
 use super::{ClusterReport, Outcome, PlanReport, PlannedObject, Report, Step};
+use crate::model::content::some_of;
 
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter) -> Result {
@@ -15,6 +17,7 @@ impl Display for Report {
         }
         super::images::table(f, &self.images)?;
         table(f, &self.clusters, self.namespace.is_empty())?;
+        self.saved(f)?;
         self.verifications(f)?;
         for (side, holder) in &self.lock_holders {
             writeln!(f, "The lock on the {side} names {holder}.")?;
@@ -24,11 +27,31 @@ impl Display for Report {
 }
 
 impl Report {
+    fn saved(&self, f: &mut Formatter) -> Result {
+        if let Some(backup) = &self.backup {
+            let (objects, clusters) = (count(backup.objects, "object"), count(backup.clusters, "Cluster"));
+            let age =
+                backup.age_seconds.map(|age| format!(", and is {} old", rounded(age))).unwrap_or_default();
+            writeln!(f, "The backup holds {clusters} and {objects}{age}.")?;
+        }
+        let Some(drill) = &self.drill else { return Ok(()) };
+        writeln!(f, "Restored {} in {:.1} s.", count(drill.compared, "object"), drill.restore_seconds)?;
+        if !drill.dry_run_only.is_empty() {
+            writeln!(f, "Only sent as a dry run, since they would act: {}.", some_of(&drill.dry_run_only))?;
+        }
+        let soon = drill.certificates.iter().filter(|certificate| certificate.expires_soon);
+        soon.filter_map(|c| Some((c, c.not_after?)))
+            .try_for_each(|(c, at)| writeln!(f, "{} {} expires at {at}.", c.secret, c.field))
+    }
+
     fn verifications(&self, f: &mut Formatter) -> Result {
         let checks: BTreeSet<_> = self.verified.iter().map(|row| row.check).collect();
         for check in checks {
-            let (passed, failed): (Vec<_>, Vec<_>) =
-                self.verified.iter().filter(|row| row.check == check).partition(|row| row.failures.is_empty());
+            let (passed, failed): (Vec<_>, Vec<_>) = self
+                .verified
+                .iter()
+                .filter(|row| row.check == check)
+                .partition(|row| row.failures.is_empty());
             writeln!(f, "{check}: {} passed, {} failed", passed.len(), failed.len())?;
             failed.iter().flat_map(|row| &row.failures).try_for_each(|failure| writeln!(f, "  {failure}"))?;
         }
@@ -36,7 +59,11 @@ impl Report {
     }
 
     fn verdict(&self, f: &mut Formatter) -> Result {
-        let namespace = if self.namespace.is_empty() { "any namespace".into() } else { format!("namespace {}", self.namespace) };
+        let namespace = if self.namespace.is_empty() {
+            "any namespace".into()
+        } else {
+            format!("namespace {}", self.namespace)
+        };
         let at = |step| self.clusters.iter().filter(|cluster| cluster.step == step).count();
         let (moved, errors) =
             (at(Step::Moved), self.findings.iter().filter(|finding| finding.blocks()).count());
@@ -49,8 +76,13 @@ impl Report {
                 };
                 match others.is_empty() {
                     true => writeln!(f, "{nothing} in {namespace}."),
-                    false => writeln!(f, "{nothing} in {namespace}. {elsewhere}: {others}. Choose one with -n."),
+                    false => {
+                        writeln!(f, "{nothing} in {namespace}. {elsewhere}: {others}. Choose one with -n.")
+                    }
                 }
+            }
+            (Outcome::Differs, "drill") => {
+                writeln!(f, "The drill found a difference, and removed all that it made.")
             }
             (Outcome::Differs, _) => writeln!(f, "The verification found a difference."),
             (Outcome::Done, "verify") => writeln!(f, "The verification found no difference."),
@@ -64,6 +96,23 @@ impl Report {
             (Outcome::Done, _) if self.dry_run => {
                 writeln!(f, "Dry run: nothing stands in the way, and nothing was written.")
             }
+            (Outcome::Done, "drill") => {
+                writeln!(f, "The drill found no difference, and removed all that it made.")
+            }
+            (Outcome::Done, "backup") => self
+                .backup
+                .iter()
+                .try_for_each(|backup| writeln!(f, "Wrote it to {} in {:.1} s.", backup.place, self.seconds)),
+            (Outcome::Done, "restore") if self.held => {
+                writeln!(
+                    f,
+                    "Held {} paused. The same command without --hold activates, and `abort` removes.",
+                    count(at(Step::Held), "Cluster")
+                )
+            }
+            (Outcome::Done, "restore") => {
+                writeln!(f, "Restored {} in {:.1} s.", count(moved, "Cluster"), self.seconds)
+            }
             (Outcome::Done, _) => {
                 let shared = self.plan.iter().flat_map(|plan| &plan.shared);
                 let kept = shared.clone().filter(|object| object.kept.is_some()).count();
@@ -73,9 +122,14 @@ impl Report {
                 writeln!(f, "Moved {clusters} and {shared}{kept} in {:.1} s.", self.seconds)
             }
             (Outcome::Refused, _) if errors > 0 => {
-                writeln!(f, "Refused, with {}. Nothing was changed.", count(errors, "error"))
+                writeln!(
+                    f,
+                    "Refused, with {}.{}",
+                    count(errors, "error"),
+                    if moved == 0 { " Nothing was changed." } else { "" }
+                )
             }
-            (Outcome::Failed, _) if !self.clusters.is_empty() => {
+            (Outcome::Failed, "move" | "pivot") if !self.clusters.is_empty() => {
                 writeln!(
                     f,
                     "Moved {moved} of {}. Each is whole on the side shown.",
@@ -93,12 +147,19 @@ impl Report {
     }
 }
 
+/// To the minute, once it is more than one.
+pub fn rounded(seconds: u64) -> impl Display {
+    humantime::format_duration(Duration::from_secs(if seconds < 60 { seconds } else { seconds / 60 * 60 }))
+}
+
 fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 fn table(f: &mut Formatter, clusters: &[ClusterReport], qualify: bool) -> Result {
-    let name = |row: &ClusterReport| if qualify { format!("{}/{}", row.namespace, row.name) } else { row.name.clone() };
+    let name = |row: &ClusterReport| {
+        if qualify { format!("{}/{}", row.namespace, row.name) } else { row.name.clone() }
+    };
     let Some(width) = clusters.iter().map(|cluster| name(cluster).len().max("CLUSTER".len())).max() else {
         return Ok(());
     };
@@ -107,6 +168,7 @@ fn table(f: &mut Formatter, clusters: &[ClusterReport], qualify: bool) -> Result
         let paused = match cluster.paused_seconds {
             _ if cluster.paused_by_user => "by its user".into(),
             Some(seconds) => format!("{seconds:.1} s"),
+            None if cluster.step == Step::Held => "still".into(),
             None if cluster.step.is_at_rest() || cluster.step == Step::TakeOver => "-".into(),
             None => "still".into(),
         };

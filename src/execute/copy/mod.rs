@@ -16,7 +16,7 @@ use super::schedule::in_order;
 use crate::api::{Api, Error, Fault};
 use crate::check::Check;
 use crate::discover::OutsideOwners;
-use crate::journal::Header;
+use crate::journal::{Header, Purpose};
 use crate::model::capi::CLUSTER;
 use crate::model::content::Difference;
 use crate::model::managers::{FINALIZERS_FIELD, Managers, OWNERS_FIELD};
@@ -40,6 +40,8 @@ pub struct Copier<'a> {
     written: Mutex<HashMap<Key, Written>>,
     /// A unit is committed, so the target may be using the shared objects.
     live: AtomicBool,
+    /// In a drill every copy is paused, and one that the target alters is compared afterwards.
+    rehearsing: bool,
 }
 
 /// What this run last wrote of an object, and what the target's webhooks made of it.
@@ -103,6 +105,7 @@ impl<'a> Copier<'a> {
             planned: plan.known_uids().map(str::to_owned).collect(),
             written: Mutex::default(),
             live: AtomicBool::new(false),
+            rehearsing: header.purpose == Purpose::Drill,
         }
     }
 

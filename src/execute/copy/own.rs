@@ -7,7 +7,7 @@ use super::owners::Owners;
 use super::{Copier, Pass, Synced, Written};
 use crate::api::{Fault, UnknownFields};
 use crate::check::{Check, acceptance, conflicts};
-use crate::model::capi::{CLUSTER, PAUSED};
+use crate::model::capi::{CLUSTER, CLUSTER_CLASS, PAUSED};
 use crate::model::content::{self, Difference, compare};
 use crate::model::managers::{Managers, OUR_MANAGER, has_our_manager};
 use crate::model::rules::Trait;
@@ -29,7 +29,7 @@ impl Copier<'_> {
             let written = Written { unit, source_uid: source.uid().into(), wanted: wanted.clone(), accepted };
             self.written.locked().insert(source.key.clone(), written);
         };
-        let lenient = self.session.skips(Check::TargetAccepts);
+        let lenient = self.rehearsing || self.session.skips(Check::TargetAccepts);
         let unknown = if lenient { UnknownFields::Drop } else { UnknownFields::Refuse };
         let reply = match existing {
             Some(existing) if existing.is_terminating() => bail!(conflicts::terminating(existing)),
@@ -58,7 +58,10 @@ impl Copier<'_> {
             _ => anyhow::Error::from(error),
         })?;
         let difference = compare(&wanted, &copy);
-        for finding in acceptance::altered(source, &difference) {
+        for finding in acceptance::altered(source, &difference)
+            .into_iter()
+            .filter(|found| !(self.rehearsing && found.skippable))
+        {
             let topic = format!("{} {:?} {difference:?}", source.key.kind, finding.severity);
             self.session.recorder.finding_once(&topic, self.session.tolerate(finding)?);
         }
@@ -86,7 +89,12 @@ impl Copier<'_> {
                 source.annotation(marks::PAUSED_FROM).map(|was| (marks::PAUSED_FROM.into(), was.into())),
             );
         }
-        if source.has(Trait::PausedByAnnotation)
+        // A paused class makes each write to its Clusters slow, and acts on nothing but itself.
+        let rehearsed = self.rehearsing
+            && !source.key.group.is_empty()
+            && !source.is(CLUSTER)
+            && !source.is(CLUSTER_CLASS);
+        if (rehearsed || source.has(Trait::PausedByAnnotation))
             && source.annotation(PAUSED).is_none_or(|value| value == marks::OURS)
         {
             marks.insert(PAUSED.into(), marks::OURS.into());

@@ -38,7 +38,9 @@ impl Copier<'_> {
         };
         let found = self.api.edit(found, unbrand).await?.unwrap_or_else(|| found.clone());
         // An add-on that came with an earlier move must not act on a Cluster that is half there.
-        let hold = |now: &Object| marks::hold(now).filter(|_| now.has(Trait::PausedByAnnotation) && now.has(Trait::AlwaysShared));
+        let hold = |now: &Object| {
+            marks::hold(now).filter(|_| now.has(Trait::PausedByAnnotation) && now.has(Trait::AlwaysShared))
+        };
         if hold(&found).is_some() {
             pass.written.locked().insert(found.key.clone());
         }

@@ -48,24 +48,53 @@ struct Ward {
 enum Stage {
     /// About to be unpaused.
     Expected,
-    Awaited { since: Instant, nudged: Option<Instant> },
+    Awaited {
+        since: Instant,
+        nudged: Option<Instant>,
+    },
     Running,
     TimedOut,
 }
 
 impl<'a> Verifier<'a> {
-    pub fn alone(session: &'a Session, api: &Arc<Api>, namespace: &str, mut kinds: BTreeSet<Arc<Kind>>, waits: bool) -> Self {
+    pub fn alone(
+        session: &'a Session,
+        api: &Arc<Api>,
+        namespace: &str,
+        mut kinds: BTreeSet<Arc<Kind>>,
+        waits: bool,
+    ) -> Self {
         kinds.retain(|kind| kind.namespaced && !kind.group.is_empty());
         let viewer = Viewer::new(api.clone(), namespace, BTreeSet::new(), &BTreeSet::new());
         let namespace = namespace.into();
-        Self { session, api: api.clone(), namespace, kinds, viewer, waits, held: false, alone: true, wards: Mutex::default() }
+        Self {
+            session,
+            api: api.clone(),
+            namespace,
+            kinds,
+            viewer,
+            waits,
+            held: false,
+            alone: true,
+            wards: Mutex::default(),
+        }
     }
 
     pub(super) fn of_move(session: &'a Session, target: &Site, header: &Header) -> Self {
         let (api, namespace, held) = (&target.api, &target.namespace, header.holds_health_checks);
-        let viewer = Viewer::new(api.clone(), namespace, target.pins.units.keys().cloned().collect(), &BTreeSet::new());
+        let viewer = Viewer::new(
+            api.clone(),
+            namespace,
+            target.pins.units.keys().cloned().collect(),
+            &BTreeSet::new(),
+        );
         let waits = session.settings.wait.unwrap_or(held);
-        Self { viewer, held, alone: false, ..Self::alone(session, api, namespace, target.everything.kinds.clone(), waits) }
+        Self {
+            viewer,
+            held,
+            alone: false,
+            ..Self::alone(session, api, namespace, target.everything.kinds.clone(), waits)
+        }
     }
 
     pub fn is_active(&self) -> bool {
@@ -79,7 +108,9 @@ impl<'a> Verifier<'a> {
     /// From now on, a change to these Clusters' Machines counts.
     pub fn expect(&self, record: &UnitRecord) {
         let baselines = record.clusters.values().map(|recorded| &recorded.baseline);
-        baselines.filter(|_| self.is_active()).for_each(|baseline| self.add(&record.name, baseline, Stage::Expected));
+        baselines
+            .filter(|_| self.is_active())
+            .for_each(|baseline| self.add(&record.name, baseline, Stage::Expected));
     }
 
     /// A unit has been unpaused.
@@ -137,7 +168,12 @@ impl<'a> Verifier<'a> {
         let baselines: Vec<_> = self.wards(|_| true).iter().map(|ward| (*ward.baseline).clone()).collect();
         let settings = &self.session.settings;
         match settings.record.as_ref().filter(|_| !self.alone && !baselines.is_empty()) {
-            Some(path) => Proof::write(path, self.api.real_namespace(&self.namespace), baselines, settings.all_namespaces),
+            Some(path) => Proof::write(
+                path,
+                self.api.real_namespace(&self.namespace),
+                baselines,
+                settings.all_namespaces,
+            ),
             None => Ok(()),
         }
     }
@@ -152,7 +188,8 @@ impl<'a> Verifier<'a> {
 
 fn objects_of(wards: &[Ward], view: &Snapshot, namespace: &str) -> Vec<Vec<Object>> {
     let mut by_cluster: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    view.iter().for_each(|object| by_cluster.entry(capi::cluster_name(object)).or_default().push(object.clone()));
+    view.iter()
+        .for_each(|object| by_cluster.entry(capi::cluster_name(object)).or_default().push(object.clone()));
     let of = |ward: &Ward| {
         let name = ward.baseline.cluster.as_str();
         let mut objects = by_cluster.get(&Some(name)).cloned().unwrap_or_default();

@@ -23,10 +23,15 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 impl Verifier<'_> {
     /// Runs `steps` under the watch, once it has told `watching` that no change can slip past.
-    pub(super) async fn watched(&self, watching: oneshot::Sender<()>, steps: impl Future<Output = Result<()>>) -> Result<()> {
+    pub(super) async fn watched(
+        &self,
+        watching: oneshot::Sender<()>,
+        steps: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
         let observes = !self.session.settings.observe.is_zero();
         let kinds: Vec<_> = self.kinds.iter().filter(|kind| observes && is_telling(kind)).collect();
-        let bookmarks = try_join_all(kinds.iter().map(|kind| self.api.bookmark(kind, &self.namespace))).await?;
+        let bookmarks =
+            try_join_all(kinds.iter().map(|kind| self.api.bookmark(kind, &self.namespace))).await?;
         let _ = watching.send(());
         let watches = kinds.into_iter().zip(bookmarks).map(|(kind, bookmark)| {
             self.api.watch(kind, &self.namespace, bookmark, |object, deleted| self.judge(object, deleted))
@@ -76,7 +81,9 @@ impl Verifier<'_> {
     }
 
     async fn check_workload(&self, baseline: &Baseline) {
-        let Some(before) = baseline.workload.as_ref().filter(|_| !self.session.skips(Check::Workload)) else { return };
+        let Some(before) = baseline.workload.as_ref().filter(|_| !self.session.skips(Check::Workload)) else {
+            return;
+        };
         let cluster = self.key(baseline);
         let findings = match discover::workload::read(&self.api, &cluster, PATIENCE).await {
             Ok(now) => before.after(&now, &cluster),

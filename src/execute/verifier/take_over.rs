@@ -31,7 +31,8 @@ impl Verifier<'_> {
             let awaited = self.wards(is_awaited);
             if !awaited.is_empty() {
                 let objects = self.look(&awaited).await?;
-                try_join_all(awaited.iter().zip(&objects).map(|(ward, objects)| self.attend(ward, objects))).await?;
+                try_join_all(awaited.iter().zip(&objects).map(|(ward, objects)| self.attend(ward, objects)))
+                    .await?;
             }
             if last && self.wards(is_awaited).is_empty() {
                 return Ok(());
@@ -41,7 +42,9 @@ impl Verifier<'_> {
     }
 
     async fn attend(&self, ward: &Ward, objects: &[Object]) -> Result<()> {
-        let (Stage::Awaited { since, nudged }, baseline) = (ward.stage, &ward.baseline) else { return Ok(()) };
+        let (Stage::Awaited { since, nudged }, baseline) = (ward.stage, &ward.baseline) else {
+            return Ok(());
+        };
         let (recorder, limit) = (&self.session.recorder, self.session.settings.take_over_timeout);
         let cluster = Key::new(CLUSTER, &self.namespace, &baseline.cluster);
         self.note_rollouts(baseline, baseline.compare(&self.namespace, objects));
@@ -57,12 +60,18 @@ impl Verifier<'_> {
             Stage::Running
         } else if since.elapsed() >= limit {
             let remedy = match self.holds_health_checks() {
-                true => "check that the target's controllers run and can reach the workload cluster, and run this again; \
-                         its MachineHealthChecks stay paused until then, and --no-wait lets them go unchecked",
+                true => {
+                    "check that the target's controllers run and can reach the workload cluster, and run this again; \
+                         its MachineHealthChecks stay paused until then, and --no-wait lets them go unchecked"
+                }
                 false => "check that the target's controllers run and can reach the workload cluster",
             };
             let message = format!("is not taken over after {}: {lacks}", format_duration(limit));
-            recorder.verified(&cluster, Check::TakeOver, vec![Check::TakeOver.error(message, remedy).about(&cluster)]);
+            recorder.verified(
+                &cluster,
+                Check::TakeOver,
+                vec![Check::TakeOver.error(message, remedy).about(&cluster)],
+            );
             Stage::TimedOut
         } else if nudged.map_or(since.elapsed() > FIRST_NUDGE, |at| at.elapsed() > NEXT_NUDGE) {
             info!("{}: waiting for the take-over: {lacks}", baseline.cluster);
@@ -73,7 +82,9 @@ impl Verifier<'_> {
             return Ok(());
         };
         self.wards.locked().entry(baseline.cluster.clone()).and_modify(|ward| ward.stage = stage);
-        if self.wards(|stage| stage != Stage::Running).iter().all(|other| other.unit != ward.unit) && !self.alone {
+        if self.wards(|stage| stage != Stage::Running).iter().all(|other| other.unit != ward.unit)
+            && !self.alone
+        {
             recorder.step(&ward.unit, Step::Moved);
         }
         Ok(())

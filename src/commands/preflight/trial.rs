@@ -3,55 +3,62 @@
 
 use anyhow::Result;
 use futures::future::try_join_all;
-use serde_json::Map;
 
-use super::preflight::Sides;
+use super::{Destination, Sides};
 use crate::api::{Api, Fault};
 use crate::check::{Check, Finding, acceptance, admission};
 use crate::cli::args::Options;
 use crate::discover::Target;
 use crate::discover::probes::refused_deletes;
-use crate::model::Object;
 use crate::model::content::{self, compare, some_of};
 use crate::model::rules::Trait;
+use crate::model::{Object, Renaming};
 use crate::plan::Plan;
 
 /// Stands in for a namespace that the target lacks, where the schema at least can be tried.
 const STAND_IN: &str = "default";
 
-pub async fn run(
-    options: &Options,
-    sides: &Sides,
-    plan: &Plan,
-    webhooks_answer: bool,
-) -> Result<Vec<Finding>> {
-    let unchecked = |why: &str| {
-        Check::TargetAccepts
-            .warning(format!("not checked: {why}"), "a real run checks it, and undoes on a refusal")
-    };
-    if !webhooks_answer {
-        return Ok(options
-            .dry_run
-            .then(|| unchecked("any create or delete, as a webhook is not ready"))
-            .into_iter()
-            .collect());
+fn unchecked(why: &str) -> Finding {
+    Check::TargetAccepts
+        .warning(format!("not checked: {why}"), "a real run checks it, and undoes on a refusal")
+}
+
+fn webhook_is_down(findings: &[Finding]) -> bool {
+    findings.iter().any(|finding| finding.check == Check::Webhook && finding.blocks())
+}
+
+impl Destination {
+    /// `earlier` are the findings so far.
+    pub async fn try_creates(&self, plan: &Plan, earlier: &[Finding]) -> Result<Vec<Finding>> {
+        if webhook_is_down(earlier) {
+            return Ok(vec![unchecked("any create or delete, as a webhook is not ready")]);
+        }
+        let target = &self.offered;
+        let new = plan.objects().filter(|object| {
+            target.catalog.serves(&object.kind) && target.snapshot.get(&object.key).is_none()
+        });
+        let mut findings =
+            try_join_all(new.map(|object| create(&self.survey.api, target, object))).await?.concat();
+        if target.missing_namespaces().next().is_some() {
+            let missing =
+                some_of(target.missing_namespaces().map(|name| self.survey.api.real_namespace(name)));
+            let what = format!(
+                "what webhooks and policies make of objects in {missing}, which the target does not have yet"
+            );
+            findings.push(unchecked(&what));
+        }
+        Ok(findings)
     }
-    let mut findings = deletes(sides, plan, options.dry_run).await?;
+}
+
+pub async fn run(options: &Options, sides: &Sides, plan: &Plan, earlier: &[Finding]) -> Result<Vec<Finding>> {
+    let mut findings =
+        if webhook_is_down(earlier) { Vec::new() } else { deletes(sides, plan, options.dry_run).await? };
     match &sides.target {
         _ if !options.dry_run => {}
         None => findings
             .push(Check::TargetAccepts.warning("not checked: anything on the target", "give --to as well")),
-        Some((survey, target)) => {
-            let new = plan.objects().filter(|object| {
-                target.catalog.serves(&object.kind) && target.snapshot.get(&object.key).is_none()
-            });
-            findings
-                .extend(try_join_all(new.map(|object| create(&survey.api, target, object))).await?.concat());
-            if target.missing_namespaces().next().is_some() {
-                let missing = some_of(target.missing_namespaces());
-                findings.push(unchecked(&format!("what webhooks and policies make of objects in {missing}, which the target does not have yet")));
-            }
-        }
+        Some(target) => findings.extend(target.try_creates(plan, earlier).await?),
     }
     if options.dry_run && sides.source.0.has_traces() {
         let message =
@@ -79,13 +86,14 @@ async fn deletes(sides: &Sides, plan: &Plan, dry_run: bool) -> Result<Vec<Findin
 }
 
 async fn create(api: &Api, target: &Target, source: &Object) -> Result<Vec<Finding>> {
-    let wanted =
-        content::copy(source, source, source.owners().map(|owner| owner.0.clone()).collect(), Map::new());
+    let wanted = content::as_sent(source);
     let in_place = !target.missing_namespaces().any(|missing| missing == &source.key.namespace);
     if !in_place && source.key.group.is_empty() {
         return Ok(Vec::new());
     }
-    let wanted = if in_place { wanted } else { wanted.with_metadata("namespace", STAND_IN) };
+    // Its references go along, since v1beta1's webhooks want them in the object's own namespace.
+    let stand_in = Renaming { from: source.key.namespace.clone(), to: STAND_IN.into(), native: [].into() };
+    let wanted = if in_place { wanted } else { stand_in.outward(&wanted) };
     let by_schema = |reason: &str| {
         reason.contains("strict decoding error")
             || (reason.contains(" is invalid") && !reason.contains("denied"))

@@ -1,0 +1,77 @@
+//! Whether a backup is whole, and whether restoring it would give a Cluster two managers.
+
+use std::collections::{HashMap, HashSet};
+
+use super::{Check, Finding, providers, readiness, references};
+use crate::model::capi::{self, CLUSTER};
+use crate::model::{Key, Object, Snapshot};
+use crate::plan::Plan;
+
+/// Without these, a KubeadmControlPlane on a new management cluster makes up new ones.
+const AUTHORITIES: [&str; 3] = ["ca", "sa", "proxy"];
+
+/// What would refuse a move. A Cluster in that state is still better saved, or restored, than not.
+pub fn health(plan: &Plan) -> Vec<Finding> {
+    let unready = plan.units.iter().flat_map(readiness::unit);
+    let soften =
+        |finding: Finding| Finding { remedy: "look at it after a restore".into(), ..finding.softened() };
+    unready.chain(plan.objects().flat_map(providers::refusals)).map(soften).collect()
+}
+
+/// `files` is given for a backup with no manifest, of which a file may be missing unnoticed.
+pub fn gaps(plan: &Plan, saved: &Snapshot, files: Option<&HashMap<Key, String>>) -> Vec<Finding> {
+    let mut findings = references::dangling(plan, saved, "the backup");
+    let Some(files) = files else { return findings };
+    let uids: HashSet<_> = saved.iter().map(Object::uid).collect();
+    let staying: HashSet<_> = plan.staying.iter().flat_map(|unit| &unit.members).map(Object::uid).collect();
+    let neighbours: HashSet<_> = plan.staying.iter().map(|unit| unit.name.as_str()).collect();
+    let is_ours = |object: &&Object| {
+        !staying.contains(object.uid())
+            && !capi::cluster_name(object).is_some_and(|name| neighbours.contains(name))
+    };
+    for object in saved.iter().filter(is_ours) {
+        for owner in object
+            .owners()
+            .filter(|owner| !uids.contains(owner.uid()))
+            .map(|owner| owner.key(&object.key.namespace))
+        {
+            if capi::is_cluster_api_group(&owner.group)
+                || object.owners().all(|owner| !uids.contains(owner.uid()))
+                    && !plan.objects().any(|o| o.key == object.key)
+            {
+                let file = files.get(&object.key).map_or("", String::as_str);
+                let message = format!("in {file} is owned by {owner}, which the backup lacks");
+                findings.push(Check::Backup.error(message, "use a backup that is whole").about(&object.key));
+            }
+        }
+    }
+    for cluster in plan.clusters().filter(|cluster| capi::control_plane_is_initialized(cluster)) {
+        let is_kubeadm =
+            capi::control_plane_of(cluster).is_some_and(|plane| plane.kind == "KubeadmControlPlane");
+        let secrets = AUTHORITIES.map(|suffix| {
+            Key::new(("", "Secret"), &cluster.key.namespace, &format!("{}-{suffix}", cluster.key.name))
+        });
+        findings.extend(secrets.iter().filter(|secret| is_kubeadm && saved.get(secret).is_none()).map(
+            |secret| {
+                let message = "is not in the backup, so the control plane would make a new authority";
+                Check::Reference.error(message, "use a backup that is whole").about(secret)
+            },
+        ));
+    }
+    findings
+}
+
+/// `old` are the Clusters that the old source has now.
+pub fn two_managers(plan: &Plan, old: &[Object]) -> Vec<Finding> {
+    let finding = |cluster: &Object| {
+        let finding = match capi::is_paused(old.iter().find(|old| old.key == cluster.key)?) {
+            true => {
+                Check::TwoManagers.warning("is still on the old source, paused", "never unpause it there")
+            }
+            false => Check::TwoManagers
+                .error("is still managed by the old source", "move it instead, or pause it there for good"),
+        };
+        Some(finding.about(&cluster.key))
+    };
+    plan.objects().filter(|object| object.is(CLUSTER)).filter_map(finding).collect()
+}

@@ -1,0 +1,162 @@
+//! `backup`: a move's discovery and plan, with files for a target.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use tokio::task::spawn_blocking;
+use tracing::info;
+
+use super::survey::{self, Survey};
+use super::{Connections, Need, parts, preflight, store};
+use crate::backup::{self, Keys, Origin, Place};
+use crate::check::{Check, Finding, backups, compatibility, others, references};
+use crate::cli::args::Options;
+use crate::discover::{self, Source};
+use crate::execute::{Harvest, Session, alone, snapshot};
+use crate::journal::{Header, Phase, Purpose};
+use crate::model::Object;
+use crate::model::capi::CLUSTER;
+use crate::plan::{Pins, Plan};
+use crate::report::{BackupReport, Outcome, PlanReport, Step};
+
+pub async fn backup(place: &Place, no_pause: bool, options: &Options, session: &Session) -> Result<Outcome> {
+    let keys = Arc::new(Keys::load(&options.keys)?);
+    let connections =
+        Connections { target: None, ..Connections::open(options, session, Need::Always).await? };
+    let identity = session.until_stopped(discover::identity(connections.source()?)).await?;
+    let (scope, own) = (store::scope(options, &connections), (place.clone(), keys.clone()));
+    spawn_blocking(move || backup::ensure_writable(&own.0, &own.1, &scope, &identity)).await??;
+
+    let (origin, objects) = take(options, session, &connections, no_pause).await?;
+    if options.dry_run {
+        return Ok(Outcome::Done);
+    }
+    let clusters = objects.iter().filter(|object| object.is(CLUSTER)).count();
+    let summary = BackupReport {
+        place: place.to_string(),
+        time: Some(origin.time),
+        age_seconds: None,
+        objects: objects.len(),
+        clusters,
+    };
+    let place = place.clone();
+    spawn_blocking(move || backup::write(&place, &keys, &origin, &objects)).await??;
+    session.recorder.edit(|report| report.backup = Some(summary));
+    Ok(Outcome::Done)
+}
+
+/// Reads the whole scope from the source, in the form in which it is stored.
+pub(super) async fn take(
+    options: &Options,
+    session: &Session,
+    connections: &Connections,
+    no_pause: bool,
+) -> Result<(Origin, Vec<Object>)> {
+    let (mut harvest, mut origin) = (Harvest::default(), None::<Origin>);
+    let parts = parts::on_source(options, session, connections).await?;
+    let each = async |part: &Connections| {
+        let (survey, source, plan, pins) = read(options, session, part, no_pause).await?;
+        let (namespace, catalog) = (&part.part.namespace, &source.catalog);
+        if plan.units.is_empty()
+            && (pins.chosen.is_some() || plan.objects().all(|object| &object.key.namespace != namespace))
+        {
+            return Ok(Outcome::NothingToDo);
+        }
+        let more = store::origin(store::scope(options, connections), &survey, &source);
+        let kinds = &mut origin.get_or_insert_with(|| more.clone()).kinds;
+        kinds.extend(more.kinds.into_iter().filter(|kind| !kinds.contains(kind)).collect::<Vec<_>>());
+        session.recorder.edit(|report| report.plan = Some(PlanReport::from(&plan)));
+        warnings(&plan, &source).into_iter().for_each(|finding| session.recorder.finding(finding));
+        if options.dry_run {
+            harvest.add(plan.objects(), None);
+        } else if no_pause {
+            let plan = session
+                .until_stopped(snapshot::running(session, &survey.api, namespace, catalog, &plan, &pins))
+                .await?;
+            harvest.add(plan.objects(), None);
+            for unit in &plan.units {
+                session.recorder.expect(unit, None);
+                session.recorder.found_at(&unit.name, Step::Saved);
+            }
+        } else {
+            let rules = session.table.overrides(catalog.kinds());
+            let kinds = catalog.named(CLUSTER).map(|kind| (**kind).clone()).into_iter().collect();
+            let header = Header {
+                purpose: Purpose::Backup,
+                source: survey.identity.clone(),
+                chosen: pins.chosen,
+                kinds,
+                rules,
+                ..Header::default()
+            };
+            snapshot::paused(session, survey.end(), namespace, catalog, &header, &plan, &mut harvest).await?;
+        }
+        Ok(Outcome::Done)
+    };
+    parts::each(options, session, connections, parts, each).await?;
+    // Exit code 0 would let a schedule with a wrong namespace pass for a working one.
+    let origin = origin.with_context(|| {
+        Check::Scope.error("there is nothing to save in this scope", "check -n, -A and -l")
+    })?;
+    Ok((
+        Origin { paused_by_user: harvest.paused_by_user, ..origin },
+        harvest.objects.iter().cloned().collect(),
+    ))
+}
+
+/// Plans a namespace. One that is to be paused is locked first, and rid of an earlier backup's pauses.
+async fn read(
+    options: &Options,
+    session: &Session,
+    connections: &Connections,
+    no_pause: bool,
+) -> Result<(Survey, Source, Plan, Pins)> {
+    let (api, namespace) = (connections.source()?, &connections.part.namespace);
+    let writes = !no_pause && !options.dry_run;
+    loop {
+        let read = Survey::read(session, api, namespace, Source::read(api, namespace, &session.table));
+        let (survey, mut source) = session.until_stopped(read).await?;
+        let earlier = survey.journal.header();
+        let is_ours = writes && survey.is_journal_of(Purpose::Backup);
+        session.recorder.edit(|report| report.unfinished = is_ours);
+        // Once the objects are where they stay, a side that has them can be read.
+        if let Some(header) = earlier.filter(|header| {
+            header.purpose != Purpose::Backup && (writes || header.phase != Phase::TakingOver)
+        }) {
+            let message = format!(
+                "namespace {namespace} has an unfinished {}, so its Clusters may not be whole",
+                header.purpose
+            );
+            bail!(Check::UnfinishedMove.error(message, "finish or abort it first"));
+        }
+        let pins = if is_ours {
+            survey::pins(&survey, None, None)
+        } else {
+            Pins { chosen: connections.part.chosen.clone(), ..Pins::default() }
+        };
+        let plan = source.plan(api, namespace, &pins).await?;
+        if let Some(denial) = source.denied.0.iter().chain(survey.denied.iter().filter(|_| writes)).next() {
+            bail!(preflight::denial(denial));
+        }
+        let was_locked = !survey::lacks_lock(session, &[&survey]);
+        if writes && (survey::lock(session, &[&survey], namespace).await? || (is_ours && !was_locked)) {
+            continue;
+        }
+        if !is_ours {
+            return Ok((survey, source, plan, pins));
+        }
+        info!("putting back the pauses of an unfinished backup of {namespace}");
+        alone::source(session, survey.end(), namespace, &source.catalog, &plan).await?;
+    }
+}
+
+/// Nothing here refuses: a backup with a flaw that is named is better than none.
+fn warnings(plan: &Plan, source: &Source) -> Vec<Finding> {
+    let findings = [
+        backups::health(plan),
+        references::dangling(plan, &source.snapshot, "the source"),
+        others::unsaved(plan, &source.others),
+        compatibility::left_behind(plan),
+    ];
+    findings.concat().into_iter().map(Finding::softened).collect()
+}

@@ -1,0 +1,109 @@
+//! The sides that the command line names.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::parts::Part;
+use crate::api::{Api, Limits, Side};
+use crate::cli::args::{Hidden, Options};
+use crate::execute::Session;
+use crate::kubeconfig::{self, Endpoint};
+use crate::model::Renaming;
+
+#[derive(Clone)]
+pub struct Connections {
+    pub source: Option<Arc<Api>>,
+    pub target: Option<Arc<Api>>,
+    pub source_named: bool,
+    pub part: Part,
+}
+
+/// How much a command needs the source.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    Always,
+    /// One that was not named and cannot be found is left out.
+    IfFound,
+    IfNamed,
+}
+
+impl Connections {
+    pub async fn open(options: &Options, session: &Session, need: Need) -> Result<Self> {
+        let load = |side: Side, path: &Option<OsString>, context: &Option<String>| {
+            kubeconfig::load(path.as_deref(), context.as_deref())
+                .with_context(|| format!("cannot find the {side}"))
+        };
+        let (named, optional) = (options.names_source(), need == Need::IfFound);
+        let source = (named || need != Need::IfNamed)
+            .then(|| load(Side::Source, &options.from, &options.from_context));
+        let target = options.has_target().then(|| load(Side::Target, &options.to, &options.to_context));
+        let (source, target) = match (source.transpose(), target.transpose()) {
+            (Err(_), Ok(Some(target))) if optional && !named => (None, Some(target)),
+            (Err(error), Ok(Some(_))) if optional => {
+                return Err(anyhow!("{error:#}; if it is gone for good, leave out --from"));
+            }
+            (Ok(_), Err(error)) if optional => {
+                return Err(anyhow!("{error:#}; if it is gone for good, leave out --to"));
+            }
+            (source, target) => (source?, target?),
+        };
+        let fallback = source.as_ref().or(target.as_ref()).map(|endpoint| endpoint.namespace.as_str());
+        let namespace = options.scope.namespace().or(fallback).unwrap_or_default().to_owned();
+        session.recorder.edit(|report| report.namespace.clone_from(&namespace));
+
+        let mut connections =
+            Self { source: None, target: None, source_named: named, part: Part::whole(namespace) };
+        // One after the other, since either plugin may talk to the user.
+        if let Some(endpoint) = source {
+            connections.source = Some(connect(options, session, Side::Source, endpoint).await?);
+        }
+        if let Some(endpoint) = target {
+            connections.target = Some(connect(options, session, Side::Target, endpoint).await?);
+        }
+        Ok(connections)
+    }
+
+    pub fn source(&self) -> Result<&Arc<Api>> {
+        self.source.as_ref().context("there is no source: give --from")
+    }
+
+    pub fn target(&self) -> Result<&Arc<Api>> {
+        self.target.as_ref().context("there is no target: give --to")
+    }
+
+    /// Turns the connections and the report to one namespace.
+    pub fn at(&self, part: Part, options: &Options, session: &Session) -> Result<Self> {
+        let to = options.scope.to_namespace.clone().filter(|to| to != &part.namespace);
+        ensure!(to.is_none() || part.namespace != "kube-system", "kube-system cannot be given another name");
+        session
+            .recorder
+            .edit(|report| (report.namespace, report.to_namespace) = (part.namespace.clone(), to.clone()));
+        if let Some(target) = &self.target {
+            target.rename(to.map(|to| Renaming { from: part.namespace.clone(), to, native: [].into() }));
+        }
+        Ok(Self { part, ..self.clone() })
+    }
+}
+
+pub async fn connect(
+    options: &Options,
+    session: &Session,
+    side: Side,
+    endpoint: Endpoint,
+) -> Result<Arc<Api>> {
+    let limits = Limits {
+        concurrency: options.limits.concurrency.get().into(),
+        request_timeout: options.limits.request_timeout,
+        retry_budget: options.limits.retry_budget,
+        hidden_warnings: match options.hide_api_warnings {
+            Hidden::Default => Some("prefer a domain-qualified finalizer name"),
+            Hidden::All => Some(""),
+            Hidden::None => None,
+        },
+    };
+    let api = session.until_stopped(Api::new(side, endpoint, limits)).await?;
+    session.recorder.connected(&api);
+    Ok(api)
+}

@@ -1,0 +1,170 @@
+//! Cuts a scope into namespaces, and runs a command on each in turn.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, bail, ensure};
+use tracing::info;
+
+use super::Connections;
+use crate::check::Check;
+use crate::cli::args::Options;
+use crate::cli::scope::Scope;
+use crate::discover;
+use crate::execute::Session;
+use crate::journal::Journal;
+use crate::model::Object;
+use crate::model::content::some_of;
+use crate::report::{Outcome, PlanReport};
+
+/// The share of a scope that is in one namespace.
+#[derive(Clone)]
+pub struct Part {
+    pub namespace: String,
+    /// `None` for all of it.
+    pub chosen: Option<BTreeSet<String>>,
+    pub has_clusters: bool,
+}
+
+impl Part {
+    pub fn whole(namespace: String) -> Self {
+        Self { namespace, chosen: None, has_clusters: true }
+    }
+}
+
+/// One part for each namespace with a chosen Cluster, and then one for each of `more`.
+pub fn of(scope: &Scope, clusters: &[Object], more: impl IntoIterator<Item = String>) -> Vec<Part> {
+    let mut chosen: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+    for cluster in clusters.iter().filter(|cluster| scope.chooses(cluster)) {
+        chosen.entry(cluster.key.namespace.clone()).or_default().insert(cluster.key.name.clone());
+    }
+    let more: BTreeSet<_> = more.into_iter().filter(|namespace| !chosen.contains_key(namespace)).collect();
+    let part = |(namespace, names): (String, BTreeSet<String>)| Part {
+        namespace,
+        has_clusters: !names.is_empty(),
+        chosen: scope.is_narrowed().then_some(names),
+    };
+    chosen
+        .into_iter()
+        .chain(more.into_iter().map(|namespace| (namespace, BTreeSet::new())))
+        .map(part)
+        .collect()
+}
+
+/// Fails if `--cluster` names one that is neither among `clusters` nor `elsewhere`.
+pub fn ensure_known(scope: &Scope, clusters: &[Object], elsewhere: &[Object], place: &str) -> Result<()> {
+    let is_among =
+        |name: &String, clusters: &[Object]| clusters.iter().any(|cluster| &cluster.key.name == name);
+    let (moved, unknown): (Vec<_>, Vec<_>) = scope
+        .cluster
+        .iter()
+        .filter(|name| !is_among(name, clusters))
+        .partition(|name| is_among(name, elsewhere));
+    moved.iter().for_each(|name| info!("Cluster {name} is on the target, and no longer on the source"));
+    if !unknown.is_empty() {
+        let known = match clusters {
+            [] => "it has none; check -n".to_owned(),
+            _ => format!(
+                "choose among {}",
+                clusters.iter().map(|c| c.key.name.as_str()).collect::<Vec<_>>().join(", ")
+            ),
+        };
+        bail!(Check::Scope.error(format!("{place} has no Cluster {}", some_of(unknown)), known));
+    }
+    Ok(())
+}
+
+/// The parts of the scope on the source.
+pub async fn on_source(options: &Options, session: &Session, connections: &Connections) -> Result<Vec<Part>> {
+    let scope = &options.scope;
+    if !scope.all_namespaces && !scope.is_narrowed() {
+        return Ok(vec![connections.part.clone()]);
+    }
+    let source = connections.source()?;
+    let namespace = Some(connections.part.namespace.as_str()).filter(|_| !scope.all_namespaces);
+    let read = async {
+        discover::identity(source).await?;
+        let clusters =
+            discover::clusters(source, namespace).await?.with_context(|| discover::not_managing(source))?;
+        let place = namespace.map_or("the source".into(), |name| format!("namespace {name} on the source"));
+        if let Err(unknown) = ensure_known(scope, &clusters, &[], &place) {
+            let Some(target) = &connections.target else { return Err(unknown) };
+            let moved = discover::clusters(target, scope.to_namespace.as_deref().or(namespace)).await?;
+            ensure_known(scope, &clusters, &moved.unwrap_or_default(), &place)?;
+        }
+        let mut more = Vec::from_iter(namespace.map(str::to_owned));
+        if scope.all_namespaces {
+            more.extend(Journal::namespaces(source).await?);
+            if !scope.is_narrowed() {
+                more.extend(discover::namespaces_with_roots(source, &session.table).await?);
+            }
+        }
+        Ok(of(scope, &clusters, more))
+    };
+    session.until_stopped(read).await
+}
+
+/// For `status` and `abort`: the namespace, or with `-A` each that has a journal.
+pub async fn unfinished(
+    options: &Options,
+    session: &Session,
+    connections: &Connections,
+) -> Result<Vec<Part>> {
+    if !options.scope.all_namespaces {
+        return Ok(vec![connections.part.clone()]);
+    }
+    let (mut namespaces, mut errors) = (BTreeSet::new(), Vec::new());
+    let sides: Vec<_> = connections.source.iter().chain(&connections.target).collect();
+    for api in &sides {
+        match session.until_stopped(async { Ok(Journal::namespaces(api).await?) }).await {
+            Ok(found) => namespaces.extend(found),
+            Err(error) => errors.push(error),
+        }
+    }
+    // One side is enough, as it is for one namespace.
+    match errors.pop().filter(|_| errors.len() + 1 == sides.len()) {
+        Some(error) => Err(error),
+        None => Ok(namespaces.into_iter().map(Part::whole).collect()),
+    }
+}
+
+/// Runs `command` on each part, and joins their reports. The worst outcome counts.
+pub async fn each(
+    options: &Options,
+    session: &Session,
+    connections: &Connections,
+    parts: Vec<Part>,
+    mut command: impl AsyncFnMut(&Connections) -> Result<Outcome>,
+) -> Result<Outcome> {
+    let (recorder, several) = (&session.recorder, parts.len() > 1 || options.scope.all_namespaces);
+    let mut plan = recorder.edit(|report| report.plan.take());
+    let all = async {
+        let mut outcome = Outcome::NothingToDo;
+        for part in parts {
+            ensure!(!session.stop.is_cancelled(), "interrupted");
+            if several {
+                info!("namespace {}", part.namespace);
+            }
+            let ended = command(&connections.at(part, options, session)?).await;
+            session.locks.release_both().await;
+            if let Some(PlanReport { shared, units }) = recorder.edit(|report| report.plan.take()) {
+                let all = plan.get_or_insert_default();
+                all.shared.extend(shared);
+                all.units.extend(units);
+            }
+            outcome = outcome.max(ended?);
+            if recorder.edit(|report| report.needs_another_run()) {
+                break;
+            }
+        }
+        Ok(outcome)
+    };
+    let outcome = all.await;
+    recorder.edit(|report| {
+        report.plan = plan;
+        if several {
+            report.namespace.clear();
+            report.other_namespaces.clear();
+        }
+    });
+    outcome
+}

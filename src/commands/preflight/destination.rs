@@ -1,0 +1,161 @@
+//! The target before anything is written to it, for a move and for a restore alike.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::Result;
+use futures::future::try_join_all;
+
+use super::{denial, hooks, unsteady};
+use crate::api::{Api, Error, Fault};
+use crate::check::{Finding, acceptance, compatibility, conflicts, providers, rbac};
+use crate::commands::survey::Survey;
+use crate::discover::{OutsideOwners, Source, Target, probes};
+use crate::execute::Session;
+use crate::journal::Header;
+use crate::model::capi::CLUSTER;
+use crate::model::marks::Brand;
+use crate::model::rules::Trait;
+use crate::model::{Catalog, Object};
+use crate::plan::Plan;
+
+pub struct Destination {
+    pub survey: Survey,
+    pub offered: Target,
+    unsteady: Option<Finding>,
+    /// Whether the user may do anything.
+    almighty: bool,
+}
+
+impl Destination {
+    pub async fn read(session: &Session, api: &Arc<Api>, namespace: &str) -> Result<Self> {
+        let more = async {
+            let (offered, unsteady, almighty) =
+                tokio::join!(Target::read(api), unsteady(session, api), probes::may_do_anything(api));
+            Ok((offered?, unsteady, almighty?))
+        };
+        let (survey, (offered, unsteady, almighty)) = Survey::read(session, api, namespace, more).await?;
+        Ok(Self { survey, offered, unsteady, almighty })
+    }
+
+    pub async fn read_for(&mut self, namespace: &str, plan: &Plan) -> Result<()> {
+        let named = plan
+            .objects()
+            .flat_map(|object| object.links().iter().map(|link| &link.key).chain([&object.key]));
+        self.survey.api.keep_native(named);
+        self.offered.read_for(&self.survey.api, namespace, plan).await
+    }
+
+    pub fn denied(&self) -> impl Iterator<Item = &Error> {
+        self.survey.denied.iter().chain(&self.offered.denied.0)
+    }
+
+    /// Cluster API's webhooks are served by its controllers, so where they are, those run.
+    pub fn waits(&self, session: &Session) -> bool {
+        let has_webhooks = || {
+            self.offered
+                .catalog
+                .named(CLUSTER)
+                .is_some_and(|kind| self.survey.admission.has_webhook_for(kind))
+        };
+        session.settings.wait.unwrap_or_else(has_webhooks)
+    }
+
+    /// `header` is what earlier runs have recorded, with the source filled in.
+    pub async fn check(
+        &self,
+        session: &Session,
+        plan: &Plan,
+        namespace: &str,
+        header: &Header,
+        source: &Source,
+    ) -> Result<Vec<Finding>> {
+        let (offered, api) = (&self.offered, &self.survey.api);
+        let permissions = async {
+            let served = source
+                .catalog
+                .kinds()
+                .filter(|kind| offered.catalog.serves(kind) && !kind.is_ruled(Trait::Left));
+            let (creates, observes) =
+                (offered.missing_namespaces().next().is_some(), !session.settings.observe.is_zero());
+            let needed =
+                rbac::on_target(plan, namespace, &served.cloned().collect::<Vec<_>>(), creates, observes);
+            let missing =
+                probes::missing_permissions(api, if self.almighty { Vec::new() } else { needed }).await?;
+            Ok(rbac::findings("target", missing))
+        };
+        let hooks =
+            hooks::check(&self.survey, &offered.catalog, plan.objects().collect(), &offered.namespaces);
+        let (permissions, hooks, owners) = tokio::try_join!(permissions, hooks, self.outside_owners(plan))?;
+        let mut findings = [permissions, hooks, owners].concat();
+        findings.extend(self.denied().map(denial).chain(self.unsteady.clone()));
+        findings.extend(api.renaming().iter().flat_map(|renaming| providers::renamed(plan, renaming)));
+        if offered.denied.0.is_empty() {
+            findings
+                .extend(compatibility::providers(source.inventory.as_deref(), offered.inventory.as_deref()));
+            findings.extend(compatibility::kinds(plan, &offered.catalog));
+            findings.extend(compatibility::namespaces(&offered.namespaces));
+            let shared: BTreeSet<_> = plan.shared_objects().map(|object| &object.key).collect();
+            let conflict = |(object, existing): (&Object, &Object)| {
+                conflicts::conflict(object, existing, shared.contains(&object.key))
+            };
+            findings.extend(self.namesakes(plan, header, namespace).into_iter().filter_map(conflict));
+        }
+        Ok(findings)
+    }
+
+    fn namesakes<'a>(
+        &'a self,
+        plan: &'a Plan,
+        header: &Header,
+        namespace: &str,
+    ) -> Vec<(&'a Object, &'a Object)> {
+        let brand = Brand::shared(&header.source, namespace);
+        conflicts::namesakes(plan, &self.offered.snapshot, &brand, |object| header.spares(object))
+    }
+
+    async fn outside_owners(&self, plan: &Plan) -> Result<Vec<Finding>> {
+        let known: BTreeSet<_> = plan.known_uids().collect();
+        let outside = OutsideOwners::new(self.survey.api.clone());
+        let references = plan.objects().flat_map(|object| object.owners().map(move |owner| (object, owner)));
+        let lookups =
+            references.filter(|(_, owner)| !known.contains(owner.uid())).map(async |(object, owner)| {
+                match outside.find(owner, &object.key.namespace).await {
+                    Ok(namesake) => Ok(namesake.is_none().then(|| acceptance::dropped_owner(object, owner))),
+                    Err(error) if matches!(error.fault, Fault::Forbidden(_)) => {
+                        Ok(Some(rbac::denial(error.to_string())))
+                    }
+                    Err(error) => Err(error),
+                }
+            });
+        Ok(try_join_all(lookups).await?.into_iter().flatten().collect())
+    }
+
+    /// Adds to `header` all that a later run must know of this plan and of what the target had.
+    pub fn opening_header(
+        &self,
+        session: &Session,
+        mut header: Header,
+        source: &Catalog,
+        plan: &Plan,
+        namespace: &str,
+    ) -> Header {
+        header.target.clone_from(&self.survey.identity);
+        header.kinds.extend(
+            source.kinds().filter(|kind| self.offered.catalog.serves(kind)).map(|kind| (**kind).clone()),
+        );
+        header.rules = session.table.overrides(source.kinds());
+        header.renamed = self.survey.renamed();
+        header.holds_health_checks |= self.waits(session);
+        header.shared.extend(plan.shared_objects().map(|object| object.key.clone()));
+        header.borrowed.extend(plan.borrowed().cloned());
+        let found: Vec<_> = self
+            .namesakes(plan, &header, namespace)
+            .into_iter()
+            .map(|(_, own)| own.uid().to_owned())
+            .collect();
+        header.found.extend(found);
+        header.created_namespaces.extend(self.offered.missing_namespaces().cloned());
+        header
+    }
+}

@@ -1,0 +1,186 @@
+//! Gathers what the checks need, and runs them all.
+
+mod destination;
+mod hooks;
+mod restoring;
+mod trial;
+
+use std::time::Duration;
+
+use anyhow::Result;
+pub use destination::Destination;
+use futures::{StreamExt, stream};
+use k8s_openapi::jiff::Timestamp;
+pub use restoring::Restoring;
+
+use super::survey::{self, Survey};
+use crate::api::{Api, Error, Fault};
+use crate::check::{
+    Check, Finding, compatibility, gitops, others, providers, rbac, readiness, references, rollouts, workload,
+};
+use crate::cli::args::Options;
+use crate::discover::{self, Source, probes};
+use crate::execute::Session;
+use crate::journal::{Header, Journal, State};
+use crate::model::Object;
+use crate::model::capi::ADDRESS_CLAIM;
+use crate::plan::{Pins, Plan, Unit};
+use crate::sync::Locked;
+
+pub struct Sides {
+    pub source: (Survey, Source),
+    /// A dry run may have none.
+    pub target: Option<Destination>,
+    pub unsteady: Option<Finding>,
+    /// Whether the user may do anything on the source.
+    pub almighty: bool,
+}
+
+impl Sides {
+    fn denied(&self) -> impl Iterator<Item = &Error> {
+        self.source.0.denied.iter().chain(&self.source.1.denied.0)
+    }
+
+    pub fn is_readable(&self) -> bool {
+        self.denied().chain(self.target.iter().flat_map(Destination::denied)).next().is_none()
+    }
+}
+
+pub async fn unsteady(session: &Session, api: &Api) -> Option<Finding> {
+    let window = if session.skips(Check::ApiStable) { Duration::ZERO } else { session.settings.stable_for };
+    let error = probes::steady(api, window, api.limits().retry_budget).await.err()?;
+    let message = format!("the {} does not answer steadily: {}", error.side, error.fault);
+    Some(Check::ApiStable.error(message, "wait until its API server has settled"))
+}
+
+/// What cannot be read would be left behind, or overlooked on the target.
+pub fn denial(error: &Error) -> Finding {
+    rbac::denial(error.to_string()).unskippable()
+}
+
+/// The worst first.
+pub fn sorted(session: &Session, findings: Vec<Finding>) -> Vec<Finding> {
+    let mut findings: Vec<_> =
+        findings.into_iter().map(|found| found.unless_skipped(&session.settings.skipped)).collect();
+    findings.sort();
+    findings.dedup();
+    findings
+}
+
+/// A committed unit only goes forward, whatever a check would say.
+pub fn undecided(plan: &Plan, journal: &Journal) -> Plan {
+    let undecided =
+        |unit: &&Unit| journal.unit(&unit.name).is_none_or(|record| record.state == State::Started);
+    Plan { units: plan.units.iter().filter(undecided).cloned().collect(), ..plan.clone() }
+}
+
+/// Every finding on a move.
+pub async fn check(
+    options: &Options,
+    session: &Session,
+    sides: &mut Sides,
+    (whole, pins): (&Plan, &Pins),
+    namespace: &str,
+) -> Result<Vec<Finding>> {
+    let plan = &undecided(whole, &sides.source.0.journal);
+    if let Some(target) = &mut sides.target {
+        target.read_for(namespace, plan).await?;
+    }
+    let sides = &*sides;
+    let (source, found) = &sides.source;
+    let on_target = async {
+        let Some(target) = &sides.target else { return Ok(Vec::new()) };
+        let earlier = survey::header(Some(source), Some(&target.survey)).unwrap_or_default();
+        target
+            .check(session, plan, namespace, &Header { source: source.identity.clone(), ..earlier }, found)
+            .await
+    };
+    let namespaces =
+        source.namespace.iter().map(|found| (found.key.name.clone(), Some(found.clone()))).collect();
+    let (permissions, hooks, syncers, pools, workloads, target) = tokio::try_join!(
+        permissions(sides, plan, namespace),
+        hooks::check(source, &found.catalog, plan.leaving().collect(), &namespaces),
+        syncers(&source.api, plan),
+        pools(sides, whole),
+        workloads(session, sides, plan),
+        on_target
+    )?;
+    let mut findings =
+        [permissions, hooks, syncers, pools, workloads, target, of_source(sides, plan, pins)].concat();
+    findings.extend(sides.denied().map(denial).chain(sides.unsteady.clone()));
+    findings.extend(trial::run(options, sides, plan, &findings).await?);
+    Ok(sorted(session, findings))
+}
+
+fn of_source(sides: &Sides, plan: &Plan, pins: &Pins) -> Vec<Finding> {
+    let (journal, found) = (&sides.source.0.journal, &sides.source.1);
+    let mut fresh = plan.clone();
+    fresh.units.retain(|unit| journal.unit(&unit.name).is_none());
+    if fresh.units.is_empty() && !journal.is_empty() {
+        fresh.shared.clear();
+    }
+    let mut findings = [
+        fresh.units.iter().flat_map(readiness::unit).collect(),
+        fresh.shared_objects().filter_map(readiness::deleting).collect(),
+        fresh.objects().flat_map(providers::refusals).collect(),
+        rollouts::plan(&fresh, Timestamp::now()),
+        references::parted_units(&fresh, pins),
+        providers::managed_twice(plan),
+        others::findings(plan, &found.snapshot, &found.others),
+        compatibility::left_behind(plan),
+    ]
+    .concat();
+    if found.denied.0.is_empty() {
+        findings.extend(references::dangling(&fresh, &found.snapshot, "the source"));
+    }
+    findings
+}
+
+async fn permissions(sides: &Sides, plan: &Plan, namespace: &str) -> Result<Vec<Finding>> {
+    let needed = if sides.almighty { Vec::new() } else { rbac::on_source(plan, namespace) };
+    Ok(rbac::findings("source", probes::missing_permissions(&sides.source.0.api, needed).await?))
+}
+
+async fn syncers(source: &Api, plan: &Plan) -> Result<Vec<Finding>> {
+    let claims = gitops::claims(plan.leaving());
+    let syncers = discover::gitops::syncers(source, &claims.keys().cloned().collect()).await?;
+    Ok(gitops::findings(&claims, &syncers))
+}
+
+async fn pools(sides: &Sides, plan: &Plan) -> Result<Vec<Finding>> {
+    let (source, found) = &sides.source;
+    let is_global = |pool| found.snapshot.referent(pool).is_some_and(|pool| !pool.kind.namespaced);
+    let claims =
+        found.catalog.named(ADDRESS_CLAIM).filter(|_| plan.objects().flat_map(Object::pools).any(is_global));
+    let mut far =
+        match futures::future::OptionFuture::from(claims.map(|kind| source.api.list(kind, None, ""))).await {
+            Some(Err(error)) if matches!(error.fault, Fault::Forbidden(_)) => {
+                return Ok(vec![rbac::denial(error.to_string())]);
+            }
+            listed => listed.transpose()?.unwrap_or_default(),
+        };
+    far.retain(|claim| found.snapshot.get(&claim.key).is_none());
+    Ok(references::split_pools(plan, found.snapshot.iter().chain(&far)))
+}
+
+/// Notes each workload cluster's health, if the move is to be verified.
+async fn workloads(session: &Session, sides: &Sides, plan: &Plan) -> Result<Vec<Finding>> {
+    let waits = sides.target.as_ref().is_some_and(|target| target.waits(session));
+    let verifies = session.settings.verifies(waits) && !session.skips(Check::Workload);
+    let read = async |cluster: &Object| match discover::workload::read(
+        &sides.source.0.api,
+        &cluster.key,
+        Duration::ZERO,
+    )
+    .await
+    {
+        Ok(found) => {
+            let findings = found.before(&cluster.key);
+            session.workloads.locked().insert(cluster.key.clone(), found);
+            findings
+        }
+        Err(error) => vec![workload::unreadable(&cluster.key, &error).softened()],
+    };
+    let reads = stream::iter(plan.clusters().filter(|_| verifies)).map(read);
+    Ok(reads.buffer_unordered(discover::workload::SIDE_BY_SIDE).concat().await)
+}

@@ -1,0 +1,62 @@
+//! Turns units into what a backup holds, and for `--backup-to` writes each before its commit.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::Result;
+use tokio::task::spawn_blocking;
+
+use super::departure::Job;
+use crate::backup::{self, Keys, Origin, Place, stored_form};
+use crate::journal::UnitRecord;
+use crate::model::capi::{self, CLUSTER};
+use crate::model::managers::Managers;
+use crate::model::{Key, Object, Snapshot, marks};
+
+/// Objects in the form in which they are stored.
+#[derive(Default)]
+pub struct Harvest {
+    pub objects: Snapshot,
+    pub paused_by_user: BTreeSet<Key>,
+}
+
+impl Harvest {
+    /// `record` is that of the unit, if we have paused it.
+    pub fn add<'a>(&mut self, objects: impl IntoIterator<Item = &'a Object>, record: Option<&UnitRecord>) {
+        let none = Managers::default();
+        for object in objects {
+            let recorded = record
+                .and_then(|record| record.clusters.get(&object.key.name))
+                .filter(|_| object.is(CLUSTER));
+            self.objects
+                .extend([stored_form(object, recorded.map_or(&none, |recorded| &recorded.pause_managers))]);
+            if object.is(CLUSTER) && capi::is_paused(object) && !marks::paused_by_us(object) {
+                self.paused_by_user.insert(object.key.clone());
+            }
+        }
+    }
+}
+
+pub struct Saver {
+    pub place: Place,
+    pub keys: Keys,
+    pub origin: Origin,
+}
+
+impl Saver {
+    pub(super) async fn save_unit(self: &Arc<Self>, job: &Job) -> Result<()> {
+        self.save(job.unit.members.iter().chain(&job.shared), Some(&job.record)).await
+    }
+
+    pub(super) async fn save(
+        self: &Arc<Self>,
+        objects: impl Iterator<Item = &Object>,
+        record: Option<&UnitRecord>,
+    ) -> Result<()> {
+        let (saver, mut harvest) = (self.clone(), Harvest::default());
+        harvest.add(objects, record);
+        let origin = Origin { paused_by_user: harvest.paused_by_user, ..self.origin.clone() };
+        let objects: Vec<_> = harvest.objects.iter().cloned().collect();
+        spawn_blocking(move || backup::extend(&saver.place, &saver.keys, &origin, &objects)).await?
+    }
+}
