@@ -15,13 +15,25 @@ pub struct Batch<'a> {
     pub files: Vec<(Entry, &'a Object)>,
 }
 
+/// What a file holds, as far as one object is concerned.
+#[derive(PartialEq)]
+pub enum Slot {
+    Free,
+    ItsEarlierCopy,
+    Taken,
+}
+
 impl<'a> Batch<'a> {
-    /// `may_take` says whether an object may have this file, given what was saved before.
-    pub fn new(
+    pub fn new(origin: &Origin, made_by: Maker, objects: &'a [Object]) -> Result<Self> {
+        Self::among_earlier_files(origin, made_by, objects, |_, _| Slot::Free)
+    }
+
+    /// An object keeps the file that it has, or there would be two copies of it.
+    pub fn among_earlier_files(
         origin: &Origin,
         made_by: Maker,
         objects: &'a [Object],
-        may_take: impl Fn(&Key, &str) -> bool,
+        slot: impl Fn(&Key, &str) -> Slot,
     ) -> Result<Self> {
         let mut by_key = BTreeMap::new();
         for object in objects {
@@ -38,11 +50,16 @@ impl<'a> Batch<'a> {
             let text = canonical::encode(object.json()).with_context(|| key.to_string())?;
             tally.add_file(text.len() as u64)?;
             tally.add_object()?;
-            let file = [names::plain(&key), Some(names::unique(&key))]
-                .into_iter()
-                .flatten()
-                .find(|file| may_take(&key, file) && taken.insert(file.to_ascii_lowercase()))
+            let choices = names::plain(&key).into_iter().chain([names::unique(&key)]);
+            let choices: Vec<_> = choices.map(|file| (slot(&key, &file), file)).collect();
+            let earlier = choices.iter().find(|(slot, _)| *slot == Slot::ItsEarlierCopy);
+            let is_free = |(slot, file): &&(Slot, String)| {
+                *slot == Slot::Free && !taken.contains(&file.to_ascii_lowercase())
+            };
+            let (_, file) = (earlier.or_else(|| choices.iter().find(is_free)))
                 .with_context(|| format!("{} is in the way of {key}", names::unique(&key)))?;
+            let file = file.clone();
+            taken.insert(file.to_ascii_lowercase());
             let paused_by_user = origin.paused_by_user.contains(&object.key);
             files.push((Entry { file, key, sha256: canonical::sha256(&text), paused_by_user }, object));
         }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::batch::Batch;
+use super::batch::{Batch, Slot};
 use super::contents::{self, Contents, Verified};
 use super::limits::Tally;
 use super::manifest::{Head, Maker, Manifest};
@@ -63,11 +63,11 @@ pub fn extend(directory: &Path, origin: &Origin, objects: &[Object]) -> Result<(
     let _lock = disk::lock_to_write(directory);
     staging::recover(directory)?;
     if !directory.join(MANIFEST).exists() {
-        return replace(directory, &Batch::new(origin, Maker::Move, objects, |_, _| true)?);
+        return replace(directory, &Batch::new(origin, Maker::Move, objects)?);
     }
     read_head(directory)?.ensure_extendable(&origin.scope, &origin.source)?;
-    let may_take = |key: &Key, file: &str| is_free_for(key, &directory.join(file));
-    let mut batch = Batch::new(origin, Maker::Move, objects, may_take)?;
+    let slot = |key: &Key, file: &str| slot_for(key, &directory.join(file));
+    let mut batch = Batch::among_earlier_files(origin, Maker::Move, objects, slot)?;
     batch.drop_unused_kinds();
     staging::append(directory, &batch)
 }
@@ -142,8 +142,12 @@ fn read_head(directory: &Path) -> Result<Head> {
     Head::read(contents::open(&directory.join(MANIFEST)).context(MANIFEST)?)
 }
 
-fn is_free_for(key: &Key, path: &Path) -> bool {
-    let held = || contents::load_file(path, Role::Objects).and_then(|bytes| documents::objects(&bytes));
-    path.symlink_metadata().is_err()
-        || held().is_ok_and(|held| matches!(&held[..], [(only, _)] if only == key))
+fn slot_for(key: &Key, path: &Path) -> Slot {
+    if path.symlink_metadata().is_err() {
+        return Slot::Free;
+    }
+    match contents::load_file(path, Role::Objects).and_then(|bytes| documents::objects(&bytes)).as_deref() {
+        Ok([(only, _)]) if only == key => Slot::ItsEarlierCopy,
+        _ => Slot::Taken,
+    }
 }

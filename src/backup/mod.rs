@@ -84,7 +84,7 @@ pub fn ensure_writable(place: &Place, keys: &Keys, scope: &Scope, source: &str) 
 pub fn write(place: &Place, keys: &Keys, origin: &Origin, objects: &[Object]) -> Result<()> {
     let write = || {
         place.ensure_suits(keys)?;
-        let batch = Batch::new(origin, Maker::Backup, objects, |_, _| true)?;
+        let batch = Batch::new(origin, Maker::Backup, objects)?;
         match place {
             Place::Directory(path) => directory::write(path, &batch),
             Place::Archive(path) => archive::write(path, keys, &batch),

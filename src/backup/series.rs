@@ -84,7 +84,7 @@ pub fn ensure_extendable(directory: &Path, keys: &Keys, scope: &Scope, source: &
 }
 
 pub fn extend(directory: &Path, keys: &Keys, origin: &Origin, objects: &[Object]) -> Result<()> {
-    let mut batch = Batch::new(origin, Maker::Move, objects, |_, _| true)?;
+    let mut batch = Batch::new(origin, Maker::Move, objects)?;
     ensure_is_no_file(directory)?;
     disk::create_directory(directory)?;
     let _lock = disk::lock_to_write(directory);

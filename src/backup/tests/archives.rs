@@ -4,8 +4,7 @@ use super::*;
 
 fn packed(keys: &Keys) -> Vec<u8> {
     let (mut bytes, objects) = (Vec::new(), unit("a"));
-    archive::pack(&mut bytes, keys, &Batch::new(&origin(), Maker::Backup, &objects, |_, _| true).unwrap())
-        .unwrap();
+    archive::pack(&mut bytes, keys, &Batch::new(&origin(), Maker::Backup, &objects).unwrap()).unwrap();
     bytes
 }
 

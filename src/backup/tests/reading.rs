@@ -66,7 +66,8 @@ fn without_a_manifest_there_is_no_origin() {
 
 #[test]
 fn damage_is_refused_by_name() {
-    let cases: [(fn(&Site), &[&str]); 10] = [
+    type Damage = fn(&Site);
+    let cases: [(Damage, &[&str]); 10] = [
         (|site| site.edit(SECRET_FILE, "==", "=A"), &["wrong checksum: Secret fleet/a-ca in", SECRET_FILE]),
         (|site| site.remove(SECRET_FILE), &["missing: Secret fleet/a-ca in", SECRET_FILE]),
         (

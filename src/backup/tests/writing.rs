@@ -72,9 +72,13 @@ fn any_object_gets_a_file_of_its_own() {
             assert_holds(site.read(), &objects).objects.into_iter().map(|(file, _)| file.to_lowercase());
         assert_eq!(files.collect::<std::collections::BTreeSet<_>>().len(), objects.len());
     }
-    let site = Site::new("backup");
-    objects.chunks(1).chain(objects.chunks(1).rev()).for_each(|one| site.extend(one).unwrap());
-    assert_holds(site.read(), &objects);
+    // Saved again in other company, each must land on its earlier copy.
+    let changed = objects.each_ref().map(|object| object.with("/spec/again", true));
+    for (first, second) in [(1, objects.len()), (objects.len(), 1)] {
+        let site = Site::new("backup");
+        objects.chunks(first).chain(changed.chunks(second)).for_each(|some| site.extend(some).unwrap());
+        assert_holds(site.read(), &changed);
+    }
 }
 
 #[test]
@@ -94,7 +98,7 @@ fn a_new_backup_removes_just_what_the_previous_one_lists() {
 fn a_manifest_cannot_have_other_files_removed() {
     for victim in ["../victim.yaml", "README.md"] {
         let (site, objects) = (Site::filled("backup"), unit("a"));
-        let mut batch = Batch::new(&origin(), Maker::Backup, &objects, |_, _| true).unwrap();
+        let mut batch = Batch::new(&origin(), Maker::Backup, &objects).unwrap();
         batch.files[0].0.file = victim.into();
         site.put(MANIFEST, batch.manifest().unwrap());
         site.put(victim, "mine");
