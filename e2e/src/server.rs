@@ -1,12 +1,14 @@
 //! A small HTTP server on loopback, for the wire and for test webhooks.
 
+use std::error::Error;
 use std::sync::Arc;
 
 use anyhow::Result;
 use bytes::Bytes;
+use futures::TryFutureExt;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
@@ -42,6 +44,16 @@ impl Server {
         A: Fn(Request<Bytes>) -> F + Clone + Send + Sync + 'static,
         F: Future<Output = Result<Response<Bytes>>> + Send + 'static,
     {
+        Self::streaming(port, tls, move |request| answer(request).map_ok(|reply| reply.map(Full::new))).await
+    }
+
+    /// The same, for replies that may come bit by bit.
+    pub async fn streaming<A, F, B>(port: u16, tls: Option<rustls::ServerConfig>, answer: A) -> Result<Self>
+    where
+        A: Fn(Request<Bytes>) -> F + Clone + Send + Sync + 'static,
+        F: Future<Output = Result<Response<B>>> + Send + 'static,
+        B: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static,
+    {
         let tls = tls.map(|config| TlsAcceptor::from(Arc::new(config)));
         let service = hyper::service::service_fn(move |request: Request<Incoming>| {
             let answer = answer.clone();
@@ -49,7 +61,7 @@ impl Server {
                 let (head, body) = request.into_parts();
                 let request = Request::from_parts(head, body.collect().await?.to_bytes());
                 // Its own task, so that it goes on when the caller is killed.
-                anyhow::Ok(tokio::spawn(answer(request)).await??.map(Full::new))
+                anyhow::Ok(tokio::spawn(answer(request)).await??)
             }
         });
         Self::of_streams(port, move |stream| {

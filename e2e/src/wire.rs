@@ -7,7 +7,8 @@ use anyhow::{Result, bail};
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use http::{Method, Request, Response};
-use http_body_util::{BodyExt, Full};
+use http_body_util::{BodyExt, Either, Full};
+use hyper::body::Incoming;
 use serde_json::Value;
 
 use crate::audit::Audit;
@@ -93,7 +94,7 @@ impl Wire {
         let shared = Arc::<Shared>::default();
         let end = |side, client: &Client| {
             let (shared, client) = (shared.clone(), client.clone());
-            Server::of_requests(0, None, move |request| {
+            Server::streaming(0, None, move |request| {
                 let (shared, client) = (shared.clone(), client.clone());
                 async move {
                     shared.open.fetch_add(1, Ordering::SeqCst);
@@ -132,7 +133,12 @@ impl Wire {
 }
 
 impl Shared {
-    async fn handle(&self, side: Side, client: &Client, request: Request<Bytes>) -> Result<Response<Bytes>> {
+    async fn handle(
+        &self,
+        side: Side,
+        client: &Client,
+        request: Request<Bytes>,
+    ) -> Result<Response<Either<Full<Bytes>, Incoming>>> {
         let (method, path) = (request.method().clone(), request.uri().path().to_owned());
         let body: Value = serde_json::from_slice(request.body()).unwrap_or_default();
         let query = request.uri().query().unwrap_or_default().to_owned();
@@ -151,13 +157,16 @@ impl Shared {
             None => Verdict::Pass,
         };
         let lose_reply = match verdict {
-            Verdict::Reply(reply) => return Ok(reply),
+            Verdict::Reply(reply) => return Ok(reply.map(|body| Either::Left(body.into()))),
             Verdict::Reset => bail!("reset"),
             verdict => matches!(verdict, Verdict::LoseReply),
         };
         let mut audit = if writes { Some(self.audit.lock().await) } else { None };
         let (head, body) = client.send(request.map(Full::new)).await?.into_parts();
-        let reply = Response::from_parts(head, body.collect().await?.to_bytes());
+        if call.query.contains("watch=true") {
+            return Ok(Response::from_parts(head, Either::Right(body)));
+        }
+        let reply = Response::from_parts(head, Either::Left(body.collect().await?.to_bytes().into()));
         if let Some(audit) =
             audit.as_mut().and_then(|audit| audit.as_mut()).filter(|_| reply.status().is_success())
         {

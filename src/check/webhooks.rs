@@ -124,7 +124,8 @@ fn addresses(service: &Object, slices: &[Object], port: i64) -> Option<(usize, u
     let current = |slice: &&Object| {
         let mirrored = slice.label("endpointslice.kubernetes.io/managed-by") == Some(MIRRORING_CONTROLLER);
         let serves = |offered: &Value| text(&offered["name"]) == text(&port["name"]) && is_tcp(offered);
-        !slice.is_terminating() && !(mirrored && has_selector) && items(slice.at("/ports")).iter().any(serves)
+        let is_stale = slice.is_terminating() || (mirrored && has_selector);
+        !is_stale && items(slice.at("/ports")).iter().any(serves)
     };
     let (mut ready, mut all) = (BTreeSet::new(), BTreeSet::new());
     for endpoint in slices.iter().filter(current).flat_map(|slice| items(slice.at("/endpoints"))) {

@@ -48,10 +48,11 @@ impl<'a> Selection<'a> {
         let exclusive = below(graph, graph.nodes(|object| object.has(Trait::Exclusive)));
         // Nothing says who uses it, so a provider may read it in a way that no rule knows of.
         let is_untied = |node: Node| {
-            let named = capi::cluster_name(graph.object(node));
-            !(layout.common.has(node) || exclusive.has(node) || layout.is_under_a_cluster(node))
-                && !needed_by_staying.has(node)
-                && !named.is_some_and(|name| unchosen.contains(name))
+            let is_anothers =
+                capi::cluster_name(graph.object(node)).is_some_and(|name| unchosen.contains(name));
+            let has_known_users =
+                layout.common.has(node) || exclusive.has(node) || layout.is_under_a_cluster(node);
+            !(has_known_users || is_anothers || needed_by_staying.has(node))
         };
         // The last Cluster takes what is left, as a move of the whole namespace would have.
         let taken = layout.needs(layout.nodes(|node| match layout.unit(node) {

@@ -45,7 +45,8 @@ async fn force_delete(plane: &capi_move_e2e::plane::Plane, case: &Case, id: &str
 }
 
 async fn an_edit_reaches_the_target_at_any_moment() -> Result<()> {
-    let moments: [(fn(&Call) -> bool, _); 6] = [
+    type Moment = fn(&Call) -> bool;
+    let moments: [(Moment, _); 6] = [
         (is_copying, "Machine/alpha-cp"),
         (is_copying, "ClusterClass/small"),
         (Call::is_commit, "Machine/alpha-cp"),
