@@ -177,6 +177,7 @@ mod tests {
                 query: String::new(),
                 body,
                 token: String::new(),
+                metadata_only: false,
                 write: None,
             };
             audit.observe(&call, own, now.clone());

@@ -69,6 +69,10 @@ impl Upstream {
         entries.map(|entry| Ok(fs::read_to_string(entry?.path())?)).collect()
     }
 
+    pub fn backup(&self) -> PathBuf {
+        self.0.join("backup-by-clusterctl")
+    }
+
     pub fn crds(&self, release: &str) -> Result<Vec<Value>> {
         let files = self.files(Path::new("crds").join(release))?;
         Ok(files.iter().map(|yaml| documents(yaml, &[])).collect::<Result<Vec<_>>>()?.concat())
@@ -77,7 +81,7 @@ impl Upstream {
     /// Clones of the captured cluster, as they ran before clusterctl paused them, and what they share.
     pub fn fleet(&self, names: &[String]) -> Result<Vec<Value>> {
         let mut objects = Vec::new();
-        for file in self.files("backup-by-clusterctl")? {
+        for file in self.files(self.backup())? {
             let mut object: Value = serde_json::from_str(&file)?;
             unpause(&mut object);
             if text(&object["metadata"]["name"]).starts_with(CAPTURED_CLUSTER) {
@@ -203,4 +207,28 @@ pub fn inventory_crd() -> Result<Value> {
     crd["spec"]["versions"] =
         json!([{"name": "v1alpha3", "served": true, "storage": true, "schema": schema}]);
     Ok(crd)
+}
+
+/// Lets `user` do anything, but only some three requests at a time, and with no queue.
+pub async fn confine(client: &Client, user: &str) -> Result<()> {
+    let (subjects, metadata) = (json!([{"kind": "User", "name": user}]), json!({ "name": user }));
+    let role = json!({"kind": "ClusterRole", "name": "cluster-admin"});
+    client.create("", json!({"kind": "ClusterRoleBinding", "metadata": metadata, "roleRef": role, "subjects": subjects})).await?;
+    let limited = json!({"nominalConcurrencyShares": 1, "borrowingLimitPercent": 0, "limitResponse": {"type": "Reject"}});
+    let everything = json!([{"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"], "clusterScope": true}]);
+    let rules =
+        json!([{"subjects": [{"kind": "User", "user": {"name": user}}], "resourceRules": everything}]);
+    for (plural, spec) in [
+        ("prioritylevelconfigurations", json!({"type": "Limited", "limited": limited})),
+        (
+            "flowschemas",
+            json!({"matchingPrecedence": 50, "priorityLevelConfiguration": metadata, "rules": rules}),
+        ),
+    ] {
+        let path = format!("/apis/flowcontrol.apiserver.k8s.io/v1/{plural}");
+        client
+            .call(Method::POST, &path, "application/json", &json!({"metadata": metadata, "spec": spec}))
+            .await?;
+    }
+    Ok(())
 }

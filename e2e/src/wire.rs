@@ -29,6 +29,7 @@ pub struct Call {
     pub query: String,
     pub body: Value,
     pub token: String,
+    pub metadata_only: bool,
     /// Its number among the writes, from 0. Renewals of the lock are not counted.
     pub write: Option<usize>,
 }
@@ -148,7 +149,20 @@ impl Shared {
         let token =
             request.headers().get("authorization").and_then(|value| value.to_str().ok()).unwrap_or_default();
         let write = writes.then(|| self.writes.fetch_add(1, Ordering::SeqCst));
-        let call = Call { side, method, path, query, body, token: token.replace("Bearer ", ""), write };
+        let metadata_only = request
+            .headers()
+            .get("accept")
+            .is_some_and(|accept| accept.as_bytes().starts_with(b"application/json;as=Partial"));
+        let call = Call {
+            metadata_only,
+            side,
+            method,
+            path,
+            query,
+            body,
+            token: token.replace("Bearer ", ""),
+            write,
+        };
         self.calls.lock().unwrap().push(call.clone());
 
         let hook = self.hook.lock().unwrap().clone();

@@ -4,6 +4,7 @@ mod error;
 mod gate;
 mod objects;
 mod request;
+mod throttle;
 mod transport;
 mod watch;
 
@@ -18,7 +19,8 @@ use bytes::Bytes;
 use http::{HeaderMap, Response, header};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::{RwLock, Semaphore};
+use throttle::{Signal, Throttle};
+use tokio::sync::RwLock;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, trace, warn};
 
@@ -72,7 +74,7 @@ pub struct Api {
     endpoint: Endpoint,
     limits: Limits,
     link: tokio::sync::Mutex<Arc<Link>>,
-    slots: Semaphore,
+    throttle: Throttle,
     /// Read-locked by each write that is on the wire.
     in_flight: Arc<RwLock<()>>,
     requests: AtomicU64,
@@ -99,11 +101,12 @@ struct History {
 struct Failure {
     fault: Fault,
     retry_after: Option<Duration>,
+    throttled: bool,
 }
 
 impl From<Fault> for Failure {
     fn from(fault: Fault) -> Self {
-        Self { fault, retry_after: None }
+        Self { fault, retry_after: None, throttled: false }
     }
 }
 
@@ -130,7 +133,7 @@ impl Api {
             endpoint,
             limits,
             link: link.into(),
-            slots: Semaphore::new(limits.concurrency),
+            throttle: Throttle::new(side, limits.concurrency),
             in_flight: Arc::default(),
             requests: AtomicU64::new(0),
             history: Mutex::default(),
@@ -191,12 +194,19 @@ impl Api {
         let started = Instant::now();
         let mut delay = FIRST_DELAY;
         loop {
-            let slot = self.slots.acquire().await;
-            let Failure { fault, retry_after } = match self.attempt(request).await {
+            let slot = self.throttle.slot().await;
+            // Boxed here, since every future of the program holds some of these.
+            let outcome = Box::pin(self.attempt(request)).await;
+            slot.end(match &outcome {
+                Ok(_) if request.writes => Signal::Written,
+                Ok(_) => Signal::Read,
+                Err(failure) if failure.throttled => Signal::Throttled,
+                Err(_) => Signal::Failed,
+            });
+            let Failure { fault, retry_after, .. } = match outcome {
                 Ok(reply) => return Ok(reply),
                 Err(failure) => failure,
             };
-            drop(slot);
             let wait = delay.mul_f64(0.75 + fastrand::f64() / 2.0).max(retry_after.unwrap_or_default());
             if started.elapsed().max(self.down_for()).saturating_add(wait) > self.budget(request, &fault) {
                 return Err(self.error(request, fault));
@@ -210,7 +220,7 @@ impl Api {
     /// Sends a request once, ahead of the queue: for probes and the lock's renewal.
     pub async fn send_once<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Error> {
         let request = &*request.renamed(self.renaming().as_deref());
-        self.attempt(request).await.map_err(|failure| self.error(request, failure.fault))
+        Box::pin(self.attempt(request)).await.map_err(|failure| self.error(request, failure.fault))
     }
 
     fn error(&self, request: &Request, fault: Fault) -> Error {
@@ -274,6 +284,7 @@ impl Api {
         }
         let retry_after = reply.headers().get(header::RETRY_AFTER);
         Err(Failure {
+            throttled: reply.status() == 429,
             fault: Fault::of_reply(request, reply.status().as_u16(), body.as_bytes()),
             retry_after: retry_after.and_then(|v| v.to_str().ok()?.parse().ok()).map(Duration::from_secs),
         })

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use http::Method;
-use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 use tracing::warn;
 
 use super::{Api, Error, Fault, Request};
-use crate::model::managers::OUR_MANAGER;
-use crate::model::{Key, Kind, Object};
+use crate::model::managers::{self, OUR_MANAGER};
+use crate::model::{Key, Kind, Object, marks};
 
 const PAGE_SIZE: &str = "500";
 const LISTING_RESTARTS: usize = 5;
@@ -35,6 +35,35 @@ struct Page<T> {
 struct PageMetadata {
     #[serde(default, rename = "continue")]
     next: String,
+}
+
+/// Packed as it is parsed, so that no page is ever whole as a tree.
+#[derive(Deserialize)]
+#[serde(from = "Value")]
+struct Packed(Value);
+
+impl From<Value> for Packed {
+    fn from(mut object: Value) -> Self {
+        managers::pack(&mut object);
+        Self(object)
+    }
+}
+
+#[derive(Deserialize)]
+struct Outline {
+    metadata: Ties,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Ties {
+    name: String,
+    namespace: String,
+    uid: String,
+    resource_version: String,
+    labels: Value,
+    annotations: Map<String, Value>,
+    owner_references: Value,
 }
 
 impl Api {
@@ -67,7 +96,31 @@ impl Api {
         labels: &str,
     ) -> Result<Vec<Object>, Error> {
         let items = self.pages(Request::list(kind, namespace).selector(labels)).await?;
-        Ok(items.into_iter().map(|item| self.received(kind, item)).collect())
+        Ok(items.into_iter().map(|Packed(item)| self.received(kind, item)).collect())
+    }
+
+    /// The same, or `None` if there are more than `most`.
+    pub async fn list_few(
+        &self,
+        kind: &Arc<Kind>,
+        namespace: &str,
+        labels: &str,
+        most: usize,
+    ) -> Result<Option<Vec<Object>>, Error> {
+        let request = Request::list(kind, Some(namespace)).selector(labels).query("limit", most.to_string());
+        let Page { metadata, items } = self.send(&request).await?;
+        let objects = items.into_iter().flatten().map(|Packed(item)| self.received(kind, item));
+        Ok(metadata.next.is_empty().then(|| objects.collect()))
+    }
+
+    /// Objects with only what ties them to others: names, labels, owners and our marks.
+    pub async fn outlines(&self, kind: &Arc<Kind>, request: Request) -> Result<Vec<Object>, Error> {
+        let items: Vec<Outline> = self.pages(request.metadata_only()).await?;
+        let outline = |Outline { mut metadata }| {
+            metadata.annotations.retain(|name, value| marks::is_ours(name, value));
+            self.received(kind, json!({ "metadata": metadata }))
+        };
+        Ok(items.into_iter().map(outline).collect())
     }
 
     pub async fn get(&self, kind: &Arc<Kind>, key: &Key) -> Result<Option<Object>, Error> {

@@ -8,6 +8,7 @@ pub mod scope;
 mod usage;
 mod values;
 
+use std::future::ready;
 use std::io::{Write, stderr, stdout};
 use std::process::ExitCode;
 use std::sync::Mutex;
@@ -17,6 +18,7 @@ use anyhow::{Result, anyhow};
 use args::{Cli, Command, Format, Options};
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
+use futures::FutureExt;
 use indicatif::MultiProgress;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
@@ -123,23 +125,24 @@ async fn supervise(command: &Command, options: &Options, session: &Session) -> R
         }
     };
     let work = async {
-        let result = match command {
-            Command::Move => commands::move_scope(options, session).await,
-            Command::Status => commands::status(options, session).await,
-            Command::Abort => commands::abort(options, session).await,
-            Command::Graph(graph) => commands::graph(graph, options, session).await,
-            Command::Pivot(pivot) => commands::pivot(pivot, options, session).await,
-            Command::Verify(verify) => commands::verify(verify, options, session).await,
+        let running = match command {
+            Command::Move => commands::move_scope(options, session).boxed_local(),
+            Command::Status => commands::status(options, session).boxed_local(),
+            Command::Abort => commands::abort(options, session).boxed_local(),
+            Command::Graph(graph) => commands::graph(graph, options, session).boxed_local(),
+            Command::Pivot(pivot) => commands::pivot(pivot, options, session).boxed_local(),
+            Command::Verify(verify) => commands::verify(verify, options, session).boxed_local(),
             Command::Backup(backup) => {
-                commands::backup(&backup.place, backup.no_pause, options, session).await
+                commands::backup(&backup.place, backup.no_pause, options, session).boxed_local()
             }
             Command::Restore(restore) => {
-                commands::restore(&restore.place, restore.hold, options, session).await
+                commands::restore(&restore.place, restore.hold, options, session).boxed_local()
             }
-            Command::Drill(drill) => commands::drill(drill, options, session).await,
-            Command::Completions { .. } | Command::Manual(_) => Ok(Outcome::Done),
-            Command::LoadImages(wanted) => commands::load_images(wanted, options, session).await,
+            Command::Drill(drill) => commands::drill(drill, options, session).boxed_local(),
+            Command::Completions { .. } | Command::Manual(_) => ready(Ok(Outcome::Done)).boxed_local(),
+            Command::LoadImages(wanted) => commands::load_images(wanted, options, session).boxed_local(),
         };
+        let result = running.await;
         session.locks.release_both().await;
         result
     };

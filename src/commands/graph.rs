@@ -50,6 +50,7 @@ pub async fn graph(graph: &Graph, options: &Options, session: &Session) -> Resul
             others::unseen(&source.others)
                 .into_iter()
                 .for_each(|found| session.recorder.finding(found.softened()));
+            source.snapshot.extend(source.outlines);
             add(&source.snapshot, &source.others.objects, &plan, &pins);
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
+use futures::FutureExt;
 use tracing::info;
 
 use super::Connections;
@@ -144,7 +145,7 @@ pub async fn each(
             if several {
                 info!("namespace {}", part.namespace);
             }
-            let ended = command(&connections.at(part, options, session)?).await;
+            let ended = command(&connections.at(part, options, session)?).boxed_local().await;
             session.locks.release_both().await;
             if let Some(PlanReport { shared, units }) = recorder.edit(|report| report.plan.take()) {
                 let all = plan.get_or_insert_default();

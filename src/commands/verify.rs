@@ -58,7 +58,7 @@ pub async fn verify(verify: &Verify, options: &Options, session: &Session) -> Re
                     session.recorder.finding(finding.about(&Key::new(CLUSTER, namespace, &baseline.cluster)));
                 }
             }
-            verifier.beside(async { Ok(()) }).await
+            verifier.beside(Box::pin(async { Ok(()) })).await
         });
         try_join_all(verifications).await.map(|_| Outcome::Done)
     };

@@ -3,6 +3,7 @@
 pub mod admission;
 pub mod gitops;
 pub mod kinds;
+mod lister;
 mod others;
 mod owners;
 pub mod probes;

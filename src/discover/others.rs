@@ -3,31 +3,12 @@
 use std::sync::Arc;
 
 use futures::future::join_all;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use super::kinds::Served;
 use crate::api::{Api, Error, Fault, Request};
 use crate::check::others::Others;
 use crate::model::table::Table;
-use crate::model::{Catalog, Kind, Object};
-
-#[derive(Deserialize, Serialize)]
-struct Item {
-    metadata: Metadata,
-}
-
-#[derive(Deserialize, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Metadata {
-    name: String,
-    #[serde(default)]
-    namespace: String,
-    #[serde(default)]
-    uid: String,
-    #[serde(default)]
-    owner_references: Value,
-}
+use crate::model::{Catalog, Kind};
 
 pub async fn read(
     api: &Api,
@@ -38,13 +19,11 @@ pub async fn read(
 ) -> Result<Others, Error> {
     let unread = served.kinds.iter().filter(|kind| kind.namespaced && catalog.definition(kind).is_none());
     let kinds: Vec<Arc<Kind>> = unread.map(|kind| table.attach(kind)).collect();
-    let list = |kind: &Arc<Kind>| {
-        api.pages::<Item>(Request::list(kind, Some(namespace)).metadata_only().impatient())
-    };
+    let list = |kind| api.outlines(kind, Request::list(kind, Some(namespace)).impatient());
     let mut others = Others { unavailable: served.unavailable.clone(), ..Others::default() };
     for (kind, listing) in kinds.iter().zip(join_all(kinds.iter().map(list)).await) {
         match listing {
-            Ok(items) => others.objects.extend(items.iter().map(|item| Object::new(kind, json!(item)))),
+            Ok(objects) => others.objects.extend(objects),
             Err(Error { fault: Fault::Forbidden(_), .. }) => others.hidden.push(kind.resource()),
             Err(
                 error @ Error { fault: Fault::Unavailable(_) | Fault::NotServed | Fault::Rejected(_), .. },

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use futures::future::join_all;
 
+use super::lister::{Labels, Lister, Listing};
 use super::{Denied, inventory, kinds, others};
 use crate::api::Api;
 use crate::check::others::Others;
@@ -22,12 +23,14 @@ pub struct Source {
     pub snapshot: Snapshot,
     /// The Clusters of every other namespace.
     pub elsewhere: Vec<Object>,
+    /// Secrets and ConfigMaps that were not read, as nothing is seen to need them.
+    pub outlines: Vec<Object>,
     pub others: Others,
     pub denied: Denied,
 }
 
 impl Source {
-    pub async fn read(api: &Api, namespace: &str, table: &Table) -> Result<Self> {
+    pub async fn read(api: &Arc<Api>, namespace: &str, table: &Table) -> Result<Self> {
         let mut source = Self::default();
         let (catalog, inventory, served) =
             tokio::join!(kinds::movable(api), inventory(api), kinds::served(api));
@@ -44,19 +47,25 @@ impl Source {
             .map(|provider| provider.key.namespace.as_str())
             .filter(|&other| other != namespace)
             .collect();
-        let listings = (source.catalog.kinds())
-            .map(|kind| (kind, Some(namespace).filter(|_| !kind.is(CLUSTER))))
-            .chain(provider_namespaces.into_iter().map(|other| (&secret, Some(other))));
-        let (listings, others) = tokio::join!(
-            join_all(listings.map(|(kind, namespace)| api.list(kind, namespace, ""))),
+        let lister = Lister::new(api, namespace);
+        let here = source.catalog.kinds().map(async |kind| match kind.is(CLUSTER) {
+            true => api.list(kind, None, "").await.map(Listing::from),
+            false => lister.list(kind, &Labels::Any).await,
+        });
+        let (here, of_providers, others) = tokio::join!(
+            join_all(here),
+            join_all(provider_namespaces.into_iter().map(|other| api.list(&secret, Some(other), ""))),
             others::read(api, namespace, &served, &source.catalog, table)
         );
-        for listing in listings {
+        for listing in
+            here.into_iter().chain(of_providers.into_iter().map(|listed| listed.map(Listing::from)))
+        {
+            let Listing { objects, outlines } = source.denied.or_empty(listing)?;
             let is_elsewhere = |object: &Object| object.is(CLUSTER) && object.key.namespace != namespace;
-            let (clusters, objects): (Vec<_>, Vec<_>) =
-                source.denied.or_empty(listing)?.into_iter().partition(is_elsewhere);
+            let (clusters, objects): (Vec<_>, Vec<_>) = objects.into_iter().partition(is_elsewhere);
             source.elsewhere.extend(clusters);
             source.snapshot.extend(objects);
+            source.outlines.extend(outlines);
         }
         source.others = others?;
         let known: Vec<_> = served.kinds.iter().chain(source.catalog.kinds()).collect();
@@ -94,9 +103,13 @@ impl Source {
     }
 
     /// Plans, reading what the plan refers to in other namespaces until it needs no more.
-    pub async fn plan(&mut self, api: &Api, namespace: &str, pins: &Pins) -> Result<Plan> {
+    pub async fn plan(&mut self, api: &Arc<Api>, namespace: &str, pins: &Pins) -> Result<Plan> {
         let mut asked = BTreeSet::new();
         loop {
+            let completed = Lister::new(api, namespace)
+                .complete(&mut self.snapshot, &mut self.outlines, |key| pins.shared.contains(key))
+                .await;
+            self.denied.or_empty(completed)?;
             let plan = Plan::new(&self.snapshot, namespace, &self.elsewhere, pins);
             let links =
                 plan.objects().flat_map(Object::links).filter(|link| link.relation != Relation::BelongsTo);

@@ -2,9 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use futures::future::join_all;
 
+use super::lister::{Labels, Lister, Listing};
 use super::{Denied, inventory, kinds};
 use crate::api::Api;
 use crate::model::{Catalog, Object, Snapshot};
@@ -29,7 +32,7 @@ impl Target {
         Ok(Self { catalog, inventory, snapshot: Snapshot::default(), namespaces: BTreeMap::new(), denied })
     }
 
-    pub async fn read_for(&mut self, api: &Api, namespace: &str, plan: &Plan) -> Result<()> {
+    pub async fn read_for(&mut self, api: &Arc<Api>, namespace: &str, plan: &Plan) -> Result<()> {
         let unlabelled = plan.kinds().into_iter().filter(|kind| self.catalog.definition(kind).is_none());
         for read in join_all(unlabelled.map(async |kind| kinds::define(api, &kind).await)).await {
             self.catalog.extend(self.denied.or_empty(read)?);
@@ -40,14 +43,18 @@ impl Target {
         let outside: Vec<_> = plan.objects().filter(outside).collect();
         let namespaces: BTreeSet<_> =
             outside.iter().map(|o| o.key.namespace.as_str()).chain([namespace]).collect();
+        let lister = Lister::new(api, namespace);
         let (listings, reads, states) = tokio::join!(
-            join_all(served.iter().map(|kind| api.list(kind, Some(namespace), ""))),
+            join_all(served.iter().map(|kind| lister.list(kind, &Labels::Any))),
             join_all(outside.iter().filter(|o| served.contains(&o.kind)).map(|o| api.get(&o.kind, &o.key))),
             join_all(namespaces.iter().map(|name| super::namespace(api, name))),
         );
-        for listing in listings {
-            self.snapshot.extend(self.denied.or_empty(listing)?);
-        }
+        let listings = listings.into_iter().map(|listing| self.denied.or_empty(listing));
+        let Listing { objects, mut outlines } = listings.collect::<Result<_, _>>()?;
+        self.snapshot.extend(objects);
+        let planned: BTreeSet<_> = plan.objects().map(|object| &object.key).collect();
+        let completed = lister.complete(&mut self.snapshot, &mut outlines, |key| planned.contains(key)).await;
+        self.denied.or_empty(completed)?;
         for read in reads {
             self.snapshot.extend(self.denied.or_empty(read)?);
         }

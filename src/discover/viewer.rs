@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use futures::future::try_join_all;
 use tokio::sync::OnceCell;
 
+use super::lister::{Labels, Lister, Listing};
 use crate::api::{Api, Error};
 use crate::model::capi::{CLUSTER, CLUSTER_NAME};
 use crate::model::{Key, Kind, Object, Snapshot};
@@ -49,8 +50,9 @@ pub struct Viewer {
     namespace: String,
     /// The namespace's Clusters, whose objects a view can leave out by label.
     clusters: BTreeSet<String>,
-    /// Objects of the move in other namespaces, which are read one by one.
-    outside: Vec<Key>,
+    /// Those in other namespaces are read one by one.
+    shared: BTreeSet<Key>,
+    lister: Lister,
     gathering: Mutex<Arc<Batch>>,
     turn: tokio::sync::Mutex<()>,
 }
@@ -63,12 +65,12 @@ struct Batch {
 
 impl Viewer {
     pub fn new(api: Arc<Api>, namespace: &str, clusters: BTreeSet<String>, shared: &BTreeSet<Key>) -> Self {
-        let outside = shared.iter().filter(|key| !key.namespace.is_empty() && key.namespace != namespace);
         Self {
+            lister: Lister::new(&api, namespace),
             api,
             namespace: namespace.into(),
             clusters,
-            outside: outside.cloned().collect(),
+            shared: shared.clone(),
             gathering: Mutex::default(),
             turn: tokio::sync::Mutex::default(),
         }
@@ -93,18 +95,21 @@ impl Viewer {
     }
 
     async fn read(&self, focus: &Focus) -> Result<Snapshot, Error> {
-        let selectors = selectors(focus, &self.clusters);
-        let listings = (focus.kinds.iter()).flat_map(|kind| {
-            selectors.iter().map(|labels| self.api.list(kind, Some(&self.namespace), labels))
-        });
-        let reads = (self.outside.iter())
-            .filter_map(|key| Some(self.api.get(focus.kinds.iter().find(|kind| kind.has(key))?, key)));
+        let labels = labels(focus, &self.clusters);
+        let listings = focus.kinds.iter().map(|kind| self.lister.list(kind, &labels));
+        let outside =
+            self.shared.iter().filter(|key| !key.namespace.is_empty() && key.namespace != self.namespace);
+        let reads =
+            outside.filter_map(|key| Some(self.api.get(focus.kinds.iter().find(|kind| kind.has(key))?, key)));
         let (listed, read) = tokio::try_join!(try_join_all(listings), try_join_all(reads))?;
-        Ok(listed.into_iter().flatten().chain(read.into_iter().flatten()).collect())
+        let Listing { objects, mut outlines } = listed.into_iter().collect();
+        let mut view = objects.into_iter().chain(read.into_iter().flatten()).collect();
+        self.lister.complete(&mut view, &mut outlines, |key| self.shared.contains(key)).await?;
+        Ok(view)
     }
 }
 
-fn selectors(focus: &Focus, clusters: &BTreeSet<String>) -> Vec<String> {
+fn labels(focus: &Focus, clusters: &BTreeSet<String>) -> Labels {
     // A Cluster's name may be too long for a label, and would then spoil the selector.
     let join = |names: Vec<&String>| {
         let usable = names.into_iter().filter(|name| name.len() <= 63).map(String::as_str);
@@ -112,12 +117,9 @@ fn selectors(focus: &Focus, clusters: &BTreeSet<String>) -> Vec<String> {
     };
     let excluded: Vec<_> = clusters.difference(&focus.labels).collect();
     match excluded.len() {
-        _ if focus.whole => vec![String::new()],
-        0 => vec![String::new()],
-        1..=MOST_EXCLUDED => vec![format!("{CLUSTER_NAME} notin ({})", join(excluded))],
-        _ => vec![
-            format!("{CLUSTER_NAME} in ({})", join(focus.labels.iter().collect())),
-            format!("!{CLUSTER_NAME}"),
-        ],
+        _ if focus.whole => Labels::Any,
+        0 => Labels::Any,
+        1..=MOST_EXCLUDED => Labels::NotAmong(join(excluded)),
+        _ => Labels::Among(join(focus.labels.iter().collect())),
     }
 }

@@ -71,7 +71,7 @@ pub async fn target(session: &Session, end: End<'_>, namespace: &str) -> Result<
     let pins = pins(Some(&header), &records);
     let nothing = Plan::default();
     let site = Arrival::new(session, end, namespace, header.clone(), &nothing, &pins);
-    site.verifier.beside(resume_committed(&site, &records)).await?;
+    site.verifier.beside(Box::pin(resume_committed(&site, &records))).await?;
     close(session, &site).await
 }
 

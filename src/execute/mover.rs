@@ -95,7 +95,7 @@ impl<'a> Mover<'a> {
                 (settled, opened) => settled.map(|()| opened.map(|()| moved.into_iter().all(|moved| moved))),
             }
         };
-        self.verified(work).await?
+        self.verified(Box::pin(work)).await?
     }
 
     /// Prepares the target, and stills the shared objects that no Cluster's pause reaches.

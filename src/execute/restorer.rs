@@ -56,7 +56,7 @@ impl<'a> Restorer<'a> {
             settled.into_iter().collect::<Result<()>>()?;
             self.settle(target.header.has_moved()).await
         };
-        target.verifier.beside(work).await?;
+        target.verifier.beside(Box::pin(work)).await?;
         self.close().await
     }
 
@@ -91,7 +91,7 @@ impl<'a> Restorer<'a> {
         };
         let restored = target
             .verifier
-            .beside(work)
+            .beside(Box::pin(work))
             .await
             .inspect_err(|_| recorder.edit(|report| report.held = false))?;
         self.close().await?;

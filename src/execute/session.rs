@@ -74,7 +74,11 @@ impl Session {
     }
 
     /// For work that a signal may simply end.
-    pub async fn until_stopped<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.stop.run_until_cancelled(work).await.unwrap_or_else(|| Err(anyhow::anyhow!("interrupted")))
+    pub fn until_stopped<'a, T>(
+        &'a self,
+        work: impl Future<Output = Result<T>> + 'a,
+    ) -> impl Future<Output = Result<T>> {
+        let ended = self.stop.run_until_cancelled(work.boxed_local());
+        ended.map(|result| result.unwrap_or_else(|| Err(anyhow::anyhow!("interrupted"))))
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Result, bail};
+use futures::future::LocalBoxFuture;
 use tokio::time::sleep;
 use tracing::warn;
 
@@ -31,11 +32,11 @@ struct Look {
 impl Mover<'_> {
     /// Ends a move whose units are all at rest.
     pub async fn settle(&self) -> Result<()> {
-        self.verified(self.settle_shared(false)).await
+        self.verified(Box::pin(self.settle_shared(false))).await
     }
 
     /// Runs `work` beside the take-over of the units, and erases the journals once both are done.
-    pub(super) async fn verified<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+    pub(super) async fn verified<T>(&self, work: LocalBoxFuture<'_, Result<T>>) -> Result<T> {
         let (source, target) = (self.source.journal, self.target.journal);
         let stuck = self.stuck_units();
         let resumed = |record: &UnitRecord| record.state == State::Committed && !stuck.contains(&record.name);

@@ -17,7 +17,7 @@ use crate::model::managers::OUR_MANAGER;
 use crate::model::{Kind, Object, text};
 use crate::sync::Locked;
 
-const LABEL: &str = "capi-move/journal";
+pub const LABEL: &str = "capi-move/journal";
 const FORMAT: &str = "1";
 const HEADER: &str = "capi-move-journal";
 

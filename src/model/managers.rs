@@ -19,9 +19,12 @@ pub struct Managers(Vec<Value>);
 impl Managers {
     pub fn of(object: &Object) -> Self {
         let kept = |entry: &&Value| {
-            entry["fieldsV1"].is_object() && entry["manager"] != OUR_MANAGER && !is_status(entry)
+            !entry["fieldsV1"].is_null()
+                && entry.is_object()
+                && entry["manager"] != OUR_MANAGER
+                && !is_status(entry)
         };
-        Self(object.managed_fields().iter().filter(kept).cloned().collect())
+        Self(object.managed_fields().iter().filter(kept).map(unpacked).collect())
     }
 
     /// Owner references are keyed by UID. Those missing from `uids` were dropped.
@@ -88,20 +91,37 @@ impl Managers {
 
     /// The patch that gives `object` these managers and none of ours, unless it is so already.
     pub fn patch(&self, object: &Object) -> Option<Value> {
+        let (status, others): (Vec<_>, Vec<_>) =
+            object.managed_fields().iter().map(unpacked).partition(is_status);
         let has = |entry: &Value| {
-            let same =
-                |other: &Value| identity(other) == identity(entry) && other["fieldsV1"] == entry["fieldsV1"];
-            object.managed_fields().iter().any(same)
+            others
+                .iter()
+                .any(|other| identity(other) == identity(entry) && other["fieldsV1"] == entry["fieldsV1"])
         };
-        let (status, others): (Vec<_>, Vec<_>) = object.managed_fields().iter().partition(|e| is_status(e));
         if others.len() == self.0.len() && self.0.iter().all(has) {
             return None;
         }
-        let entries: Vec<_> = self.0.iter().chain(status).collect();
+        let entries: Vec<_> = self.0.iter().chain(&status).collect();
         // The server ignores an empty list, and reads one empty entry as "none".
         let entries = if entries.is_empty() { json!([{}]) } else { json!(entries) };
         Some(json!({ "metadata": { "managedFields": entries } }))
     }
+}
+
+/// Holds each field set as text. As a tree of tiny maps, the sets are most of an object's memory.
+pub fn pack(object: &mut Value) {
+    let entries = object.pointer_mut("/metadata/managedFields").and_then(Value::as_array_mut);
+    for set in entries.into_iter().flatten().filter_map(|entry| entry.get_mut("fieldsV1")) {
+        *set = set.to_string().into();
+    }
+}
+
+fn unpacked(entry: &Value) -> Value {
+    let mut entry = entry.clone();
+    if let Some(set) = entry["fieldsV1"].as_str().and_then(|text| serde_json::from_str(text).ok()) {
+        entry["fieldsV1"] = set;
+    }
+    entry
 }
 
 pub fn has_our_manager(object: &Object) -> bool {

@@ -325,6 +325,29 @@ impl Case {
         self.ensure_holds(&all.filtered(|id| !id.contains(cluster)), &arrived).await
     }
 
+    /// A path that no other case uses.
+    pub fn path(&self, name: &str) -> String {
+        self.source().file(&format!("{}-{name}", self.namespace)).display().to_string()
+    }
+
+    /// The place on the wire of the first such call.
+    pub fn first(&self, side: Side, method: &str, part: &str) -> Result<usize> {
+        let place = self.wire.calls().iter().position(|call| call.is(side, method, part));
+        place.with_context(|| format!("no {method} of {part} on {side:?}"))
+    }
+
+    /// What was sent to create an object on the target.
+    pub fn created(&self, id: &str) -> Result<Value> {
+        let is_it = |call: &Call| call.is(Side::Target, "POST", "") && capi_move_e2e::id(&call.body) == id;
+        Ok(self.wire.calls().into_iter().find(is_it).with_context(|| format!("{id} was never created"))?.body)
+    }
+
+    /// Those objects are on both sides, and all else has moved.
+    pub async fn ensure_moved_and_kept(&self, kept: &[&str]) -> Result<()> {
+        let [all, _] = self.before();
+        self.ensure_holds(&all.filtered(|id| kept.contains(&id)), &all).await
+    }
+
     /// Runs a command with only one side given.
     pub async fn run_alone(&self, command: &str, side: Side) -> Result<Run> {
         let flag = if side == Side::Source { "--from" } else { "--to" };

@@ -1,19 +1,28 @@
 //! Runs the real program against real control planes, each test in a namespace of its own.
 
+mod backups;
+mod belongings;
 mod case;
 mod checks;
 mod connecting;
 mod contract;
+mod drills;
 mod faults;
 mod formats;
 mod images;
 mod interference;
 mod lab;
+mod load;
 mod pausing;
+mod pivot;
+mod providers;
 mod recovery;
+mod restores;
+mod scope;
 mod secrecy;
 mod sharing;
 mod sweeps;
+mod take_over;
 mod upstream;
 mod webhook;
 mod webhook_readiness;
@@ -49,6 +58,15 @@ fn main() -> Result<std::process::ExitCode> {
         sharing::TESTS,
         formats::TESTS,
         secrecy::TESTS,
+        take_over::TESTS,
+        pivot::TESTS,
+        scope::TESTS,
+        belongings::TESTS,
+        providers::TESTS,
+        backups::TESTS,
+        restores::TESTS,
+        drills::TESTS,
+        load::TESTS,
         images::TESTS,
         upstream::TESTS,
         sweeps::TESTS,
@@ -67,6 +85,6 @@ fn main() -> Result<std::process::ExitCode> {
             )
     };
     let conclusion = libtest_mimic::run(&arguments, modules.concat().iter().map(trial).collect());
-    runtime.block_on(lab::stop_common());
+    lab::stop_shared();
     Ok(conclusion.exit_code())
 }

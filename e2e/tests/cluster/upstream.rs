@@ -1,21 +1,24 @@
 //! Cluster API's own CRDs, and a cluster that its controllers built.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 use capi_move_e2e::fleet::{self, UPSTREAM, Upstream};
-use capi_move_e2e::text;
 use capi_move_e2e::wire::{Call, Side};
+use capi_move_e2e::{program, text};
 use serde_json::json;
+use tokio::process::Command;
 
 use crate::case::{Case, object, with};
 use crate::lab::Lab;
 
-crate::tests![the_captured_cluster_moves_whole, a_v1beta1_source_moves_to_a_v1beta2_target];
+crate::tests![the_captured_cluster_moves_and_is_restored_whole, a_v1beta1_source_moves_to_a_v1beta2_target];
 
 fn upstream() -> Result<Upstream> {
     Upstream::find().with_context(|| format!("{UPSTREAM} is not set; see docs/testing.md"))
 }
 
-async fn the_captured_cluster_moves_whole() -> Result<()> {
+async fn the_captured_cluster_moves_and_is_restored_whole() -> Result<()> {
     let (crds, objects) = (upstream()?.crds("v1.13.4")?, upstream()?.fleet(&["alpha".into()])?);
     let lab = Lab::start(crds.clone(), crds).await?;
     let case = Case::without_target_namespace(lab.clone(), objects.clone()).await?;
@@ -32,7 +35,25 @@ async fn the_captured_cluster_moves_whole() -> Result<()> {
     case.ensure_as_before().await?;
     case.kill_at(|call| call.is(Side::Source, "DELETE", "/machines/")).await?;
     case.run("").await?.exits(0);
-    case.ensure_moved().await
+    case.ensure_moved().await?;
+    clusterctls_backup_is_restored(&case.lab).await
+}
+
+/// Its pauses are lifted, and its field managers come back.
+async fn clusterctls_backup_is_restored(lab: &Arc<Lab>) -> Result<()> {
+    let case = Case::on(lab.clone(), upstream()?.fleet(&["alpha".into()])?).await?;
+    let (folder, to) = (upstream()?.backup(), case.kubeconfigs[1].display());
+    let mut command = Command::new(program()?);
+    command
+        .args(
+            format!("move --to-kubeconfig {to} --to-namespace {} --from-directory", case.namespace)
+                .split(' '),
+        )
+        .arg(folder);
+    case.execute(command).await?.exits(0).says("1 Cluster and 48 objects");
+    case.target().await_garbage_collector().await?;
+    let [all, _] = case.before();
+    case.ensure_holds(&all, &all).await
 }
 
 /// These CRDs have no conversion webhook, so the objects keep to fields that both versions have.

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use futures::future::LocalBoxFuture;
 use tokio_util::sync::CancellationToken;
 
 use super::{Session, Site};
@@ -138,7 +139,7 @@ impl<'a> Verifier<'a> {
 
     /// Runs `work`, which unpauses units, and returns once they too have been verified. A rollout
     /// is a finding and no error: the move is over all the same.
-    pub async fn beside<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+    pub async fn beside<T>(&self, work: LocalBoxFuture<'_, Result<T>>) -> Result<T> {
         if !self.is_active() {
             return work.await;
         }

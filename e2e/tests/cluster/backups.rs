@@ -1,0 +1,141 @@
+//! `backup` and `--backup-to`. What concerns only files is tested beside that code.
+
+use std::path::Path;
+
+use anyhow::Result;
+use capi_move_e2e::fleet;
+use capi_move_e2e::wire::{Call, Side, Verdict};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::case::{Case, Run, object, with};
+
+crate::tests![
+    a_backup_pauses_briefly_and_leaves_the_source_as_it_was,
+    a_kill_at_any_write_is_put_right_by_the_next_run_or_by_abort,
+    no_pause_only_reads_until_it_is_steady,
+    an_unhealthy_cluster_is_saved_with_a_warning_and_nothing_is_an_error,
+    a_move_saves_each_unit_before_its_commit,
+];
+
+pub async fn backup(case: &Case, arguments: &str) -> Result<Run> {
+    case.run_alone(&format!("backup {arguments}"), Side::Source).await
+}
+
+fn saved(case: &Case, folder: &str, id: &str) -> Result<Value> {
+    let file = format!("{}.yaml", id.replace('/', &format!("_{}_", case.namespace)));
+    Ok(serde_json::from_slice(&std::fs::read(Path::new(folder).join(file))?)?)
+}
+
+async fn a_backup_pauses_briefly_and_leaves_the_source_as_it_was() -> Result<()> {
+    let case = Case::with(fleet::cluster("beta")?).await?;
+    let folder = &case.path("backup");
+    backup(&case, &format!("{folder} --dry-run")).await?.exits(0);
+    assert!(!Path::new(folder).exists());
+    case.ensure_untouched().await?;
+
+    case.run_alone(&format!("move --to-directory {folder}"), Side::Source)
+        .await?
+        .exits(0)
+        .says("2 Clusters and 20 objects");
+    assert!(case.wire.calls().iter().any(Call::is_pause));
+    case.ensure_as_before().await?;
+    let cluster = saved(&case, folder, "Cluster/alpha")?;
+    assert!(cluster["spec"]["paused"] == true && !cluster.to_string().contains("capi-move"), "{cluster}");
+
+    let writes = case.wire.writes();
+    backup(&case, &format!("{folder} --cluster alpha")).await?.exits(1).says("another scope");
+    assert_eq!(case.wire.writes(), writes);
+    Ok(())
+}
+
+async fn a_kill_at_any_write_is_put_right_by_the_next_run_or_by_abort() -> Result<()> {
+    let case = Case::new().await?;
+    let flags = &format!("{} --lock-term 1s", case.path("backup"));
+    for write in 0.. {
+        let fatal = case.wire.writes() + write;
+        case.once(move |call| call.write == Some(fatal), async |case| case.signal(Signal::KILL));
+        if backup(&case, flags).await?.code.is_some() {
+            assert!(write > 6);
+            break;
+        }
+        capi_move_e2e::until("the wire is idle", || async { case.wire.is_idle() }).await?;
+        if write % 2 == 0 {
+            backup(&case, flags).await?.exits(0)
+        } else {
+            case.run("abort").await?.exits(0)
+        };
+        case.ensure_as_before().await?;
+    }
+    case.once(Call::is_pause, async |case| case.signal(Signal::KILL));
+    backup(&case, flags).await?;
+    case.run("").await?.exits(0);
+    case.ensure_moved().await
+}
+
+async fn no_pause_only_reads_until_it_is_steady() -> Result<()> {
+    let case = Case::new().await?;
+    let folder = &case.path("backup");
+    let changing = |times: usize| {
+        let seen = case.wire.calls().len();
+        case.hook(move |case, call| async move {
+            let is_listing = |call: &Call| call.path.ends_with("/labclusters");
+            let listings = case.wire.calls()[seen..].iter().filter(|call| is_listing(call)).count();
+            if is_listing(&call) && listings <= times {
+                case.patch_source("LabCluster/alpha", json!({"spec": {"rack": listings}})).await?;
+            }
+            Ok(Verdict::Pass)
+        });
+    };
+    changing(3);
+    backup(&case, &format!("{folder} --no-pause")).await?.exits(0);
+    assert!(
+        saved(&case, folder, "LabCluster/alpha")?["spec"]["rack"] == 3
+            && saved(&case, folder, "Cluster/alpha")?["spec"]["paused"] == true
+    );
+    changing(usize::MAX);
+    backup(&case, &format!("{folder} --no-pause --pause-timeout 1s")).await?.exits(1).says("[steady]");
+    assert_eq!(
+        (saved(&case, folder, "LabCluster/alpha")?["spec"]["rack"].as_u64(), case.wire.writes()),
+        (Some(3), 0)
+    );
+    Ok(())
+}
+
+async fn an_unhealthy_cluster_is_saved_with_a_warning_and_nothing_is_an_error() -> Result<()> {
+    let case = Case::with(vec![with(
+        object("Machine/alpha-new", &["Cluster/alpha"]),
+        &["spec", "clusterName"],
+        "alpha",
+    )])
+    .await?;
+    case.stop_controllers();
+    let folder = &case.path("backup");
+    backup(&case, &format!("{folder} --pause-timeout 1s"))
+        .await?
+        .exits(0)
+        .says("[provisioning]")
+        .says("[pause-ack]");
+    saved(&case, folder, "Machine/alpha-new")?;
+    backup(&case, &format!("{} -l tier=none", case.path("empty"))).await?.exits(1).says("nothing to save");
+    case.ensure_as_before().await
+}
+
+async fn a_move_saves_each_unit_before_its_commit() -> Result<()> {
+    let case = Case::with(fleet::cluster("beta")?).await?;
+    let folder = &case.path("backup");
+    case.run(&format!("--backup-to {}.zip", case.path("wrong"))).await?.exits(1);
+    case.ensure_untouched().await?;
+    let flags = &format!("--backup-to {folder} --max-paused 1");
+    case.kill_with(flags, Call::is_commit).await?;
+    assert!(
+        saved(&case, folder, "Secret/alpha-ca").is_ok() && saved(&case, folder, "Secret/beta-ca").is_err()
+    );
+    case.run(flags).await?.exits(0);
+    case.ensure_moved().await?;
+
+    // Back into the cluster that they have left.
+    let source = case.kubeconfigs[0].display();
+    case.execute(case.bare_command(&format!("restore {folder} --to {source}"))?).await?.exits(0);
+    case.states().await?[0].ensure_same(&case.before()[0])
+}

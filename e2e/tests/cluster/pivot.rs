@@ -1,0 +1,101 @@
+//! `pivot`, with the lab's target standing for the workload cluster. scripts/e2e.sh does the rest.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use capi_move_e2e::client::ADMIN_TOKEN;
+use capi_move_e2e::until;
+use capi_move_e2e::wire::{Call, Side};
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::case::{Case, Run, is_copying};
+use crate::take_over::make_target_the_workload;
+
+crate::tests![
+    it_waits_for_the_infrastructure_and_runs_the_init_command_against_the_cluster,
+    it_finds_the_target_again_once_the_kubeconfig_secret_has_gone,
+    a_kubeconfig_secret_may_not_run_a_program,
+];
+
+async fn pivotable() -> Result<Arc<Case>> {
+    let case = Case::new().await?;
+    make_target_the_workload(&case).await?;
+    Ok(case)
+}
+
+async fn pivot(case: &Case, more: &[&str]) -> Result<Run> {
+    let from = case.kubeconfigs[0].display();
+    let mut command = case.bare_command(&format!(
+        "pivot --from {from} --cluster alpha --stable-for 0s --observe 0s --lock-term 1s"
+    ))?;
+    command.args(more);
+    case.execute(command).await
+}
+
+async fn it_waits_for_the_infrastructure_and_runs_the_init_command_against_the_cluster() -> Result<()> {
+    let case = pivotable().await?;
+    pivot(&case, &["--init-command", "exit 7"]).await?.exits(1).says("nothing has moved");
+    pivot(&case, &["--dry-run", "--init-command", "exit 7"]).await?.exits(0);
+    pivot(&case, &["--to", &case.source().file("kubeconfig").to_string_lossy(), "--init-command", "exit 7"])
+        .await?
+        .exits(1)
+        .says("same cluster");
+    case.ensure_untouched().await?;
+
+    let reference = case.on_source("Cluster/alpha").await?["spec"]["infrastructureRef"].take();
+    case.patch_source("Cluster/alpha", json!({"spec": {"infrastructureRef": null}})).await?;
+    pivot(&case, &["--provider-timeout", "0s"]).await?.exits(1).says("no spec.infrastructureRef");
+    let seen = case.wire.calls().len();
+    let topology = async {
+        let looks =
+            || case.wire.calls()[seen..].iter().filter(|call| call.path.ends_with("/clusters")).count();
+        until("it has looked again", || async { looks() > 2 }).await?;
+        case.patch_source("Cluster/alpha", json!({"spec": {"infrastructureRef": reference}})).await?;
+        case.remember().await
+    };
+    let copy = case.path("seen");
+    let init = format!("cat \"$KUBECONFIG\" > {copy}; echo \"$KUBECONFIG\" > {copy}.path; echo noise");
+    let flags = ["--init-command", &init, "--image", "manager:dev", "-o", "json"];
+    let run = tokio::try_join!(pivot(&case, &flags), topology)?.0.exits(0).says("does not run on Docker");
+    assert_eq!(run.json()["clusters"][0]["step"], "moved");
+    assert!(std::fs::read_to_string(&copy)?.contains(ADMIN_TOKEN) && !run.mentions(ADMIN_TOKEN));
+    assert!(!std::path::Path::new(std::fs::read_to_string(format!("{copy}.path"))?.trim()).exists());
+    case.ensure_moved().await
+}
+
+async fn killed_at(moment: fn(&Call) -> bool) -> Result<Arc<Case>> {
+    let case = pivotable().await?;
+    case.audit().await?;
+    case.once(moment, async |case| case.signal(Signal::KILL));
+    assert_eq!(pivot(&case, &[]).await?.code, None);
+    until("the wire is idle", || async { case.wire.is_idle() }).await?;
+    Ok(case)
+}
+
+async fn it_finds_the_target_again_once_the_kubeconfig_secret_has_gone() -> Result<()> {
+    let case = killed_at(|call| call.is(Side::Source, "DELETE", "/clusters/")).await?;
+    case.run_alone("status", Side::Source).await?.exits(0).says("resume");
+    pivot(&case, &["--init-command", "exit 7"]).await?.exits(0);
+    case.ensure_moved().await?;
+
+    let case = killed_at(is_copying).await?;
+    case.run_alone("abort", Side::Source).await?.exits(0).says("1 Cluster undone");
+    case.ensure_as_before().await
+}
+
+async fn a_kubeconfig_secret_may_not_run_a_program() -> Result<()> {
+    let case = Case::new().await?;
+    let (mut config, trace) = (case.target().config(case.target().port, ""), case.path("ran"));
+    config["users"][0]["user"] = json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "touch", "args": [trace]}});
+    case.patch_source(
+        "Secret/alpha-kubeconfig",
+        json!({"data": {"value": BASE64_STANDARD.encode(config.to_string())}}),
+    )
+    .await?;
+    pivot(&case, &[]).await?.exits(1).says("runs a program").says("give --to");
+    case.run("--observe 1ms").await?.exits(0).says("cannot be checked");
+    assert!(!std::path::Path::new(&trace).exists());
+    Ok(())
+}

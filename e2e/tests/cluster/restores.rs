@@ -1,0 +1,158 @@
+//! `restore`.
+
+use std::process::Stdio;
+use std::sync::Arc;
+
+use anyhow::Result;
+use capi_move_e2e::wire::{Side, Verdict};
+use capi_move_e2e::{fleet, until};
+use futures::{StreamExt, TryStreamExt, stream};
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::backups::backup;
+use crate::case::{Case, Run, object, with};
+use crate::take_over::rebuild_status;
+
+crate::tests![
+    an_encrypted_archive_comes_back_whole_through_a_pipe,
+    a_held_restore_is_activated_or_removed,
+    it_refuses_while_the_old_source_manages_the_cluster,
+    a_damaged_backup_is_refused_before_any_write,
+    a_failure_is_undone,
+    a_kill_is_finished_or_aborted,
+];
+
+/// A case, with a backup of it at `case.path("backup")`.
+async fn saved(more: Vec<serde_json::Value>) -> Result<Arc<Case>> {
+    let case = Case::with(more).await?;
+    backup(&case, &case.path("backup")).await?.exits(0);
+    Ok(case)
+}
+
+async fn restore(case: &Case, flags: &str) -> Result<Run> {
+    case.run_alone(&format!("restore {} {flags}", case.path("backup")), Side::Target).await
+}
+
+async fn ensure_restored(case: &Case) -> Result<()> {
+    let [all, _] = case.before();
+    case.ensure_holds(&all, &all).await
+}
+
+async fn an_encrypted_archive_comes_back_whole_through_a_pipe() -> Result<()> {
+    let case = Case::with([fleet::cluster("beta")?, fleet::cluster("gamma")?].concat()).await?;
+    case.patch_source("Cluster/beta?fieldManager=someone", json!({"spec": {"paused": true}})).await?;
+    case.patch_source("Cluster/gamma?fieldManager=someone", json!({"spec": {"paused": false}})).await?;
+    case.remember().await?;
+    let [from, to] = case.kubeconfigs.each_ref().map(|path| path.display());
+    let mut writer = case.bare_command(&format!("backup - --from {from}"))?;
+    let archive = writer.env("CAPI_MOVE_PASSPHRASE", "right").stderr(Stdio::null()).output().await?.stdout;
+    assert!(archive.starts_with(b"age-encryption.org/v1"));
+    std::fs::write(case.path("archive"), archive)?;
+
+    for (passphrase, code) in [("wrong", 1), ("right", 0)] {
+        let mut reader = case.bare_command(&format!("restore - --to {to}"))?;
+        reader.env("CAPI_MOVE_PASSPHRASE", passphrase).stdin(std::fs::File::open(case.path("archive"))?);
+        let output = reader.output().await?;
+        assert_eq!(output.status.code(), Some(code), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+    ensure_restored(&case).await
+}
+
+async fn a_held_restore_is_activated_or_removed() -> Result<()> {
+    let case = saved(Vec::new()).await?;
+    let writes = case.wire.writes();
+    restore(&case, "--dry-run").await?.exits(0).says("Machines made since are unknown");
+    assert_eq!(case.wire.writes(), writes);
+    restore(&case, "--hold").await?.exits(0).says("Held 1 Cluster");
+    assert_eq!(case.on_target("Cluster/alpha").await?["spec"]["paused"], true);
+    case.run_alone("status", Side::Target).await?.exits(0).says("held");
+    case.run("").await?.exits(1).says("unfinished restore");
+    case.run_alone("abort", Side::Target).await?.exits(0);
+    case.ensure_as_before().await?;
+
+    restore(&case, "--hold").await?.exits(0);
+    restore(&case, "--wait --take-over-timeout 0s").await?.exits(3).says("[take-over]");
+    rebuild_status(&case, &["Cluster/alpha", "Machine/alpha-cp"]).await?;
+    restore(&case, "").await?.exits(0).says("take-over: 1 passed");
+    ensure_restored(&case).await?;
+    restore(&case, "").await?.exits(1).says("never adopted");
+
+    let verify =
+        async || case.run_alone(&format!("verify --against {}", case.path("backup")), Side::Target).await;
+    verify().await?.exits(0);
+    case.target()
+        .create(&case.namespace, with(object("Machine/new", &[]), &["spec", "clusterName"], "alpha"))
+        .await?;
+    verify().await?.exits(4);
+    Ok(())
+}
+
+async fn it_refuses_while_the_old_source_manages_the_cluster() -> Result<()> {
+    let case = saved(Vec::new()).await?;
+    let flags = &format!("restore {} --retry-budget 0s", case.path("backup"));
+    case.run(flags).await?.exits(1).says("still managed by the old source");
+    case.hook(async |_, call| Ok(if call.side == Side::Source { Verdict::Reset } else { Verdict::Pass }));
+    case.run(flags).await?.exits(1).says("cannot tell whether");
+    case.ensure_as_before().await?;
+    case.wire.set_hook(None);
+    case.patch_source("Cluster/alpha", json!({"spec": {"paused": true}})).await?;
+    case.run(flags).await?.exits(0).says("never unpause it there");
+    Ok(())
+}
+
+async fn a_damaged_backup_is_refused_before_any_write() -> Result<()> {
+    let case = saved(Vec::new()).await?;
+    let (folder, writes) = (case.path("backup"), case.wire.writes());
+    let file = |kind: &str, name: &str| format!("{folder}/{kind}_{}_{name}.yaml", case.namespace);
+    let offline = async || case.execute(case.bare_command(&format!("restore {folder} --dry-run"))?).await;
+    offline().await?.exits(0);
+    case.execute(case.bare_command(&format!("graph {folder}"))?).await?.exits(0).says("LabMachine");
+
+    let machine = std::fs::read_to_string(file("LabMachine", "alpha-cp"))?;
+    std::fs::write(file("LabMachine", "alpha-cp"), machine.replace("\"cores\":2", "\"cores\":3"))?;
+    restore(&case, "").await?.exits(1).says("LabMachine_").says("checksum");
+    // With no manifest, only the graph can show what is missing.
+    std::fs::remove_file(format!("{folder}/capi-move.manifest"))?;
+    std::fs::remove_file(file("LabMachine", "alpha-cp"))?;
+    offline().await?.exits(1).says("/alpha-cp is needed by Machine");
+    std::fs::write(file("LabMachine", "alpha-cp"), machine)?;
+    std::fs::remove_file(file("Machine", "alpha-cp"))?;
+    restore(&case, "").await?.exits(1).says("which the backup lacks");
+    assert_eq!(case.wire.writes(), writes);
+    Ok(())
+}
+
+async fn a_failure_is_undone() -> Result<()> {
+    let case = saved(vec![with(object("Widget/big", &["Cluster/alpha"]), &["spec", "size"], 101)]).await?;
+    restore(&case, "").await?.exits(1).says("[target-accepts]");
+    case.ensure_as_before().await
+}
+
+async fn a_kill_is_finished_or_aborted() -> Result<()> {
+    let trial = async |write: usize| {
+        let case = saved(Vec::new()).await?;
+        let fatal = case.wire.writes() + write;
+        case.once(move |call| call.write == Some(fatal), async |case| case.signal(Signal::KILL));
+        restore(&case, "--lock-term 1s").await?;
+        until("the wire is idle", || async { case.wire.is_idle() }).await?;
+        case.wire.set_hook(None);
+        let committed = case
+            .wire
+            .calls()
+            .iter()
+            .any(|call| call.side == Side::Target && call.body.to_string().contains("committed"));
+        if write % 2 == 0 {
+            case.run_alone("abort", Side::Target).await?.exits(0);
+            return if committed { ensure_restored(&case).await } else { case.ensure_as_before().await };
+        }
+        // Once its journal has gone, a restore is over and its Cluster is like any other.
+        let over =
+            case.wire.calls().iter().any(|call| {
+                call.is(Side::Target, "DELETE", "/configmaps/") && call.path.ends_with("journal")
+            });
+        restore(&case, "").await?.exits(i32::from(over));
+        ensure_restored(&case).await
+    };
+    stream::iter((1..40).step_by(3)).map(trial).buffer_unordered(4).try_collect().await
+}

@@ -1,0 +1,124 @@
+//! Bounds the requests in flight, and lowers that bound while the server shows strain.
+
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tracing::debug;
+
+use super::Side;
+use crate::sync::Locked;
+
+/// A write that takes this much longer than the quickest has been standing in a queue.
+const QUEUED: Duration = Duration::from_millis(400);
+/// A slow webhook looks like a queue too, so slowness alone does not go below this.
+const FEWEST_WHEN_SLOW: f64 = 8.0;
+
+pub enum Signal {
+    /// Only writes are timed: a listing takes as long as it is large.
+    Written,
+    Read,
+    /// A 429.
+    Throttled,
+    Failed,
+}
+
+pub struct Throttle {
+    side: Side,
+    slots: Semaphore,
+    window: Mutex<Window>,
+}
+
+pub struct Slot<'a> {
+    throttle: &'a Throttle,
+    permit: Option<SemaphorePermit<'a>>,
+    started: Instant,
+}
+
+/// It grows by one for each round of successes, and is cut once for each round with strain.
+struct Window {
+    size: f64,
+    most: f64,
+    /// The permits that exist, free or not.
+    issued: usize,
+    quickest: Duration,
+    last_cut: Instant,
+}
+
+impl Window {
+    fn new(most: usize, now: Instant) -> Self {
+        Self { size: most as f64, most: most as f64, issued: most, quickest: Duration::MAX, last_cut: now }
+    }
+
+    fn note(&mut self, signal: &Signal, started: Instant, now: Instant) {
+        let took = now - started;
+        if matches!(signal, Signal::Written) {
+            self.quickest = self.quickest.min(took);
+        }
+        let cut = match signal {
+            Signal::Throttled => (self.size / 2.0).max(1.0),
+            Signal::Written if took - self.quickest > QUEUED => {
+                (self.size * 0.8).max(FEWEST_WHEN_SLOW).min(self.size)
+            }
+            Signal::Written | Signal::Read => return self.size = self.most.min(self.size + 1.0 / self.size),
+            Signal::Failed => return,
+        };
+        // A request from before the last cut says nothing about its effect.
+        if started >= self.last_cut {
+            (self.size, self.last_cut) = (cut, now);
+        }
+    }
+}
+
+impl Throttle {
+    pub fn new(side: Side, most: usize) -> Self {
+        Self { side, slots: Semaphore::new(most), window: Mutex::new(Window::new(most, Instant::now())) }
+    }
+
+    pub async fn slot(&self) -> Slot<'_> {
+        let permit = self.slots.acquire().await.ok();
+        Slot { throttle: self, permit, started: Instant::now() }
+    }
+}
+
+impl Slot<'_> {
+    pub fn end(self, signal: Signal) {
+        let mut window = self.throttle.window.locked();
+        let before = window.size as usize;
+        window.note(&signal, self.started, Instant::now());
+        let size = window.size as usize;
+        if size < before {
+            debug!("slowing down to {size} requests at a time on the {}", self.throttle.side);
+        }
+        if window.issued > size {
+            window.issued -= 1;
+            self.permit.into_iter().for_each(SemaphorePermit::forget);
+        } else {
+            self.throttle.slots.add_permits(size - window.issued);
+            window.issued = size;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn strain_cuts_the_window_once_a_round_and_calm_restores_it() {
+        let start = Instant::now();
+        let at = |millis| start + Duration::from_millis(millis);
+        let mut window = Window::new(48, start);
+        (0..10).for_each(|late| window.note(&Signal::Throttled, at(0), at(10 + late)));
+        assert_eq!(window.size, 24.0);
+        (1..20).for_each(|round| window.note(&Signal::Throttled, at(round * 100), at(round * 100 + 10)));
+        assert_eq!(window.size, 1.0);
+        (0..2000).for_each(|_| window.note(&Signal::Written, at(3000), at(3010)));
+        assert_eq!(window.size, 48.0);
+
+        window.note(&Signal::Read, at(4000), at(9000));
+        assert_eq!(window.size, 48.0);
+        (10..40).for_each(|round| window.note(&Signal::Written, at(round * 1000), at(round * 1000 + 900)));
+        assert_eq!(window.size, FEWEST_WHEN_SLOW);
+    }
+}
