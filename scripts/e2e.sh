@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Runs the self-hosted spec, on the lab unless --config names another place. --help lists the options.
+set -euo pipefail
+root=$(cd "$(dirname "$0")/.." && pwd)
+
+# A bootstrap cluster of one's own needs no control plane from the lab.
+if [[ " $* " != *" --config"[\ =]* ]]; then
+  # shellcheck source=scripts/lab-tools.sh
+  source "$root/scripts/lab-tools.sh"
+fi
+
+cargo build --locked --workspace --bins --manifest-path "$root/Cargo.toml"
+exec "${CARGO_TARGET_DIR:-$root/target}/debug/e2e" "$@"
