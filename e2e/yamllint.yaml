@@ -1,0 +1,4 @@
+extends: default
+rules:
+  document-start: disable
+  line-length: {max: 110}
