@@ -14,6 +14,7 @@ mod manifest;
 mod names;
 mod origin;
 mod place;
+mod saved;
 pub mod secrets;
 mod series;
 mod staging;
@@ -35,6 +36,7 @@ use limits::Tally;
 use manifest::Maker;
 pub use origin::{Origin, Provider, Scope};
 pub use place::Place;
+pub use saved::{Saved, stored_form};
 
 const NO_STREAM: &str = "a stream cannot keep what a move has saved so far: give a directory or an archive";
 
@@ -84,7 +86,7 @@ pub fn ensure_writable(place: &Place, keys: &Keys, scope: &Scope, source: &str) 
 pub fn write(place: &Place, keys: &Keys, origin: &Origin, objects: &[Object]) -> Result<()> {
     let write = || {
         place.ensure_suits(keys)?;
-        let batch = Batch::new(origin, Maker::Backup, objects, |_, _| true)?;
+        let batch = Batch::new(origin, Maker::Backup, objects)?;
         match place {
             Place::Directory(path) => directory::write(path, &batch),
             Place::Archive(path) => archive::write(path, keys, &batch),
