@@ -9,11 +9,19 @@ use tokio::sync::OnceCell;
 use super::lister::{Labels, Lister, Listing};
 use crate::api::{Api, Error};
 use crate::model::capi::{CLUSTER, CLUSTER_NAME};
+use crate::model::rules::Trait;
 use crate::model::{Key, Kind, Object, Snapshot};
 use crate::sync::Locked;
 
 /// With more Clusters than this to leave out, two short selectors replace one long one.
 const MOST_EXCLUDED: usize = 24;
+/// With this many Clusters for each one in focus, reading by name is less work than a listing.
+const FLEET: usize = 8;
+
+/// These may have no label, so that a listing for a few Clusters would bring those of all.
+fn has_clusters_name(kind: &Kind) -> bool {
+    kind.is(CLUSTER) || kind.is_ruled(Trait::MadeOnSight)
+}
 
 /// What a view must hold at least.
 #[derive(Clone, Default)]
@@ -31,7 +39,7 @@ impl Focus {
         for object in objects {
             focus.kinds.insert(object.kind.clone());
             focus.labels.extend(object.label(CLUSTER_NAME).map(str::to_owned));
-            if object.is(CLUSTER) {
+            if has_clusters_name(&object.kind) {
                 focus.labels.insert(object.key.name.clone());
             }
         }
@@ -96,7 +104,14 @@ impl Viewer {
 
     async fn read(&self, focus: &Focus) -> Result<Snapshot, Error> {
         let labels = labels(focus, &self.clusters);
-        let listings = focus.kinds.iter().map(|kind| self.lister.list(kind, &labels));
+        let in_a_fleet = !focus.whole && self.clusters.len() > focus.labels.len() * FLEET;
+        let listings = focus.kinds.iter().map(async |kind| {
+            if !(in_a_fleet && has_clusters_name(kind)) {
+                return self.lister.list(kind, &labels).await;
+            }
+            let reads = focus.labels.iter().map(async |name| self.api.get(kind, &kind.key(&self.namespace, name)).await);
+            Ok(try_join_all(reads).await?.into_iter().flatten().collect::<Vec<_>>().into())
+        });
         let outside =
             self.shared.iter().filter(|key| !key.namespace.is_empty() && key.namespace != self.namespace);
         let reads =

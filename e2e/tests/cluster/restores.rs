@@ -142,7 +142,7 @@ async fn a_kill_is_finished_or_aborted() -> Result<()> {
             .calls()
             .iter()
             .any(|call| call.side == Side::Target && call.body.to_string().contains("committed"));
-        if write % 2 == 0 {
+        if write.is_multiple_of(2) {
             case.run_alone("abort", Side::Target).await?.exits(0);
             return if committed { ensure_restored(&case).await } else { case.ensure_as_before().await };
         }
