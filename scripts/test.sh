@@ -5,4 +5,6 @@ cd "$(dirname "$0")/.."
 # shellcheck source=scripts/lab-tools.sh
 source scripts/lab-tools.sh
 
+# The control planes collect garbage less often, which leaves more processor time for the tests.
+export GOGC=${GOGC:-400}
 exec cargo test --locked --workspace --no-fail-fast -- "$@"

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use anyhow::{Result, ensure};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -38,12 +39,20 @@ pub struct Saved {
 
 impl Saved {
     /// `known` tells of the kinds that the backup itself does not describe.
-    pub fn new(backup: Backup, known: &Catalog, table: &Table) -> Self {
+    pub fn new(backup: Backup, known: &Catalog, table: &Table) -> Result<Self> {
         let Backup { origin, objects, newest_file, mut notes } = backup;
         let time =
             origin.as_ref().map(|origin| origin.time).or(newest_file.and_then(|time| time.try_into().ok()));
         let (mut kinds, mut files, mut snapshot) = (HashMap::new(), HashMap::new(), Snapshot::default());
         for (file, json) in objects {
+            let metadata = &json["metadata"];
+            let is_map = |name: &str| metadata[name].is_null() || metadata[name].is_object();
+            ensure!(
+                is_map("labels")
+                    && is_map("annotations")
+                    && items(&metadata["ownerReferences"]).iter().all(Value::is_object),
+                "{file} has labels, annotations or an owner reference that is not a map"
+            );
             let name = (text(&json["apiVersion"]).to_owned(), text(&json["kind"]).to_owned());
             match kinds.entry(name).or_insert_with(|| kind_of(&json, origin.as_ref(), known, table)) {
                 Some(kind) => {
@@ -59,7 +68,7 @@ impl Saved {
         }
         let mut catalog = Catalog::default();
         catalog.extend(kinds.into_values().flatten().map(Definition::from));
-        Self { origin, time, catalog, objects: with_owner_uids(&snapshot), files, notes }
+        Ok(Self { origin, time, catalog, objects: with_owner_uids(&snapshot), files, notes })
     }
 
     /// The same for any copy of this backup, however it was reformatted.
@@ -141,7 +150,7 @@ fn revived(stored: &Object, origin: Option<&Origin>) -> Object {
     } else {
         stored.uid().into()
     };
-    let mut patch = json!({"metadata": {"uid": uid, "resourceVersion": null, "deletionTimestamp": null}});
+    let mut patch = json!({"metadata": {"uid": uid, "resourceVersion": null}});
     let mut managers = Managers::of(stored);
     if origin.is_none() && stored.is(CLUSTER_CLASS) {
         patch["metadata"]["annotations"] = json!({ PAUSED: null });
@@ -167,10 +176,7 @@ fn with_owner_uids(objects: &Snapshot) -> Snapshot {
             .map(|owner| {
                 let mut reference = owner.0.clone();
                 let found = objects.referent(&owner.key(&object.key.namespace));
-                if let Some(found) = found
-                    .filter(|found| nameless(found) || owner.uid().is_empty())
-                    .filter(|_| reference.is_object())
-                {
+                if let Some(found) = found.filter(|found| nameless(found) || owner.uid().is_empty()) {
                     reference["uid"] = found.uid().into();
                 }
                 reference

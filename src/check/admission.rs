@@ -1,6 +1,6 @@
 //! Which webhooks and policies a write would meet.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Check, Finding};
 use crate::model::rules::Trait;
@@ -28,12 +28,22 @@ impl Admission {
                 .is_none_or(|policies| policies.iter().any(|p| guards(&p["resourceRules"])))
     }
 
-    pub fn has_webhook_for(&self, kind: &Kind) -> bool {
+    /// `namespace` are the labels of the namespace in question.
+    pub fn has_webhook_for(&self, kind: &Kind, namespace: &Value) -> bool {
         self.webhooks
             .iter()
+            .filter(|webhook| selects(&webhook["namespaceSelector"], namespace))
             .flat_map(|webhook| items(&webhook["rules"]))
             .any(|rule| covers(rule, kind, "CREATE"))
     }
+}
+
+/// The labels of a namespace, or those that it will have once it is created.
+pub fn namespace_labels(name: &str, found: Option<&Object>) -> Value {
+    found.map_or_else(
+        || json!({ "kubernetes.io/metadata.name": name }),
+        |found| found.metadata()["labels"].clone(),
+    )
 }
 
 /// `matchConditions` are CEL, and are taken to match.
@@ -74,8 +84,6 @@ pub fn refused_delete(object: &Object, reason: &str) -> Finding {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
     use crate::model::samples::object;
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::{Check, Finding, providers, readiness, references};
 use crate::model::capi::{self, CLUSTER};
-use crate::model::{Key, Object, Snapshot};
+use crate::model::{Key, Object, Snapshot, marks};
 use crate::plan::Plan;
 
 /// Without these, a KubeadmControlPlane on a new management cluster makes up new ones.
@@ -64,7 +64,9 @@ pub fn gaps(plan: &Plan, saved: &Snapshot, files: Option<&HashMap<Key, String>>)
 /// `old` are the Clusters that the old source has now.
 pub fn two_managers(plan: &Plan, old: &[Object]) -> Vec<Finding> {
     let finding = |cluster: &Object| {
-        let finding = match capi::is_paused(old.iter().find(|old| old.key == cluster.key)?) {
+        let old = old.iter().find(|old| old.key == cluster.key)?;
+        // A pause of ours will be lifted.
+        let finding = match capi::is_paused(old) && !marks::paused_by_us(old) {
             true => {
                 Check::TwoManagers.warning("is still on the old source, paused", "never unpause it there")
             }

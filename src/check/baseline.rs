@@ -73,7 +73,7 @@ impl Baseline {
             (None, None) if object.is(MACHINE) || object.is(MACHINE_SET) => "has appeared".into(),
             (None, None) if !object.is(CLUSTER) => return None,
             // A deployment prunes its empty sets, and the Machines show any other loss.
-            (None, Some(_)) if deleted || object.is_terminating() => return None,
+            (None, Some(_)) if object.is(MACHINE_SET) && (deleted || object.is_terminating()) => return None,
             _ if deleted => "is gone".into(),
             _ if object.is_terminating() => "is being deleted".into(),
             (Some((was, _)), _) if !was.is_empty() && was != &server => {
@@ -104,7 +104,16 @@ impl Baseline {
             .chain([Key::new(CLUSTER, namespace, &self.cluster)])
             .filter(|key| !present.contains(key));
         let changed = now.iter().filter_map(|object| self.judge(object, false));
-        gone.map(|key| self.rollout(&key, "is gone")).chain(changed).collect()
+        let labels: BTreeSet<_> = present.iter().map(|key| label(key)).collect();
+        let lost = self
+            .makers
+            .keys()
+            .filter(|maker| !labels.contains(*maker))
+            .filter_map(|maker| maker.split_once('/'));
+        let lost = lost
+            .filter(|&(kind, _)| kind != MACHINE_SET.1)
+            .map(|(kind, name)| Key::new(("", kind), namespace, name));
+        gone.chain(lost).map(|key| self.rollout(&key, "is gone")).chain(changed).collect()
     }
 
     fn rollout(&self, key: &Key, change: &str) -> Finding {
@@ -144,6 +153,7 @@ mod tests {
             (machine.with("/spec/providerID", "q"), false, "provider ID"),
             (machine.with("/status/nodeRef/name", "o"), false, "node from n to o"),
             (deployment("new"), false, "[BoxTemplate/new] for [BoxTemplate/old]"),
+            (pool("1"), true, "is gone"),
             (pool("2"), false, "[2] for [1]"),
         ] {
             assert!(
@@ -151,6 +161,6 @@ mod tests {
                 "{sign}"
             );
         }
-        assert_eq!(baseline.compare("fleet", &[]).len(), 2);
+        assert_eq!(baseline.compare("fleet", &[]).len(), before.len());
     }
 }

@@ -14,9 +14,9 @@ use crate::model::{Key, Object, Snapshot, capi, items};
 
 /// Whether a copy is known to do nothing while it is paused or guarded.
 pub fn is_inert(object: &Object) -> bool {
-    let is_data = object.key.is_secret() || object.is(("", "ConfigMap"));
-    let can_be_stilled =
-        is_data || capi::is_cluster_api_group(&object.key.group) || object.rule().guard.is_some();
+    let can_be_stilled = object.kind.is_data()
+        || capi::is_cluster_api_group(&object.key.group)
+        || object.rule().guard.is_some();
     can_be_stilled && !object.has(Trait::ActsWhilePaused) && !object.has(Trait::Hosted)
 }
 

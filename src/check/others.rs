@@ -94,7 +94,7 @@ pub fn unseen(others: &Others) -> Vec<Finding> {
         ),
         warning(
             &others.unknown_names,
-            &|names| format!("the source has no kind called {names}"),
+            &|names| format!("the source has no kind called {names} that a flag can include or leave"),
             "check the spelling",
         ),
     ];

@@ -7,7 +7,7 @@ use crate::model::content::some_of;
 use crate::model::references::Link;
 use crate::model::rules::Trait;
 use crate::model::{Key, Object, Snapshot, marks};
-use crate::plan::{Pins, Plan};
+use crate::plan::{POOL_IN_USE, Pins, Plan};
 
 /// `place` is where `snapshot` was read.
 pub fn dangling(plan: &Plan, snapshot: &Snapshot, place: &str) -> Vec<Finding> {
@@ -69,9 +69,21 @@ pub fn split_pools<'a>(plan: &Plan, claims: impl Iterator<Item = &'a Object>) ->
             staying.entry(pool).or_default().push(&claim.key);
         }
     }
+    let named = plan
+        .shared
+        .iter()
+        .filter(|shared| shared.kept == Some(POOL_IN_USE) && moving.contains(&shared.object.key));
+    for pool in named.map(|shared| &shared.object.key) {
+        let users = plan
+            .staying
+            .iter()
+            .flat_map(|unit| &unit.members)
+            .filter(|user| user.links().iter().any(|link| &link.key == pool));
+        staying.entry(pool.clone()).or_insert_with(|| users.map(|user| &user.key).collect());
+    }
     let finding = |(pool, claims): (Key, Vec<&Key>)| {
         let message = format!(
-            "would be split: the source keeps {}, so an address may be handed out twice",
+            "would be split: the source goes on using it for [{}], so an address may be handed out twice",
             some_of(claims)
         );
         Check::SplitPool.error(message, "give each side a range of its own first").about(&pool)

@@ -60,6 +60,7 @@ pub async fn run() -> ExitCode {
                 locks,
                 stop: CancellationToken::new(),
                 workloads: Mutex::default(),
+                has_recorded: false.into(),
             };
             session.recorder.finish(supervise(&command, &options, &session).await)
         }

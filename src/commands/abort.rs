@@ -23,11 +23,12 @@ pub async fn abort(options: &Options, session: &Session) -> Result<Outcome> {
     )
     .await?;
     let parts = parts::unfinished(options, session, &connections).await?;
-    let outcome =
-        parts::each(options, session, &connections, parts, async |part| give_up(session, part.clone()).await)
-            .await?;
-    pivot::forget_stashes(options, &connections, outcome).await;
-    Ok(outcome)
+    let abort = async |part: &Connections| {
+        let outcome = give_up(session, part.clone()).await?;
+        pivot::forget_stashes(options, part).await;
+        Ok(outcome)
+    };
+    parts::each(options, session, &connections, parts, abort).await
 }
 
 /// Once it holds a lock it goes on through a signal, as there is no shorter way to a safe state.

@@ -48,8 +48,12 @@ pub async fn drill(drill: &Drill, options: &Options, session: &Session) -> Resul
         let message = "the backup has no manifest, so no checksum vouches for its Secrets";
         session.recorder.finding(Check::Backup.warning(message, "take it with `capi-move backup`"));
     }
+    let parts = store::parts(options, saved)?;
+    restore::unreached(options, saved, &parts)
+        .into_iter()
+        .for_each(|finding| session.recorder.finding(finding));
     let rehearse = async |part: &Connections| rehearse(drill, options, session, part, saved).await;
-    parts::each(options, session, connections, store::parts(options, saved)?, rehearse).await
+    parts::each(options, session, connections, parts, rehearse).await
 }
 
 async fn unfit_scratch(saved: &Saved, connections: &Connections) -> Result<Option<Finding>> {

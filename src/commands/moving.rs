@@ -23,18 +23,26 @@ pub async fn move_scope(options: &Options, session: &Session) -> Result<Outcome>
     let connections = &Connections::open(options, session, Need::Always).await?;
     let mut parts = parts::on_source(options, session, connections).await?;
     let moving = async |part: &Connections| move_part(options, session, part).await;
-    if parts.len() < 2 || options.dry_run {
+    if !options.scope.all_namespaces || options.dry_run {
         return parts::each(options, session, connections, parts, moving).await;
     }
+    let is_stopped = || session.recorder.edit(|report| report.needs_another_run());
+    // What a stop has left paused does not wait for the checks of other namespaces.
+    let begun = parts.extract_if(.., |part| part.is_begun).collect();
+    let mut outcome = parts::each(options, session, connections, begun, moving).await?;
+    if is_stopped() {
+        return Ok(outcome);
+    }
+    let planned = session.recorder.edit(|report| report.plan.clone());
     let checking = async |part: &Connections| attempt(options, session, part, true, &mut false).await;
     if parts::each(options, session, connections, parts.clone(), checking).await? == Outcome::Refused {
-        return Ok(Outcome::Refused);
+        return Ok(outcome.max(Outcome::Refused));
     }
-    session.recorder.edit(|report| report.plan = None);
-    // A class leaves the source only once the Clusters of every namespace have.
-    parts.retain(|part| part.has_clusters || part.chosen.is_some());
-    let outcome = parts::each(options, session, connections, parts, moving).await?;
-    if options.scope.is_narrowed() || session.recorder.edit(|report| report.needs_another_run()) {
+    session.recorder.edit(|report| report.plan = planned);
+    // A class or an identity leaves the source only once the Clusters of every namespace have.
+    parts.retain(|part| part.has_clusters);
+    outcome = outcome.max(parts::each(options, session, connections, parts, moving).await?);
+    if options.scope.is_narrowed() || outcome > Outcome::Done || is_stopped() {
         return Ok(outcome);
     }
     let mut rest = parts::on_source(options, session, connections).await?;

@@ -24,11 +24,13 @@ pub struct Part {
     /// `None` for all of it.
     pub chosen: Option<BTreeSet<String>>,
     pub has_clusters: bool,
+    /// Known only with `-A`: it has a journal.
+    pub is_begun: bool,
 }
 
 impl Part {
     pub fn whole(namespace: String) -> Self {
-        Self { namespace, chosen: None, has_clusters: true }
+        Self { namespace, chosen: None, has_clusters: true, is_begun: false }
     }
 }
 
@@ -42,6 +44,7 @@ pub fn of(scope: &Scope, clusters: &[Object], more: impl IntoIterator<Item = Str
     let part = |(namespace, names): (String, BTreeSet<String>)| Part {
         namespace,
         has_clusters: !names.is_empty(),
+        is_begun: false,
         chosen: scope.is_narrowed().then_some(names),
     };
     chosen
@@ -83,7 +86,12 @@ pub async fn on_source(options: &Options, session: &Session, connections: &Conne
     let source = connections.source()?;
     let namespace = Some(connections.part.namespace.as_str()).filter(|_| !scope.all_namespaces);
     let read = async {
-        discover::identity(source).await?;
+        let identity = discover::identity(source).await?;
+        if let Some(namespace) = namespace {
+            // It decides the exit code if the target turns out to be down.
+            let begun = Journal::stored(source, namespace).await.is_ok_and(|stored| !stored.is_empty());
+            session.recorder.edit(|report| report.unfinished = begun && connections.target.is_some());
+        }
         let clusters =
             discover::clusters(source, namespace).await?.with_context(|| discover::not_managing(source))?;
         let place = namespace.map_or("the source".into(), |name| format!("namespace {name} on the source"));
@@ -93,13 +101,19 @@ pub async fn on_source(options: &Options, session: &Session, connections: &Conne
             ensure_known(scope, &clusters, &moved.unwrap_or_default(), &place)?;
         }
         let mut more = Vec::from_iter(namespace.map(str::to_owned));
+        let mut begun = Vec::new();
         if scope.all_namespaces {
-            more.extend(Journal::namespaces(source).await?);
+            begun.extend(Journal::namespaces(source, None).await?);
+            if let Some(target) = &connections.target {
+                begun.extend(Journal::namespaces(target, Some(&identity)).await?);
+            }
+            more.extend(begun.iter().cloned());
             if !scope.is_narrowed() {
                 more.extend(discover::namespaces_with_roots(source, &session.table).await?);
             }
         }
-        Ok(of(scope, &clusters, more))
+        let parts = of(scope, &clusters, more).into_iter();
+        Ok(parts.map(|part| Part { is_begun: begun.contains(&part.namespace), ..part }).collect())
     };
     session.until_stopped(read).await
 }
@@ -116,7 +130,7 @@ pub async fn unfinished(
     let (mut namespaces, mut errors) = (BTreeSet::new(), Vec::new());
     let sides: Vec<_> = connections.source.iter().chain(&connections.target).collect();
     for api in &sides {
-        match session.until_stopped(async { Ok(Journal::namespaces(api).await?) }).await {
+        match session.until_stopped(async { Ok(Journal::namespaces(api, None).await?) }).await {
             Ok(found) => namespaces.extend(found),
             Err(error) => errors.push(error),
         }

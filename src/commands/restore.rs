@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use futures::FutureExt;
 use k8s_openapi::jiff::Timestamp;
+use tracing::info;
 
 use super::preflight::Restoring;
 use super::{Connections, Need, parts, store};
@@ -13,12 +15,12 @@ use crate::check::{Check, Finding, backups, references, rollouts};
 use crate::cli::args::Options;
 use crate::discover::{self, kinds};
 use crate::execute::{Restorer, Session};
-use crate::journal::Purpose;
 use crate::journal::proof::Proof;
-use crate::model::Catalog;
+use crate::journal::{Journal, Purpose};
 use crate::model::content::some_of;
+use crate::model::{Catalog, Object};
 use crate::plan::Plan;
-use crate::report::{Outcome, rounded};
+use crate::report::{Outcome, Report, Step, rounded};
 
 pub async fn restore(place: &Place, hold: bool, options: &Options, session: &Session) -> Result<Outcome> {
     options.take_over.record.iter().try_for_each(|path| Proof::ensure_writable(path))?;
@@ -29,46 +31,125 @@ pub async fn restore(place: &Place, hold: bool, options: &Options, session: &Ses
         .recorder
         .edit(|report| report.backup.iter_mut().for_each(|backup| backup.place = place.to_string()));
     let parts = store::parts(options, saved)?;
-    let mut shared = vec![age(session, connections)];
-    shared.extend(unreached(options, saved, &parts));
+    let mut general = vec![age(session, connections)];
+    general.extend(unreached(options, saved, &parts));
+    let earlier = &session.until_stopped(Earlier::read(options, connections, saved, &parts)).await?;
 
-    let run = async |part: &Connections, only_check: bool| {
+    let run = async |part: &Connections, pass: Pass| {
         let (plan, mut findings) = plan(saved, part);
-        findings.extend(shared.iter().cloned());
-        if let Some(source) = &part.source {
-            let managed = session
-                .until_stopped(async { Ok(old_source(source, &plan, &part.part.namespace).await) })
-                .await?;
-            findings
-                .extend(managed.into_iter().map(|finding| if hold { finding.softened() } else { finding }));
+        if earlier.has_finished(part, &plan).await? {
+            info!("namespace {} is on the target already, and is taken to be restored", part.part.namespace);
+            return Ok(Outcome::Done);
         }
-        let job = Restoring {
-            saved,
-            plan: &plan,
-            purpose: Purpose::Restore,
-            only_check: only_check || options.dry_run,
-        };
+        findings.extend(general.iter().cloned());
+        let mut managed = backups::two_managers(&plan, &earlier.originals);
+        if let Some(source) = &part.source {
+            managed.extend(
+                session.until_stopped(old_source(source, &plan, &part.part.namespace).map(Ok)).await?,
+            );
+        }
+        findings.extend(managed.into_iter().map(|finding| if hold { finding.softened() } else { finding }));
+        if options.scope.is_narrowed() || options.scope.namespace().is_some() {
+            findings.extend(references::split_pools(
+                &saved.plan(&part.part.namespace, part.part.chosen.clone()).1,
+                saved.objects.iter(),
+            ));
+        }
+        let job =
+            Restoring { saved, plan: &plan, purpose: Purpose::Restore, only_check: pass == Pass::Check };
         match job.prepare(options, session, part, findings).await? {
             Ok((target, header)) => {
-                let restored =
-                    Restorer::new(session, target.survey.end(), &part.part.namespace, header, &plan)
-                        .run(hold)
-                        .await?;
-                Ok(if restored { Outcome::Done } else { Outcome::Failed })
+                let restorer =
+                    Restorer::new(session, target.survey.end(), &part.part.namespace, header, &plan);
+                Ok(if restorer.run(pass == Pass::Hold).await? { Outcome::Done } else { Outcome::Failed })
             }
             Err(outcome) => Ok(outcome),
         }
     };
-    if parts.len() > 1 && !options.dry_run {
-        if parts::each(options, session, connections, parts.clone(), async |part| run(part, true).await)
-            .await?
-            == Outcome::Refused
+    // Namespaces may share a pool, so all of them are there before any runs.
+    let passes: &[Pass] = match (options.dry_run, parts.len(), hold) {
+        (true, ..) => &[Pass::Check],
+        (_, 1, true) => &[Pass::Hold],
+        (_, 1, false) => &[Pass::Activate],
+        (_, _, true) => &[Pass::Check, Pass::Hold],
+        (_, _, false) => &[Pass::Check, Pass::Hold, Pass::Activate],
+    };
+    for &pass in passes {
+        session.recorder.edit(|report| (report.plan, report.held) = (None, false));
+        let outcome =
+            parts::each(options, session, connections, parts.clone(), async |part| run(part, pass).await)
+                .await;
+        if !matches!(outcome, Ok(Outcome::Done)) || session.recorder.edit(|report| report.needs_another_run())
         {
-            return Ok(Outcome::Refused);
+            let has_restored = |report: &Report| report.clusters.iter().any(|row| row.step == Step::Held);
+            session.recorder.edit(|report| {
+                (report.held, report.unfinished) = (false, report.unfinished || has_restored(report))
+            });
+            return outcome;
         }
-        session.recorder.edit(|report| report.plan = None);
     }
-    parts::each(options, session, connections, parts, async |part| run(part, false).await).await
+    Ok(Outcome::Done)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Pass {
+    Check,
+    Hold,
+    Activate,
+}
+
+/// What the target had when this run began.
+#[derive(Default)]
+struct Earlier {
+    /// Some namespace had this restore's journal, so others may be finished.
+    is_resumed: bool,
+    /// The very Clusters of the backup, which --to-namespace would not collide with.
+    originals: Vec<Object>,
+}
+
+impl Earlier {
+    async fn read(
+        options: &Options,
+        connections: &Connections,
+        saved: &Saved,
+        parts: &[parts::Part],
+    ) -> Result<Self> {
+        let mut earlier = Self::default();
+        let Some(target) = &connections.target else { return Ok(earlier) };
+        if parts.len() > 1 {
+            let identity = format!("{}-{}", Purpose::Restore, saved.identity());
+            earlier.is_resumed = !Journal::namespaces(target, Some(&identity)).await?.is_empty();
+        }
+        for part in parts
+            .iter()
+            .filter(|part| options.scope.to_namespace.as_ref().is_some_and(|to| to != &part.namespace))
+        {
+            let is_original =
+                |found: &Object| saved.objects.get(&found.key).is_some_and(|own| own.uid() == found.uid());
+            earlier.originals.extend(
+                discover::clusters(target, Some(&part.namespace))
+                    .await?
+                    .into_iter()
+                    .flatten()
+                    .filter(is_original),
+            );
+        }
+        Ok(earlier)
+    }
+
+    async fn has_finished(&self, connections: &Connections, plan: &Plan) -> Result<bool> {
+        let namespace = &connections.part.namespace;
+        let Some(target) = connections.target.as_ref().filter(|_| self.is_resumed && !plan.units.is_empty())
+        else {
+            return Ok(false);
+        };
+        let (journal, clusters) = tokio::try_join!(
+            Journal::stored(target, namespace),
+            discover::clusters(target, Some(namespace))
+        )?;
+        Ok(journal.is_empty()
+            && plan.clusters().all(|own| clusters.iter().flatten().any(|found| found.key == own.key)))
+    }
 }
 
 /// clusterctl's backups do not describe their kinds, so the target's CRDs do.
@@ -112,7 +193,7 @@ fn age(session: &Session, connections: &Connections) -> Finding {
 }
 
 /// The objects that a restore of the whole backup would not take.
-fn unreached(options: &Options, saved: &Saved, parts: &[parts::Part]) -> Option<Finding> {
+pub(super) fn unreached(options: &Options, saved: &Saved, parts: &[parts::Part]) -> Option<Finding> {
     if options.scope.is_narrowed() || options.scope.namespace().is_some() {
         return None;
     }

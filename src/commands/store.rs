@@ -32,7 +32,7 @@ pub async fn read(options: &Options, session: &Session, place: &Place) -> Result
 
 /// Takes a backup's objects in, and puts its age in the report.
 pub fn open(session: &Session, backup: Backup, known: &Catalog) -> Result<Saved> {
-    let saved = Saved::new(backup, known, &session.table);
+    let saved = Saved::new(backup, known, &session.table)?;
     saved.notes.iter().for_each(|note| info!("{note}"));
     let (objects, clusters) = (saved.objects.iter().count(), saved.objects.of(CLUSTER).count());
     ensure!(objects > 0, "the backup holds no objects");

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use serde_json::Value;
 use tracing::warn;
 
 use super::Connections;
 use crate::api::{Api, Error, Fault, Side};
-use crate::check::admission::Admission;
+use crate::check::admission::{Admission, namespace_labels};
 use crate::check::{Check, Finding, compatibility};
 use crate::discover;
 use crate::execute::{self, End, Session};
@@ -24,6 +25,7 @@ pub struct Survey {
     pub lock_holder: Option<String>,
     pub namespace: Option<Object>,
     pub admission: Admission,
+    namespace_labels: Value,
     /// Reads of the above that RBAC refused.
     pub denied: Vec<Error>,
 }
@@ -53,12 +55,14 @@ impl Survey {
             discover::admission::read(api),
             more
         );
+        let state = denied.or_empty(state)?;
         let survey = Self {
             api: api.clone(),
             identity,
             journal: Journal::new(api, namespace, denied.or_empty(stored)?)?,
             lock_holder: denied.or_empty(lock_holder)?,
-            namespace: denied.or_empty(state)?,
+            namespace_labels: namespace_labels(&api.real_namespace(namespace), state.as_ref()),
+            namespace: state,
             admission: admission?,
             denied: denied.0,
         };
@@ -66,7 +70,12 @@ impl Survey {
     }
 
     pub fn end(&self) -> End<'_> {
-        End { api: &self.api, journal: &self.journal, admission: &self.admission }
+        End {
+            api: &self.api,
+            journal: &self.journal,
+            admission: &self.admission,
+            namespace_labels: &self.namespace_labels,
+        }
     }
 
     /// A Lease cannot be made in a namespace that is missing or being deleted.
@@ -182,7 +191,7 @@ pub fn lacks_lock(session: &Session, sides: &[&Survey]) -> bool {
 pub async fn other_moves(sides: &[&Survey]) -> Result<Vec<String>> {
     let mut namespaces = BTreeSet::new();
     for side in sides {
-        match Journal::namespaces(&side.api).await {
+        match Journal::namespaces(&side.api, None).await {
             Err(error) if matches!(error.fault, Fault::Forbidden(_)) => {}
             found => namespaces.extend(found?),
         }

@@ -8,6 +8,7 @@ use futures::future::try_join_all;
 use super::{Connections, Need, store};
 use crate::backup::Place;
 use crate::check::Check;
+use crate::check::admission::namespace_labels;
 use crate::check::baseline::Baseline;
 use crate::cli::args::{Options, Verify};
 use crate::discover::{self, kinds};
@@ -27,14 +28,14 @@ pub async fn verify(verify: &Verify, options: &Options, session: &Session) -> Re
             tokio::try_join!(kinds::movable(target), discover::admission::read(target))?;
         let catalog = catalog.under(&session.table);
         let Some(cluster_kind) = catalog.named(CLUSTER) else { bail!(discover::not_managing(target)) };
+        // A record holds no labels, so a Cluster that has gone stays in, and fails.
         for (namespace, baselines) in namespaces.iter_mut().filter(|_| scope.is_narrowed()) {
             let live = target.list(cluster_kind, Some(namespace), "").await?;
-            let is_selected = |name: &String| {
-                live.iter().any(|cluster| &cluster.key.name == name && scope.chooses(cluster))
+            let is_chosen = |name: &String| match live.iter().find(|cluster| &cluster.key.name == name) {
+                Some(cluster) => scope.chooses(cluster),
+                None => scope.cluster.is_empty() || scope.cluster.contains(name),
             };
-            baselines.retain(|baseline| {
-                scope.cluster.contains(&baseline.cluster) || is_selected(&baseline.cluster)
-            });
+            baselines.retain(|baseline| is_chosen(&baseline.cluster));
         }
         let known = |name: &&String| namespaces.values().flatten().any(|baseline| &&baseline.cluster == name);
         if scope.cluster.iter().any(|name| !known(&name)) || namespaces.values().all(Vec::is_empty) {
@@ -45,8 +46,10 @@ pub async fn verify(verify: &Verify, options: &Options, session: &Session) -> Re
         let only = namespaces.keys().next().filter(|_| namespaces.len() == 1).cloned();
         session.recorder.edit(|report| report.namespace = only.unwrap_or_default());
 
-        let waits = session.settings.wait.unwrap_or_else(|| admission.has_webhook_for(cluster_kind));
         let verifications = namespaces.iter().map(async |(namespace, baselines)| {
+            let labels = namespace_labels(namespace, discover::namespace(target, namespace).await?.as_ref());
+            let waits =
+                session.settings.wait.unwrap_or_else(|| admission.has_webhook_for(cluster_kind, &labels));
             let verifier =
                 Verifier::alone(session, target, namespace, catalog.kinds().cloned().collect(), waits);
             for baseline in baselines {
@@ -80,7 +83,9 @@ async fn baselines(
     let saved = store::open(session, backup, &Catalog::default())?;
     let mut namespaces = BTreeMap::new();
     for namespace in saved.namespaces().into_iter().filter(|name| asked.is_none_or(|asked| asked == name)) {
-        let (_, plan, _) = saved.plan(&namespace, None);
+        let chosen = saved.objects.of(CLUSTER).filter(|cluster| options.scope.chooses(cluster));
+        let (_, plan, _) =
+            saved.plan(&namespace, Some(chosen.map(|cluster| cluster.key.name.clone()).collect()));
         let baselines = plan
             .units
             .iter()

@@ -49,7 +49,7 @@ impl Lister {
 
     pub async fn list(&self, kind: &Arc<Kind>, labels: &Labels) -> Result<Listing, Error> {
         let list = async |selector: String| self.api.list(kind, Some(&self.namespace), &selector).await;
-        let is_data = **kind == *Kind::secret() || **kind == *Kind::config_map();
+        let is_data = kind.is_data();
         let labelled = match labels {
             Labels::Any if is_data => CLUSTER_NAME.into(),
             Labels::NotAmong(names) if is_data => format!("{CLUSTER_NAME},{CLUSTER_NAME} notin ({names})"),

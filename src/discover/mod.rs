@@ -65,7 +65,10 @@ pub async fn clusters(api: &Api, namespace: Option<&str>) -> Result<Option<Vec<O
 
 /// The namespaces with an object that moves though no Cluster owns it.
 pub async fn namespaces_with_roots(api: &Api, table: &Table) -> Result<Vec<String>, Error> {
-    let catalog = kinds::movable(api).await?.under(table);
+    let (mut catalog, served) = tokio::try_join!(kinds::movable(api), kinds::served(api))?;
+    let is_root = |kind: &Kind| kind.is_ruled(Trait::Included) && kind.is_ruled(Trait::Root);
+    catalog.extend(served.kinds.into_iter().filter(|kind| is_root(&table.attach(kind))).map(Into::into));
+    let catalog = catalog.under(table);
     let listings =
         catalog.kinds().filter(|kind| kind.namespaced && !kind.is_ruled(Trait::Left)).flat_map(|kind| {
             let all = kind.moves || kind.moves_hierarchy || kind.is_ruled(Trait::Root);

@@ -109,7 +109,10 @@ impl Viewer {
             if !(in_a_fleet && has_clusters_name(kind)) {
                 return self.lister.list(kind, &labels).await;
             }
-            let reads = focus.labels.iter().map(async |name| self.api.get(kind, &kind.key(&self.namespace, name)).await);
+            let reads = focus
+                .labels
+                .iter()
+                .map(async |name| self.api.get(kind, &kind.key(&self.namespace, name)).await);
             Ok(try_join_all(reads).await?.into_iter().flatten().collect::<Vec<_>>().into())
         });
         let outside =

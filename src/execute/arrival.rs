@@ -21,6 +21,7 @@ use crate::plan::{Pins, Plan, Unit};
 pub struct Arrival<'a> {
     pub session: &'a Session,
     site: Site<'a>,
+    end: End<'a>,
     pub plan: &'a Plan,
     pub header: Header,
     pub copier: Copier<'a>,
@@ -47,7 +48,15 @@ impl<'a> Arrival<'a> {
         let site = Site::new(end, namespace, header.copied_kinds(&session.table), pins);
         let brand = Brand::shared(&header.source, namespace);
         let copier = Copier::new(session, site.api.clone(), brand, &header, plan);
-        Self { session, verifier: Verifier::of_move(session, &site, &header), site, plan, header, copier }
+        Self {
+            session,
+            verifier: Verifier::of_move(session, &site, &header),
+            site,
+            end,
+            plan,
+            header,
+            copier,
+        }
     }
 
     /// Gives the target its namespaces, the lock and the journal.
@@ -98,7 +107,7 @@ impl<'a> Arrival<'a> {
 
     /// Each write to a Cluster whose class is not reconciled costs 4 s in the webhooks.
     pub fn classes_to_await(&self) -> Vec<&Object> {
-        let guarded = |cluster: &&Object| self.admission.has_webhook_for(&cluster.kind);
+        let guarded = |cluster: &&Object| self.end.has_webhook_for(&cluster.kind);
         let clusters = self.plan.clusters().filter(guarded);
         let used: Vec<_> = clusters.filter_map(capi::class_of).collect();
         let awaited = |class: &&Object| used.contains(&class.key) && class.annotation(capi::PAUSED).is_none();

@@ -31,6 +31,7 @@ use std::time::Duration;
 pub use mover::Mover;
 pub use restorer::Restorer;
 pub use saver::{Harvest, Saver};
+use serde_json::Value;
 pub use session::{Session, Settings};
 use site::Site;
 pub use verifier::Verifier;
@@ -38,6 +39,7 @@ pub use verifier::Verifier;
 use crate::api::Api;
 use crate::check::admission::Admission;
 use crate::journal::{Header, Journal, UnitRecord};
+use crate::model::Kind;
 use crate::plan::Pins;
 
 /// How long a controller's or a webhook's cache is given to catch up.
@@ -52,6 +54,13 @@ pub struct End<'a> {
     pub api: &'a Arc<Api>,
     pub journal: &'a Journal,
     pub admission: &'a Admission,
+    pub namespace_labels: &'a Value,
+}
+
+impl End<'_> {
+    pub fn has_webhook_for(&self, kind: &Kind) -> bool {
+        self.admission.has_webhook_for(kind, self.namespace_labels)
+    }
 }
 
 /// What the journals say about a plan, whichever side still has them.

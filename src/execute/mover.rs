@@ -110,8 +110,7 @@ impl<'a> Mover<'a> {
             .filter(needs_restraint)
             .map(|shared| self.source.api.edit(&shared.object, marks::restrain));
         let restrain = async { Ok(try_join_all(restrain).await?) };
-        let leaving =
-            self.plan.shared.iter().filter(|shared| shared.kept.is_none()).map(|shared| &shared.object);
+        let leaving = self.plan.leaving_shared();
         let shared: Vec<_> = self.plan.shared_objects().cloned().collect();
         // Each unit saves them again, but there may be none.
         if let Some(saver) = self.saver.as_ref().filter(|_| self.plan.units.is_empty() && !shared.is_empty())

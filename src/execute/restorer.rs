@@ -13,10 +13,10 @@ use super::release::{has_taken_over, incomplete};
 use super::{End, Session, pause, pins};
 use crate::check::Check;
 use crate::discover::Focus;
-use crate::journal::{Header, Phase, State, UnitRecord};
+use crate::journal::{Header, Phase, Purpose, State, UnitRecord};
 use crate::model::content::some_of;
 use crate::model::managers::{Managers, PAUSE_FIELD};
-use crate::model::{Object, Snapshot};
+use crate::model::{Object, Snapshot, capi};
 use crate::plan::{Plan, Unit};
 use crate::report::Step;
 
@@ -44,9 +44,14 @@ impl<'a> Restorer<'a> {
     pub async fn give_up(&self) -> Result<()> {
         let target = &self.0;
         let work = async {
-            let settle = async |record: UnitRecord| match record.state {
-                State::Committed => self.resume(&record, None).await,
-                _ => self.undo(&record).await,
+            let settle = async |record: UnitRecord| {
+                if record.state == State::Committed {
+                    self.resume(&record, None).await
+                } else if record.objects > 0 && self.is_running(&record).await? {
+                    self.activate(record, None).await
+                } else {
+                    self.undo(&record).await
+                }
             };
             let settled: Vec<_> = stream::iter(target.journal.units())
                 .map(settle)
@@ -54,7 +59,7 @@ impl<'a> Restorer<'a> {
                 .collect()
                 .await;
             settled.into_iter().collect::<Result<()>>()?;
-            self.settle(target.header.has_moved()).await
+            self.settle(target.header.has_moved(), true).await
         };
         target.verifier.beside(Box::pin(work)).await?;
         self.close().await
@@ -72,22 +77,26 @@ impl<'a> Restorer<'a> {
                 target.session.until_stopped(target.copy_ahead(&shared)).await
             };
             if let Err(error) = opened.await {
-                // What earlier runs have restored stays as it is.
-                return self.settle(false).await.map(|()| Err(error));
+                // What earlier runs have restored stays as it is, and so does their journal.
+                if target.journal.units().is_empty() {
+                    self.settle(false, false).await?;
+                }
+                return Ok(Err(error));
             }
             let restores =
                 stream::iter(&target.plan.units).map(|unit| self.restore_unit(unit, &shared, hold));
             let restored: Vec<_> = restores.buffer_unordered(self.side_by_side()).collect().await;
-            let restored = restored.into_iter().collect::<Result<Vec<_>>>()?;
+            let complete =
+                restored.into_iter().collect::<Result<Vec<_>>>()?.into_iter().all(|restored| restored);
+            if hold && (complete || !target.journal.units().is_empty()) {
+                recorder.edit(|report| report.held = complete);
+                return Ok(Ok(complete));
+            }
             let others = target.journal.units().into_iter().filter(|record| record.state == State::Committed);
             for record in others.filter(|record| target.plan.unit(&record.name).members.is_empty()) {
                 self.resume(&record, None).await?;
             }
-            match (restored.is_empty(), hold) {
-                (true, true) => recorder.edit(|report| report.held = true),
-                (alone, _) => self.settle(alone).await?,
-            }
-            Ok(Ok(restored.into_iter().all(|restored| restored)))
+            self.settle(target.plan.units.is_empty(), complete).await.map(|()| Ok(complete))
         };
         let restored = target
             .verifier
@@ -106,8 +115,16 @@ impl<'a> Restorer<'a> {
     async fn restore_unit(&self, unit: &Unit, shared: &[Object], hold: bool) -> Result<bool> {
         let (target, recorder) = (&self.0, &self.0.session.recorder);
         let mut record = match target.journal.unit(&unit.name) {
+            Some(record) if hold && record.objects > 0 && record.state != State::Undoing => {
+                recorder.found_at(&unit.name, Step::Held);
+                return Ok(true);
+            }
             Some(record) if record.state == State::Committed => {
                 return self.resume(&record, None).await.map(|()| true);
+            }
+            // What was put right while it was held is not copied over.
+            Some(record) if record.state == State::Started && record.objects > 0 => {
+                return self.activate(record, None).await.map(|()| true);
             }
             Some(record) if record.state == State::Undoing => {
                 self.undo(&record).await.map(|()| fresh_record(unit))?
@@ -130,16 +147,54 @@ impl<'a> Restorer<'a> {
             }
         };
         target.note_confirmed(&mut record, unit, &view);
-        record.state = if hold { State::Started } else { State::Committed };
-        target.journal.write_unit(&record).await?;
+        target.copier.forget(&unit.name);
         if hold {
+            target.journal.write_unit(&record).await?;
             recorder.step(&unit.name, Step::Held);
         } else {
-            target.copier.note_commit();
-            self.resume(&record, Some(view)).await?;
+            self.activate(record, Some(view)).await?;
         }
-        target.copier.forget(&unit.name);
         Ok(true)
+    }
+
+    /// Commits a unit that was confirmed, and unpauses it.
+    async fn activate(&self, record: UnitRecord, view: Option<Arc<Snapshot>>) -> Result<()> {
+        let view = self.or_read(view, &record).await?;
+        self.ensure_whole(&record, &view)?;
+        let record = UnitRecord { state: State::Committed, ..record };
+        self.0.journal.write_unit(&record).await?;
+        self.0.copier.note_commit();
+        self.resume(&record, Some(view)).await
+    }
+
+    async fn or_read(&self, view: Option<Arc<Snapshot>>, record: &UnitRecord) -> Result<Arc<Snapshot>> {
+        let unit = self.0.plan.unit(&record.name);
+        let focus = Focus {
+            whole: unit.members.is_empty(),
+            kinds: self.0.everything.kinds.clone(),
+            ..Focus::on(&unit.members)
+        };
+        Ok(if let Some(view) = view { view } else { self.0.viewer.view(&focus).await? })
+    }
+
+    fn ensure_whole(&self, record: &UnitRecord, view: &Snapshot) -> Result<()> {
+        let copies = self.0.count_copies(view, &record.name);
+        ensure!(
+            copies >= record.objects || self.0.session.skips(Check::WholeCopy),
+            incomplete(record, copies)
+        );
+        Ok(())
+    }
+
+    /// Whether someone has unpaused a restored Cluster by hand. Its controllers then know more than the backup.
+    async fn is_running(&self, record: &UnitRecord) -> Result<bool> {
+        let is_own = |cluster: &&Object| {
+            cluster.key.namespace == self.0.namespace && record.clusters.contains_key(&cluster.key.name)
+        };
+        let is_branded = |cluster: &&Object| self.0.copier.brand.unit_of(cluster).is_some();
+        let clusters = self.0.all_clusters().await?;
+        Ok(self.0.header.purpose == Purpose::Restore
+            && !clusters.iter().filter(is_own).filter(is_branded).all(capi::is_paused))
     }
 
     async fn copy_until_confirmed(&self, unit: &Unit, shared: &[Object]) -> Result<Arc<Snapshot>> {
@@ -159,16 +214,11 @@ impl<'a> Restorer<'a> {
     async fn resume(&self, record: &UnitRecord, view: Option<Arc<Snapshot>>) -> Result<()> {
         let target = &self.0;
         target.session.recorder.expect_recorded(record);
-        let view = match view {
-            Some(view) => view,
-            None => target.viewer.view(&target.everything).await?,
-        };
+        let view = self.or_read(view, record).await?;
         let running = target.header.has_moved() || has_taken_over(record, &target.copier.brand, &view);
-        let copies = target.count_copies(&view, &record.name);
-        ensure!(
-            running || copies >= record.objects || target.session.skips(Check::WholeCopy),
-            incomplete(record, copies)
-        );
+        if !running {
+            self.ensure_whole(record, &view)?;
+        }
         target.resume(record, &view, running).await
     }
 
@@ -176,6 +226,11 @@ impl<'a> Restorer<'a> {
         let target = &self.0;
         target.session.recorder.expect_recorded(record);
         target.api.drain().await;
+        ensure!(
+            !self.is_running(record).await?,
+            "Cluster {} was unpaused before it was whole; pause it, and run this again",
+            record.name
+        );
         target.begin_undo(record).await?;
         target.remove_copies(&record.name).await?;
         target.journal.erase_unit(&record.name).await?;
@@ -184,17 +239,18 @@ impl<'a> Restorer<'a> {
         Ok(())
     }
 
-    /// The shared objects stay if a unit does, or if they are `wanted_alone`.
-    async fn settle(&self, wanted_alone: bool) -> Result<()> {
+    /// The shared objects stay if a unit does, or if they are `wanted_alone`. The journal stays
+    /// open unless the restore is `complete`: it is how the next run knows what is restored.
+    async fn settle(&self, wanted_alone: bool, complete: bool) -> Result<()> {
         let target = &self.0;
         target.api.drain().await;
         let (committed, held): (Vec<_>, Vec<_>) =
             target.journal.units().into_iter().partition(|record| record.state == State::Committed);
-        target.session.recorder.edit(|report| report.held = !held.is_empty());
+        target.session.recorder.edit(|report| report.held = complete && !held.is_empty());
         if committed.is_empty() && !wanted_alone {
             return if held.is_empty() { target.withdraw().await } else { Ok(()) };
         }
-        if held.is_empty() {
+        if complete && held.is_empty() {
             target
                 .journal
                 .write_header(&Header { phase: Phase::TakingOver, ..target.header.clone() })

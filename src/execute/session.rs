@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -41,6 +42,8 @@ pub struct Session {
     pub locks: Locks,
     /// Cancelled by the first signal.
     pub stop: CancellationToken,
+    /// Whether `--record` has been written, so that more is added to it.
+    pub has_recorded: AtomicBool,
     /// As the preflight found them, by Cluster.
     pub workloads: Mutex<HashMap<Key, Workload>>,
 }

@@ -20,7 +20,7 @@ use crate::model::capi::{self, CLUSTER};
 use crate::model::content::{conflicts, some_of};
 use crate::model::rules::Trait;
 use crate::model::{Object, Snapshot};
-use crate::plan::{POOL_IN_USE, Plan, copies};
+use crate::plan::{POOL_IN_USE, Plan, Shared, copies};
 
 /// Both sides, and what the Clusters that stay on the source make of the shared objects.
 struct Look {
@@ -102,14 +102,31 @@ impl Mover<'_> {
 
         let for_staying = copies::classes_used_by(&look.target, look.source.of(CLUSTER));
         let on_both = for_staying.iter().filter(|copy| look.source.get(&copy.key).is_some());
-        let pools = look.plan.shared.iter().filter(|shared| shared.kept == Some(POOL_IN_USE));
-        let idle_pools = pools
-            .filter_map(|pool| look.target.get(&pool.object.key))
-            .filter(|_| !self.session.skips(Check::SplitPool));
-        let unused = self.target.unused_on_target(&look.target, on_both.chain(idle_pools)).await?;
+        let unused =
+            [self.target.unused_on_target(&look.target, on_both).await?, self.idle_pools(&look.plan).await?]
+                .concat();
         self.target.remove("", &unused, &look.target).await?;
         self.target.hand_over_shared(&self.target.copier.brand, &look.target).await?;
         if self.target.verifier.is_active() { self.enter(Phase::TakingOver).await } else { Ok(()) }
+    }
+
+    /// The copies of pools whose users have stayed on the source, and that nothing on the target names.
+    async fn idle_pools(&self, plan: &Plan) -> Result<Vec<Object>> {
+        let is_pool =
+            |shared: &&Shared| shared.kept == Some(POOL_IN_USE) && shared.object.has(Trait::Exclusive);
+        let pools: Vec<_> = plan.shared.iter().filter(is_pool).map(|shared| &shared.object.key).collect();
+        if pools.is_empty() {
+            return Ok(Vec::new());
+        }
+        let view = self.target.viewer.view(&self.target.everything).await?;
+        let is_idle = |copy: &&Object| {
+            let uses = |object: &Object| {
+                object.links().iter().any(|link| link.key == copy.key)
+                    || object.owners().any(|owner| owner.uid() == copy.uid())
+            };
+            self.target.copier.brand.is_on(copy) && !view.iter().any(uses)
+        };
+        Ok(pools.into_iter().filter_map(|key| view.get(key)).filter(is_idle).cloned().collect())
     }
 
     async fn look_at_shared(&self) -> Result<Look> {
@@ -162,6 +179,7 @@ impl Mover<'_> {
                 Ok(false) if look.plan.shared_objects().any(blocks_move) => sleep(POLL * 5).await,
                 Ok(false) if rounds < ROUNDS => rounds += 1,
                 Ok(false) => bail!("the shared objects keep changing on the source"),
+                Err(error) if look.plan.leaving_shared().any(Object::may_run_only_once) => return Err(error),
                 // The Clusters have moved, and a second copy of these does no harm.
                 Err(error) => {
                     let finding: Finding = error.downcast()?;

@@ -65,9 +65,12 @@ impl Journal {
         api.list(&Kind::config_map(), Some(namespace), LABEL).await
     }
 
-    /// The namespaces that have a journal.
-    pub async fn namespaces(api: &Api) -> Result<Vec<String>, Error> {
-        let stored = api.list(&Kind::config_map(), None, LABEL).await?;
+    /// The namespaces that have a journal; with `source`, only one that names it.
+    pub async fn namespaces(api: &Api, source: Option<&str>) -> Result<Vec<String>, Error> {
+        let mut stored = api.list(&Kind::config_map(), None, LABEL).await?;
+        stored.retain(|record| {
+            source.is_none_or(|source| decode(record).is_ok_and(|header: Header| header.source == source))
+        });
         Ok(stored.into_iter().map(|record| record.key.namespace).collect())
     }
 

@@ -51,11 +51,13 @@ impl Proof {
         beside(path).map(drop)
     }
 
-    /// With `add`, what the file says of other namespaces stays.
+    /// With `add`, what the file says of other Clusters stays.
     pub fn write(path: &Path, namespace: String, baselines: Vec<Baseline>, add: bool) -> Result<()> {
         let earlier = Self::read(path)?.filter(|_| add);
         let mut proof = earlier.unwrap_or(Self { capi_move_record: FORMAT, namespaces: BTreeMap::new() });
-        proof.namespaces.insert(namespace, baselines);
+        let recorded = proof.namespaces.entry(namespace).or_default();
+        recorded.retain(|earlier| baselines.iter().all(|later| later.cluster != earlier.cluster));
+        recorded.extend(baselines);
         let mut file = beside(path)?;
         let mut write = || {
             writeln!(file, "{:#}", serde_json::json!(proof))?;

@@ -68,6 +68,11 @@ impl Kind {
         self.group == group && self.name == name
     }
 
+    /// A Secret or a ConfigMap.
+    pub fn is_data(&self) -> bool {
+        self.is(("", "Secret")) || self.is(("", "ConfigMap"))
+    }
+
     pub fn has(&self, key: &Key) -> bool {
         self.group == key.group && self.name == key.kind
     }

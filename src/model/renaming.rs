@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Key, Object};
+use super::{Key, Object, path};
 
 #[derive(Clone)]
 pub struct Renaming {
@@ -40,7 +40,12 @@ fn translate(object: &Object, old: &str, new: &str, except: &BTreeSet<Key>) -> O
         _ => {}
     };
     rename(if object.is(("", "Namespace")) { "/metadata/name" } else { "/metadata/namespace" });
-    object.rule().namespace_fields.iter().for_each(|field| rename(field));
+    object
+        .rule()
+        .namespace_fields
+        .iter()
+        .flat_map(|field| path::find(object.json(), field))
+        .for_each(|(at, _)| rename(&at));
     let links =
         || object.links().iter().filter(|link| link.key.namespace == old && !except.contains(&link.key));
     for at in links().filter_map(|link| link.at.as_ref()) {

@@ -224,6 +224,11 @@ impl Object {
         self.kind.moves_hierarchy || self.label(capi::MOVE_HIERARCHY).is_some() || self.has(Trait::Root)
     }
 
+    /// Whether it stands for something real that two management clusters would fight over.
+    pub fn may_run_only_once(&self) -> bool {
+        self.has(Trait::Exclusive) || self.rule().guard.is_some()
+    }
+
     pub fn moves_by_label(&self) -> bool {
         self.kind.moves || self.label(capi::MOVE).is_some()
     }

@@ -7,8 +7,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::Kind;
 use super::rules::{Attached, Rule, Trait};
+use super::{Kind, capi};
 
 const FORMAT: u32 = 1;
 
@@ -88,8 +88,8 @@ impl Table {
 
     /// The flagged names that mean none of these kinds.
     pub fn unknown_names(&self, kinds: &[&Arc<Kind>]) -> Vec<String> {
-        let names = self.flagged.iter().map(|(name, _)| name);
-        names.filter(|name| !kinds.iter().any(|kind| kind.is_called(name))).cloned().collect()
+        let unknown = self.flagged.iter().filter(|flag| !kinds.iter().any(|kind| means(flag, kind)));
+        unknown.map(|(name, _)| name.clone()).collect()
     }
 
     /// The table under which an unfinished move was begun.
@@ -106,13 +106,19 @@ impl Table {
     pub fn attach(&self, kind: &Kind) -> Arc<Kind> {
         let rule = self.recorded.get(&kind.qualified_name()).cloned().unwrap_or_else(|| {
             let mut rule = rule_from(&self.rows, kind);
-            for (_, flag) in self.flagged.iter().filter(|(name, _)| kind.is_called(name)) {
+            for (_, flag) in self.flagged.iter().filter(|flag| means(flag, kind)) {
                 rule.add(&Rule { traits: [*flag].into(), ..Rule::default() });
             }
             rule
         });
         Arc::new(Kind { rule: Attached(Arc::new(rule)), ..kind.clone() })
     }
+}
+
+/// No flag reaches a kind without which a Cluster would replace its servers, though a
+/// provider may have one of the same name.
+fn means((name, _): &(String, Trait), kind: &Kind) -> bool {
+    kind.is_called(name) && kind.group != capi::CORE && !kind.is_data()
 }
 
 fn rule_from(rows: &[Row], kind: &Kind) -> Rule {
@@ -168,6 +174,11 @@ mod tests {
         assert!(traits(&table).contains(&Trait::Left) && traits(&table).contains(&Trait::Root));
         table.flag("Workflows.tinkerbell.org", Trait::Included);
         assert!(traits(&table).contains(&Trait::Included) && !traits(&table).contains(&Trait::Left));
+
+        table.flag("machine", Trait::Left);
+        let is_left =
+            |version| table.attach(&Kind::new(version, "Machine", "machines", true)).is_ruled(Trait::Left);
+        assert!(is_left("bmc.tinkerbell.org/v1") && !is_left("cluster.x-k8s.io/v1"));
 
         let recorded = table.overrides([table.attach(&workflow), table.attach(&Kind::secret())].iter());
         assert_eq!(Vec::from_iter(recorded.keys()), ["Workflow.tinkerbell.org"]);

@@ -40,10 +40,16 @@ impl<'a> Layout<'a> {
             _ => None,
         };
         let mut units: Vec<_> = graph.edges.node_indices().map(unit).collect();
-        // One Cluster may own a Secret or a template that another reads.
-        for node in graph.edges.node_indices().filter(|&node| moving.has(node)) {
+        // One Cluster may own a Secret, a template or an identity that another reads.
+        let movers = graph.edges.node_indices().filter(|&node| moving.has(node)).collect();
+        let readers = graph
+            .reach(movers, |node, open| open.extend(graph.referents(node).map(|(_, referent)| referent)));
+        for node in graph.edges.node_indices().filter(|&node| readers.has(node)) {
             for (link, referent) in graph.referents(node) {
-                let lendable = link.key.group.is_empty() || link.key.is_template();
+                let lent = graph.object(referent);
+                let lendable = !lent.has(Trait::Exclusive)
+                    && lent.key.group != capi::CORE
+                    && lent.pools().next().is_none();
                 let inside = homes[node.index()] == homes[referent.index()];
                 if lendable && !inside && link.relation == Relation::Needs {
                     units[referent.index()] = None;

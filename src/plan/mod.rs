@@ -126,10 +126,13 @@ impl Plan {
         self.shared.iter().filter(|shared| shared.kept == Some(BORROWED)).map(|shared| &shared.object.key)
     }
 
+    pub fn leaving_shared(&self) -> impl Iterator<Item = &Object> {
+        self.shared.iter().filter(|shared| shared.kept.is_none()).map(|shared| &shared.object)
+    }
+
     /// The objects that leave the source.
     pub fn leaving(&self) -> impl Iterator<Item = &Object> {
-        let shared = self.shared.iter().filter(|shared| shared.kept.is_none()).map(|shared| &shared.object);
-        shared.chain(self.units.iter().flat_map(|unit| &unit.members))
+        self.leaving_shared().chain(self.units.iter().flat_map(|unit| &unit.members))
     }
 
     /// The unit of that name, which is empty if nothing of it is left.

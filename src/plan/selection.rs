@@ -23,6 +23,8 @@ pub struct Selection<'a> {
     exclusive: Flags,
     foreign_classes: Flags,
     classes_in_use: Flags,
+    /// What Clusters in other namespaces, whose objects are not read, may be using.
+    used_from_afar: Flags,
     has_neighbours: bool,
     has_other_clusters: bool,
 }
@@ -66,9 +68,12 @@ impl<'a> Selection<'a> {
                 clusters.iter().filter(|&&node| is_in(&unchosen, node)).map(|&node| graph.object(node)),
             )
         };
-        let used = remaining().filter_map(|cluster| graph.node(&capi::class_of(cluster)?)).collect();
+        let used: Vec<_> = remaining().filter_map(|cluster| graph.node(&capi::class_of(cluster)?)).collect();
         let foreign = graph.nodes(|object| object.is(CLUSTER_CLASS) && object.key.namespace != namespace);
+        let has_far_clusters = remaining().any(|cluster| cluster.key.namespace != namespace);
+        let identities = graph.nodes(|object| has_far_clusters && object.key.kind.ends_with("Identity"));
         Self {
+            used_from_afar: layout.needs([identities, used.clone()].concat()),
             has_neighbours: remaining().any(|cluster| cluster.key.namespace == namespace),
             has_other_clusters: remaining().next().is_some(),
             classes_in_use: below(graph, used),
@@ -107,6 +112,7 @@ impl<'a> Selection<'a> {
             ),
             (exclusive && needed, POOL_IN_USE),
             (needed, "a Cluster that stays uses it"),
+            (self.used_from_afar.has(node), "Clusters in other namespaces may use it"),
             (self.has_neighbours && !exclusive && !self.is_in_class(node), "a Cluster that stays may use it"),
         ];
         reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason))

@@ -76,7 +76,7 @@ async fn killed_at(moment: fn(&Call) -> bool) -> Result<Arc<Case>> {
 
 async fn it_finds_the_target_again_once_the_kubeconfig_secret_has_gone() -> Result<()> {
     let case = killed_at(|call| call.is(Side::Source, "DELETE", "/clusters/")).await?;
-    case.run_alone("status", Side::Source).await?.exits(0).says("resume");
+    case.run_alone("status", Side::Source).await?.exits(0).says("lock on the target");
     pivot(&case, &["--init-command", "exit 7"]).await?.exits(0);
     case.ensure_moved().await?;
 

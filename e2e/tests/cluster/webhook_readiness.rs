@@ -5,7 +5,7 @@
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use capi_move_e2e::wire::Side;
-use capi_move_e2e::{items, until};
+use capi_move_e2e::{fleet, items, until};
 use serde_json::{Value, json};
 
 use crate::case::{Case, object, with};
@@ -112,11 +112,10 @@ async fn a_service_that_gains_and_loses_its_selector_is_followed() -> Result<()>
 }
 
 async fn a_conversion_webhook_counts_only_when_versions_differ() -> Result<()> {
-    let lab = Lab::private(vec![capi_move_e2e::fleet::crd(INFRASTRUCTURE, "Widget")?]).await?;
+    let lab = Lab::private(vec![fleet::crd(INFRASTRUCTURE, "Widget")?]).await?;
     let case = Case::on(
         lab,
-        [capi_move_e2e::fleet::cluster("alpha")?[..2].to_vec(), vec![object("Widget/x", &["Cluster/alpha"])]]
-            .concat(),
+        [fleet::shared()?, fleet::cluster("alpha")?, vec![object("Widget/x", &["Cluster/alpha"])]].concat(),
     )
     .await?;
     let crd = format!("CustomResourceDefinition/widgets.{INFRASTRUCTURE}");

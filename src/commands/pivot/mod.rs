@@ -62,10 +62,8 @@ pub async fn pivot(pivot: &Pivot, options: &Options, session: &Session) -> Resul
         move_part(options, session, part).await
     })
     .await;
-    if !options.dry_run
-        && session.recorder.edit(|report| !report.unfinished && report.lock_holders.is_empty())
-    {
-        stash::forget(&source, &key).await;
+    if !options.dry_run && session.recorder.edit(|report| report.lock_holders.is_empty()) {
+        forget_stashes(options, &connections).await;
     }
     moved
 }

@@ -2,19 +2,20 @@
 //! until the pivot ends, so that a later run can find the target with no local file.
 
 use anyhow::Result;
+use futures::FutureExt;
 use serde_json::json;
-use tracing::{debug, warn};
+use tracing::{debug, info, warn};
 
 use crate::api::{Api, Error, Fault, Side, UnknownFields};
 use crate::cli::args::Options;
 use crate::commands::Connections;
 use crate::commands::connections::connect;
-use crate::discover::workload;
+use crate::discover::{self, workload};
 use crate::execute::Session;
+use crate::journal::Journal;
 use crate::model::capi::CLUSTER;
 use crate::model::managers::OUR_MANAGER;
 use crate::model::{Key, Kind, Object};
-use crate::report::Outcome;
 
 const LABEL: &str = "capi-move/pivot";
 const PREFIX: &str = "capi-move-pivot.";
@@ -40,22 +41,9 @@ pub async fn keep(source: &Api, cluster: &Key, kubeconfig: &Object) -> Result<()
     Ok(())
 }
 
-pub async fn forget(source: &Api, cluster: &Key) {
-    let forget = async {
-        if let Some(stash) = source.get(&Kind::secret(), &key_for(cluster)).await? {
-            source.delete(&stash).await?;
-        }
-        Ok::<_, Error>(())
-    };
-    forget.await.unwrap_or_else(|error| warn!("{error}; it holds a kubeconfig, so delete it"));
-}
-
-/// The stashes of the namespace that the flags can mean, each with its Cluster.
+/// The stashes of the namespace that `--cluster` can mean, each with its Cluster.
 async fn stashes(options: &Options, connections: &Connections) -> Vec<(Key, Object)> {
-    let namespace = &connections.part.namespace;
-    let Some(source) =
-        connections.source.as_ref().filter(|_| !options.has_target() && !options.scope.all_namespaces)
-    else {
+    let (Some(source), namespace) = (&connections.source, &connections.part.namespace) else {
         return Vec::new();
     };
     // The command's own first read reports a source that does not answer.
@@ -76,21 +64,46 @@ pub async fn with_stashed_target(
     session: &Session,
     mut connections: Connections,
 ) -> Result<Connections> {
-    let found = session.until_stopped(async { Ok(stashes(options, &connections).await) }).await?;
-    if let [(_, stash)] = found.as_slice() {
+    if options.has_target() || options.scope.all_namespaces {
+        return Ok(connections);
+    }
+    if let [(_, stash)] = session.until_stopped(stashes(options, &connections).map(Ok)).await?.as_slice() {
         connections.target =
             Some(connect(options, session, Side::Target, workload::kubeconfig_in(stash)?.1).await?);
     }
     Ok(connections)
 }
 
-/// After an `abort` that has left nothing to finish.
-pub async fn forget_stashes(options: &Options, connections: &Connections, outcome: Outcome) {
-    if let Some(source) =
-        connections.source.as_ref().filter(|_| outcome <= Outcome::Done && connections.target.is_some())
-    {
-        for (cluster, _) in stashes(options, connections).await {
-            forget(source, &cluster).await;
+/// Removes the stashes whose Clusters are seen to be at rest on one side. Any other may be
+/// the only way into a Cluster that is paused on itself.
+pub async fn forget_stashes(options: &Options, connections: &Connections) {
+    let Some(source) = connections.source.as_ref().filter(|source| source.down_for().is_zero()) else {
+        return;
+    };
+    for (cluster, stash) in stashes(options, connections).await {
+        let holds = async |api: &Api| {
+            let clusters = discover::clusters(api, Some(&cluster.namespace)).await?.unwrap_or_default();
+            Ok::<_, Error>(clusters.iter().any(|found| found.key == cluster))
+        };
+        let is_settled =
+            async |api: &Api| Journal::stored(api, &cluster.namespace).await.map(|stored| stored.is_empty());
+        let forget = async {
+            let at_rest = is_settled(source).await?
+                && match &connections.target {
+                    _ if holds(source).await? => true,
+                    Some(target) => {
+                        target.down_for().is_zero() && is_settled(target).await? && holds(target).await?
+                    }
+                    None => false,
+                };
+            if at_rest { source.delete(&stash).await.map(|_| true) } else { Ok(false) }
+        };
+        match forget.await {
+            Ok(true) => {}
+            Ok(false) => info!("{} stays on the source until the pivot has ended", stash.key),
+            Err(error) => {
+                warn!("{error}; {} holds a kubeconfig, so delete it once the pivot has ended", stash.key)
+            }
         }
     }
 }

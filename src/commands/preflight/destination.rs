@@ -53,10 +53,7 @@ impl Destination {
     /// Cluster API's webhooks are served by its controllers, so where they are, those run.
     pub fn waits(&self, session: &Session) -> bool {
         let has_webhooks = || {
-            self.offered
-                .catalog
-                .named(CLUSTER)
-                .is_some_and(|kind| self.survey.admission.has_webhook_for(kind))
+            self.offered.catalog.named(CLUSTER).is_some_and(|kind| self.survey.end().has_webhook_for(kind))
         };
         session.settings.wait.unwrap_or_else(has_webhooks)
     }

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use serde_json::json;
 
 use crate::api::Side;
+use crate::check::admission::namespace_labels;
 use crate::check::{Check, Finding, webhooks};
 use crate::commands::survey::Survey;
 use crate::discover;
@@ -20,8 +20,7 @@ pub async fn check(
     let side = survey.api.side;
     let operations: &[_] = if side == Side::Source { &["UPDATE", "DELETE"] } else { &["CREATE", "UPDATE"] };
     let labels = |(name, found): (&String, &Option<Object>)| {
-        let labels = found.as_ref().map(|found| found.metadata()["labels"].clone());
-        (name.clone(), labels.unwrap_or_else(|| json!({ "kubernetes.io/metadata.name": name })))
+        (name.clone(), namespace_labels(&survey.api.real_namespace(name), found.as_ref()))
     };
     let hooks = webhooks::hit(
         &survey.admission,

@@ -89,7 +89,7 @@ impl Restoring<'_> {
                 Verdict::Go => {}
             }
             if !survey::lock(session, &[&target.survey], namespace).await? {
-                let header = target.opening_header(session, header, &source.catalog, self.plan, namespace);
+                let header = target.opening_header(session, header, &source.catalog, plan, namespace);
                 return Ok(Ok((target, header)));
             }
         }

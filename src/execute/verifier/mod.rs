@@ -5,6 +5,7 @@ mod observe;
 mod take_over;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -162,7 +163,8 @@ impl<'a> Verifier<'a> {
             self.session.until_stopped(self.watched(watching, steps)).await
         };
         let (done, verified) = tokio::join!(work, verify);
-        done.and_then(|done| verified.map(|()| done))
+        // With nothing unpaused there is nothing to verify, and so nothing that a signal cut short.
+        done.and_then(|done| if self.wards.locked().is_empty() { Ok(done) } else { verified.map(|()| done) })
     }
 
     fn write_record(&self) -> Result<()> {
@@ -173,7 +175,7 @@ impl<'a> Verifier<'a> {
                 path,
                 self.api.real_namespace(&self.namespace),
                 baselines,
-                settings.all_namespaces,
+                self.session.has_recorded.swap(true, Ordering::Relaxed) || settings.all_namespaces,
             ),
             None => Ok(()),
         }
