@@ -11,6 +11,8 @@ use crate::sync::Locked;
 
 /// A write that takes this much longer than the quickest has been standing in a queue.
 const QUEUED: Duration = Duration::from_millis(400);
+/// Each 429 holds a request up for a second, so the window does not grow for this long after one.
+const CALM: Duration = Duration::from_secs(3);
 /// A slow webhook looks like a queue too, so slowness alone does not go below this.
 const FEWEST_WHEN_SLOW: f64 = 8.0;
 
@@ -43,11 +45,19 @@ struct Window {
     issued: usize,
     quickest: Duration,
     last_cut: Instant,
+    throttled_at: Option<Instant>,
 }
 
 impl Window {
     fn new(most: usize, now: Instant) -> Self {
-        Self { size: most as f64, most: most as f64, issued: most, quickest: Duration::MAX, last_cut: now }
+        Self {
+            size: most as f64,
+            most: most as f64,
+            issued: most,
+            quickest: Duration::MAX,
+            last_cut: now,
+            throttled_at: None,
+        }
     }
 
     fn note(&mut self, signal: &Signal, started: Instant, now: Instant) {
@@ -56,10 +66,14 @@ impl Window {
             self.quickest = self.quickest.min(took);
         }
         let cut = match signal {
-            Signal::Throttled => (self.size / 2.0).max(1.0),
+            Signal::Throttled => {
+                self.throttled_at = Some(now);
+                (self.size / 2.0).max(1.0)
+            }
             Signal::Written if took - self.quickest > QUEUED => {
                 (self.size * 0.8).max(FEWEST_WHEN_SLOW).min(self.size)
             }
+            Signal::Written | Signal::Read if self.throttled_at.is_some_and(|at| now - at < CALM) => return,
             Signal::Written | Signal::Read => return self.size = self.most.min(self.size + 1.0 / self.size),
             Signal::Failed => return,
         };
@@ -113,10 +127,12 @@ mod tests {
         assert_eq!(window.size, 24.0);
         (1..20).for_each(|round| window.note(&Signal::Throttled, at(round * 100), at(round * 100 + 10)));
         assert_eq!(window.size, 1.0);
-        (0..2000).for_each(|_| window.note(&Signal::Written, at(3000), at(3010)));
+        window.note(&Signal::Written, at(3000), at(3010));
+        assert_eq!(window.size, 1.0);
+        (0..2000).for_each(|_| window.note(&Signal::Written, at(6000), at(6010)));
         assert_eq!(window.size, 48.0);
 
-        window.note(&Signal::Read, at(4000), at(9000));
+        window.note(&Signal::Read, at(7000), at(9000));
         assert_eq!(window.size, 48.0);
         (10..40).for_each(|round| window.note(&Signal::Written, at(round * 1000), at(round * 1000 + 900)));
         assert_eq!(window.size, FEWEST_WHEN_SLOW);

@@ -53,7 +53,7 @@ async fn show(session: &Session, connections: &mut Connections) -> Result<Outcom
         let copied = copies.iter().any(|copy| brand.unit_of(copy).is_some());
         recorder.expect(&Unit { name: record.name.clone(), members: originals.clone() }, Some(&record));
         let step = match (step(&record, &originals, copied, target.is_some()), header.purpose) {
-            (Step::Pause, Purpose::Restore | Purpose::Drill) if record.objects > 0 => Step::Held,
+            (Step::Pause | Step::Copy, Purpose::Restore | Purpose::Drill) if record.objects > 0 => Step::Held,
             (Step::Pause, Purpose::Restore | Purpose::Drill) => Step::Copy,
             (Step::Moved, _) if header.holds_health_checks => Step::TakeOver,
             (step, _) => step,

@@ -60,7 +60,7 @@ async fn drills_pass(case: &Arc<Case>) -> Result<()> {
     let report = &run.json()["drill"];
     assert_eq!(
         (&report["compared"], &report["dryRunOnly"][0]["name"]),
-        (&json!(14), &json!("cni")),
+        (&json!(13), &json!("cni")),
         "{report}"
     );
     assert_eq!(report["certificates"][0]["keyMatches"], true);

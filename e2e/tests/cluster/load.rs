@@ -11,7 +11,7 @@ use crate::case::{Case, object, with};
 crate::tests![it_backs_off_under_a_tight_priority_level, unrelated_secrets_are_not_downloaded];
 
 async fn it_backs_off_under_a_tight_priority_level() -> Result<()> {
-    let case = Case::with(fleet::cluster("beta")?).await?;
+    let case = Case::new().await?;
     let user = &case.namespace;
     fleet::confine(case.target(), user).await?;
     let mut config: Value = serde_saphyr::from_str(&std::fs::read_to_string(&case.kubeconfigs[1])?)?;
@@ -23,7 +23,7 @@ async fn it_backs_off_under_a_tight_priority_level() -> Result<()> {
             .contains(&format!("nominal_limit_seats{{priority_level=\"{user}\"}}"))
     };
     until("the priority level holds", metrics).await?;
-    case.run("-v 1").await?.exits(0).says("Too many requests").says("slowing down to");
+    case.run("-v 1").await?.exits(0).says("HTTP 429").says("slowing down to");
     case.ensure_moved().await
 }
 

@@ -1,6 +1,7 @@
 //! A fault at every write in turn, and seeded random graphs under random faults. The audit
 //! checks the promises after each write, and the end must be that of an undisturbed run.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -105,18 +106,21 @@ async fn an_abort_killed_at_every_write() -> Result<()> {
     Ok(())
 }
 
+/// Only a repeat gets its reply, so one run loses that of each write in turn.
 async fn the_reply_to_every_write_is_lost() -> Result<()> {
-    let writes = at_every_write(async |write| {
-        let case = audited().await?;
-        case.hook(move |_, call| {
-            std::future::ready(Ok(if call.write == Some(write) { Verdict::LoseReply } else { Verdict::Pass }))
-        });
-        let retried = case.run("").await?.exits(0).mentions("retrying");
-        case.ensure_moved().await?;
-        Ok(retried)
+    let (case, lost) = (audited().await?, Arc::new(Mutex::new(HashSet::new())));
+    let seen = lost.clone();
+    case.hook(move |_, call| {
+        let is_new = call.write.is_some()
+            && seen
+                .lock()
+                .unwrap()
+                .insert(format!("{:?} {} {} {}", call.side, call.method, call.path, call.body));
+        std::future::ready(Ok(if is_new { Verdict::LoseReply } else { Verdict::Pass }))
     });
-    assert!(writes.await? > FEWEST_WRITES);
-    Ok(())
+    case.run("").await?.exits(0).says("retrying");
+    assert!(lost.lock().unwrap().len() > FEWEST_WRITES);
+    case.ensure_moved().await
 }
 
 async fn killed_while_it_makes_the_namespace() -> Result<()> {
