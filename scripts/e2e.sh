@@ -7,6 +7,7 @@ root=$(cd "$(dirname "$0")/.." && pwd)
 if [[ " $* " != *" --config"[\ =]* ]]; then
   # shellcheck source=scripts/lab-tools.sh
   source "$root/scripts/lab-tools.sh"
+  spare_the_lab
 fi
 
 cargo build --locked --workspace --bins --manifest-path "$root/Cargo.toml"

@@ -6,6 +6,11 @@ KUBERNETES_VERSION=1.34.3
 ETCD_VERSION=3.6.4
 LAB_CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/capi-move
 
+# For tests, and not for benchmarks: the control planes collect garbage less often and never wait for the disk.
+spare_the_lab() {
+  export GOGC=${GOGC:-400} ETCD_UNSAFE_NO_FSYNC=true
+}
+
 has_lab_tools() {
   local tool
   for tool in etcd kube-apiserver kube-controller-manager; do

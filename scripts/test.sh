@@ -5,6 +5,5 @@ cd "$(dirname "$0")/.."
 # shellcheck source=scripts/lab-tools.sh
 source scripts/lab-tools.sh
 
-# The control planes collect garbage less often, which leaves more processor time for the tests.
-export GOGC=${GOGC:-400}
+spare_the_lab
 exec cargo test --locked --workspace --no-fail-fast -- "$@"

@@ -29,6 +29,13 @@ fn wrong_usage_exits_with_2_and_says_what_is_wrong() {
         ("--to dead --request-timeout 0s", "more than zero"),
         ("--to dead --skip-check same-cluster", "pause-ack"),
         ("abort --dry-run", "no dry run"),
+        ("pivot", "give --cluster once"),
+        ("verify --against saved", "give --to"),
+        ("restore saved", "needs a target"),
+        ("backup saved --to dead", "has no target"),
+        ("drill --to dead", "needs a backup, or --from"),
+        ("graph --backup-to saved", "goes with a move or a pivot"),
+        ("--to-directory one --from-directory other", "only one at a time"),
     ] {
         let (code, _, stderr) = run(arguments);
         assert_eq!(code, 2, "{arguments}");
@@ -65,4 +72,22 @@ fn with_no_kubeconfig_anywhere_it_says_where_it_looked() {
     let (code, _, stderr) = run("--dry-run");
     assert_eq!(code, 1);
     assert!(stderr.contains("$KUBECONFIG or ~/.kube/config"), "{stderr}");
+}
+
+#[test]
+fn the_command_reference_is_current_and_each_command_has_a_man_page_and_completions() {
+    let folder = TempDir::new().unwrap();
+    for flag in ["", "--markdown"] {
+        assert_eq!(run(&format!("manual {flag} {}", folder.path().display())).0, 0);
+    }
+    let reference = std::fs::read_to_string(folder.path().join("commands.md")).unwrap();
+    assert!(reference == include_str!("../docs/commands.md"), "run `cargo run -- manual --markdown docs`");
+
+    let commands: Vec<_> = reference.lines().filter_map(|line| line.strip_prefix("## capi-move ")).collect();
+    assert!(commands.contains(&"pivot"));
+    let scripts = ["bash", "fish", "zsh"].map(|shell| run(&format!("completions {shell}")).1);
+    for command in commands {
+        assert!(folder.path().join(format!("capi-move-{command}.1")).is_file(), "{command}");
+        assert!(scripts.iter().all(|script| script.contains(command)), "{command}");
+    }
 }

@@ -1,6 +1,6 @@
 name: release
 
-on:
+"on":
   push:
     tags: ["v*"]
 
@@ -42,6 +42,7 @@ jobs:
         with:
           merge-multiple: true
       - run: sha256sum capi-move-*.tar.gz > SHA256SUMS
-      - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --generate-notes capi-move-*.tar.gz SHA256SUMS
+      - run: gh release create "$GITHUB_REF_NAME" --generate-notes capi-move-*.tar.gz SHA256SUMS
         env:
+          GH_REPO: ${{ github.repository }}
           GH_TOKEN: ${{ github.token }}

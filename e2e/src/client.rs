@@ -51,6 +51,8 @@ impl Client {
             ("Namespace", "v1", "namespaces", false),
             ("Service", "v1", "services", true),
             ("ServiceAccount", "v1", "serviceaccounts", true),
+            ("PersistentVolumeClaim", "v1", "persistentvolumeclaims", true),
+            ("CronJob", "batch/v1", "cronjobs", true),
             ("Endpoints", "v1", "endpoints", true),
             ("EndpointSlice", "discovery.k8s.io/v1", "endpointslices", true),
             ("CustomResourceDefinition", "apiextensions.k8s.io/v1", "customresourcedefinitions", false),

@@ -56,6 +56,11 @@ pub fn crd(group: &str, kind: &str) -> Result<Value> {
     Ok(crd)
 }
 
+pub fn unlabelled(mut crd: Value) -> Value {
+    crd["metadata"]["labels"] = Value::Null;
+    crd
+}
+
 pub struct Upstream(PathBuf);
 
 impl Upstream {
@@ -201,8 +206,7 @@ pub async fn add_provider(client: &Client, name: &str, role: &str, version: &str
 }
 
 pub fn inventory_crd() -> Result<Value> {
-    let mut crd = crd("clusterctl.cluster.x-k8s.io", "Provider")?;
-    crd["metadata"]["labels"] = Value::Null;
+    let mut crd = unlabelled(crd("clusterctl.cluster.x-k8s.io", "Provider")?);
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     crd["spec"]["versions"] =
         json!([{"name": "v1alpha3", "served": true, "storage": true, "schema": schema}]);

@@ -5,6 +5,7 @@ pub mod certificates;
 pub mod client;
 pub mod fleet;
 pub mod lab_run;
+pub mod measure;
 pub mod nodes;
 pub mod plane;
 pub mod provider;

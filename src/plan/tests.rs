@@ -76,6 +76,21 @@ fn a_class_is_kept_in_another_namespace_or_while_a_cluster_that_stays_uses_it() 
 }
 
 #[test]
+fn an_identity_is_kept_while_another_namespace_has_clusters() {
+    let objects = [object("Cluster", "a"), object("CloudIdentity", "id").labelled(MOVE_HIERARCHY, "")];
+    let far = object("Cluster", "b").with("/metadata/namespace", "other");
+    assert_eq!(fates(&objects), "a:a id:shared");
+    assert_eq!(fates_with(&objects, &[far], &Pins::default()), "a:a id:kept");
+}
+
+#[test]
+fn what_one_cluster_owns_and_another_reads_is_shared() {
+    let (a, b) = (object("Cluster", "a"), object("Cluster", "b"));
+    let reader = object("Box", "box").owned_by(&b).with("/spec/secretRef/name", "key");
+    assert_eq!(fates(&[object("Secret", "key").owned_by(&a), reader, a, b]), "a:a b:b box:b key:shared");
+}
+
+#[test]
 fn what_a_cluster_scoped_object_owns_is_kept_even_under_a_cluster() {
     let (identity, a) = (object("GlobalIdentity", "id").labelled(MOVE_HIERARCHY, ""), object("Cluster", "a"));
     let secret = object("Secret", "key").owned_by(&identity).owned_by(&a);

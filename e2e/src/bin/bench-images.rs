@@ -1,16 +1,15 @@
 //! Loads images into node containers, beside the usual shell loop.
 
 use std::num::NonZeroUsize;
-use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
+use capi_move_e2e::measure::{Cost, cost};
 use capi_move_e2e::nodes::Engine;
 use capi_move_e2e::program;
 use clap::Parser;
 use futures::future::try_join_all;
 use tokio::process::Command;
-use tokio::time::sleep;
 
 /// Takes the image and then the nodes.
 const LOOP: &str = r#"for node; do
@@ -95,35 +94,12 @@ impl Bench {
     async fn measure(&self, command: &mut Command) -> Result<Measures> {
         try_join_all(self.nodes.iter().map(|node| self.engine.start_node(&self.cluster, node, "worker")))
             .await?;
-        let (time, peak_kib) = timed(command).await?;
+        let Cost { time, peak_kib, .. } = cost(command).await?;
         for node in &self.nodes {
             ensure!(self.engine.has_image(node, &self.image).await?, "the image did not reach {node}");
         }
-        let (again, _) = timed(command).await?;
+        let again = cost(command).await?.time;
         self.engine.remove_cluster(&self.cluster).await?;
         Ok(Measures { time, again, peak_kib })
     }
-}
-
-/// Its time, and its peak memory in KiB.
-async fn timed(command: &mut Command) -> Result<(Duration, u64)> {
-    let started = Instant::now();
-    let child = command.stdout(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
-    let (pid, mut peak_kib) = (child.id().unwrap_or_default(), 0);
-    let mut ended = std::pin::pin!(child.wait_with_output());
-    let output = loop {
-        peak_kib = peak_kib.max(peak_memory(pid).unwrap_or_default());
-        tokio::select! {
-            output = &mut ended => break output?,
-            () = sleep(Duration::from_millis(20)) => {}
-        }
-    };
-    ensure!(output.status.success(), "{}: {}", output.status, String::from_utf8_lossy(&output.stderr));
-    Ok((started.elapsed(), peak_kib))
-}
-
-/// The high-water mark of resident memory.
-fn peak_memory(pid: u32) -> Option<u64> {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok())
 }

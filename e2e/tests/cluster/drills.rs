@@ -1,27 +1,25 @@
-//! What needs a lab to itself: a drill, whose scratch cluster must be empty, and `-A`. The CRDs
-//! there have no clusterctl label, as after an install by Helm.
+//! `drill`, whose scratch cluster must be empty and so needs a lab to itself.
 
 use std::sync::Arc;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use capi_move_e2e::certificates::Authority;
-use capi_move_e2e::fleet::{self, crd};
+use capi_move_e2e::fleet::{self, crd, unlabelled};
+use capi_move_e2e::until;
 use capi_move_e2e::wire::{Call, Side};
-use capi_move_e2e::{program, until};
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use tokio::process::Command;
 
 use crate::backups::backup;
 use crate::case::{Case, Run, is_copying, object, with};
-use crate::lab::{INFRASTRUCTURE, Lab, unlabelled};
+use crate::lab::{INFRASTRUCTURE, Lab};
 
-crate::tests![a_drill_touches_nothing_and_then_every_namespace_moves];
+crate::tests![a_drill_touches_nothing_and_finds_each_fault];
 
 const MARKER: &str = "marker-that-must-stay-secret";
 
-async fn a_drill_touches_nothing_and_then_every_namespace_moves() -> Result<()> {
+async fn a_drill_touches_nothing_and_finds_each_fault() -> Result<()> {
     let mut contracted = crd("compute.lab.test", "Blade")?;
     contracted["metadata"]["labels"] = json!({"cluster.x-k8s.io/v1beta2": "v1beta2"});
     let (widget, chart) = (crd(INFRASTRUCTURE, "Widget")?, crd("addons.cluster.x-k8s.io", "HelmChartProxy")?);
@@ -46,7 +44,7 @@ async fn a_drill_touches_nothing_and_then_every_namespace_moves() -> Result<()> 
     let case = Case::on(lab, [fleet::shared()?, fleet::cluster("alpha")?, more].concat()).await?;
     drills_pass(&case).await?;
     drills_fail(&case).await?;
-    every_namespace_moves(&case).await?;
+    case.run("").await?.exits(0);
     case.run(&format!("drill {}", case.path("backup"))).await?.exits(1).says("the scratch cluster manages");
     Ok(())
 }
@@ -118,47 +116,4 @@ async fn drills_fail(case: &Case) -> Result<()> {
     );
     with_one_more(mismatched).await?.exits(4).says("does not match");
     case.ensure_as_before().await
-}
-
-async fn every_namespace_moves(case: &Arc<Case>) -> Result<()> {
-    let library = Case::on(case.lab.clone(), fleet::shared()?[..2].to_vec()).await?;
-    let tenant =
-        Case::on(case.lab.clone(), [fleet::shared()?[2..].to_vec(), fleet::cluster("beta")?].concat())
-            .await?;
-    tenant
-        .patch_source(
-            "Cluster/beta",
-            json!({"spec": {"topology": {"classRef": {"namespace": library.namespace}}}}),
-        )
-        .await?;
-    tenant.remember().await?;
-    let everywhere = async |arguments: &str| {
-        let mut command = Command::new(program()?);
-        command.arg("-A").arg("--from").arg(&case.kubeconfigs[0]).args(arguments.split_whitespace());
-        case.execute(command).await
-    };
-    everywhere(&format!("backup {}", case.path("all.tar.zst")))
-        .await?
-        .exits(0)
-        .says("2 Clusters and 27 objects");
-
-    // Trouble in the last namespace keeps the first from moving.
-    let to = &format!("--to {}", case.kubeconfigs[1].display());
-    tenant.patch_source("Machine/beta-cp/status", json!({"status": {"nodeRef": null}})).await?;
-    everywhere(to).await?.exits(1).says("[provisioning]");
-    case.ensure_as_before().await?;
-    everywhere(&format!("{to} --skip-check provisioning"))
-        .await?
-        .exits(0)
-        .says(&format!("{}/beta", tenant.namespace));
-    for moved in [case, &library, &tenant] {
-        moved.ensure_moved().await?;
-    }
-    let mut back = Command::new(program()?);
-    back.arg("restore").arg(case.path("all.tar.zst")).arg("--to").arg(&case.kubeconfigs[0]);
-    case.execute(back).await?.exits(0);
-    for restored in [case, &library, &tenant] {
-        restored.states().await?[0].ensure_same(&restored.before()[0])?;
-    }
-    Ok(())
 }

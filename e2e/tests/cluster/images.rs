@@ -12,6 +12,7 @@ use anyhow::{Context, Result, ensure};
 use bed::{Bed, actions, finish};
 use bollard::query_parameters::{TagImageOptions, UploadToContainerOptions};
 use capi_move_e2e::certificates::Authority;
+use capi_move_e2e::measure::peak_memory_kib;
 use capi_move_e2e::nodes::{sha256, tar};
 use capi_move_e2e::server::Server;
 use capi_move_e2e::text;
@@ -282,20 +283,14 @@ async fn memory_does_not_grow_with_the_image() -> Result<()> {
         let (mut child, mut peak) = (bed.command(&bed.name(tag))?.spawn()?, None);
         let pid = child.id().context("it has ended")?;
         while child.try_wait()?.is_none() {
-            peak = peak.max(peak_bytes(pid));
+            peak = peak.max(peak_memory_kib(pid));
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
         finish(child).await?.exits(0).says("loaded");
         peaks.push(peak.context("its memory was never seen")?);
     }
-    ensure!(peaks[1] < peaks[0] + LARGE / 4, "{peaks:?}");
+    ensure!(peaks[1] < peaks[0] + (LARGE >> 10) as u64 / 4, "{peaks:?}");
     Ok(())
-}
-
-fn peak_bytes(pid: u32) -> Option<usize> {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-    Some(line.trim().strip_suffix(" kB")?.parse::<usize>().ok()? << 10)
 }
 
 /// With no nodes, the error tells which engine was asked.

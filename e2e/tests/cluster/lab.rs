@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use capi_move_e2e::fleet::{self, crd};
+use capi_move_e2e::fleet::{self, crd, unlabelled};
 use capi_move_e2e::plane::Plane;
 use capi_move_e2e::stand_in::StandIn;
 use serde_json::{Value, json};
@@ -87,11 +87,6 @@ impl Lab {
         let crds = crds.collect::<Result<_>>()?;
         PROVIDERS.get_or_try_init(|| Self::private(crds)).await.cloned()
     }
-}
-
-pub fn unlabelled(mut crd: Value) -> Value {
-    crd["metadata"]["labels"] = Value::Null;
-    crd
 }
 
 pub fn stop_shared() {

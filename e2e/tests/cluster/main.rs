@@ -13,6 +13,7 @@ mod images;
 mod interference;
 mod lab;
 mod load;
+mod namespaces;
 mod pausing;
 mod pivot;
 mod providers;
@@ -66,6 +67,7 @@ fn main() -> Result<std::process::ExitCode> {
         backups::TESTS,
         restores::TESTS,
         drills::TESTS,
+        namespaces::TESTS,
         load::TESTS,
         images::TESTS,
         upstream::TESTS,

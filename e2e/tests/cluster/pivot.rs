@@ -6,7 +6,7 @@ use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use capi_move_e2e::client::ADMIN_TOKEN;
 use capi_move_e2e::until;
-use capi_move_e2e::wire::{Call, Side};
+use capi_move_e2e::wire::{Call, Side, Verdict};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -77,6 +77,12 @@ async fn killed_at(moment: fn(&Call) -> bool) -> Result<Arc<Case>> {
 async fn it_finds_the_target_again_once_the_kubeconfig_secret_has_gone() -> Result<()> {
     let case = killed_at(|call| call.is(Side::Source, "DELETE", "/clusters/")).await?;
     case.run_alone("status", Side::Source).await?.exits(0).says("lock on the target");
+    // The stash is the only way in, so neither a run nor an abort that misses the target drops it.
+    case.hook(async |_, call| Ok(if call.side == Side::Target { Verdict::Reset } else { Verdict::Pass }));
+    pivot(&case, &["--retry-budget", "0s"]).await?.exits(3);
+    case.run_alone("abort --retry-budget 0s", Side::Source).await?.exits(3);
+    case.on_source("Secret/capi-move-pivot.alpha").await?;
+    case.wire.set_hook(None);
     pivot(&case, &["--init-command", "exit 7"]).await?.exits(0);
     case.ensure_moved().await?;
 

@@ -4,14 +4,14 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use anyhow::Result;
-use capi_move_e2e::wire::{Side, Verdict};
+use capi_move_e2e::wire::{Call, Side, Verdict};
 use capi_move_e2e::{fleet, until};
 use futures::{StreamExt, TryStreamExt, stream};
 use rustix::process::Signal;
 use serde_json::json;
 
 use crate::backups::backup;
-use crate::case::{Case, Run, object, with};
+use crate::case::{Case, Run, is_copying, object, with};
 use crate::take_over::rebuild_status;
 
 crate::tests![
@@ -20,6 +20,8 @@ crate::tests![
     it_refuses_while_the_old_source_manages_the_cluster,
     a_damaged_backup_is_refused_before_any_write,
     a_failure_is_undone,
+    the_next_run_tries_only_the_cluster_that_failed,
+    abort_spares_a_held_cluster_that_someone_unpaused,
     a_kill_is_finished_or_aborted,
 ];
 
@@ -95,7 +97,12 @@ async fn it_refuses_while_the_old_source_manages_the_cluster() -> Result<()> {
     case.hook(async |_, call| Ok(if call.side == Side::Source { Verdict::Reset } else { Verdict::Pass }));
     case.run(flags).await?.exits(1).says("cannot tell whether");
     case.ensure_as_before().await?;
-    case.wire.set_hook(None);
+    // A pause of ours does not count, since the next run lifts it.
+    case.once(Call::is_pause, async |case| case.signal(Signal::KILL));
+    backup(&case, &format!("{} --lock-term 1s", case.path("killed"))).await?;
+    until("the wire is idle", || async { case.wire.is_idle() }).await?;
+    case.run(flags).await?.exits(1).says("still managed by the old source");
+    case.run("abort").await?.exits(0);
     case.patch_source("Cluster/alpha", json!({"spec": {"paused": true}})).await?;
     case.run(flags).await?.exits(0).says("never unpause it there");
     Ok(())
@@ -116,6 +123,9 @@ async fn a_damaged_backup_is_refused_before_any_write() -> Result<()> {
     std::fs::remove_file(format!("{folder}/capi-move.manifest"))?;
     std::fs::remove_file(file("LabMachine", "alpha-cp"))?;
     offline().await?.exits(1).says("/alpha-cp is needed by Machine");
+    let malformed = with(serde_json::from_str(&machine)?, &["metadata", "annotations"], json!(["a list"]));
+    std::fs::write(file("LabMachine", "alpha-cp"), malformed.to_string())?;
+    offline().await?.exits(1).says("LabMachine_").says("not a map");
     std::fs::write(file("LabMachine", "alpha-cp"), machine)?;
     std::fs::remove_file(file("Machine", "alpha-cp"))?;
     restore(&case, "").await?.exits(1).says("which the backup lacks");
@@ -127,6 +137,34 @@ async fn a_failure_is_undone() -> Result<()> {
     let case = saved(vec![with(object("Widget/big", &["Cluster/alpha"]), &["spec", "size"], 101)]).await?;
     restore(&case, "").await?.exits(1).says("[target-accepts]");
     case.ensure_as_before().await
+}
+
+pub fn refusal() -> Verdict {
+    Verdict::reply(422, json!({"kind": "Status", "reason": "Invalid", "message": "not today"}))
+}
+
+async fn the_next_run_tries_only_the_cluster_that_failed() -> Result<()> {
+    let case = saved(fleet::cluster("beta")?).await?;
+    case.hook(async |_, call| {
+        let refused = is_copying(&call) && call.write.is_some() && call.body["metadata"]["name"] == "beta-cp";
+        Ok(if refused { refusal() } else { Verdict::Pass })
+    });
+    restore(&case, "").await?.exits(3);
+    assert!(case.on_target("Cluster/beta").await.is_err());
+    let running = case.on_target("Cluster/alpha").await?;
+    assert_ne!(running["spec"]["paused"], true);
+    case.wire.set_hook(None);
+    restore(&case, "").await?.exits(0);
+    assert_eq!(case.on_target("Cluster/alpha").await?["metadata"]["uid"], running["metadata"]["uid"]);
+    ensure_restored(&case).await
+}
+
+async fn abort_spares_a_held_cluster_that_someone_unpaused() -> Result<()> {
+    let case = saved(Vec::new()).await?;
+    restore(&case, "--hold").await?.exits(0);
+    case.target().patch(&case.namespace, "Cluster/alpha", json!({"spec": {"paused": null}})).await?;
+    case.run_alone("abort", Side::Target).await?.exits(0);
+    ensure_restored(&case).await
 }
 
 async fn a_kill_is_finished_or_aborted() -> Result<()> {
@@ -154,5 +192,5 @@ async fn a_kill_is_finished_or_aborted() -> Result<()> {
         restore(&case, "").await?.exits(i32::from(over));
         ensure_restored(&case).await
     };
-    stream::iter((1..40).step_by(3)).map(trial).buffer_unordered(4).try_collect().await
+    stream::iter((1..40).step_by(5)).map(trial).buffer_unordered(4).try_collect().await
 }

@@ -1,4 +1,4 @@
-//! `--cluster`, `-l` and `--to-namespace`. `-A` is with the drills, which have a lab to themselves.
+//! `--cluster`, `-l` and `--to-namespace`.
 
 use std::sync::Arc;
 

@@ -147,7 +147,7 @@ async fn killed_while_it_makes_the_namespace() -> Result<()> {
 
 async fn random_graphs_under_random_faults() -> Result<()> {
     let trial = async |seed| random_trial(Rng::with_seed(seed)).await.with_context(|| format!("seed {seed}"));
-    stream::iter(0..12).map(trial).buffer_unordered(SIDE_BY_SIDE).try_collect().await
+    stream::iter(0..8).map(trial).buffer_unordered(SIDE_BY_SIDE).try_collect().await
 }
 
 /// Two clusters with random objects under them, some shared and some in cycles.

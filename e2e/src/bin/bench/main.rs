@@ -1,13 +1,16 @@
 //! Moves a generated fleet on the lab, and measures it from outside. See docs/benchmarks.md.
 
-use std::collections::HashMap;
+mod offline;
+mod shape;
+
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use capi_move_e2e::fleet::{self, Upstream};
+use capi_move_e2e::measure::{Cost, cost};
 use capi_move_e2e::plane::{COUNTED_TOKEN, Plane};
 use capi_move_e2e::stand_in::{Manner, StandIn};
 use capi_move_e2e::{program, relay, text};
@@ -17,14 +20,22 @@ use tokio::process::Command;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use crate::shape::Shape;
+
 const NAMESPACE: &str = "fleet";
 
 /// Measures a move of clones of the upstream capture if CAPI_MOVE_UPSTREAM is set, and
 /// otherwise of the templates.
 #[derive(Parser)]
 struct Options {
-    #[arg(long, default_value_t = 1)]
-    clusters: usize,
+    #[command(flatten)]
+    shape: Shape,
+    /// Only plan the fleet, from files
+    #[arg(long, conflicts_with_all = ["clusterctl", "confined", "secrets", "crds", "rtt", "runs"])]
+    offline: bool,
+    /// Have each API server reject what goes beyond some three requests at a time
+    #[arg(long)]
+    confined: bool,
     /// The round-trip time to each API server
     #[arg(long, default_value = "50ms", value_parser = humantime::parse_duration)]
     rtt: Duration,
@@ -40,10 +51,10 @@ struct Options {
 }
 
 struct Measures {
-    time: Duration,
+    cost: Cost,
     longest_pause: Duration,
     requests: u64,
-    peak_kib: u64,
+    rejected: u64,
 }
 
 #[tokio::main]
@@ -56,15 +67,18 @@ async fn main() -> Result<()> {
 }
 
 async fn compare(options: &Options) -> Result<()> {
-    let (_, objects) = generate(options.clusters)?;
+    let objects = options.shape.objects()?;
     let origin = if Upstream::find().is_some() { "the capture" } else { "the templates" };
-    println!(
-        "{} clusters from {origin}, {} objects, round trip {:?}",
-        options.clusters,
-        objects.len(),
-        options.rtt
-    );
-    println!("{:10}  {:>8}  {:>13}  {:>8}  {:>11}", "", "time", "longest pause", "requests", "peak memory");
+    println!("{} clusters from {origin}, {} objects", options.shape.clusters, objects.len());
+    if options.offline {
+        let Cost { time, peak_kib, .. } =
+            offline::plan(objects, &options.shape.crds()?, &options.flags).await?;
+        println!("read, planned and checked in {:.1} s and {} MiB", time.as_secs_f64(), peak_kib / 1024);
+        return Ok(());
+    }
+    drop(objects);
+    let rtt = format!("{:?}", options.rtt);
+    println!("{rtt:10}      time  longest pause  requests  rejected  peak memory");
     let ours = median("capi-move", &program()?, &options.flags, options).await?;
     if let Some(path) = &options.clusterctl {
         let theirs = median("clusterctl", path, &[], options).await?;
@@ -78,29 +92,24 @@ async fn median(name: &str, program: &Path, flags: &[String], options: &Options)
     for _ in 0..options.runs.get() {
         runs.push(measure(program, flags, options).await?);
     }
-    runs.sort_by_key(|run| run.time);
-    let Measures { time, longest_pause, requests, peak_kib } = runs.swap_remove(runs.len() / 2);
-    let (seconds, pause) = (time.as_secs_f64(), longest_pause.as_secs_f64());
-    println!("{name:10}  {seconds:6.1} s  {pause:11.1} s  {requests:8}  {:7} MiB", peak_kib / 1024);
-    Ok(time)
-}
-
-/// The CRDs and the objects.
-fn generate(clusters: usize) -> Result<(Vec<Value>, Vec<Value>)> {
-    let names: Vec<_> = (0..clusters).map(|index| format!("c{index:04}")).collect();
-    if let Some(upstream) = Upstream::find() {
-        return Ok((upstream.crds("v1.13.4")?, upstream.fleet(&names)?));
+    runs.sort_by_key(|run| run.cost.time);
+    let Measures { cost, longest_pause, requests, rejected } = runs.swap_remove(runs.len() / 2);
+    if !flags.is_empty() {
+        eprint!("{}", cost.log);
     }
-    let own = names.iter().map(|name| fleet::cluster_with_workers(name)).collect::<Result<Vec<_>>>()?;
-    Ok(([fleet::crds()?, vec![fleet::inventory_crd()?]].concat(), [fleet::shared()?, own.concat()].concat()))
+    let (seconds, pause, peak) = (cost.time.as_secs_f64(), longest_pause.as_secs_f64(), cost.peak_kib / 1024);
+    println!("{name:10}  {seconds:6.1} s  {pause:11.1} s  {requests:8}  {rejected:8}  {peak:7} MiB");
+    Ok(cost.time)
 }
 
 async fn measure(program: &Path, flags: &[String], options: &Options) -> Result<Measures> {
-    let (crds, objects) = generate(options.clusters)?;
-    let (source, target) = tokio::try_join!(Plane::start(crds.clone()), Plane::start(crds))?;
+    let shape = &options.shape;
+    let (source, target) = tokio::try_join!(Plane::start(shape.crds()?), Plane::start(shape.crds()?))?;
     source.create_namespace(NAMESPACE).await?;
-    fleet::load(&source, NAMESPACE, objects).await?;
-    let before = source.snapshot(NAMESPACE).await?;
+    fleet::load(&source, NAMESPACE, shape.unrelated()).await?;
+    let unrelated = names(&source).await?;
+    fleet::load(&source, NAMESPACE, shape.objects()?).await?;
+    let moving = &names(&source).await? - &unrelated;
     let controllers = StandIn::start(&source);
     controllers.manage(NAMESPACE, Manner::default());
 
@@ -115,46 +124,34 @@ async fn measure(program: &Path, flags: &[String], options: &Options) -> Result<
             relays.push(relay::start(port, options.rtt).await?);
             port = relays[relays.len() - 1].port;
         }
-        command.arg(flag).arg(plane.write_kubeconfig("measured", &plane.config(port, COUNTED_TOKEN))?);
+        let mut config = plane.config(port, COUNTED_TOKEN);
+        if options.confined {
+            fleet::confine(plane, "confined").await?;
+            config["users"][0]["user"]["as"] = "confined".into();
+        }
+        command.arg(flag).arg(plane.write_kubeconfig("measured", &config)?);
     }
     let (pauses, _watches) = watch_pauses(&source, &target);
     // Lets the servers finish the work that starting up and loading gave them.
     sleep(Duration::from_secs(5)).await;
 
-    let log = if flags.is_empty() {
-        std::fs::File::create(source.file("move.log"))?.into()
-    } else {
-        Stdio::inherit()
-    };
-    let started = Instant::now();
-    let mut child = command.stdout(Stdio::null()).stderr(log).kill_on_drop(true).spawn()?;
-    let (pid, mut peak_kib) = (child.id().unwrap_or_default(), 0);
-    let status = loop {
-        peak_kib = peak_kib.max(peak_memory(pid).unwrap_or_default());
-        tokio::select! {
-            status = child.wait() => break status?,
-            () = sleep(Duration::from_millis(20)) => {}
-        }
-    };
-    let time = started.elapsed();
-    ensure!(
-        status.success(),
-        "{status}: {}",
-        std::fs::read_to_string(source.file("move.log")).unwrap_or_default()
-    );
+    let cost = cost(&mut command).await?;
 
     target.await_garbage_collector().await?;
-    ensure!(target.snapshot(NAMESPACE).await?.ids() == before.ids(), "not everything arrived");
-    ensure!(source.snapshot(NAMESPACE).await?.0.is_empty(), "something stayed behind");
+    ensure!(names(&target).await? == moving, "not just the fleet arrived");
+    ensure!(names(&source).await? == unrelated, "not just the fleet left");
     let pauses: Vec<_> = pauses.lock().unwrap().values().filter_map(|&(from, to)| Some(to? - from)).collect();
-    ensure!(pauses.len() == options.clusters, "only {} pauses were seen", pauses.len());
+    ensure!(pauses.len() == shape.clusters, "only {} pauses were seen", pauses.len());
     let longest_pause = pauses.into_iter().max().unwrap_or_default();
-    Ok(Measures {
-        time,
-        longest_pause,
-        requests: requests(&source).await? + requests(&target).await?,
-        peak_kib,
-    })
+    let planes = [&source, &target];
+    let requests = total(planes, "authenticated_user_requests{username=\"client\"}").await?;
+    ensure!(requests > 0, "the API servers do not count requests by user");
+    let rejected = total(planes, "apiserver_flowcontrol_rejected_requests_total{").await?;
+    Ok(Measures { cost, longest_pause, requests, rejected })
+}
+
+async fn names(plane: &Plane) -> Result<BTreeSet<String>> {
+    Ok(plane.snapshot(NAMESPACE).await?.0.into_keys().collect())
 }
 
 type Pauses = Arc<Mutex<HashMap<String, (Instant, Option<Instant>)>>>;
@@ -182,17 +179,14 @@ fn watch_pauses(source: &Plane, target: &Plane) -> (Pauses, JoinSet<Result<()>>)
     (pauses, watches)
 }
 
-/// The high-water mark of resident memory, which only Linux reports here.
-fn peak_memory(pid: u32) -> Option<u64> {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok())
-}
-
-async fn requests(plane: &Plane) -> Result<u64> {
-    let (_, metrics) = plane.raw(http::Method::GET, "/metrics", "", &Value::Null).await?;
-    let metrics = String::from_utf8_lossy(&metrics);
-    let count = metrics
-        .lines()
-        .find_map(|line| line.strip_prefix("authenticated_user_requests{username=\"client\"} "));
-    Ok(count.ok_or_else(|| anyhow!("the API server does not count requests by user"))?.parse::<f64>()? as u64)
+/// The sum of the servers' counters that begin so.
+async fn total(planes: [&Plane; 2], counter: &str) -> Result<u64> {
+    let mut total = 0.0;
+    for plane in planes {
+        let (_, metrics) = plane.raw(http::Method::GET, "/metrics", "", &Value::Null).await?;
+        for line in String::from_utf8_lossy(&metrics).lines().filter(|line| line.starts_with(counter)) {
+            total += line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?;
+        }
+    }
+    Ok(total as u64)
 }

@@ -1,0 +1,72 @@
+//! The fleet that a benchmark generates.
+
+use anyhow::{Context, Result};
+use capi_move_e2e::fleet::{self, Upstream};
+use capi_move_e2e::{items, text};
+use serde_json::{Value, json};
+
+#[derive(clap::Args)]
+pub struct Shape {
+    #[arg(long, default_value_t = 1)]
+    pub clusters: usize,
+    /// Copy the last worker until the fleet has this many Machines
+    #[arg(long, default_value_t = 0)]
+    machines: usize,
+    /// Unrelated Secrets of 64 KiB in the namespace
+    #[arg(long, default_value_t = 0)]
+    secrets: usize,
+    /// Unrelated CRDs on both sides
+    #[arg(long, default_value_t = 0)]
+    crds: usize,
+}
+
+impl Shape {
+    pub fn crds(&self) -> Result<Vec<Value>> {
+        let mut crds = match Upstream::find() {
+            Some(upstream) => upstream.crds("v1.13.4")?,
+            None => [fleet::crds()?, vec![fleet::inventory_crd()?]].concat(),
+        };
+        for index in 0..self.crds {
+            let crd = fleet::crd(&format!("group{}.lab.test", index / 10), &format!("Other{index}"))?;
+            crds.push(fleet::unlabelled(crd));
+        }
+        Ok(crds)
+    }
+
+    pub fn objects(&self) -> Result<Vec<Value>> {
+        let names: Vec<_> = (0..self.clusters).map(|index| format!("c{index:04}")).collect();
+        let mut objects = match Upstream::find() {
+            Some(upstream) => upstream.fleet(&names)?,
+            None => {
+                let own = names.iter().map(|name| fleet::cluster_with_workers(name));
+                own.chain([fleet::shared()]).collect::<Result<Vec<_>>>()?.concat()
+            }
+        };
+        let workers = self.more_workers(&objects)?;
+        objects.extend(workers);
+        Ok(objects)
+    }
+
+    /// A Machine shares its name with its server, its bootstrap config and that config's Secret.
+    fn more_workers(&self, objects: &[Value]) -> Result<Vec<Value>> {
+        let machines: Vec<_> = objects.iter().filter(|object| object["kind"] == "Machine").collect();
+        let is_worker = |machine: &&&Value| {
+            items(&machine["metadata"]["ownerReferences"]).iter().any(|owner| owner["kind"] == "MachineSet")
+        };
+        let name = text(&machines.iter().rfind(is_worker).context("there is no worker")?["metadata"]["name"]);
+        let parts: Vec<_> = objects.iter().filter(|object| object["metadata"]["name"] == name).collect();
+        let parts = serde_json::to_string(&parts)?;
+        let copies = (machines.len()..self.machines).map(|index| {
+            serde_json::from_str(&parts.replace(&format!("{name}\""), &format!("{name}-{index}\"")))
+        });
+        Ok(copies.collect::<Result<Vec<Vec<_>>, _>>()?.concat())
+    }
+
+    pub fn unrelated(&self) -> Vec<Value> {
+        let secret = |index| {
+            let release: String = std::iter::repeat_with(fastrand::alphanumeric).take(64 << 10).collect();
+            json!({"kind": "Secret", "metadata": {"name": format!("release-{index}")}, "stringData": {"release": release}})
+        };
+        (0..self.secrets).map(secret).collect()
+    }
+}
