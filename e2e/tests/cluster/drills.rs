@@ -93,11 +93,10 @@ async fn drills_fail(case: &Case) -> Result<()> {
         .exits(1)
         .says("is the source");
     let secret = format!("{folder}/Secret_{}_alpha-ca.yaml", case.namespace);
-    std::fs::write(
-        &secret,
-        std::fs::read_to_string(&secret)?.replace("\"tls.key\":\"", "\"tls.key\":\"AAAA"),
-    )?;
+    let whole = std::fs::read_to_string(&secret)?;
+    std::fs::write(&secret, whole.replace("\"tls.key\":\"", "\"tls.key\":\"AAAA"))?;
     drill(case, "").await?.exits(1).says("checksum");
+    std::fs::write(&secret, whole)?;
 
     let with_one_more = async |new: Value| {
         let id = capi_move_e2e::id(&new);
