@@ -2,6 +2,7 @@
 
 mod error;
 mod gate;
+mod listing;
 mod objects;
 mod request;
 mod throttle;
@@ -26,6 +27,7 @@ use tracing::{debug, trace, warn};
 
 pub use error::{Error, Fault, is_refusal};
 pub use gate::{Gate, Moment};
+pub use listing::Freshness;
 pub use objects::UnknownFields;
 pub use request::Request;
 
@@ -79,6 +81,7 @@ pub struct Api {
     in_flight: Arc<RwLock<()>>,
     requests: AtomicU64,
     history: Mutex<History>,
+    floors: Mutex<listing::Floors>,
     renaming: Mutex<Option<Arc<Renaming>>>,
 }
 
@@ -137,6 +140,7 @@ impl Api {
             in_flight: Arc::default(),
             requests: AtomicU64::new(0),
             history: Mutex::default(),
+            floors: Mutex::default(),
             renaming: Mutex::default(),
         }))
     }

@@ -1,19 +1,16 @@
-//! Reads and writes of objects. No write here can hit a newer object than the caller saw.
+//! Reads and writes of single objects. No write here can hit a newer object than the caller saw.
 
 use std::sync::Arc;
 
 use http::Method;
-use serde::de::{DeserializeOwned, IgnoredAny};
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
-use tracing::warn;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
 
 use super::{Api, Error, Fault, Request};
-use crate::model::managers::{self, OUR_MANAGER};
-use crate::model::{Key, Kind, Object, marks};
+use crate::model::managers::OUR_MANAGER;
+use crate::model::{Key, Kind, Object};
+use crate::sync::Locked;
 
-const PAGE_SIZE: &str = "500";
-const LISTING_RESTARTS: usize = 5;
 const EDIT_ATTEMPTS: usize = 20;
 
 /// What the server does with a field that its schema lacks.
@@ -23,106 +20,7 @@ pub enum UnknownFields {
     Drop,
 }
 
-#[derive(Deserialize)]
-struct Page<T> {
-    metadata: PageMetadata,
-    // Required, though it may be null: a gateway's `{}` must not pass for an empty list.
-    #[serde(deserialize_with = "Option::deserialize", bound = "T: Deserialize<'de>")]
-    items: Option<Vec<T>>,
-}
-
-#[derive(Deserialize)]
-struct PageMetadata {
-    #[serde(default, rename = "continue")]
-    next: String,
-}
-
-/// Packed as it is parsed, so that no page is ever whole as a tree.
-#[derive(Deserialize)]
-#[serde(from = "Value")]
-struct Packed(Value);
-
-impl From<Value> for Packed {
-    fn from(mut object: Value) -> Self {
-        managers::pack(&mut object);
-        Self(object)
-    }
-}
-
-#[derive(Deserialize)]
-struct Outline {
-    metadata: Ties,
-}
-
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Ties {
-    name: String,
-    namespace: String,
-    uid: String,
-    resource_version: String,
-    labels: Value,
-    annotations: Map<String, Value>,
-    owner_references: Value,
-}
-
 impl Api {
-    pub async fn pages<T: DeserializeOwned>(&self, request: Request) -> Result<Vec<T>, Error> {
-        let first = request.query("limit", PAGE_SIZE);
-        let (mut request, mut items, mut restarts) = (first.clone(), Vec::new(), 0);
-        loop {
-            match self.send::<Page<T>>(&request).await {
-                Ok(page) => {
-                    items.extend(page.items.into_iter().flatten());
-                    if page.metadata.next.is_empty() {
-                        return Ok(items);
-                    }
-                    request = first.clone().query("continue", page.metadata.next);
-                }
-                Err(error) if error.fault == Fault::Expired && restarts < LISTING_RESTARTS => {
-                    warn!("retrying: {error}");
-                    (request, items, restarts) = (first.clone(), Vec::new(), restarts + 1);
-                }
-                Err(error) => return Err(error),
-            }
-        }
-    }
-
-    /// With no namespace, lists them all.
-    pub async fn list(
-        &self,
-        kind: &Arc<Kind>,
-        namespace: Option<&str>,
-        labels: &str,
-    ) -> Result<Vec<Object>, Error> {
-        let items = self.pages(Request::list(kind, namespace).selector(labels)).await?;
-        Ok(items.into_iter().map(|Packed(item)| self.received(kind, item)).collect())
-    }
-
-    /// The same, or `None` if there are more than `most`.
-    pub async fn list_few(
-        &self,
-        kind: &Arc<Kind>,
-        namespace: &str,
-        labels: &str,
-        most: usize,
-    ) -> Result<Option<Vec<Object>>, Error> {
-        let request = Request::list(kind, Some(namespace)).selector(labels).query("limit", most.to_string());
-        let Page { metadata, items } = self.send(&request).await?;
-        let objects = items.into_iter().flatten().map(|Packed(item)| self.received(kind, item));
-        Ok(metadata.next.is_empty().then(|| objects.collect()))
-    }
-
-    /// Objects with only what ties them to others: names, labels, owners and our marks.
-    pub async fn outlines(&self, kind: &Arc<Kind>, request: Request) -> Result<Vec<Object>, Error> {
-        let items: Vec<Outline> = self.pages(request.metadata_only()).await?;
-        let outline = |Outline { mut metadata }| {
-            metadata.annotations.retain(|name, value| marks::is_ours(name, value));
-            self.received(kind, json!({ "metadata": metadata }))
-        };
-        Ok(items.into_iter().map(outline).collect())
-    }
-
     pub async fn get(&self, kind: &Arc<Kind>, key: &Key) -> Result<Option<Object>, Error> {
         unless_gone(self.fetch(kind, Request::object(Method::GET, kind, key)).await)
     }
@@ -205,7 +103,8 @@ impl Api {
     }
 
     pub fn received(&self, kind: &Arc<Kind>, json: Value) -> Object {
-        let object = Object::new(kind, json);
+        let object = Object::packed(kind, json);
+        self.floors.locked().note(&object);
         match self.renaming() {
             Some(renaming) => renaming.inward(object),
             None => object,
@@ -217,7 +116,7 @@ impl Api {
         Request::object(method, &object.kind, &object.key)
             .query("fieldManager", manager)
             .query("fieldValidation", if unknown == UnknownFields::Refuse { "Strict" } else { "Ignore" })
-            .body(renamed.as_ref().unwrap_or(object).json())
+            .body(&renamed.as_ref().unwrap_or(object).whole())
     }
 }
 

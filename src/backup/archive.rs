@@ -56,7 +56,7 @@ pub fn pack(output: impl Write, keys: &Keys, batch: &Batch) -> Result<()> {
         // First, so that the scope can be told without unpacking the rest.
         append(MANIFEST, &manifest)?;
         for (entry, object) in &batch.files {
-            append(&entry.file, &canonical::encode(object.json())?)?;
+            append(&entry.file, &canonical::encode(&object.whole())?)?;
         }
         tar.into_inner()?.finish()?;
         Ok(())

@@ -47,7 +47,7 @@ impl<'a> Batch<'a> {
         }
         let (mut tally, mut taken, mut files) = (Tally::default(), HashSet::new(), Vec::new());
         for (key, object) in by_key {
-            let text = canonical::encode(object.json()).with_context(|| key.to_string())?;
+            let text = canonical::encode(&object.whole()).with_context(|| key.to_string())?;
             tally.add_file(text.len() as u64)?;
             tally.add_object()?;
             let choices = names::plain(&key).into_iter().chain([names::unique(&key)]);

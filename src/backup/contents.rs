@@ -13,8 +13,8 @@ use super::limits::{self, Tally};
 use super::manifest::Manifest;
 use super::names::{self, MANIFEST, Role};
 use super::{Backup, canonical, documents};
-use crate::model::Key;
 use crate::model::content::some_of;
+use crate::model::{Key, packing};
 
 const NOTES: usize = 100;
 
@@ -87,10 +87,11 @@ impl Contents {
             return Ok(());
         }
         self.newest_file = self.newest_file.max(modified);
-        for (key, json) in objects {
+        for (key, mut json) in objects {
             tally.add_object().with_context(|| file.clone())?;
             let text = canonical::encode(&json).with_context(|| format!("{key} in {file}"))?;
             let sha256 = canonical::sha256(&text);
+            packing::pack(&mut json);
             match self.objects.get(&key) {
                 Some(first) if first.sha256 == sha256 => {
                     self.note(format!("{key} is in both {} and {file}, and is taken once", first.file));

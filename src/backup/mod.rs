@@ -45,6 +45,7 @@ pub struct Backup {
     /// `None` without a manifest, as in clusterctl's backups.
     pub origin: Option<Origin>,
     /// Each object once, with its file, in the order of the keys. All have an apiVersion, a kind and a name.
+    /// They are packed.
     pub objects: Vec<(String, Value)>,
     /// When an object's file was last written, which stands in for the time of a backup with no manifest.
     pub newest_file: Option<SystemTime>,

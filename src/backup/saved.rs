@@ -24,7 +24,9 @@ pub fn stored_form(object: &Object, pause_managers: &Managers) -> Object {
     if object.is(CLUSTER) {
         stored = stored.patched(&json!({ "spec": { "paused": true } }));
     }
-    stored.with_metadata("managedFields", json!(Managers::of(object).and(pause_managers.clone())))
+    let mut json = stored.json().clone();
+    json["metadata"]["managedFields"] = json!(Managers::of(object).and(pause_managers.clone()));
+    Object::packed(&object.kind, json)
 }
 
 pub struct Saved {
@@ -165,7 +167,7 @@ fn revived(stored: &Object, origin: Option<&Origin>) -> Object {
         }
     }
     patch["metadata"]["managedFields"] = json!(managers);
-    stored.patched(&patch)
+    Object::packed(&stored.kind, stored.patched(&patch).json().clone())
 }
 
 /// Tools that tidy manifests strip UIDs. An owner that has lost its own is found by its name.

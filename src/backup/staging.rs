@@ -93,7 +93,7 @@ fn commit(directory: &Path, batch: &Batch, record: &str, text: &str) -> Result<(
 fn write_objects(folder: &Path, files: &[(Entry, &Object)]) -> Result<()> {
     let write = |files: &[(Entry, &Object)]| {
         files.iter().try_for_each(|(entry, object)| {
-            disk::write_file(&folder.join(&entry.file), &canonical::encode(object.json())?)
+            disk::write_file(&folder.join(&entry.file), &canonical::encode(&object.whole())?)
         })
     };
     if files.len() <= FILES_FOR_ONE_WRITER {

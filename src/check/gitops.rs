@@ -63,7 +63,7 @@ fn argo(object: &Object) -> Option<Claim> {
         .filter(|id| id.ends_with(&format!("/{}", object.key.name)))
         .and_then(|id| id.split(':').next());
     let own = tracked.or(object.label("argocd.argoproj.io/instance"));
-    let written = object.managed_fields().iter().any(|entry| text(&entry["manager"]).starts_with("argocd"));
+    let written = object.managed_fields().any(|entry| text(&entry["manager"]).starts_with("argocd"));
     let instance = own.or(object.label("app.kubernetes.io/instance"))?;
     let (namespace, name) =
         instance.split_once('_').map_or((None, instance), |(ns, name)| (Some(ns.into()), name));

@@ -1,5 +1,6 @@
 //! Whether the source's controllers have had the pause.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde_json::Value;
@@ -8,7 +9,7 @@ use crate::model::Object;
 use crate::model::capi::{self, CLUSTER};
 use crate::model::rules::{Trait, applies};
 
-fn answer(object: &Object) -> Option<&Value> {
+fn answer(object: &Object) -> Option<Cow<'_, Value>> {
     capi::condition(object, "Paused").filter(|_| !object.has(Trait::SlowToAcknowledge))
 }
 
@@ -16,13 +17,13 @@ fn answer(object: &Object) -> Option<&Value> {
 pub fn stale_answers<'a>(running: impl IntoIterator<Item = &'a Object>) -> BTreeMap<String, Value> {
     let stale = |object: &Object| {
         let answer = answer(object).filter(|answer| answer["status"] == "True")?;
-        object.annotation(capi::PAUSED).is_none().then(|| (object.uid().to_owned(), answer.clone()))
+        object.annotation(capi::PAUSED).is_none().then(|| (object.uid().to_owned(), answer.into_owned()))
     };
     running.into_iter().filter_map(stale).collect()
 }
 
 pub fn is_stale(object: &Object, stale: &BTreeMap<String, Value>) -> bool {
-    answer(object).is_some_and(|answer| stale.get(object.uid()) == Some(answer))
+    answer(object).is_some_and(|answer| stale.get(object.uid()) == Some(&*answer))
 }
 
 /// Whether it has a way to show that it is paused, and has not done so for this pause.

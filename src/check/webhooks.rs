@@ -77,7 +77,7 @@ pub fn hit(
         let own = catalog.definition(&object.kind)?;
         let stored = own.kind.api_version();
         let other = object.kind.version != own.kind.version
-            || object.managed_fields().iter().any(|entry| entry["apiVersion"] != stored);
+            || object.managed_fields().any(|entry| entry["apiVersion"] != stored);
         Some((own.kind.resource(), own.conversion.as_ref().filter(|_| other)?))
     });
     let converting = (converted.collect::<BTreeMap<_, _>>().into_iter()).filter_map(|(resource, client)| {

@@ -14,7 +14,7 @@ pub struct Limits {
     #[arg(long, value_name = "N", default_value = "48", global = true)]
     pub concurrency: NonZeroU16,
     /// Clusters paused at a time; those that share an address pool count as one
-    #[arg(long, value_name = "N", default_value = "12", global = true)]
+    #[arg(long, value_name = "N", default_value = "10", global = true)]
     pub max_paused: NonZeroU16,
     /// How long controllers have to answer the pause
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration, global = true)]

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use futures::future::try_join_all;
 
-use crate::api::{Api, Error, Request};
+use crate::api::{Api, Error, Freshness, Request};
 use crate::journal;
 use crate::model::capi::{self, CLUSTER_NAME};
 use crate::model::{Key, Kind, Object, Snapshot, marks};
@@ -47,8 +47,14 @@ impl Lister {
         }
     }
 
-    pub async fn list(&self, kind: &Arc<Kind>, labels: &Labels) -> Result<Listing, Error> {
-        let list = async |selector: String| self.api.list(kind, Some(&self.namespace), &selector).await;
+    pub async fn list(
+        &self,
+        kind: &Arc<Kind>,
+        labels: &Labels,
+        freshness: Freshness,
+    ) -> Result<Listing, Error> {
+        let list =
+            async |selector: String| self.api.objects(kind, self.request(kind, &selector), freshness).await;
         let is_data = kind.is_data();
         let labelled = match labels {
             Labels::Any if is_data => CLUSTER_NAME.into(),
@@ -61,7 +67,7 @@ impl Lister {
         };
         let unlabelled = async {
             if is_data {
-                self.unlabelled_data(kind).await
+                self.unlabelled_data(kind, freshness).await
             } else {
                 Ok(list(format!("!{CLUSTER_NAME}")).await?.into())
             }
@@ -71,16 +77,19 @@ impl Lister {
         Ok(listing)
     }
 
-    async fn unlabelled_data(&self, kind: &Arc<Kind>) -> Result<Listing, Error> {
-        let selector = format!("!{CLUSTER_NAME},!{}", journal::LABEL);
+    fn request(&self, kind: &Kind, selector: &str) -> Request {
+        Request::list(kind, Some(&self.namespace)).selector(selector)
+    }
+
+    async fn unlabelled_data(&self, kind: &Arc<Kind>, freshness: Freshness) -> Result<Listing, Error> {
+        let request = self.request(kind, &format!("!{CLUSTER_NAME},!{}", journal::LABEL));
         if !self.crowded.locked().contains(&kind.name)
-            && let Some(few) = self.api.list_few(kind, &self.namespace, &selector, FEW).await?
+            && let Some(few) = self.api.few(kind, request.clone(), freshness, FEW).await?
         {
             return Ok(few.into());
         }
         self.crowded.locked().insert(kind.name.clone());
-        let outlines =
-            self.api.outlines(kind, Request::list(kind, Some(&self.namespace)).selector(&selector)).await?;
+        let outlines = self.api.outlines(kind, request, freshness).await?;
         Ok(Listing { objects: Vec::new(), outlines })
     }
 

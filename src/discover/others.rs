@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::future::join_all;
 
 use super::kinds::Served;
-use crate::api::{Api, Error, Fault, Request};
+use crate::api::{Api, Error, Fault, Freshness, Request};
 use crate::check::others::Others;
 use crate::model::table::Table;
 use crate::model::{Catalog, Kind};
@@ -19,7 +19,7 @@ pub async fn read(
 ) -> Result<Others, Error> {
     let unread = served.kinds.iter().filter(|kind| kind.namespaced && catalog.definition(kind).is_none());
     let kinds: Vec<Arc<Kind>> = unread.map(|kind| table.attach(kind)).collect();
-    let list = |kind| api.outlines(kind, Request::list(kind, Some(namespace)).impatient());
+    let list = |kind| api.outlines(kind, Request::list(kind, Some(namespace)).impatient(), Freshness::Exact);
     let mut others = Others { unavailable: served.unavailable.clone(), ..Others::default() };
     for (kind, listing) in kinds.iter().zip(join_all(kinds.iter().map(list)).await) {
         match listing {

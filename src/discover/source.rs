@@ -8,7 +8,7 @@ use futures::future::join_all;
 
 use super::lister::{Labels, Lister, Listing};
 use super::{Denied, inventory, kinds, others};
-use crate::api::Api;
+use crate::api::{Api, Freshness};
 use crate::check::others::Others;
 use crate::model::capi::CLUSTER;
 use crate::model::rules::{Relation, Trait};
@@ -50,7 +50,7 @@ impl Source {
         let lister = Lister::new(api, namespace);
         let here = source.catalog.kinds().map(async |kind| match kind.is(CLUSTER) {
             true => api.list(kind, None, "").await.map(Listing::from),
-            false => lister.list(kind, &Labels::Any).await,
+            false => lister.list(kind, &Labels::Any, Freshness::Exact).await,
         });
         let (here, of_providers, others) = tokio::join!(
             join_all(here),

@@ -1,13 +1,13 @@
 //! Fresh looks at one side while a move runs. Units that ask at the same time share a listing.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use futures::future::try_join_all;
 use tokio::sync::OnceCell;
 
 use super::lister::{Labels, Lister, Listing};
-use crate::api::{Api, Error};
+use crate::api::{Api, Error, Freshness};
 use crate::model::capi::{CLUSTER, CLUSTER_NAME};
 use crate::model::rules::Trait;
 use crate::model::{Key, Kind, Object, Snapshot};
@@ -27,6 +27,10 @@ fn has_clusters_name(kind: &Kind) -> bool {
 #[derive(Clone, Default)]
 pub struct Focus {
     pub kinds: BTreeSet<Arc<Kind>>,
+    /// More kinds, for which [`Freshness::Cached`] will do.
+    pub cached: BTreeSet<Arc<Kind>>,
+    /// Objects that must be exact even so.
+    pub named: BTreeMap<Key, Arc<Kind>>,
     /// Values of the cluster-name label. Objects without it are always in the view.
     pub labels: BTreeSet<String>,
     /// Whatever the label.
@@ -46,7 +50,25 @@ impl Focus {
         focus
     }
 
+    /// An exact listing for each unit would cost a fleet the square of its size.
+    pub fn cached_if(mut self, may: impl Fn(&Kind) -> bool) -> Self {
+        self.cached.extend(self.kinds.extract_if(.., |kind| may(kind) && !has_clusters_name(kind)));
+        self
+    }
+
+    pub fn cached(self) -> Self {
+        self.cached_if(|_| true)
+    }
+
+    /// These objects are exact, and the cache only adds others.
+    pub fn cached_except<'a>(self, objects: impl IntoIterator<Item = &'a Object>) -> Self {
+        let named = objects.into_iter().map(|object| (object.key.clone(), object.kind.clone())).collect();
+        Self { named, ..self.cached() }
+    }
+
     pub fn add(&mut self, other: &Self) {
+        self.cached.extend(other.cached.iter().cloned());
+        self.named.extend(other.named.clone());
         self.kinds.extend(other.kinds.iter().cloned());
         self.labels.extend(other.labels.iter().cloned());
         self.whole |= other.whole;
@@ -84,7 +106,7 @@ impl Viewer {
         }
     }
 
-    /// A view whose every read began after this call.
+    /// A view whose every read began after this call. With one Cluster in the namespace, it is all exact.
     pub async fn view(&self, focus: &Focus) -> Result<Arc<Snapshot>, Error> {
         let batch = self.gathering.locked().clone();
         batch.focus.locked().add(focus);
@@ -105,25 +127,42 @@ impl Viewer {
     async fn read(&self, focus: &Focus) -> Result<Snapshot, Error> {
         let labels = labels(focus, &self.clusters);
         let in_a_fleet = !focus.whole && self.clusters.len() > focus.labels.len() * FLEET;
-        let listings = focus.kinds.iter().map(async |kind| {
-            if !(in_a_fleet && has_clusters_name(kind)) {
-                return self.lister.list(kind, &labels).await;
+        let is_cached = |kind: &Arc<Kind>| {
+            self.clusters.len() > 1
+                && !focus.whole
+                && focus.cached.contains(kind)
+                && !focus.kinds.contains(kind)
+        };
+        let kinds = || focus.kinds.union(&focus.cached);
+        let listings = kinds().map(async |kind| {
+            if in_a_fleet && has_clusters_name(kind) {
+                let keys = focus.labels.iter().map(|name| (kind.key(&self.namespace, name), kind));
+                return self.by_name(keys).await.map(Listing::from);
             }
-            let reads = focus
-                .labels
-                .iter()
-                .map(async |name| self.api.get(kind, &kind.key(&self.namespace, name)).await);
-            Ok(try_join_all(reads).await?.into_iter().flatten().collect::<Vec<_>>().into())
+            self.lister
+                .list(kind, &labels, if is_cached(kind) { Freshness::Cached } else { Freshness::Exact })
+                .await
         });
-        let outside =
-            self.shared.iter().filter(|key| !key.namespace.is_empty() && key.namespace != self.namespace);
-        let reads =
-            outside.filter_map(|key| Some(self.api.get(focus.kinds.iter().find(|kind| kind.has(key))?, key)));
-        let (listed, read) = tokio::try_join!(try_join_all(listings), try_join_all(reads))?;
+        let is_outside = |key: &Key| !key.namespace.is_empty() && key.namespace != self.namespace;
+        let outside = self.shared.iter().filter(|key| is_outside(key));
+        let mut named: BTreeMap<_, _> =
+            outside.filter_map(|key| Some((key.clone(), kinds().find(|kind| kind.has(key))?))).collect();
+        named.extend(
+            focus.named.iter().filter(|(_, kind)| is_cached(kind)).map(|(key, kind)| (key.clone(), kind)),
+        );
+
+        let (listed, read) = tokio::try_join!(try_join_all(listings), self.by_name(named.clone()))?;
         let Listing { objects, mut outlines } = listed.into_iter().collect();
-        let mut view = objects.into_iter().chain(read.into_iter().flatten()).collect();
+        outlines.retain(|outline| !named.contains_key(&outline.key));
+        let mut view =
+            objects.into_iter().filter(|object| !named.contains_key(&object.key)).chain(read).collect();
         self.lister.complete(&mut view, &mut outlines, |key| self.shared.contains(key)).await?;
         Ok(view)
+    }
+
+    async fn by_name(&self, keys: impl IntoIterator<Item = (Key, &Arc<Kind>)>) -> Result<Vec<Object>, Error> {
+        let reads = keys.into_iter().map(async |(key, kind)| self.api.get(kind, &key).await);
+        Ok(try_join_all(reads).await?.into_iter().flatten().collect())
     }
 }
 

@@ -12,6 +12,7 @@ use super::Mover;
 use super::copy::Batch;
 use super::departure::Job;
 use super::pause::SETTLE;
+use super::unit::Look;
 use crate::check::{Check, admission, interference, readiness};
 use crate::discover::probes::refused_deletes;
 use crate::model::content::some_of;
@@ -29,7 +30,7 @@ impl Mover<'_> {
             self.source.await_controllers(job).await?;
             let settled = job.paused_at.elapsed() >= SETTLE;
             let generations: Vec<_> = job.unit.clusters().map(Object::generation).collect();
-            let (_, target) = self.look(job).await?;
+            let (_, target) = self.look(job, Look::Cached).await?;
             self.ensure_still_movable(job)?;
             // The pause may have been lifted and set again between two looks.
             let edited = !job.unit.clusters().map(Object::generation).eq(generations);
@@ -69,7 +70,7 @@ impl Mover<'_> {
 
     fn ensure_still_movable(&self, job: &Job) -> Result<()> {
         self.source.ensure_paused(job)?;
-        if let Some(finding) = job.unit.members.iter().chain(&job.shared).find_map(readiness::deleting) {
+        if let Some(finding) = job.objects().find_map(readiness::deleting) {
             bail!(finding);
         }
         let planned = self.plan.unit(job.name());
@@ -96,8 +97,7 @@ impl Mover<'_> {
 
     /// Removes the copies of objects that the source no longer has.
     pub(super) async fn remove_stale_copies(&self, job: &Job, target: &Snapshot) -> Result<Vec<Key>> {
-        let wanted: BTreeSet<_> =
-            job.unit.members.iter().chain(&job.shared).map(|object| &object.key).collect();
+        let wanted: BTreeSet<_> = job.objects().map(|object| &object.key).collect();
         let mut stale = copies::of_unit(target, &self.target.copier.brand, job.name(), |object| {
             self.target.header.spares(object)
         });

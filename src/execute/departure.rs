@@ -45,8 +45,12 @@ impl Job {
         &self.record.name
     }
 
+    pub fn objects(&self) -> impl Iterator<Item = &Object> {
+        self.unit.members.iter().chain(&self.shared)
+    }
+
     fn note_seen(&mut self) {
-        self.seen.add(&Focus::on(self.unit.members.iter().chain(&self.shared)));
+        self.seen.add(&Focus::on(self.objects()));
     }
 }
 
@@ -65,10 +69,14 @@ impl Departure<'_> {
         job
     }
 
+    /// Wherever the unit may have an object, old or new.
+    pub fn focus(&self, job: &Job) -> Focus {
+        Focus { kinds: self.everything.kinds.clone(), ..job.seen.clone() }
+    }
+
     /// Reads the source again, and takes the unit as it stands there.
-    pub async fn look(&self, job: &mut Job) -> Result<Arc<Snapshot>> {
-        let view =
-            self.viewer.view(&Focus { kinds: self.everything.kinds.clone(), ..job.seen.clone() }).await?;
+    pub async fn look(&self, focus: Focus, job: &mut Job) -> Result<Arc<Snapshot>> {
+        let view = self.viewer.view(&focus).await?;
         let plan = Plan::new(&view, &self.namespace, &[], &self.pins);
         job.unit = plan.unit(job.name());
         // With its Cluster out of view, another unit's object can pass for a shared one. So of

@@ -80,7 +80,7 @@ impl Departure<'_> {
                 job.paused_at = Instant::now();
                 return Ok(());
             }
-            self.look(job).await?;
+            self.look(self.focus(job).cached(), job).await?;
         }
         bail!("it keeps changing on the source, and could not be paused")
     }
@@ -129,7 +129,8 @@ impl Departure<'_> {
             self.ensure_time_left(job, &awaited)?;
             sleep(poll).await;
             poll = LONGEST_POLL.min(poll * 3 / 2);
-            let view = self.viewer.view(&Focus::on(awaited.iter().chain(job.unit.clusters()))).await?;
+            let view =
+                self.viewer.view(&Focus::on(awaited.iter().chain(job.unit.clusters())).cached()).await?;
             let holds = |cluster: &Object| {
                 view.get(&cluster.key).is_some_and(|now| capi::is_paused(now) && !now.is_terminating())
             };

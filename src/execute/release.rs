@@ -11,6 +11,7 @@ use tokio::time::sleep;
 use super::copy::Batch;
 use super::departure::Job;
 use super::pause::SETTLE;
+use super::unit::Look;
 use super::{Mover, ROUNDS};
 use crate::check::pause::blocks_move;
 use crate::check::{Check, Finding, interference};
@@ -23,6 +24,12 @@ use crate::model::rules::Trait;
 use crate::model::{Object, Snapshot};
 
 const GUARD_INTERVAL: Duration = Duration::from_millis(500);
+
+enum Round {
+    Done,
+    OnlyClustersLeft,
+    Again,
+}
 
 /// Whether a unit has been resumed on the target, which may have changed it since.
 pub fn has_taken_over(record: &UnitRecord, brand: &Brand, target: &Snapshot) -> bool {
@@ -49,15 +56,20 @@ impl Mover<'_> {
         let confirmed = if just_confirmed { job.unit.members.as_slice() } else { &[] };
         let (recorded, doomed) =
             tokio::join!(self.record_on_both(&job.record), self.source.doom(job.name(), confirmed));
-        let all_marked = recorded.and(doomed)?.iter().flatten().all(|now| marks::doomed_with(now).is_some());
-        job.record.deleting |= just_confirmed && all_marked;
-        for _ in 0..ROUNDS {
+        let doomed = recorded.and(doomed)?;
+        let marked = just_confirmed && doomed.iter().flatten().all(|now| marks::doomed_with(now).is_some());
+        job.record.deleting |= marked;
+        let mut is_smooth = marked && doomed.into_iter().all(|now| now.is_some());
+        for round in 0..ROUNDS {
+            let look = if is_smooth && round < 2 { Look::BehindOurWrites } else { Look::Exact };
             let record = job.record.clone();
-            let (noted, looked) = tokio::join!(self.source.journal.write_unit(&record), self.look(job));
+            let (noted, looked) = tokio::join!(self.source.journal.write_unit(&record), self.look(job, look));
             let (source, target) = noted.and(looked)?;
             let taken_over = has_taken_over(&job.record, &self.target.copier.brand, &target);
-            if self.release_round(job, &source, &target, taken_over).await? {
-                return Ok((target, taken_over));
+            match self.release_round(job, &source, &target, taken_over).await? {
+                Round::Done => return Ok((target, taken_over)),
+                Round::OnlyClustersLeft => {}
+                Round::Again => is_smooth = false,
             }
         }
         bail!("it keeps changing on the source; stop whatever writes to it")
@@ -68,14 +80,13 @@ impl Mover<'_> {
         self.target.journal.write_unit(record).await
     }
 
-    /// Returns whether the source is now rid of the unit.
     async fn release_round(
         &self,
         job: &mut Job,
         source: &Snapshot,
         target: &Snapshot,
         taken_over: bool,
-    ) -> Result<bool> {
+    ) -> Result<Round> {
         let (clusters, others): (Vec<_>, Vec<_>) =
             job.unit.members.iter().cloned().partition(|m| m.is(CLUSTER));
         let recorded =
@@ -90,7 +101,7 @@ impl Mover<'_> {
 
         if self.put_pause_back(&clusters).await? {
             job.paused_at = Instant::now();
-            return Ok(false);
+            return Ok(Round::Again);
         }
         let unsettled = job.paused_at.elapsed() < SETTLE;
         if job.unit.members.iter().any(blocks_move)
@@ -99,29 +110,30 @@ impl Mover<'_> {
             job.shared.clear();
             self.source.await_controllers(job).await?;
             sleep(SETTLE.saturating_sub(job.paused_at.elapsed())).await;
-            return Ok(false);
+            return Ok(Round::Again);
         }
 
         if taken_over {
             self.ensure_nothing_new(job, target)?;
         } else if self.carry_over_late_changes(job, target, disturbed).await? {
-            return Ok(false);
+            return Ok(Round::Again);
         }
 
         let unmarked =
             |member: &Object| marks::doomed_with(member).is_none() && !member.has(Trait::MadeOnSight);
         if job.unit.members.iter().any(unmarked) {
             self.source.doom(job.name(), &job.unit.members).await?;
-            return Ok(false);
+            return Ok(Round::Again);
         }
         job.record.deleting = true;
         self.source.journal.write_unit(&job.record).await?;
         // Some controllers take a missing Cluster for an unpaused one, so it outlives the rest.
         if others.iter().all(|other| other.has(Trait::MadeOnSight)) {
-            return self.source.remove(job.name(), &job.unit.members, source).await;
+            let removed = self.source.remove(job.name(), &job.unit.members, source).await?;
+            return Ok(if removed { Round::Done } else { Round::Again });
         }
         tokio::select! {
-            removed = self.source.remove(job.name(), &others, source) => removed.map(|_| false),
+            removed = self.source.remove(job.name(), &others, source) => Ok(if removed? { Round::OnlyClustersLeft } else { Round::Again }),
             Err(error) = self.guard_pause(&clusters) => Err(error),
         }
     }

@@ -174,7 +174,11 @@ impl<'a> Restorer<'a> {
             kinds: self.0.everything.kinds.clone(),
             ..Focus::on(&unit.members)
         };
-        Ok(if let Some(view) = view { view } else { self.0.viewer.view(&focus).await? })
+        Ok(if let Some(view) = view {
+            view
+        } else {
+            self.0.viewer.view(&focus.cached_except(&unit.members)).await?
+        })
     }
 
     fn ensure_whole(&self, record: &UnitRecord, view: &Snapshot) -> Result<()> {
@@ -199,7 +203,8 @@ impl<'a> Restorer<'a> {
 
     async fn copy_until_confirmed(&self, unit: &Unit, shared: &[Object]) -> Result<Arc<Snapshot>> {
         let batch = Batch { unit: &unit.name, members: &unit.members, shared, ..Batch::default() };
-        let (focus, mut written) = (Focus::on(unit.members.iter().chain(shared)), Vec::new());
+        let objects = || unit.members.iter().chain(shared);
+        let (focus, mut written) = (Focus::on(objects()).cached_except(objects()), Vec::new());
         for _ in 0..RECOPIES {
             let view = self.0.viewer.view(&focus).await?;
             written = self.0.copier.sync(&batch, &view).await?;

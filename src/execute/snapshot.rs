@@ -159,11 +159,11 @@ impl Departure<'_> {
             self.session.recorder.finding(error.downcast::<Finding>()?.softened());
         }
         let since = Instant::now();
-        self.look(job).await?;
+        self.look(self.focus(job).cached(), job).await?;
         loop {
             let before = [&job.unit.members[..], &job.shared].concat();
             sleep(GAP_PAUSED).await;
-            self.look(job).await?;
+            self.look(self.focus(job).cached_except(&before), job).await?;
             self.ensure_paused(job)?;
             if is_steady_enough(
                 self.session,

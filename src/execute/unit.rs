@@ -8,18 +8,37 @@ use tracing::warn;
 use super::Mover;
 use super::departure::Job;
 use crate::api::is_refusal;
-use crate::discover;
+use crate::discover::{self, Focus};
 use crate::journal::{State, UnitRecord};
 use crate::model::Snapshot;
 use crate::plan::Unit;
 use crate::report::Step;
 
+/// How much a look at both sides may lean on the servers' caches. The Clusters never come from there.
+#[derive(Clone, Copy)]
+pub(super) enum Look {
+    /// Before the commit. What a cache hides is found by the look before the first delete.
+    Cached,
+    /// Straight after every member was marked or deleted on the source. A cache that shows those
+    /// writes has all the earlier ones to their kinds too. Each copy is read from the store.
+    BehindOurWrites,
+    Exact,
+}
+
 impl Mover<'_> {
     /// The views of the source and the target.
-    pub(super) async fn look(&self, job: &mut Job) -> Result<(Arc<Snapshot>, Arc<Snapshot>)> {
-        let mut focus = job.seen.clone();
-        focus.kinds.retain(|kind| self.target.everything.kinds.contains(kind));
-        tokio::try_join!(self.source.look(job), async { Ok(self.target.viewer.view(&focus).await?) })
+    pub(super) async fn look(&self, job: &mut Job, look: Look) -> Result<(Arc<Snapshot>, Arc<Snapshot>)> {
+        let (source, mut target) = (self.source.focus(job), job.seen.clone());
+        target.kinds.retain(|kind| self.target.everything.kinds.contains(kind));
+        let (source, target) = match look {
+            Look::Cached => (source.cached(), target.cached()),
+            Look::BehindOurWrites => {
+                let written = Focus::on(&job.unit.members).kinds;
+                (source.cached_if(|kind| written.contains(kind)), target.cached_except(job.objects()))
+            }
+            Look::Exact => (source, target),
+        };
+        tokio::try_join!(self.source.look(source, job), async { Ok(self.target.viewer.view(&target).await?) })
     }
 
     /// Returns whether the unit now runs on the target.

@@ -1,9 +1,11 @@
 //! Cluster API's names, and its fields in both contracts, v1beta1 and v1beta2.
 
+use std::borrow::Cow;
+
 use serde_json::Value;
 
 use super::selector::selects;
-use super::{Key, KindName, Object, items, text};
+use super::{Key, KindName, Object, items, packing, text};
 
 pub const CORE: &str = "cluster.x-k8s.io";
 pub const CLUSTER: KindName = (CORE, "Cluster");
@@ -38,11 +40,9 @@ pub fn is_paused(cluster: &Object) -> bool {
 }
 
 /// Read as v1beta1, an object keeps the newer conditions under `status.v1beta2`.
-pub fn condition<'a>(object: &'a Object, name: &str) -> Option<&'a Value> {
-    ["/status/v1beta2/conditions", "/status/conditions"]
-        .into_iter()
-        .flat_map(|place| items(object.at(place)))
-        .find(|condition| condition["type"] == name)
+pub fn condition<'a>(object: &'a Object, name: &str) -> Option<Cow<'a, Value>> {
+    let lists = ["/status/v1beta2/conditions", "/status/conditions"].map(|place| items(object.at(place)));
+    packing::find(lists.into_iter().flatten(), "type", name)
 }
 
 pub fn condition_is(object: &Object, name: &str, status: &str) -> bool {

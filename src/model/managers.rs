@@ -1,11 +1,12 @@
 //! Carries `managedFields` over. A create gives every field to its writer, and a controller
 //! that applies can no longer remove a field that it has lost.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::{Object, text};
+use super::{Object, items, packing, text};
 
 pub const OUR_MANAGER: &str = "capi-move";
 pub const PAUSE_FIELD: [&str; 2] = ["f:spec", "f:paused"];
@@ -18,13 +19,13 @@ pub struct Managers(Vec<Value>);
 
 impl Managers {
     pub fn of(object: &Object) -> Self {
-        let kept = |entry: &&Value| {
+        let kept = |entry: &Value| {
             !entry["fieldsV1"].is_null()
                 && entry.is_object()
                 && entry["manager"] != OUR_MANAGER
                 && !is_status(entry)
         };
-        Self(object.managed_fields().iter().filter(kept).map(unpacked).collect())
+        Self(object.managed_fields().map(Cow::into_owned).filter(kept).collect())
     }
 
     /// Owner references are keyed by UID. Those missing from `uids` were dropped.
@@ -92,7 +93,7 @@ impl Managers {
     /// The patch that gives `object` these managers and none of ours, unless it is so already.
     pub fn patch(&self, object: &Object) -> Option<Value> {
         let (status, others): (Vec<_>, Vec<_>) =
-            object.managed_fields().iter().map(unpacked).partition(is_status);
+            object.managed_fields().map(Cow::into_owned).partition(is_status);
         let has = |entry: &Value| {
             others
                 .iter()
@@ -108,24 +109,8 @@ impl Managers {
     }
 }
 
-/// Holds each field set as text. As a tree of tiny maps, the sets are most of an object's memory.
-pub fn pack(object: &mut Value) {
-    let entries = object.pointer_mut("/metadata/managedFields").and_then(Value::as_array_mut);
-    for set in entries.into_iter().flatten().filter_map(|entry| entry.get_mut("fieldsV1")) {
-        *set = set.to_string().into();
-    }
-}
-
-fn unpacked(entry: &Value) -> Value {
-    let mut entry = entry.clone();
-    if let Some(set) = entry["fieldsV1"].as_str().and_then(|text| serde_json::from_str(text).ok()) {
-        entry["fieldsV1"] = set;
-    }
-    entry
-}
-
 pub fn has_our_manager(object: &Object) -> bool {
-    object.managed_fields().iter().any(|entry| entry["manager"] == OUR_MANAGER)
+    packing::find(items(object.at("/metadata/managedFields")), "manager", OUR_MANAGER).is_some()
 }
 
 fn is_status(entry: &Value) -> bool {

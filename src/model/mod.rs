@@ -8,6 +8,7 @@ mod kind;
 pub mod managers;
 pub mod marks;
 mod object;
+pub mod packing;
 pub mod path;
 pub mod references;
 mod renaming;

@@ -1,12 +1,13 @@
 //! One object, and a set of them.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
 use super::references::{self, Link};
-use super::{Key, Kind, KindName, group_of, path};
+use super::{Key, Kind, KindName, group_of, packing, path};
 
 /// Cheap to clone. It may be a Secret, so it has no `Debug`.
 #[derive(Clone)]
@@ -48,8 +49,25 @@ impl Object {
         Self { kind: kind.clone(), key, body: Arc::new(Body { json, links: OnceLock::new() }) }
     }
 
+    /// For an object that comes from a server or a file, and may be one of very many.
+    pub fn packed(kind: &Arc<Kind>, mut json: Value) -> Self {
+        packing::pack(&mut json);
+        if kind.status_is_data || kind.rule.0.reads_status() {
+            packing::unpack_status(&mut json);
+        }
+        Self::new(kind, json)
+    }
+
+    /// Parts of it may be [packed](packing).
     pub fn json(&self) -> &Value {
         &self.body.json
+    }
+
+    /// As a server or a file takes it.
+    pub fn whole(&self) -> Value {
+        let mut json = self.json().clone();
+        packing::unpack(&mut json);
+        json
     }
 
     /// The objects that its fields name.
@@ -121,8 +139,8 @@ impl Object {
         items(&self.metadata()["ownerReferences"]).iter().map(Owner)
     }
 
-    pub fn managed_fields(&self) -> &[Value] {
-        items(&self.metadata()["managedFields"])
+    pub fn managed_fields(&self) -> impl Iterator<Item = Cow<'_, Value>> {
+        items(&self.metadata()["managedFields"]).iter().map(packing::opened)
     }
 }
 

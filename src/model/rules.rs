@@ -168,6 +168,10 @@ impl Rule {
         self.named_after_namespace = more.named_after_namespace.clone().or(self.named_after_namespace.take());
     }
 
+    pub fn reads_status(&self) -> bool {
+        self.status_annotation.is_some() || self.paths().any(|path| path.starts_with("/status"))
+    }
+
     pub fn paths(&self) -> impl Iterator<Item = &String> {
         let references = self.references.iter().flat_map(|reference| [&reference.when, &reference.unless]);
         let conditions = references

@@ -156,8 +156,12 @@ fn tree(root: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 }
 
 fn holds(backup: &Backup, objects: &[Object]) -> bool {
-    let wanted: BTreeMap<_, _> = objects.iter().map(|object| (&object.key, object.json())).collect();
-    backup.objects.iter().map(|(_, json)| json).eq(wanted.into_values())
+    let wanted: BTreeMap<_, _> = objects.iter().map(|object| (&object.key, object.whole())).collect();
+    let open = |(_, mut json): (String, Value)| {
+        crate::model::packing::unpack(&mut json);
+        json
+    };
+    backup.objects.iter().cloned().map(open).eq(wanted.into_values())
 }
 
 #[track_caller]

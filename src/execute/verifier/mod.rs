@@ -184,7 +184,10 @@ impl<'a> Verifier<'a> {
     /// The objects of each of these Clusters, as the target has them now.
     async fn look(&self, wards: &[Ward]) -> Result<Vec<Vec<Object>>> {
         let labels = wards.iter().map(|ward| ward.baseline.cluster.clone()).collect();
-        let view = self.viewer.view(&Focus { kinds: self.kinds.clone(), labels, whole: false }).await?;
+        let view = self
+            .viewer
+            .view(&Focus { kinds: self.kinds.clone(), labels, ..Focus::default() }.cached())
+            .await?;
         Ok(objects_of(wards, &view, &self.namespace))
     }
 }

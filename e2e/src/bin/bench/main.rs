@@ -110,8 +110,8 @@ async fn measure(program: &Path, flags: &[String], options: &Options) -> Result<
     let unrelated = names(&source).await?;
     fleet::load(&source, NAMESPACE, shape.objects()?).await?;
     let moving = &names(&source).await? - &unrelated;
-    let controllers = StandIn::start(&source);
-    controllers.manage(NAMESPACE, Manner::default());
+    let controllers = shape.controllers.then(|| StandIn::start(&source));
+    controllers.iter().for_each(|controllers| controllers.manage(NAMESPACE, Manner::default()));
 
     let mut command = Command::new(program);
     command.args(["move", "-n", NAMESPACE]).args(flags).env("CLUSTERCTL_DISABLE_VERSIONCHECK", "true");

@@ -18,6 +18,9 @@ pub struct Shape {
     /// Unrelated CRDs on both sides
     #[arg(long, default_value_t = 0)]
     crds: usize,
+    /// Have objects report a `Paused` condition, and run the stand-in that keeps it
+    #[arg(long)]
+    pub controllers: bool,
 }
 
 impl Shape {
@@ -42,6 +45,11 @@ impl Shape {
                 own.chain([fleet::shared()]).collect::<Result<Vec<_>>>()?.concat()
             }
         };
+        for object in objects.iter_mut().filter(|_| !self.controllers) {
+            if let Some(Value::Array(conditions)) = object.pointer_mut("/status/conditions") {
+                conditions.retain(|condition| condition["type"] != "Paused");
+            }
+        }
         let workers = self.more_workers(&objects)?;
         objects.extend(workers);
         Ok(objects)
