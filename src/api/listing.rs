@@ -90,6 +90,11 @@ struct Ties {
 }
 
 impl Api {
+    /// Whether any reply so far has held an object of this kind.
+    pub fn has_seen(&self, kind: &Kind) -> bool {
+        self.floors.locked().newest.contains_key(&kind.resource())
+    }
+
     pub async fn pages<T: DeserializeOwned>(&self, request: Request) -> Result<Vec<T>, Error> {
         let first = request.query("limit", PAGE_SIZE);
         let (mut request, mut items, mut restarts) = (first.clone(), Vec::new(), 0);

@@ -15,6 +15,7 @@ use crate::discover::{Source, probes};
 use crate::execute::{Mover, Session, alone};
 use crate::journal::proof::Proof;
 use crate::journal::{Header, Phase, Purpose};
+use crate::model::Snapshot;
 use crate::model::table::Overrides;
 use crate::plan::Plan;
 use crate::report::{Outcome, PlanReport};
@@ -108,7 +109,7 @@ async fn attempt(
         let recovering = begun.filter(|_| !options.dry_run && !recovered && sides.is_readable());
         let scope = recovering.as_ref().map_or(chosen, |header| &header.chosen);
         let pins = survey::pins(&sides.source.0, target, scope.clone());
-        let plan = sides.source.1.plan(&sides.source.0.api, namespace, &pins).await?;
+        let mut plan = sides.source.1.plan(&sides.source.0.api, namespace, &pins).await?;
         if let Some(header) = recovering {
             recovered = true;
             stuck = recover(session, &sides, header, &plan, namespace).await?;
@@ -128,7 +129,7 @@ async fn attempt(
         match patience.judge(options, session, findings).await? {
             Verdict::LookAgain => continue,
             Verdict::Refused => return Ok(Outcome::Refused),
-            Verdict::Go => {}
+            Verdict::Go => sides.source.1.snapshot = Snapshot::default(),
         }
         let ((source, found), Some(target)) = (&sides.source, &sides.target) else {
             return Ok(Outcome::Done);
@@ -145,6 +146,7 @@ async fn attempt(
         let begun =
             Header { source: source.identity.clone(), chosen: chosen.clone(), ..earlier.unwrap_or_default() };
         let header = target.opening_header(session, begun, &found.catalog, &plan, namespace);
+        plan.keep_only_outlines();
         let ends = [source.end(), target.survey.end()];
         let mut mover = Mover::new(session, ends, namespace, &found.catalog, header, &plan);
         mover.inherit_stuck(stuck);

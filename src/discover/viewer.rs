@@ -13,8 +13,8 @@ use crate::model::rules::Trait;
 use crate::model::{Key, Kind, Object, Snapshot};
 use crate::sync::Locked;
 
-/// With more Clusters than this to leave out, two short selectors replace one long one.
-const MOST_EXCLUDED: usize = 24;
+/// If the Clusters to leave out take more bytes than this, two short selectors replace one long one.
+const LONGEST_EXCLUSION: usize = 2000;
 /// With this many Clusters for each one in focus, reading by name is less work than a listing.
 const FLEET: usize = 8;
 
@@ -139,8 +139,9 @@ impl Viewer {
                 let keys = focus.labels.iter().map(|name| (kind.key(&self.namespace, name), kind));
                 return self.by_name(keys).await.map(Listing::from);
             }
+            let labels = if self.api.has_seen(kind) { &labels } else { &Labels::Any };
             self.lister
-                .list(kind, &labels, if is_cached(kind) { Freshness::Cached } else { Freshness::Exact })
+                .list(kind, labels, if is_cached(kind) { Freshness::Cached } else { Freshness::Exact })
                 .await
         });
         let is_outside = |key: &Key| !key.namespace.is_empty() && key.namespace != self.namespace;
@@ -173,10 +174,10 @@ fn labels(focus: &Focus, clusters: &BTreeSet<String>) -> Labels {
         usable.collect::<Vec<_>>().join(",")
     };
     let excluded: Vec<_> = clusters.difference(&focus.labels).collect();
-    match excluded.len() {
+    match excluded.iter().map(|name| name.len() + 1).sum() {
         _ if focus.whole => Labels::Any,
         0 => Labels::Any,
-        1..=MOST_EXCLUDED => Labels::NotAmong(join(excluded)),
+        1..=LONGEST_EXCLUSION => Labels::NotAmong(join(excluded)),
         _ => Labels::Among(join(focus.labels.iter().collect())),
     }
 }

@@ -30,7 +30,7 @@ impl Mover<'_> {
             self.source.await_controllers(job).await?;
             let settled = job.paused_at.elapsed() >= SETTLE;
             let generations: Vec<_> = job.unit.clusters().map(Object::generation).collect();
-            let (_, target) = self.look(job, Look::Cached).await?;
+            let (_, target) = self.look(job, if copies == 0 { Look::Known } else { Look::Cached }).await?;
             self.ensure_still_movable(job)?;
             // The pause may have been lifted and set again between two looks.
             let edited = !job.unit.clusters().map(Object::generation).eq(generations);

@@ -59,17 +59,18 @@ impl Mover<'_> {
         let doomed = recorded.and(doomed)?;
         let marked = just_confirmed && doomed.iter().flatten().all(|now| marks::doomed_with(now).is_some());
         job.record.deleting |= marked;
-        let mut is_smooth = marked && doomed.into_iter().all(|now| now.is_some());
-        for round in 0..ROUNDS {
-            let look = if is_smooth && round < 2 { Look::BehindOurWrites } else { Look::Exact };
+        let mut look =
+            if marked && doomed.iter().all(Option::is_some) { Look::AfterMarking } else { Look::Exact };
+        drop(doomed);
+        for _ in 0..ROUNDS {
             let record = job.record.clone();
             let (noted, looked) = tokio::join!(self.source.journal.write_unit(&record), self.look(job, look));
             let (source, target) = noted.and(looked)?;
             let taken_over = has_taken_over(&job.record, &self.target.copier.brand, &target);
             match self.release_round(job, &source, &target, taken_over).await? {
                 Round::Done => return Ok((target, taken_over)),
-                Round::OnlyClustersLeft => {}
-                Round::Again => is_smooth = false,
+                Round::OnlyClustersLeft if matches!(look, Look::AfterMarking) => look = Look::AfterDeleting,
+                _ => look = Look::Exact,
             }
         }
         bail!("it keeps changing on the source; stop whatever writes to it")

@@ -10,18 +10,22 @@ use super::departure::Job;
 use crate::api::is_refusal;
 use crate::discover::{self, Focus};
 use crate::journal::{State, UnitRecord};
-use crate::model::Snapshot;
+use crate::model::{Kind, Snapshot};
 use crate::plan::Unit;
 use crate::report::Step;
 
 /// How much a look at both sides may lean on the servers' caches. The Clusters never come from there.
 #[derive(Clone, Copy)]
 pub(super) enum Look {
+    /// For the first copy: only the kinds that the unit is known to have.
+    Known,
     /// Before the commit. What a cache hides is found by the look before the first delete.
     Cached,
-    /// Straight after every member was marked or deleted on the source. A cache that shows those
-    /// writes has all the earlier ones to their kinds too. Each copy is read from the store.
-    BehindOurWrites,
+    /// Straight after every member was marked on the source. A cache that shows those writes has
+    /// all the earlier ones to their kinds too. Each copy is read from the store.
+    AfterMarking,
+    /// Straight after that round's deletes, which a cache shows only if it has all before them.
+    AfterDeleting,
     Exact,
 }
 
@@ -30,12 +34,13 @@ impl Mover<'_> {
     pub(super) async fn look(&self, job: &mut Job, look: Look) -> Result<(Arc<Snapshot>, Arc<Snapshot>)> {
         let (source, mut target) = (self.source.focus(job), job.seen.clone());
         target.kinds.retain(|kind| self.target.everything.kinds.contains(kind));
+        let written = Focus::on(&job.unit.members).kinds;
+        let is_written = |kind: &Kind| written.contains(kind);
         let (source, target) = match look {
+            Look::Known => (job.seen.clone().cached(), target.cached()),
             Look::Cached => (source.cached(), target.cached()),
-            Look::BehindOurWrites => {
-                let written = Focus::on(&job.unit.members).kinds;
-                (source.cached_if(|kind| written.contains(kind)), target.cached_except(job.objects()))
-            }
+            Look::AfterMarking => (source.cached_if(is_written), target.cached_except(job.objects())),
+            Look::AfterDeleting => (source.cached_if(is_written), target.cached()),
             Look::Exact => (source, target),
         };
         tokio::try_join!(self.source.look(source, job), async { Ok(self.target.viewer.view(&target).await?) })
