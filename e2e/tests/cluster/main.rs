@@ -2,6 +2,7 @@
 
 mod backups;
 mod belongings;
+mod caches;
 mod case;
 mod checks;
 mod connecting;
@@ -69,6 +70,7 @@ fn main() -> Result<std::process::ExitCode> {
         drills::TESTS,
         namespaces::TESTS,
         load::TESTS,
+        caches::TESTS,
         images::TESTS,
         upstream::TESTS,
         sweeps::TESTS,

@@ -1,0 +1,56 @@
+//! A fleet is listed from the API servers' caches, which may lag or fail.
+
+use anyhow::Result;
+use capi_move_e2e::fleet;
+use capi_move_e2e::wire::{Call, Side, Verdict};
+use http::Method;
+use serde_json::{Value, json};
+
+use crate::case::{Case, object};
+
+crate::tests![the_laziest_cache_hides_nothing_from_a_delete, a_cache_that_fails_is_passed_over];
+
+const FROM_CACHE: &str = "resourceVersionMatch=NotOlderThan";
+
+/// Answers with the oldest state that the request allows.
+async fn lazily(case: &Case, call: &Call) -> Result<Verdict> {
+    let plane = if call.side == Side::Source { case.source() } else { case.target() };
+    let path = format!("{}?{}", call.path, call.query.replace(FROM_CACHE, "resourceVersionMatch=Exact"));
+    Ok(Verdict::reply(200, plane.call(Method::GET, &path, "", &Value::Null).await?))
+}
+
+async fn the_laziest_cache_hides_nothing_from_a_delete() -> Result<()> {
+    // Each alone, since one that is noticed makes the next look exact.
+    for change in ["Secret/late", "Widget/late", "Secret/alpha-kubeconfig"] {
+        let bystander = object("Widget/beta", &["Cluster/beta"]);
+        let case = Case::with([fleet::cluster("beta")?, vec![bystander]].concat()).await?;
+        case.hook(move |case, call| async move {
+            let is_first_commit = || case.wire.calls().iter().filter(|call| call.is_commit()).count() == 1;
+            if call.query.contains(FROM_CACHE) {
+                return lazily(&case, &call).await;
+            } else if call.is_commit() && is_first_commit() && change.ends_with("late") {
+                fleet::load(case.source(), &case.namespace, vec![object(change, &["Machine/alpha-cp"])])
+                    .await?;
+            } else if call.is_commit() && is_first_commit() {
+                case.target().delete(&case.namespace, change).await?;
+            }
+            Ok(Verdict::Pass)
+        });
+        case.run("--cluster alpha").await?.exits(0);
+        assert!(case.wire.calls().iter().any(|call| call.query.contains(FROM_CACHE)));
+        case.on_target(change).await?;
+        assert!(case.on_source(change).await.is_err());
+        case.ensure_harmless().await?;
+    }
+    Ok(())
+}
+
+async fn a_cache_that_fails_is_passed_over() -> Result<()> {
+    let case = Case::with(fleet::cluster("beta")?).await?;
+    case.hook(async |_, call| {
+        let refusal = json!({"kind": "Status", "reason": "BadRequest", "message": "no cache here"});
+        Ok(if call.query.contains(FROM_CACHE) { Verdict::reply(400, refusal) } else { Verdict::Pass })
+    });
+    case.run("").await?.exits(0).says("reading past its cache");
+    case.ensure_moved().await
+}
