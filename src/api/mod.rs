@@ -272,7 +272,7 @@ impl Api {
             }
         }
         // A listing would warn of every deprecated kind, even one with no objects.
-        if request.method != http::Method::GET {
+        if request.method != http::Method::GET && !request.muted {
             self.show_warnings(request, reply.headers());
         }
         if reply.status().is_success() {

@@ -89,9 +89,16 @@ impl Api {
 
     /// Returns what a create would store.
     pub async fn probe_create(&self, object: &Object) -> Result<Object, Error> {
-        let request =
-            self.whole(Method::POST, object, OUR_MANAGER, UnknownFields::Refuse).query("dryRun", "All");
-        self.fetch(&object.kind, request.harmless()).await
+        self.fetch(&object.kind, self.dry_create(object)).await
+    }
+
+    /// For an object in a namespace that is not its own, where webhooks would warn of missing neighbours.
+    pub async fn probe_create_elsewhere(&self, object: &Object) -> Result<Object, Error> {
+        self.fetch(&object.kind, self.dry_create(object).muted()).await
+    }
+
+    fn dry_create(&self, object: &Object) -> Request {
+        self.whole(Method::POST, object, OUR_MANAGER, UnknownFields::Refuse).query("dryRun", "All").harmless()
     }
 
     async fn fetch(&self, kind: &Arc<Kind>, request: Request) -> Result<Object, Error> {

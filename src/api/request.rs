@@ -25,6 +25,8 @@ pub struct Request {
     pub writes: bool,
     /// An error that the server keeps giving is soon taken as final.
     pub impatient: bool,
+    /// The server's warnings about this request would mislead.
+    pub muted: bool,
     query: Vec<(&'static str, String)>,
     body: Bytes,
     accept: &'static str,
@@ -40,6 +42,7 @@ impl Request {
             name: None,
             confidential: false,
             impatient: false,
+            muted: false,
             query: Vec::new(),
             body: Bytes::new(),
             accept: JSON,
@@ -97,6 +100,10 @@ impl Request {
 
     pub fn impatient(self) -> Self {
         Self { impatient: true, ..self }
+    }
+
+    pub fn muted(self) -> Self {
+        Self { muted: true, ..self }
     }
 
     /// With the namespace in its path and its description changed. The body is the caller's.

@@ -14,6 +14,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
 use tokio::net::TcpStream;
 
 use crate::case::{Case, Run};
+use crate::lab::Lab;
 
 crate::tests![
     one_list_with_two_contexts_serves_both_sides,
@@ -21,6 +22,7 @@ crate::tests![
     a_wrong_authority_or_token_fails_at_once,
     a_proxy_is_used_when_named_but_never_for_loopback_by_the_environment,
     api_warnings_are_shown_unless_hidden,
+    a_dry_run_in_place_of_a_missing_namespace_shows_no_api_warnings,
 ];
 
 fn config(case: &Case, cluster: Value, user: Option<Value>) -> Value {
@@ -154,5 +156,15 @@ async fn api_warnings_are_shown_unless_hidden() -> Result<()> {
             "{hidden}"
         );
     }
+    Ok(())
+}
+
+async fn a_dry_run_in_place_of_a_missing_namespace_shows_no_api_warnings() -> Result<()> {
+    let objects = [capi_move_e2e::fleet::shared()?, capi_move_e2e::fleet::cluster("alpha")?].concat();
+    let case = Case::without_target_namespace(Lab::common().await?, objects).await?;
+    let dry_run = || case.run("--dry-run --hide-api-warnings none");
+    assert!(!dry_run().await?.exits(0).mentions("the target says"));
+    case.target().create_namespace(&case.namespace).await?;
+    dry_run().await?.exits(0).says("the target says");
     Ok(())
 }

@@ -91,14 +91,19 @@ async fn create(api: &Api, target: &Target, source: &Object) -> Result<Vec<Findi
     if !in_place && source.key.group.is_empty() {
         return Ok(Vec::new());
     }
-    // Its references go along, since v1beta1's webhooks want them in the object's own namespace.
-    let stand_in = Renaming { from: source.key.namespace.clone(), to: STAND_IN.into(), native: [].into() };
-    let wanted = if in_place { wanted } else { stand_in.outward(&wanted) };
+    let outcome = if in_place {
+        api.probe_create(&wanted).await
+    } else {
+        // Its references go along, since v1beta1's webhooks want them in the object's own namespace.
+        let stand_in =
+            Renaming { from: source.key.namespace.clone(), to: STAND_IN.into(), native: [].into() };
+        api.probe_create_elsewhere(&stand_in.outward(&wanted)).await
+    };
     let by_schema = |reason: &str| {
         reason.contains("strict decoding error")
             || (reason.contains(" is invalid") && !reason.contains("denied"))
     };
-    match api.probe_create(&wanted).await {
+    match outcome {
         Ok(stored) if in_place => Ok(acceptance::altered(source, &compare(&wanted, &stored))),
         Ok(_) => Ok(Vec::new()),
         Err(error) => match &error.fault {
