@@ -16,6 +16,7 @@ crate::tests![
     a_pool_moves_though_its_user_has_paused_one_of_its_clusters,
     what_the_target_does_to_a_shared_object_in_use_is_not_taken_back,
     an_undo_spares_what_a_running_cluster_shares_with_it,
+    a_kill_costs_a_shared_object_no_claim_on_its_owners,
     a_shared_object_that_one_side_loses_is_noticed,
     a_shared_object_that_stays_after_all_keeps_its_finalizers,
 ];
@@ -147,6 +148,17 @@ async fn an_undo_spares_what_a_running_cluster_shares_with_it() -> Result<()> {
     assert_eq!(after["metadata"]["uid"], before["metadata"]["uid"]);
     assert_eq!(after["metadata"]["ownerReferences"], json!([before["metadata"]["ownerReferences"][0]]));
     Ok(())
+}
+
+async fn a_kill_costs_a_shared_object_no_claim_on_its_owners() -> Result<()> {
+    let case = Case::with(
+        [fleet::cluster("beta")?, vec![object("Widget/common", &["Cluster/alpha", "Cluster/beta"])]].concat(),
+    )
+    .await?;
+    let attaches_an_owner = |call: &Call| call.is(Side::Target, "PUT", "/widgets/common");
+    assert_eq!(case.kill_with("--max-paused 1", attaches_an_owner).await?.code, None);
+    case.run("").await?.exits(0);
+    case.ensure_moved().await
 }
 
 async fn a_shared_object_that_one_side_loses_is_noticed() -> Result<()> {

@@ -90,7 +90,7 @@ struct Synced {
 enum Then {
     Nothing,
     Link,
-    Managers { owners: HashMap<String, String>, reused: bool },
+    Managers { owners: HashMap<String, String>, owners_only: bool },
 }
 
 impl<'a> Copier<'a> {
@@ -179,7 +179,11 @@ impl<'a> Copier<'a> {
                     pass.copies.locked().insert(source.uid().into(), copy);
                     return Ok(match (owners.incomplete, unchecked) {
                         (true, _) => Then::Link,
-                        (false, true) => Then::Managers { owners: owners.uids, reused },
+                        (false, true) => Then::Managers { owners: owners.uids, owners_only: reused },
+                        // Another pass may have removed our manager while it stood in for this unit's claims.
+                        (false, false) if pass.is_shared(source) && owners.vouch => {
+                            Then::Managers { owners: owners.uids, owners_only: true }
+                        }
                         (false, false) => Then::Nothing,
                     });
                 }
@@ -210,11 +214,11 @@ impl<'a> Copier<'a> {
 
     async fn restore_managers(&self, pass: &Pass<'_>, source: &Object, then: Then) -> Result<()> {
         let copy = pass.copies.locked().get(source.uid()).cloned();
-        let (Then::Managers { owners, reused }, Some(copy)) = (then, copy) else { return Ok(()) };
+        let (Then::Managers { owners, owners_only }, Some(copy)) = (then, copy) else { return Ok(()) };
         let theirs = Managers::of(source).with_owner_uids(&owners);
         let restore = |now: &Object| {
             let current = Managers::of(now);
-            let wanted = if reused {
+            let wanted = if owners_only {
                 current.and(theirs.on(OWNERS_FIELD))
             } else if marks::doomed_with(source).is_some() {
                 theirs.clone().and(current.on(OWNERS_FIELD)).and(current.on(FINALIZERS_FIELD))
