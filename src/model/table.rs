@@ -187,6 +187,20 @@ mod tests {
     }
 
     #[test]
+    fn the_sample_of_format_1_opens_whole() {
+        let table = with(include_str!("../../tests/formats/profile-1.yaml")).unwrap();
+        let rule = |kind| table.attach(&Kind::new("dns.example.com/v1", kind, "any", true)).rule.0.clone();
+        assert_eq!(
+            ["Record", "Zone", "Lock", "NameServer"].map(|kind| rule(kind).traits.len()),
+            [5, 4, 3, 2]
+        );
+        let record = rule("Record");
+        assert_eq!((record.references.len(), record.refuse.len()), (4, 1));
+        assert!(record.guard.is_some() && record.awaits.is_some() && record.status_annotation.is_some());
+        assert_eq!([&record.created_before, &record.created_after], [&["Machine"], &["Zone"]]);
+    }
+
+    #[test]
     fn a_mistake_in_a_profile_is_named() {
         let row =
             |fields: &str| format!("format: 1\nproviders: {{mine: [{{group: g, kinds: [K], {fields}}}]}}");
