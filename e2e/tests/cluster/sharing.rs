@@ -26,6 +26,10 @@ fn claim(cluster: &str) -> Value {
     with(claim, &["spec", "poolRef"], json!({"apiGroup": "ipam.lab.test", "kind": "Pool", "name": "one"}))
 }
 
+fn beta_and_a_common_widget() -> Result<Vec<Value>> {
+    Ok([fleet::cluster("beta")?, vec![object("Widget/common", &["Cluster/alpha", "Cluster/beta"])]].concat())
+}
+
 /// With `--max-paused 1`, alpha has moved by then.
 fn is_copying_beta(call: &Call) -> bool {
     is_copying(call) && call.body["metadata"]["name"] == "beta-cp"
@@ -136,10 +140,7 @@ async fn what_the_target_does_to_a_shared_object_in_use_is_not_taken_back() -> R
 }
 
 async fn an_undo_spares_what_a_running_cluster_shares_with_it() -> Result<()> {
-    let case = Case::with(
-        [fleet::cluster("beta")?, vec![object("Widget/common", &["Cluster/alpha", "Cluster/beta"])]].concat(),
-    )
-    .await?;
+    let case = Case::with(beta_and_a_common_widget()?).await?;
     case.kill_with("--max-paused 1", is_copying_beta).await?;
     case.run_alone("abort", Side::Target).await?.exits(3);
     let before = case.on_target("Widget/common").await?;
@@ -151,10 +152,7 @@ async fn an_undo_spares_what_a_running_cluster_shares_with_it() -> Result<()> {
 }
 
 async fn a_kill_costs_a_shared_object_no_claim_on_its_owners() -> Result<()> {
-    let case = Case::with(
-        [fleet::cluster("beta")?, vec![object("Widget/common", &["Cluster/alpha", "Cluster/beta"])]].concat(),
-    )
-    .await?;
+    let case = Case::with(beta_and_a_common_widget()?).await?;
     let attaches_an_owner = |call: &Call| call.is(Side::Target, "PUT", "/widgets/common");
     assert_eq!(case.kill_with("--max-paused 1", attaches_an_owner).await?.code, None);
     case.run("").await?.exits(0);
