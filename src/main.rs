@@ -10,12 +10,20 @@ mod execute;
 mod images;
 mod journal;
 mod kubeconfig;
+mod miscompilation;
 mod model;
 mod plan;
 mod report;
 mod sync;
 
+use std::io::{Write, stderr};
+use std::process::ExitCode;
+
 #[tokio::main(worker_threads = 2)]
-async fn main() -> std::process::ExitCode {
+async fn main() -> ExitCode {
+    if miscompilation::is_present() {
+        let _ = writeln!(stderr(), "error: {}", miscompilation::REFUSAL);
+        return ExitCode::FAILURE;
+    }
     cli::run().await
 }

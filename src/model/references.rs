@@ -45,8 +45,8 @@ pub fn of(object: &Object) -> Vec<Link> {
         links.extend(found.filter_map(|(at, value)| link(object, reference, at, value)));
     }
     if capi::is_cluster_api_group(&object.key.group) {
-        let mut walk = Walk { object, pointer: "/spec".into(), links: Vec::new() };
-        walk.visit("", "spec", object.at("/spec"));
+        let mut walk = Walk { object, pointer: "/spec".into(), fields: vec!["spec"], links: Vec::new() };
+        walk.visit(object.at("/spec"));
         walk.links.retain(|found| links.iter().all(|ruled| ruled.at != found.at));
         links.append(&mut walk.links);
     }
@@ -63,31 +63,36 @@ pub fn of(object: &Object) -> Vec<Link> {
 struct Walk<'a> {
     object: &'a Object,
     pointer: String,
+    /// The names along `pointer`, without the indices of lists.
+    fields: Vec<&'a str>,
     links: Vec<Link>,
 }
 
-impl Walk<'_> {
-    fn visit(&mut self, parent: &str, name: &str, value: &Value) {
+impl<'a> Walk<'a> {
+    fn visit(&mut self, value: &'a Value) {
         let depth = self.pointer.len();
         if let Value::Array(items) = value {
             for (index, item) in items.iter().enumerate() {
                 let _ = write!(self.pointer, "/{index}");
-                self.visit(parent, name, item);
+                self.visit(item);
                 self.pointer.truncate(depth);
             }
-        } else if let Some(found) = self.link(parent, name, value) {
+        } else if let Some(found) = self.link(value) {
             self.links.push(found);
         } else {
             for (inner, field) in value.as_object().into_iter().flatten() {
                 self.pointer.push('/');
                 self.pointer.push_str(&path::escape(inner));
-                self.visit(name, inner, field);
+                self.fields.push(inner);
+                self.visit(field);
+                self.fields.pop();
                 self.pointer.truncate(depth);
             }
         }
     }
 
-    fn link(&self, parent: &str, name: &str, value: &Value) -> Option<Link> {
+    fn link(&self, value: &Value) -> Option<Link> {
+        let [.., parent, name] = self.fields[..] else { return None };
         let ends = |suffix: &str| {
             name.get(name.len().saturating_sub(suffix.len())..)
                 .is_some_and(|end| end.eq_ignore_ascii_case(suffix))
