@@ -10,5 +10,6 @@ if [[ " $* " != *" --config"[\ =]* ]]; then
   spare_the_lab
 fi
 
-cargo build --locked --workspace --bins --manifest-path "$root/Cargo.toml"
+cargo build --locked --release --package capi-move --manifest-path "$root/Cargo.toml"
+cargo build --locked --package capi-move-e2e --bin e2e --manifest-path "$root/Cargo.toml"
 exec "${CARGO_TARGET_DIR:-$root/target}/debug/e2e" "$@"

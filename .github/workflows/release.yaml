@@ -24,7 +24,7 @@ jobs:
       - if: runner.os == 'Linux'
         run: sudo apt-get update && sudo apt-get install -y musl-tools
       - run: rustup update stable && rustup target add "$TARGET"
-      - run: cargo test --locked --package capi-move
+      - run: cargo test --locked --release --target "$TARGET" --package capi-move
       - run: cargo build --locked --release --target "$TARGET"
       - run: scripts/bundle.sh "target/$TARGET/release/capi-move" "capi-move-$GITHUB_REF_NAME-$TARGET"
       - uses: actions/upload-artifact@v4

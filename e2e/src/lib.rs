@@ -23,12 +23,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
-/// The `capi-move` that cargo built in the same profile as this program.
+/// The release build of `capi-move`, whatever this program's own profile, or `$CAPI_MOVE_PROGRAM`.
 pub fn program() -> Result<PathBuf> {
+    if let Some(named) = std::env::var_os("CAPI_MOVE_PROGRAM") {
+        return std::fs::canonicalize(named).context("cannot find $CAPI_MOVE_PROGRAM");
+    }
     let own = std::env::current_exe()?;
-    let found =
-        own.ancestors().skip(1).take(2).map(|folder| folder.join("capi-move")).find(|path| path.is_file());
-    found.context("capi-move is not built; use scripts/test.sh, demo.sh or bench.sh")
+    let mut builds = own.ancestors().skip(2).take(2).map(|folder| folder.join("release/capi-move"));
+    builds.find(|path| path.is_file()).context("capi-move has no release build; use the scripts in scripts/")
 }
 
 /// Polls until `holds`. The limit is only there to end a test that would hang.
