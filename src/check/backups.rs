@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::references::Missing;
 use super::{Check, Finding, providers, readiness, references};
 use crate::model::capi::{self, CLUSTER};
 use crate::model::{Key, Object, Snapshot, marks};
@@ -20,7 +21,8 @@ pub fn health(plan: &Plan) -> Vec<Finding> {
 
 /// `files` is given for a backup with no manifest, of which a file may be missing unnoticed.
 pub fn gaps(plan: &Plan, saved: &Snapshot, files: Option<&HashMap<Key, String>>) -> Vec<Finding> {
-    let mut findings = references::dangling(plan, saved, "the backup");
+    let lacking = |missing: &Missing| missing.finding("the backup", "use a backup that is whole");
+    let mut findings: Vec<_> = references::missing(plan, saved).iter().map(lacking).collect();
     let Some(files) = files else { return findings };
     let uids: HashSet<_> = saved.iter().map(Object::uid).collect();
     let staying: HashSet<_> = plan.staying.iter().flat_map(|unit| &unit.members).map(Object::uid).collect();

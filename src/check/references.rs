@@ -3,31 +3,61 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::{Check, Finding};
+use crate::model::capi::CLUSTER_CLASS;
 use crate::model::content::some_of;
 use crate::model::references::Link;
 use crate::model::rules::Trait;
 use crate::model::{Key, Object, Snapshot, marks};
 use crate::plan::{POOL_IN_USE, Pins, Plan};
 
-/// `place` is where `snapshot` was read.
-pub fn dangling(plan: &Plan, snapshot: &Snapshot, place: &str) -> Vec<Finding> {
+/// A required object that is not there.
+pub struct Missing<'a> {
+    pub key: &'a Key,
+    pub needed_by: Vec<&'a Key>,
+}
+
+impl Missing<'_> {
+    /// `place` is where it was looked for.
+    pub fn finding(&self, place: &str, remedy: &str) -> Finding {
+        let message =
+            format!("is needed by {}, and is not among the objects of {place}", some_of(&self.needed_by));
+        Check::Reference.error(message, remedy).about(self.key)
+    }
+}
+
+/// What the plan's objects require and `snapshot` lacks.
+pub fn missing<'a>(plan: &'a Plan, snapshot: &Snapshot) -> Vec<Missing<'a>> {
     let owns_namesake = |object: &Object, link: &Link| {
         let is_it = |other: &&Object| other.key.cluster_scoped() == link.key.cluster_scoped();
         !object.kind.namespaced
             && snapshot.iter().filter(is_it).flat_map(Object::owners).any(|owner| owner.uid() == object.uid())
     };
+    // A class's template may name a placeholder, such as `replace_me`, which a patch replaces.
+    // Each Cluster's own copy of the template has the real name, and is checked.
+    let named_by_class: HashSet<_> =
+        snapshot.of(CLUSTER_CLASS).flat_map(Object::links).map(|link| &link.key).collect();
+    let is_class_template = |object: &Object| {
+        object.key.is_template()
+            && (named_by_class.contains(&object.key)
+                || object.owners().any(|owner| owner.key("").is(CLUSTER_CLASS)))
+    };
     let mut referrers: BTreeMap<&Key, Vec<&Key>> = BTreeMap::new();
-    for object in plan.objects() {
+    for object in plan.objects().filter(|object| !is_class_template(object)) {
         let is_missing = |link: &&Link| link.required && snapshot.referent(&link.key).is_none();
         for link in object.links().iter().filter(is_missing).filter(|link| !owns_namesake(object, link)) {
             referrers.entry(&link.key).or_default().push(&object.key);
         }
     }
-    let finding = |(missing, referrers): (&Key, Vec<&Key>)| {
-        let message = format!("is needed by {}, and is not among the objects of {place}", some_of(referrers));
-        Check::Reference.error(message, "restore it, or correct the reference").about(missing)
+    let missing = |(key, mut needed_by): (_, Vec<_>)| {
+        needed_by.dedup();
+        Missing { key, needed_by }
     };
-    referrers.into_iter().map(finding).collect()
+    referrers.into_iter().map(missing).collect()
+}
+
+pub fn missing_on_source(plan: &Plan, source: &Snapshot) -> Vec<Finding> {
+    let finding = |missing: &Missing| missing.finding("the source", "restore it, or correct the reference");
+    missing(plan, source).iter().map(finding).collect()
 }
 
 /// A chosen Cluster takes its whole unit along, which the user must ask for.

@@ -154,7 +154,7 @@ async fn read(
 fn warnings(plan: &Plan, source: &Source) -> Vec<Finding> {
     let findings = [
         backups::health(plan),
-        references::dangling(plan, &source.snapshot, "the source"),
+        references::missing_on_source(plan, &source.snapshot),
         others::unsaved(plan, &source.others),
         compatibility::left_behind(plan),
     ];

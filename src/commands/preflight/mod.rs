@@ -131,7 +131,7 @@ fn of_source(sides: &Sides, plan: &Plan, pins: &Pins) -> Vec<Finding> {
     ]
     .concat();
     if found.denied.0.is_empty() {
-        findings.extend(references::dangling(&fresh, &found.snapshot, "the source"));
+        findings.extend(references::missing_on_source(&fresh, &found.snapshot));
     }
     findings
 }
