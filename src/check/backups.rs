@@ -11,6 +11,8 @@ use crate::plan::Plan;
 /// Without these, a KubeadmControlPlane on a new management cluster makes up new ones.
 const AUTHORITIES: [&str; 3] = ["ca", "sa", "proxy"];
 
+const WHOLE: &str = "use a backup that has it, or take a new one if the source is still there";
+
 /// What would refuse a move. A Cluster in that state is still better saved, or restored, than not.
 pub fn health(plan: &Plan) -> Vec<Finding> {
     let unready = plan.units.iter().flat_map(readiness::unit);
@@ -21,7 +23,7 @@ pub fn health(plan: &Plan) -> Vec<Finding> {
 
 /// `files` is given for a backup with no manifest, of which a file may be missing unnoticed.
 pub fn gaps(plan: &Plan, saved: &Snapshot, files: Option<&HashMap<Key, String>>) -> Vec<Finding> {
-    let lacking = |missing: &Missing| missing.finding("the backup", "use a backup that is whole");
+    let lacking = |missing: &Missing| missing.finding("the backup", WHOLE);
     let mut findings: Vec<_> = references::missing(plan, saved).iter().map(lacking).collect();
     let Some(files) = files else { return findings };
     let uids: HashSet<_> = saved.iter().map(Object::uid).collect();
@@ -43,7 +45,7 @@ pub fn gaps(plan: &Plan, saved: &Snapshot, files: Option<&HashMap<Key, String>>)
             {
                 let file = files.get(&object.key).map_or("", String::as_str);
                 let message = format!("in {file} is owned by {owner}, which the backup lacks");
-                findings.push(Check::Backup.error(message, "use a backup that is whole").about(&object.key));
+                findings.push(Check::Backup.error(message, WHOLE).about(&object.key));
             }
         }
     }
@@ -56,11 +58,31 @@ pub fn gaps(plan: &Plan, saved: &Snapshot, files: Option<&HashMap<Key, String>>)
         findings.extend(secrets.iter().filter(|secret| is_kubeadm && saved.get(secret).is_none()).map(
             |secret| {
                 let message = "is not in the backup, so the control plane would make a new authority";
-                Check::Reference.error(message, "use a backup that is whole").about(secret)
+                Check::Reference.error(message, WHOLE).about(secret)
             },
         ));
     }
     findings
+}
+
+/// The Secret that a finding says the backup lacks. Unlike a Machine's server, an operator can
+/// safely make one by hand: no controller acts on it.
+pub fn lacking_secret(finding: &Finding) -> Option<&Key> {
+    finding.object.as_ref().filter(|key| finding.check == Check::Reference && key.is_secret())
+}
+
+/// `namespace` is the Secret's namespace on the target.
+pub fn to_be_supplied(finding: &Finding, namespace: &str) -> Finding {
+    let remedy = format!(
+        "create that Secret in namespace {namespace} on the target, from the old management cluster or your \
+         own records, and run this again"
+    );
+    Finding { remedy, ..finding.clone() }
+}
+
+pub fn supplied(secret: &Key) -> Finding {
+    let message = "is not in the backup, so the one that the target has will be used";
+    Check::Reference.warning(message, "take a new backup after the restore").about(secret)
 }
 
 /// `old` are the Clusters that the old source has now.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use futures::FutureExt;
+use futures::future::try_join_all;
 use k8s_openapi::jiff::Timestamp;
 use tracing::info;
 
@@ -18,7 +19,7 @@ use crate::execute::{Restorer, Session};
 use crate::journal::proof::Proof;
 use crate::journal::{Journal, Purpose};
 use crate::model::content::some_of;
-use crate::model::{Catalog, Object};
+use crate::model::{Catalog, Kind, Object};
 use crate::plan::Plan;
 use crate::report::{Outcome, Report, Step, rounded};
 
@@ -36,11 +37,13 @@ pub async fn restore(place: &Place, hold: bool, options: &Options, session: &Ses
     let earlier = &session.until_stopped(Earlier::read(options, connections, saved, &parts)).await?;
 
     let run = async |part: &Connections, pass: Pass| {
-        let (plan, mut findings) = plan(saved, part);
+        let (plan, findings) = plan(saved, part);
         if earlier.has_finished(part, &plan).await? {
             info!("namespace {} is on the target already, and is taken to be restored", part.part.namespace);
             return Ok(Outcome::Done);
         }
+        let findings = findings.into_iter().map(|finding| unless_on_target(finding, part.target.as_deref()));
+        let mut findings = session.until_stopped(try_join_all(findings)).await?;
         findings.extend(general.iter().cloned());
         let mut managed = backups::two_managers(&plan, &earlier.originals);
         if let Some(source) = &part.source {
@@ -175,6 +178,16 @@ pub(super) fn plan(saved: &Saved, connections: &Connections) -> (Plan, Vec<Findi
     ];
     plan.shared.iter_mut().for_each(|shared| shared.kept = None);
     (plan, findings.concat())
+}
+
+/// A Secret that the backup lacks stops no restore once the operator has put it on the target.
+async fn unless_on_target(finding: Finding, target: Option<&Api>) -> Result<Finding> {
+    let Some(secret) = backups::lacking_secret(&finding) else { return Ok(finding) };
+    let Some(target) = target else { return Ok(backups::to_be_supplied(&finding, &secret.namespace)) };
+    Ok(match discover::Denied::default().or_empty(target.get(&Kind::secret(), secret).await)? {
+        Some(found) if !found.is_terminating() => backups::supplied(secret),
+        _ => backups::to_be_supplied(&finding, &target.real_namespace(&secret.namespace)),
+    })
 }
 
 fn age(session: &Session, connections: &Connections) -> Finding {

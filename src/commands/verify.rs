@@ -1,21 +1,25 @@
-//! `verify`: the take-over, the watch and the workload check on their own. It only reads.
+//! `verify`: the take-over, the watch, the workload check and the required references. It only reads.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use futures::future::try_join_all;
 
 use super::{Connections, Need, store};
+use crate::api::Api;
 use crate::backup::Place;
 use crate::check::Check;
 use crate::check::admission::namespace_labels;
 use crate::check::baseline::Baseline;
+use crate::check::references::{self, Missing};
 use crate::cli::args::{Options, Verify};
-use crate::discover::{self, kinds};
+use crate::discover::{self, Source, kinds};
 use crate::execute::{Session, Verifier};
 use crate::journal::proof::Proof;
 use crate::model::capi::CLUSTER;
 use crate::model::{Catalog, Key};
+use crate::plan::Pins;
 use crate::report::Outcome;
 
 pub async fn verify(verify: &Verify, options: &Options, session: &Session) -> Result<Outcome> {
@@ -61,11 +65,43 @@ pub async fn verify(verify: &Verify, options: &Options, session: &Session) -> Re
                     session.recorder.finding(finding.about(&Key::new(CLUSTER, namespace, &baseline.cluster)));
                 }
             }
-            verifier.beside(Box::pin(async { Ok(()) })).await
+            verifier.beside(Box::pin(check_references(session, target, namespace, baselines))).await
         });
         try_join_all(verifications).await.map(|_| Outcome::Done)
     };
     session.until_stopped(work).await
+}
+
+/// A Cluster runs well without a Secret that its move or its backup left out, until its next Machine boots.
+async fn check_references(
+    session: &Session,
+    target: &Arc<Api>,
+    namespace: &str,
+    baselines: &[Baseline],
+) -> Result<()> {
+    let chosen = baselines.iter().map(|baseline| baseline.cluster.clone()).collect();
+    let mut found = Source::read(target, namespace, &session.table).await?;
+    let plan = found.plan(target, namespace, &Pins { chosen: Some(chosen), ..Pins::default() }).await?;
+    if let Some(denial) = found.denied.0.first() {
+        let message = format!("not checked: whether the target has each object that is required: {denial}");
+        session.recorder.finding(Check::Reference.warning(message, "allow that, and run this again"));
+        return Ok(());
+    }
+    let missing = references::missing(&plan, &found.snapshot);
+    let remedy = "create it on the target, from the old management cluster or your own records";
+    for unit in &plan.units {
+        let is_needed = |missing: &&Missing| {
+            let mut objects = unit.members.iter().chain(plan.shared_objects());
+            objects.any(|object| missing.needed_by.contains(&&object.key))
+        };
+        let finding =
+            |missing: &Missing| missing.finding("the target", remedy).unless_skipped(&session.settings.skipped);
+        for cluster in unit.clusters() {
+            let findings = missing.iter().filter(is_needed).map(finding).collect();
+            session.recorder.verified(&cluster.key, Check::Reference, findings);
+        }
+    }
+    Ok(())
 }
 
 /// By the namespace on the target.
@@ -84,8 +120,12 @@ async fn baselines(
     let mut namespaces = BTreeMap::new();
     for namespace in saved.namespaces().into_iter().filter(|name| asked.is_none_or(|asked| asked == name)) {
         let chosen = saved.objects.of(CLUSTER).filter(|cluster| options.scope.chooses(cluster));
-        let (_, plan, _) =
+        let (snapshot, plan, _) =
             saved.plan(&namespace, Some(chosen.map(|cluster| cluster.key.name.clone()).collect()));
+        for missing in references::missing(&plan, &snapshot) {
+            let remedy = "take a new backup once the target has it";
+            session.recorder.finding(missing.finding("the backup", remedy).softened());
+        }
         let baselines = plan
             .units
             .iter()
