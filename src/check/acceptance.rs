@@ -45,3 +45,42 @@ pub fn dropped_owner(object: &Object, owner: Owner) -> Finding {
         .warning(message, "create that owner on the target first, if the reference matters")
         .about(&object.key)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::check::samples::assert_findings;
+    use crate::model::samples::object;
+
+    #[test]
+    fn only_a_pruned_field_can_be_skipped_of_all_rejections() {
+        let machine = object("Machine", "m");
+        let findings =
+            ["strict decoding error: unknown field", "denied"].map(|reason| rejected(&machine, reason));
+        assert_findings(
+            findings,
+            &["error target-accepts: pruned by the target: unknown", "final target-accepts: denied"],
+        );
+    }
+
+    #[test]
+    fn a_lost_pause_or_owner_is_final_any_other_loss_an_error_and_a_gain_a_warning() {
+        for (kind, path, weight) in [
+            ("Cluster", "spec.paused", "final"),
+            ("Cluster", "spec.size", "error"),
+            ("MachineDeployment", "spec.paused", "error"),
+            ("Machine", "metadata.ownerReferences.Cluster/a", "final"),
+        ] {
+            let difference = Difference { lost: vec![path.into()], added: Vec::new() };
+            assert_findings(
+                altered(&object(kind, "a"), &difference),
+                &[&format!("{weight} target-accepts: {path}")],
+            );
+        }
+        let gain = Difference { lost: Vec::new(), added: vec!["spec.disk".into()] };
+        assert_findings(
+            altered(&object("Machine", "m"), &gain),
+            &["warning target-accepts: gains spec.disk"],
+        );
+    }
+}

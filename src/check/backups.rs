@@ -101,3 +101,87 @@ pub fn two_managers(plan: &Plan, old: &[Object]) -> Vec<Finding> {
     };
     plan.objects().filter(|object| object.is(CLUSTER)).filter_map(finding).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::check::samples::assert_findings;
+    use crate::model::samples::{object, of_group};
+    use crate::plan::samples::{choosing, plan, plan_with, snapshot};
+
+    fn gaps_without_manifest(objects: &[Object], plan: &Plan) -> Vec<Finding> {
+        let files =
+            objects.iter().map(|object| (object.key.clone(), format!("{}.yaml", object.key.name))).collect();
+        gaps(plan, &snapshot(objects), Some(&files))
+    }
+
+    #[test]
+    fn with_no_manifest_a_missing_owner_shows_a_missing_file() {
+        let (a, b) = (object("Cluster", "a"), object("Cluster", "b"));
+        let (set, vault) = (object("MachineSet", "gone"), of_group("vault.test", "Vault", "outside"));
+        let orphan = object("Machine", "m").owned_by(&set);
+        for (extra, expected) in [
+            (orphan.clone(), &["final backup: in m.yaml is owned by MachineSet fleet/gone"][..]),
+            (orphan.owned_by(&a), &["final backup: MachineSet fleet/gone"]),
+            (object("Secret", "s").owned_by(&vault), &["final backup: Vault fleet/outside"]),
+            // An owner outside Cluster API is no loss to an object that is restored all the same.
+            (object("Secret", "a-ca").owned_by(&vault), &[]),
+            (object("Secret", "s").owned_by(&vault).owned_by(&a), &[]),
+            // Nor does a Cluster that was not chosen stop this one.
+            (orphan.owned_by(&b), &[]),
+            (object("Secret", "s").owned_by(&set).labelled(capi::CLUSTER_NAME, "b"), &[]),
+        ] {
+            let objects = [a.clone(), b.clone(), extra];
+            let plan = plan_with(&objects, &choosing("a"));
+            assert_findings(gaps_without_manifest(&objects, &plan), expected);
+            assert_findings(gaps(&plan, &snapshot(&objects), None), &[]);
+        }
+    }
+
+    #[test]
+    fn a_running_kubeadm_control_plane_needs_its_authorities() {
+        let lacking = |kind: &str, initialized: bool| {
+            let cluster = object("Cluster", "a")
+                .with("/spec/controlPlaneRef", json!({"kind": kind, "name": "p"}))
+                .with("/status/controlPlaneReady", initialized);
+            let objects = [cluster, object(kind, "p"), object("Secret", "a-sa")];
+            gaps_without_manifest(&objects, &plan(&objects))
+        };
+        let findings = lacking("KubeadmControlPlane", true);
+        assert!(findings.iter().all(|finding| lacking_secret(finding).is_some()));
+        assert_findings(findings, &["error reference: a-ca is not in", "error reference: a-proxy is not in"]);
+        assert_findings(
+            [lacking("KubeadmControlPlane", false), lacking("TalosControlPlane", true)].concat(),
+            &[],
+        );
+    }
+
+    #[test]
+    fn only_a_secret_that_is_required_can_be_supplied_on_the_target() {
+        let about = |check: Check, kind| check.error("", "").about(&object(kind, "a").key);
+        assert_eq!(lacking_secret(&about(Check::Reference, "Box")), None);
+        assert_eq!(lacking_secret(&about(Check::Backup, "Secret")), None);
+    }
+
+    #[test]
+    fn a_cluster_that_was_not_ready_only_warns() {
+        assert_findings(health(&plan(&[object("Cluster", "a")])), &["warning provisioning: Cluster fleet/a"]);
+    }
+
+    #[test]
+    fn the_old_source_manages_a_cluster_unless_its_user_has_paused_it() {
+        let (running, plan) = (object("Cluster", "a"), plan(&[object("Cluster", "a")]));
+        let paused = running.with("/spec/paused", true);
+        let managed = &["error two-managers: still managed"][..];
+        for (old, expected) in [
+            (paused.annotated(marks::PAUSED_FROM, "unset"), managed),
+            (running, managed),
+            (paused, &["warning two-managers: paused"]),
+            (object("Cluster", "b"), &[]),
+        ] {
+            assert_findings(two_managers(&plan, &[old]), expected);
+        }
+    }
+}

@@ -60,3 +60,54 @@ pub fn conflict(source: &Object, existing: &Object, shared: bool) -> Option<Find
     };
     Some(finding.about(&source.key))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::check::samples::assert_findings;
+    use crate::model::marks::COPY;
+    use crate::model::samples::object;
+    use crate::plan::samples::{names, plan, snapshot};
+
+    #[test]
+    fn a_namesake_stands_in_only_if_it_is_the_same_and_no_cluster() {
+        let on_target = |object: &Object| object.with("/metadata/uid", "another");
+        let (secret, cluster) =
+            (object("Secret", "s").with("/metadata/resourceVersion", "1"), object("Cluster", "a"));
+        let different = on_target(&secret).with("/data/key", "MQ==");
+        let terminating = on_target(&secret).with("/metadata/deletionTimestamp", "now");
+        for (source, existing, shared, expected) in [
+            (&secret, on_target(&secret), false, &[][..]),
+            (&secret, different.clone(), true, &["error conflict: differs at data.key"]),
+            (&secret, different, false, &["final conflict: differs at data.key"]),
+            (&secret, terminating, true, &["final conflict: is being deleted"]),
+            (&secret, secret.clone(), true, &["final same-cluster: "]),
+            (&cluster, on_target(&cluster), true, &["final conflict: is not this move's copy"]),
+            // From a backup, and so with no version.
+            (&object("Secret", "s"), secret.clone(), true, &[]),
+        ] {
+            assert_findings(conflict(source, &existing, shared), expected);
+        }
+    }
+
+    #[test]
+    fn our_own_copies_are_no_namesakes() {
+        let (cluster, class) = (object("Cluster", "a"), object("ClusterClass", "class"));
+        let (machine, secret) = (object("Machine", "m").owned_by(&cluster), object("Secret", "a-ca"));
+        let plan = plan(&[cluster.clone(), class.clone(), machine.clone(), secret.clone()]);
+        let target = snapshot(&[
+            cluster.annotated(COPY, "uid/fleet/a"),
+            class.annotated(COPY, "uid/fleet"),
+            machine,
+            secret,
+        ]);
+        let found = |source| {
+            names(
+                namesakes(&plan, &target, &Brand::shared(source, "fleet"), |_| false)
+                    .into_iter()
+                    .map(|(_, own)| own),
+            )
+        };
+        assert_eq!([found("uid"), found("another")], ["a-ca", "a a-ca class m"]);
+    }
+}

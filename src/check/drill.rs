@@ -84,3 +84,69 @@ pub fn certificate(
     };
     Some(finding.about(secret))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::check::samples::assert_findings;
+    use crate::model::samples::{object, of_group};
+    use crate::plan::samples::snapshot;
+
+    #[test]
+    fn only_what_a_pause_or_a_guard_keeps_still_is_created() {
+        for (group, kind, inert) in [
+            ("", "Secret", true),
+            ("cluster.x-k8s.io", "Machine", true),
+            ("metal3.io", "BareMetalHost", true),
+            ("dns.test", "Record", false),
+            ("addons.cluster.x-k8s.io", "HelmReleaseProxy", false),
+            ("controlplane.cluster.x-k8s.io", "KamajiControlPlane", false),
+        ] {
+            assert_eq!(is_inert(&of_group(group, kind, "a")), inert, "{kind}");
+        }
+    }
+
+    #[test]
+    fn each_loss_in_a_restored_copy_is_named() {
+        let (cluster, outside) = (object("Cluster", "a"), object("Vault", "outside"));
+        let whole = (object("Machine", "m").owned_by(&cluster).with("/spec/size", 1))
+            .with("/metadata/finalizers", json!(["one", "two"]))
+            .with("/metadata/managedFields", json!([{"manager": "topology", "fieldsV1": {"f:spec": {}}}]));
+        let found = |copy: Object| {
+            differences(
+                &whole.owned_by(&outside),
+                &snapshot(&[cluster.clone(), copy]),
+                &[cluster.uid()].into(),
+            )
+        };
+        assert_findings(found(whole.clone()), &[]);
+        for (at, value, words) in [
+            ("/metadata/deletionTimestamp", json!("now"), "is missing"),
+            ("/spec/size", json!(2), "at spec.size"),
+            ("/metadata/finalizers", json!(["one"]), "at metadata.finalizers.two"),
+            ("/metadata/ownerReferences", json!([{"uid": "wrong"}]), "at metadata.ownerReferences.Cluster/a"),
+            ("/metadata/managedFields", json!([]), "at the field manager \"topology\""),
+        ] {
+            assert_findings(found(whole.with(at, value)), &[&format!("final restored: {words}")]);
+        }
+    }
+
+    #[test]
+    fn a_certificate_fails_once_expired_and_warns_within_the_horizon() {
+        let now = Timestamp::UNIX_EPOCH;
+        for (readable, key_matches, hours, expected) in [
+            (true, Some(true), 24, &[][..]),
+            (true, None, 23, &["warning certificate: expires at"]),
+            (true, Some(true), 0, &["final certificate: expired at"]),
+            (true, Some(false), 24, &["final certificate: does not match"]),
+            (false, None, 24, &["warning certificate: can be read"]),
+        ] {
+            let not_after = Some(now + SignedDuration::from_hours(hours));
+            let found = Certificate { field: "tls.crt".into(), readable, not_after, key_matches };
+            let horizon = SignedDuration::from_hours(24);
+            assert_findings(certificate(&object("Secret", "s").key, &found, horizon, now), expected);
+        }
+    }
+}

@@ -16,6 +16,8 @@ pub mod rbac;
 pub mod readiness;
 pub mod references;
 pub mod rollouts;
+#[cfg(test)]
+mod samples;
 pub mod take_over;
 pub mod webhooks;
 pub mod workload;

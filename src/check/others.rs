@@ -104,3 +104,58 @@ pub fn unseen(others: &Others) -> Vec<Finding> {
         .map(|error| Check::OtherKind.error(format!("{error}; {RISK}"), "repair that API"));
     warnings.into_iter().flatten().chain(failed).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::check::samples::assert_findings;
+    use crate::model::samples::{object, of_group};
+    use crate::plan::samples::{plan, snapshot};
+
+    #[test]
+    fn an_object_of_another_kind_refuses_only_if_the_garbage_collector_would_take_it() {
+        let reference = json!({"apiGroup": "dns.test", "kind": "Record", "name": "named"});
+        let cluster =
+            object("Cluster", "a").with("/spec/recordRef", reference).with("/spec/secretName", "kept");
+        let (kept, record) = (object("Secret", "kept"), |name| of_group("dns.test", "Record", name));
+        let workflow = |name| of_group("tinkerbell.org", "Workflow", name);
+        let objects =
+            [cluster.clone(), kept.clone(), workflow("left").owned_by(&cluster), workflow("unrelated")];
+        let unmoved = vec![
+            record("owned").owned_by(&cluster),
+            record("named"),
+            record("tied").owned_by(&kept),
+            record("unrelated"),
+        ];
+        let (plan, others) = (plan(&objects), Others { objects: unmoved, ..Others::default() });
+        assert_findings(
+            findings(&plan, &snapshot(&objects), &others),
+            &[
+                "final other-kind: garbage-collect Record fleet/owned, whose",
+                "warning other-kind: lack Record fleet/named, Record fleet/tied, which",
+                "warning left-behind: leaving Workflow fleet/left on",
+            ],
+        );
+        assert_findings(
+            unsaved(&plan, &others),
+            &["warning other-kind: Record fleet/owned, Record fleet/tied, whose"],
+        );
+    }
+
+    #[test]
+    fn a_listing_that_failed_refuses_and_one_that_is_hidden_warns() {
+        let [hidden, unavailable, failed, unknown_names] =
+            ["pods", "metrics/v1", "timeout", "typo"].map(|word| vec![word.into()]);
+        assert_findings(
+            unseen(&Others { objects: Vec::new(), hidden, unavailable, failed, unknown_names }),
+            &[
+                "warning other-kind: pods",
+                "warning other-kind: metrics/v1",
+                "warning other-kind: typo",
+                "error other-kind: timeout",
+            ],
+        );
+    }
+}

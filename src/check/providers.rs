@@ -66,3 +66,70 @@ pub fn renamed(plan: &Plan, Renaming { from, to, native }: &Renaming) -> Vec<Fin
     }));
     findings
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::check::samples::assert_findings;
+    use crate::model::samples::{object, of_group};
+    use crate::plan::samples::plan;
+
+    const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io";
+
+    #[test]
+    fn a_refusal_of_the_table_holds_only_under_its_condition() {
+        let machine = of_group(INFRASTRUCTURE, "VSphereVM", "vm");
+        assert_findings(refusals(&machine), &["error provider-rule: has no biosUUID"]);
+        assert_findings(refusals(&machine.with("/spec/biosUUID", "1")), &[]);
+        assert_findings(
+            refusals(&of_group(INFRASTRUCTURE, "VCluster", "v")),
+            &["error hosted-control-plane: hosted"],
+        );
+    }
+
+    #[test]
+    fn a_guarded_object_is_managed_twice_only_if_it_is_kept() {
+        let image = |name| of_group("openstack.k-orc.cloud", "Image", name);
+        let reference = json!({"apiGroup": "openstack.k-orc.cloud", "kind": "Image", "name": "kept"});
+        let cluster = object("Cluster", "a").with("/spec/imageRef", reference).with("/spec/secretName", "s");
+        let objects = [
+            cluster,
+            image("kept"),
+            image("leaving").labelled(crate::model::capi::MOVE, ""),
+            object("Secret", "s"),
+        ];
+        assert_findings(managed_twice(&plan(&objects)), &["warning provider-rule: Image fleet/kept"]);
+    }
+
+    #[test]
+    fn whatever_depends_on_the_namespace_is_named_when_it_changes() {
+        let class =
+            |text: &str| object("ClusterClass", "c").with("/spec/patches", json!([{ "template": text }]));
+        let taken = object("ClusterClass", "taken");
+        let native = [taken.with("/metadata/namespace", "new").key].into();
+        let renaming = Renaming { from: "fleet".into(), to: "new".into(), native };
+        let reads = &["warning renamed: reads or names the namespace"][..];
+        for (object, expected) in [
+            (class("{{ .builtin.cluster.namespace }}"), reads),
+            (class("{{ .builtin.cluster.name }} fleet-wide"), &[]),
+            (class("namespace"), &[]),
+            (
+                object("Cluster", "a").with("/spec/topology/variables", json!([{"value": "a.fleet.svc"}])),
+                reads,
+            ),
+            (
+                object("ClusterResourceSet", "s")
+                    .with("/spec/topology/variables", "fleet")
+                    .with("/spec/patches", "fleet"),
+                &[],
+            ),
+            (of_group("metal3.io", "BareMetalHost", "h"), &["warning renamed: derives its Ironic node"]),
+            (taken.with("/metadata/namespace", "new"), &[]),
+            (taken, &["final conflict: would take the name of ClusterClass new/taken"]),
+        ] {
+            assert_findings(renamed(&plan(&[object]), &renaming), expected);
+        }
+    }
+}

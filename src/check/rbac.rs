@@ -102,3 +102,62 @@ pub fn findings(side: &str, missing: Vec<Permission>) -> Vec<Finding> {
 pub fn denial(message: String) -> Finding {
     Check::Rbac.error(message, "grant it; docs/rbac.md has the roles that a move needs")
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::samples::object;
+    use crate::plan::samples::{choosing, plan, plan_with};
+
+    /// What a user who may do nothing is told to ask for, beside the journal and the lock.
+    fn asked(needed: Vec<Permission>) -> Vec<String> {
+        let findings = findings("side", needed).into_iter();
+        let mut asked: Vec<_> =
+            findings.map(|found| found.message.replace("on the side, this user may not ", "")).collect();
+        assert_eq!(
+            asked.extract_if(.., |what| what.contains("configmaps in") || what.contains("leases")).count(),
+            2
+        );
+        asked
+    }
+
+    #[test]
+    fn on_the_source_only_what_leaves_is_deleted_and_what_is_kept_is_at_most_patched() {
+        let (a, b) = (object("Cluster", "a").with("/spec/secretName", "read"), object("Cluster", "b"));
+        let set = object("ClusterResourceSet", "set").with("/spec/clusterSelector", json!({}));
+        let far = object("Gadget", "far").with("/metadata/namespace", "other");
+        let objects = [
+            object("Widget", "both").owned_by(&a).owned_by(&b),
+            far.owned_by(&set),
+            object("Secret", "read"),
+            set,
+            a,
+            b,
+        ];
+        assert_eq!(
+            asked(on_source(&plan_with(&objects, &choosing("a")), "fleet")),
+            [
+                "get, patch clusterresourcesets.addons.cluster.x-k8s.io in fleet",
+                "delete, get, patch clusters.cluster.x-k8s.io in fleet",
+                "get, patch widgets.cluster.x-k8s.io in fleet",
+            ]
+        );
+    }
+
+    #[test]
+    fn on_the_target_a_watch_and_a_new_namespace_are_asked_for_only_when_needed() {
+        let kinds = ["Cluster", "Widget"].map(|kind| object(kind, "a").kind);
+        let plan = plan(&[object("Cluster", "a")]);
+        let (all, own) =
+            ("list clusters.cluster.x-k8s.io cluster-wide", "list widgets.cluster.x-k8s.io in fleet");
+        let writes =
+            |more| format!("create, delete, get, patch, update{more} clusters.cluster.x-k8s.io in fleet");
+        assert_eq!(asked(on_target(&plan, "fleet", &kinds, false, false)), [all, &writes(""), own]);
+        assert_eq!(
+            asked(on_target(&plan, "fleet", &kinds, true, true)),
+            [all, &writes(", watch"), "create namespaces cluster-wide", own]
+        );
+    }
+}

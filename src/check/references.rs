@@ -120,3 +120,121 @@ pub fn split_pools<'a>(plan: &Plan, claims: impl Iterator<Item = &'a Object>) ->
     };
     staying.into_iter().map(finding).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::check::samples::assert_findings;
+    use crate::model::capi::{DELETE_FOR_MOVE, MOVE_HIERARCHY};
+    use crate::model::samples::object;
+    use crate::plan::samples::{choosing, plan, plan_with, snapshot};
+
+    fn reading(referrer: Object, secret: &str) -> Object {
+        let file = json!({"contentFrom": {"secret": {"name": secret}}});
+        referrer.with("/spec/files", json!([file, file]))
+    }
+
+    fn missing_among(objects: &[Object]) -> Vec<Finding> {
+        missing_on_source(&plan(objects), &snapshot(objects))
+    }
+
+    #[test]
+    fn a_required_object_is_named_once_with_all_that_need_it() {
+        let cluster = reading(object("Cluster", "a"), "there").with("/spec/secretName", "optional");
+        let reader = |name| reading(object("BoxTemplate", name).owned_by(&cluster), "gone");
+        assert_findings(
+            missing_among(&[reader("x"), reader("y"), object("Secret", "there"), cluster.clone()]),
+            &[
+                "error reference: Secret fleet/gone is needed by BoxTemplate fleet/x, BoxTemplate fleet/y, and",
+            ],
+        );
+    }
+
+    #[test]
+    fn of_all_under_a_class_only_a_template_may_name_a_placeholder() {
+        let class = object("ClusterClass", "class");
+        let naming = class.with("/spec/ref", json!({"kind": "BoxTemplate", "name": "box"}));
+        let template = reading(object("BoxTemplate", "box"), "replace_me");
+        assert_findings(missing_among(&[naming, template.clone()]), &[]);
+        assert_findings(missing_among(&[template.owned_by(&class), class.clone()]), &[]);
+        let other = reading(object("Box", "box").owned_by(&class), "gone");
+        assert_findings(missing_among(&[other, class]), &["error reference: gone"]);
+    }
+
+    #[test]
+    fn a_cluster_scoped_object_may_own_its_secret_in_any_namespace() {
+        for (kind, name, is_owned, missed) in [
+            ("GlobalIdentity", "key", true, 0),
+            ("GlobalIdentity", "key", false, 1),
+            ("GlobalIdentity", "other", true, 1),
+            ("Identity", "key", true, 1),
+        ] {
+            let identity = reading(object(kind, "id").labelled(MOVE_HIERARCHY, ""), "key");
+            let secret = object("Secret", name).with("/metadata/namespace", "provider");
+            let secret = secret.owned_by(if is_owned { &identity } else { &secret });
+            assert_eq!(missing_among(&[identity, secret]).len(), missed, "{kind} {name} {is_owned}");
+        }
+    }
+
+    fn claim(name: &str, kind: &str) -> Object {
+        object("IPAddressClaim", name).with("/spec/poolRef", json!({"kind": kind, "name": "pool"}))
+    }
+
+    #[test]
+    fn a_choice_that_parts_a_unit_is_refused_with_the_tie() {
+        let (a, b) = (object("Cluster", "a"), object("Cluster", "b"));
+        let parted = |objects: &[Object], pins: &Pins| parted_units(&plan_with(objects, pins), pins);
+        let owning = [b.owned_by(&a), a.clone()];
+        assert_findings(parted(&owning, &Pins::default()), &[]);
+        assert_findings(
+            parted(&owning, &choosing("a")),
+            &["final split-pool: a cannot be parted from b: one owns"],
+        );
+        let pooling = [claim("x", "IPPool").owned_by(&a), claim("y", "IPPool").owned_by(&b), a, b];
+        assert_findings(
+            parted(&pooling, &choosing("a")),
+            &["final split-pool: allocate from IPPool fleet/pool"],
+        );
+    }
+
+    #[test]
+    fn a_pool_is_split_by_a_claim_that_stays() {
+        let cluster = object("Cluster", "a");
+        let split = |kind: &str, other: Object| {
+            let objects =
+                [cluster.clone(), claim("own", kind).owned_by(&cluster), object(kind, "pool"), other];
+            split_pools(&plan(&objects), objects.iter())
+        };
+        let (local, global) = ("InClusterIPPool", "GlobalInClusterIPPool");
+        let far = |kind| claim("other", kind).with("/metadata/namespace", "far");
+        assert_findings(
+            split(local, claim("other", local)),
+            &["error split-pool: [IPAddressClaim fleet/other]"],
+        );
+        assert_findings(split(global, far(global)), &["error split-pool: [IPAddressClaim far/other]"]);
+        assert_findings(split(local, far(local)), &[]);
+        assert_findings(split(local, claim("other", local).annotated(DELETE_FOR_MOVE, "capi-move/b")), &[]);
+    }
+
+    #[test]
+    fn a_pool_is_split_by_a_cluster_that_stays_and_only_names_it() {
+        let (a, b) = (object("Cluster", "a"), object("Cluster", "b"));
+        let naming =
+            json!([{"apiGroup": "ipam.cluster.x-k8s.io", "kind": "InClusterIPPool", "name": "pool"}]);
+        let user = |name, owner| {
+            object("BoxTemplate", name).owned_by(owner).with("/spec/addressesFromPools", naming.clone())
+        };
+        let split = |own: Object| {
+            let pool = object("InClusterIPPool", "pool").labelled(MOVE_HIERARCHY, "");
+            let objects = [own, user("theirs", &b), pool, a.clone(), b.with("/spec/secretName", "s")];
+            split_pools(&plan_with(&objects, &choosing("a")), objects.iter())
+        };
+        assert_findings(
+            split(claim("own", "InClusterIPPool").owned_by(&a)),
+            &["error split-pool: [BoxTemplate fleet/theirs]"],
+        );
+        assert_findings(split(user("own", &a)), &[]);
+    }
+}

@@ -67,3 +67,65 @@ pub fn sleepers<'a>(baseline: &Baseline, objects: &'a [Object]) -> Vec<&'a Objec
     };
     objects.iter().filter(|object| !object.is(CLUSTER)).filter(sleeps).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::samples::{object, of_group};
+    use crate::plan::samples::{names, snapshot};
+
+    /// A Cluster that has been taken over, with its control plane and a Machine.
+    fn running() -> [Object; 3] {
+        let cluster = (object("Cluster", "a")
+            .with("/spec/controlPlaneRef", json!({"kind": "Plane", "name": "p"})))
+        .with("/metadata/generation", 2)
+        .with("/status", json!({"observedGeneration": 2, "controlPlaneReady": true}));
+        let machine = object("Machine", "m").with("/spec/clusterName", "a").with("/status/nodeRef/name", "n");
+        [cluster, object("Plane", "p"), machine]
+    }
+
+    /// What is lacking, and who is woken, once `changed` has replaced its namesake or been added.
+    fn awaited(before: &[Object], changed: Object) -> (String, String) {
+        let baseline = Baseline::of(&before[0], before);
+        let now: Vec<_> = snapshot(&[before, &[changed]].concat()).iter().cloned().collect();
+        (lacks(&baseline, &now).join("; "), names(sleepers(&baseline, &now)))
+    }
+
+    #[test]
+    fn each_sign_that_no_controller_runs_it_is_named_and_the_right_object_is_woken() {
+        let [cluster, plane, machine] = running();
+        let (nodeless, asleep) = (machine.with("/status", ()), plane.reporting("Paused", "True"));
+        let unobserved = cluster.with("/status/observedGeneration", ());
+        for (changed, lack, woken) in [
+            (cluster.clone(), "", ""),
+            (cluster.with("/spec/paused", true), "it is paused", ""),
+            (cluster.with("/metadata/generation", 3), "no controller has reconciled it", ""),
+            (unobserved.reporting("Paused", "False"), "", ""),
+            (unobserved, "no controller has reconciled it", ""),
+            (cluster.with("/spec/controlPlaneRef/name", "q"), "Plane fleet/q is missing", ""),
+            (cluster.with("/status/controlPlaneReady", false), "Plane fleet/p is not initialized", "p"),
+            (cluster.reporting("Paused", "True"), "the unpause has not reached Cluster fleet/a", ""),
+            (nodeless.with("/metadata/deletionTimestamp", "now"), "", ""),
+            (nodeless.annotated(capi::PAUSED, ""), "", ""),
+            (nodeless, "there is no node yet for Machine fleet/m", "m"),
+            (object("Machine", "new"), "", ""),
+            (asleep.annotated(capi::PAUSED, ""), "", ""),
+            (asleep, "the unpause has not reached Plane fleet/p", "p"),
+            (object("MachineHealthCheck", "h").reporting("Paused", "True"), "", ""),
+            (of_group("controlplane.cluster.x-k8s.io", "K0sControlPlane", "k"), "", "k"),
+        ] {
+            assert_eq!(awaited(&running(), changed), (lack.into(), woken.into()));
+        }
+    }
+
+    #[test]
+    fn a_node_is_awaited_only_for_a_machine_that_had_a_server() {
+        let [cluster, plane, machine] = running();
+        for (server, woken) in [("", ""), ("lab://m", "m")] {
+            let machine = machine.with("/status", ()).with("/spec/providerID", server);
+            assert_eq!(awaited(&[cluster.clone(), plane.clone(), machine.clone()], machine).1, woken);
+        }
+    }
+}

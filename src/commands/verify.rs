@@ -94,8 +94,9 @@ async fn check_references(
             let mut objects = unit.members.iter().chain(plan.shared_objects());
             objects.any(|object| missing.needed_by.contains(&&object.key))
         };
-        let finding =
-            |missing: &Missing| missing.finding("the target", remedy).unless_skipped(&session.settings.skipped);
+        let finding = |missing: &Missing| {
+            missing.finding("the target", remedy).unless_skipped(&session.settings.skipped)
+        };
         for cluster in unit.clusters() {
             let findings = missing.iter().filter(is_needed).map(finding).collect();
             session.recorder.verified(&cluster.key, Check::Reference, findings);

@@ -39,3 +39,54 @@ pub fn classes_used_by<'a>(objects: &Snapshot, clusters: impl IntoIterator<Item 
     let classes = clusters.into_iter().filter_map(|cluster| graph.node(&capi::class_of(cluster)?)).collect();
     graph.objects(&graph.under(classes, |object| !object.is(CLUSTER))).into_iter().collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::samples::object;
+    use crate::plan::samples::{names, snapshot};
+
+    #[test]
+    fn an_undo_takes_a_units_copies_and_nothing_that_the_target_had_or_another_move_made() {
+        let made = |kind, name, time| object(kind, name).with("/metadata/creationTimestamp", time);
+        let cluster = made("Cluster", "a", "2").annotated(marks::COPY, "uid/fleet/a");
+        let (machine, spared) =
+            (made("Machine", "machine", "2").owned_by(&cluster), made("Widget", "spared", "3"));
+        let target = snapshot(&[
+            made("Secret", "branded", "3").annotated(marks::COPY, "uid/fleet/a"),
+            made("Box", "late", "4").owned_by(&machine),
+            made("Widget", "doomed", "3").annotated(capi::DELETE_FOR_MOVE, "capi-move/a"),
+            made("ClusterResourceSetBinding", "binding", "3").with("/spec/clusterName", "a"),
+            made("Machine", "only-names-it", "3").with("/spec/clusterName", "a"),
+            made("Widget", "older", "1").owned_by(&cluster),
+            made("Cluster", "owned", "3").owned_by(&cluster),
+            made("Widget", "shared", "3").owned_by(&cluster).annotated(marks::COPY, "uid/fleet"),
+            made("Widget", "neighbours", "3").annotated(marks::COPY, "uid/fleet/b"),
+            made("Widget", "foreign", "3").annotated(marks::COPY, "other/fleet/a"),
+            made("Secret", "under-spared", "3").owned_by(&spared),
+            spared.owned_by(&cluster),
+            machine,
+            cluster,
+        ]);
+        let copies =
+            of_unit(&target, &Brand::shared("uid", "fleet"), "a", |object| object.key.name == "spared");
+        assert_eq!(names(&copies), "a binding branded doomed late machine");
+    }
+
+    #[test]
+    fn a_class_in_use_keeps_its_templates_and_no_other_class() {
+        let class =
+            object("ClusterClass", "used").with("/spec/ref", json!({"kind": "BoxTemplate", "name": "named"}));
+        let user = object("Cluster", "a").with("/spec/topology/class", "used").owned_by(&class);
+        let objects = [
+            object("BoxTemplate", "named"),
+            object("BoxTemplate", "owned").owned_by(&class),
+            object("ClusterClass", "idle"),
+            class,
+            user.clone(),
+        ];
+        assert_eq!(names(classes_used_by(&snapshot(&objects), [&user]).iter()), "named owned used");
+    }
+}

@@ -44,8 +44,13 @@ pub fn forest(source: &Snapshot, others: &[Object], plan: &Plan, pins: &Pins) ->
     waiting.extend(plan.shared.iter().map(|shared| (&shared.object.key, shared.kept)));
     let (mut entries, mut places) = (Vec::new(), HashMap::new());
     let has_no_owner = |node: Node| graph.owners(node).next().is_none();
-    let rounds =
-        [graph.nodes(|object| object.is(CLUSTER)), layout.nodes(has_no_owner), layout.nodes(|_| true)];
+    let rounds = [
+        graph.nodes(|object| object.is(CLUSTER)),
+        // A Secret that an unused class reads has no owner either, and must hang under its reader.
+        layout.nodes(|node| has_no_owner(node) && layout.is_moving(node)),
+        layout.nodes(has_no_owner),
+        layout.nodes(|_| true),
+    ];
     for root in rounds.into_iter().flatten() {
         // What a unit owns is listed before what it only refers to, so that it hangs by its owner.
         let mut open = VecDeque::from([(root, None, root_reason(graph.object(root)))]);
@@ -113,5 +118,88 @@ pub fn reason_left(object: &Object, source: &Snapshot, plan: &Plan) -> &'static 
         _ if object.moves_hierarchy() || object.moves_by_label() => "no chosen Cluster uses it",
         _ if object.label(capi::CLUSTER_NAME).is_some() => "a label alone does not take an object along",
         _ => "nothing in the move owns it or refers to it",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::capi::{CLUSTER_NAME, MOVE, MOVE_HIERARCHY};
+    use crate::model::samples::{object, of_group};
+    use crate::plan::samples::{choosing, plan_with, snapshot};
+
+    #[test]
+    fn each_object_hangs_under_what_takes_it_along() {
+        let (a, vault) = (object("Cluster", "a"), object("Vault", "vault").labelled(MOVE, ""));
+        let machine = object("Machine", "m").owned_by(&a).owned_by(&vault).with("/spec/secretName", "read");
+        let b = object("Cluster", "b").with("/spec/secretName", "read");
+        let objects = [
+            object("Secret", "a-ca"),
+            object("Secret", "read"),
+            object("Secret", "stray").labelled(CLUSTER_NAME, "a"),
+            object("Secret", "under").owned_by(&vault),
+            object("Secret", "unrelated"),
+            object("Box", "theirs").owned_by(&b).owned_by(&vault),
+            object("ClusterClass", "class"),
+            object("Widget", "all").labelled(MOVE_HIERARCHY, ""),
+            object("Widget", "one").labelled(MOVE, ""),
+            object("Widget", "pinned"),
+            machine.clone(),
+            vault,
+            a,
+            b,
+        ];
+        let others = [object("Record", "other").owned_by(&machine), object("Record", "alone")];
+        let pins = Pins { shared: [object("Widget", "pinned").key].into(), ..Pins::default() };
+        let entries = forest(&snapshot(&objects), &others, &plan_with(&objects, &pins), &pins);
+        let line = |Entry { key, fate, parent, via, .. }: &Entry| {
+            format!("{} {fate:?}: {via} {}", key.name, parent.map_or("-", |parent| &entries[parent].key.name))
+        };
+        assert_eq!(
+            Vec::from_iter(entries.iter().map(line)),
+            [
+                "a Moved: a Cluster in the scope -",
+                "a-ca Moved: names a",
+                "m Moved: owned by a",
+                "read CopiedAndKept: referred to by m",
+                "vault Moved: owner of m",
+                "b Moved: a Cluster in the scope -",
+                "theirs Moved: owned by b",
+                "class Moved: of a kind that moves with its namespace -",
+                "all Moved: labelled move-hierarchy -",
+                "one Moved: labelled move -",
+                "pinned Moved: part of an unfinished move, or of the backup -",
+                "stray Left: labelled with a Cluster's name -",
+                "under Left: owned by vault",
+                "other Left: owned by m",
+            ]
+        );
+    }
+
+    #[test]
+    fn each_object_that_stays_has_its_own_reason() {
+        let (a, b) = (object("Cluster", "a").with("/spec/secretName", "read"), object("Cluster", "b"));
+        let staying = [
+            (of_group("tinkerbell.org", "Workflow", "w"), "its kind is left"),
+            (object("Machine", "m").owned_by(&b), "it belongs to a Cluster that was not chosen"),
+            (object("Widget", "under").owned_by(&object("Secret", "read")), "its owner moves by"),
+            (object("ClusterClass", "class"), "no chosen Cluster uses it"),
+            (
+                object("Widget", "theirs").labelled(MOVE, "").labelled(CLUSTER_NAME, "b"),
+                "no chosen Cluster uses it",
+            ),
+            (object("Widget", "labelled").labelled(CLUSTER_NAME, "a"), "a label alone"),
+            (object("Widget", "unrelated").owned_by(&object("Vault", "v")), "nothing in the move"),
+        ];
+        let objects: Vec<_> = staying
+            .iter()
+            .map(|(object, _)| object.clone())
+            .chain([a, b, object("Secret", "read")])
+            .collect();
+        let (source, plan) = (snapshot(&objects), plan_with(&objects, &choosing("a")));
+        for (object, reason) in staying.into_iter().chain([(object("Record", "r"), "its kind does not move")])
+        {
+            assert!(reason_left(&object, &source, &plan).starts_with(reason), "{}", object.key);
+        }
     }
 }

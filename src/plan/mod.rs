@@ -6,6 +6,8 @@ mod graph;
 mod layout;
 mod links;
 mod order;
+#[cfg(test)]
+pub mod samples;
 mod selection;
 #[cfg(test)]
 mod tests;
