@@ -107,4 +107,31 @@ mod tests {
         assert!(!called(json!({}), json!({"namespaceSelector": expression("NotIn")})));
         assert!(!called(json!({}), json!({"objectSelector": {"matchLabels": {"tier": "b"}}})));
     }
+
+    #[test]
+    fn a_delete_is_tried_unless_nothing_can_refuse_it() {
+        let machine = object("Machine", "m");
+        let rules = |operation| json!([{"operations": [operation], "apiGroups": ["*"], "resources": ["*"]}]);
+        let open = Admission { policies: Some(Vec::new()), ..Admission::default() };
+        let hooked =
+            |operation| Admission { webhooks: vec![json!({"rules": rules(operation)})], ..open.clone() };
+        for (admission, is_tried) in [
+            (open.clone(), false),
+            (hooked("CREATE"), false),
+            (hooked("DELETE"), true),
+            (Admission { hidden: true, ..open.clone() }, true),
+            (
+                Admission { policies: Some(vec![json!({"resourceRules": rules("DELETE")})]), ..open.clone() },
+                true,
+            ),
+            (Admission::default(), true),
+        ] {
+            assert_eq!(admission.may_refuse_delete(&machine), is_tried);
+        }
+        assert!(hooked("CREATE").has_webhook_for(&machine.kind, &Value::Null));
+        assert!(!hooked("DELETE").has_webhook_for(&machine.kind, &Value::Null));
+        assert!(
+            ends_once_marked(&machine, capi::DELETE_FOR_MOVE) && !ends_once_marked(&machine, "protected")
+        );
+    }
 }

@@ -130,7 +130,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::model::samples::object;
+    use crate::model::samples::{object, of_group};
 
     #[test]
     fn each_sign_of_a_rollout_is_named_and_a_status_being_rebuilt_is_none() {
@@ -162,5 +162,31 @@ mod tests {
             );
         }
         assert_eq!(baseline.compare("fleet", &[]).len(), before.len());
+    }
+
+    #[test]
+    fn a_baseline_covers_its_own_cluster_and_control_plane_and_no_other() {
+        let planes = "controlplane.cluster.x-k8s.io";
+        let cluster = object("Cluster", "a")
+            .with("/spec/controlPlaneRef", json!({"apiGroup": planes, "kind": "Plane", "name": "p"}));
+        let of = |cluster: &str, object: Object| object.with("/spec/clusterName", cluster);
+        let (plane, set) = (of_group(planes, "Plane", "p"), of("a", object("MachineSet", "s")));
+        let (stranger, other) = (of("b", object("Machine", "m")), of("a", object("Box", "b")));
+        let baseline = Baseline::of(&cluster, [&plane, &set, &stranger, &other]);
+        assert_eq!(Vec::from_iter(baseline.makers.keys()), ["MachineSet/s", "Plane/p"]);
+        assert!(baseline.machines.is_empty() && !baseline.covers(&stranger));
+        assert!(baseline.covers(&plane) && baseline.covers(&other));
+        assert!(is_telling(&plane.kind) && !is_telling(&of_group(planes, "PlaneTemplate", "t").kind));
+
+        let is_loss = |object| baseline.judge(object, true).is_some();
+        assert_eq!([&cluster, &plane, &set, &other].map(is_loss), [true, true, false, false]);
+    }
+
+    #[test]
+    fn only_its_users_pause_spares_a_cluster_the_take_over() {
+        let is_paused = |cluster: &Object| Baseline::of(cluster, []).paused;
+        let (running, paused) = (object("Cluster", "a"), object("Cluster", "a").with("/spec/paused", true));
+        let by_us = paused.annotated(marks::PAUSED_FROM, "unset");
+        assert_eq!([&running, &paused, &by_us].map(is_paused), [false, true, false]);
     }
 }

@@ -97,7 +97,9 @@ pub fn left_behind(plan: &Plan) -> Vec<Finding> {
 mod tests {
     use super::*;
     use crate::check::Severity;
+    use crate::check::samples::assert_findings;
     use crate::model::samples::object;
+    use crate::plan::samples::plan;
 
     #[test]
     fn versions_compare_as_semver_and_the_type_is_part_of_a_providers_name() {
@@ -120,5 +122,40 @@ mod tests {
         }
         assert!(providers(None, None).is_empty());
         assert!(!providers(Some(&[provider("Core", "v1.0.0")]), None)[0].blocks());
+    }
+
+    #[test]
+    fn a_kind_is_served_only_at_its_version_and_in_its_scope() {
+        let plan = plan(&[object("Cluster", "a"), object("Secret", "a-ca")]);
+        let serving = |version: &str, namespaced| {
+            let mut catalog = Catalog::default();
+            catalog.extend([Kind::new(
+                &format!("{}/{version}", capi::CORE),
+                "Cluster",
+                "clusters",
+                namespaced,
+            )
+            .into()]);
+            kinds(&plan, &catalog)
+        };
+        assert_findings(serving("v1", true), &[]);
+        assert_findings(serving("v2", true), &["final kind-served: it serves v2"]);
+        assert_findings(serving("v1", false), &["final kind-served: another scope"]);
+        assert_findings(kinds(&plan, &Catalog::default()), &["final kind-served: no such CRD"]);
+    }
+
+    #[test]
+    fn a_namespace_that_is_going_and_an_object_that_stays_are_named() {
+        let going = object("Namespace", "going").with("/metadata/deletionTimestamp", "now");
+        let target = [("a", Some(going)), ("b", Some(object("Namespace", "b"))), ("c", None)];
+        assert_findings(
+            namespaces(&target.map(|(name, found)| (name.into(), found)).into()),
+            &["final namespace: going is being deleted"],
+        );
+        let stray = object("Secret", "stray").labelled(capi::CLUSTER_NAME, "a");
+        assert_findings(
+            left_behind(&plan(&[object("Cluster", "a"), stray])),
+            &["warning left-behind: stray stays"],
+        );
     }
 }

@@ -167,4 +167,20 @@ mod tests {
         assert_eq!(severity(&maybe_helm, &automated), Some(Error));
         assert_eq!(severity(&maybe_helm, &[]), None);
     }
+
+    #[test]
+    fn only_the_syncer_that_an_object_names_counts_and_only_if_it_applies_the_object() {
+        let field = |name| format!("kustomize.toolkit.fluxcd.io/{name}");
+        let cluster =
+            object("Cluster", "a").labelled(&field("name"), "site").labelled(&field("namespace"), "ops");
+        let active = [syncer(Tool::Kustomization)];
+        let others = [
+            active[0].with("/metadata/name", "other"),
+            active[0].with("/metadata/namespace", "other"),
+            syncer(Tool::HelmRelease),
+        ];
+        assert_eq!(severity(&cluster, &others), Some(Warning));
+        assert_eq!(severity(&cluster.annotated(&field("reconcile"), "Disabled"), &active), None);
+        assert_eq!(severity(&cluster.labelled(&field("ssa"), "Ignore"), &active), None);
+    }
 }

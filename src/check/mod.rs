@@ -157,3 +157,16 @@ impl Finding {
         self.severity == Severity::Error
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn skipping_reaches_only_the_named_check_and_never_what_cannot_be_skipped() {
+        let finding = Check::Conflict.error("message", "remedy");
+        assert!(!finding.clone().unless_skipped(&[Check::Conflict]).blocks());
+        assert!(finding.clone().unless_skipped(&[Check::Webhook]).blocks());
+        assert!(finding.unskippable().unless_skipped(&[Check::Conflict]).blocks());
+    }
+}

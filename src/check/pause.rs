@@ -48,7 +48,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::model::samples::object;
+    use crate::model::samples::{object, of_group};
 
     #[test]
     fn only_a_fresh_true_is_an_answer() {
@@ -76,5 +76,16 @@ mod tests {
         let cluster = object("Cluster", "a").with("/status/conditions", answer);
         assert!(!is_silent(&cluster.with("/metadata/generation", 2), &BTreeMap::new()));
         assert!(is_silent(&cluster.with("/metadata/generation", 4), &BTreeMap::new()));
+    }
+
+    #[test]
+    fn a_claimed_host_is_silent_until_its_provider_has_passed_the_pause_on() {
+        let spare = of_group("metal3.io", "BareMetalHost", "h");
+        let claimed = spare.with("/spec/consumerRef/kind", "Metal3Machine");
+        let paused = claimed.annotated("baremetalhost.metal3.io/paused", "");
+        let saved = paused.annotated("baremetalhost.metal3.io/status", "{}");
+        let silent = [&spare, &claimed, &paused, &saved].map(|host| is_silent(host, &BTreeMap::new()));
+        assert_eq!(silent, [false, true, true, false]);
+        assert!(blocks_move(&spare.annotated(capi::BLOCK_MOVE, "")) && !blocks_move(&spare));
     }
 }

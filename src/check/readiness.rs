@@ -161,7 +161,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::model::samples::object;
+    use crate::check::samples::assert_findings;
+    use crate::model::samples::{object, of_group};
 
     fn cluster() -> Object {
         let ready = json!({"infrastructureProvisioned": true, "controlPlaneInitialized": true});
@@ -219,5 +220,27 @@ mod tests {
         let dormant = bare.with("/spec/paused", true);
         assert_eq!(refusals(&[dormant.clone(), nodeless.with("/spec/providerID", "p")]), []);
         assert_eq!(refusals(&[dormant, nodeless]), [Check::Provisioning]);
+    }
+
+    #[test]
+    fn a_server_that_its_machine_has_yet_to_adopt_is_provisioning() {
+        let set = object("MachineSet", "s");
+        let of_set = |kind| of_group("infrastructure.cluster.x-k8s.io", kind, "b").owned_by(&set);
+        assert_eq!(refusals(&[cluster(), of_set("Box")]), [Check::Provisioning]);
+        let settled =
+            [of_set("Box").owned_by(&machine()), of_set("BoxTemplate"), object("Config", "c").owned_by(&set)];
+        assert_eq!(refusals(&[&[cluster()], &settled[..]].concat()), []);
+    }
+
+    #[test]
+    fn a_running_cluster_that_is_behind_warns_and_an_emptied_set_is_no_rollout() {
+        let findings = |members: &[Object]| unit(&Unit { name: "a".into(), members: members.to_vec() });
+        assert_findings(findings(&[behind(&cluster())]), &["warning in-flight: has not yet seen"]);
+        assert_findings(findings(&[behind(&cluster()).with("/spec/paused", true)]), &[]);
+        let deployment = object("MachineDeployment", "d");
+        let set = |name, replicas| {
+            object("MachineSet", name).with("/spec/replicas", replicas).owned_by(&deployment)
+        };
+        assert_findings(findings(&[cluster(), set("old", 0), set("new", 1)]), &[]);
     }
 }

@@ -237,4 +237,13 @@ mod tests {
         );
         assert_findings(split(user("own", &a)), &[]);
     }
+
+    #[test]
+    fn a_pool_that_moves_with_no_claim_is_split_by_one_that_stays() {
+        let objects = [
+            object("InClusterIPPool", "pool").labelled(MOVE_HIERARCHY, ""),
+            claim("other", "InClusterIPPool"),
+        ];
+        assert_findings(split_pools(&plan(&objects), objects.iter()), &["error split-pool: fleet/other"]);
+    }
 }

@@ -81,6 +81,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::check::samples::assert_findings;
     use crate::model::samples::object;
 
     #[test]
@@ -102,5 +103,20 @@ mod tests {
         let unit = Unit { name: "a".into(), members: vec![plane, machine] };
         assert_eq!(expiring_certificates(&unit, "2030-01-01T00:00:00Z".parse().unwrap()).len(), 0);
         assert_eq!(expiring_certificates(&unit, "2030-01-15T00:00:00Z".parse().unwrap()).len(), 1);
+    }
+
+    #[test]
+    fn only_the_patches_of_a_class_in_use_count() {
+        let patches = json!([{"name": "id", "enabledIf": "{{ .builtin.cluster.uid }}"}, {"name": "far", "external": {}}]);
+        let class = |name| object("ClusterClass", name).with("/spec/patches", patches.clone());
+        let objects =
+            [object("Cluster", "a").with("/spec/topology/class", "used"), class("used"), class("idle")];
+        assert_findings(
+            plan(&crate::plan::samples::plan(&objects), Timestamp::UNIX_EPOCH),
+            &[
+                "error will-roll: used has a patch, id,",
+                "warning will-roll: used has an external patch, far,",
+            ],
+        );
     }
 }

@@ -144,7 +144,9 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::check::samples::assert_findings;
     use crate::model::samples::object;
+    use crate::model::{Definition, Kind};
 
     #[test]
     fn an_address_counts_once_and_only_on_the_named_port() {
@@ -165,5 +167,41 @@ mod tests {
         let mirrored = [slices[0].labelled("endpointslice.kubernetes.io/managed-by", MIRRORING_CONTROLLER)];
         assert_eq!(addresses(&service, &mirrored, 443), Some((1, 1)));
         assert_eq!(addresses(&service.with("/spec/selector/app", "a"), &mirrored, 443), Some((0, 0)));
+    }
+
+    #[test]
+    fn a_webhook_that_will_be_called_needs_its_authority_and_its_service() {
+        let machine = object("Machine", "m");
+        let found = |authority: &str, policy: &str, backend| {
+            let webhook = json!({
+                "name": "w", "failurePolicy": policy,
+                "rules": [{"operations": ["*"], "apiGroups": ["*"], "resources": ["*"]}],
+                "clientConfig": {"caBundle": authority, "service": {"namespace": "n", "name": "s"}},
+            });
+            let admission = Admission { webhooks: vec![webhook], ..Admission::default() };
+            let hooks = hit(&admission, &Catalog::default(), &[&machine], &["CREATE"], &BTreeMap::new());
+            findings("target", &hooks, &[(hooks[0].service.clone(), backend)].into())
+        };
+        let service = |kind| Backend::Found {
+            service: object("Service", "s").with("/spec/type", kind),
+            slices: Vec::new(),
+        };
+        assert_findings(found("YQ==", "Fail", service("ExternalName")), &[]);
+        assert_findings(found("Cg==", "Fail", service("ExternalName")), &["error webhook: no CA bundle"]);
+        assert_findings(found("YQ==", "Fail", service("ClusterIP")), &["error webhook: has no port 443"]);
+        assert_findings(found("YQ==", "Ignore", Backend::Missing), &["warning webhook: does not exist"]);
+    }
+
+    #[test]
+    fn a_conversion_webhook_is_called_for_another_version_of_the_object_or_of_a_manager() {
+        let machine = object("Machine", "m");
+        for (stored, managed, calls) in [("v1", "v1", 0), ("v1", "v0", 1), ("v2", "v2", 1)] {
+            let [stored, managed] = [stored, managed].map(|version| format!("cluster.x-k8s.io/{version}"));
+            let kind = Kind::new(&stored, "Machine", "machines", true);
+            let mut catalog = Catalog::default();
+            catalog.extend([Definition { conversion: Some(json!({"service": {}})), ..kind.into() }]);
+            let machine = machine.with("/metadata/managedFields", json!([{ "apiVersion": managed }]));
+            assert_eq!(hit(&Admission::default(), &catalog, &[&machine], &[], &BTreeMap::new()).len(), calls);
+        }
     }
 }

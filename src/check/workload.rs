@@ -194,4 +194,18 @@ mod tests {
             "{replaced}"
         );
     }
+
+    #[test]
+    fn a_node_or_a_proxy_that_is_there_but_not_ready_counts_as_lost() {
+        let ready = [pod("kube-proxy-a")];
+        for proxy in
+            [ready[0].with("/status", json!({})), ready[0].with("/metadata/deletionTimestamp", "now")]
+        {
+            assert!(after(&ready, &[node("a")], &[proxy]).contains("kube-proxy is no longer ready"));
+        }
+        assert!(
+            after(&[], &[object("Node", "a").reporting("Ready", "Unknown")], &[])
+                .contains("no longer Ready: a")
+        );
+    }
 }

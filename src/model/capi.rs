@@ -114,3 +114,34 @@ pub fn control_plane_is_initialized(cluster: &Object) -> bool {
 pub fn node_of(machine: &Object) -> &str {
     text(machine.at("/status/nodeRef/name"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::samples::object;
+
+    #[test]
+    fn an_addon_serves_the_clusters_of_its_namespace_that_its_selector_matches() {
+        let cluster = object("Cluster", "a").labelled("cni", "x");
+        let addon = object("ClusterResourceSet", "s").with("/spec/clusterSelector/matchLabels/cni", "x");
+        assert!(serves_by_selector(&addon, &cluster));
+        assert!(!serves_by_selector(&addon, &cluster.labelled("cni", "y")));
+        assert!(!serves_by_selector(&addon, &cluster.with("/metadata/namespace", "other")));
+        assert!(!serves_by_selector(&object("ClusterResourceSet", "s"), &cluster));
+    }
+
+    #[test]
+    fn a_class_is_reconciled_once_this_generation_has_its_variables() {
+        let class = object("ClusterClass", "c").with("/metadata/generation", 2);
+        for (seen, status, expected) in [(2, "True", true), (1, "True", false), (2, "False", false)] {
+            let class = class.with("/status/observedGeneration", seen).reporting("VariablesReady", status);
+            assert_eq!(class_is_reconciled(&class), expected);
+        }
+    }
+
+    #[test]
+    fn an_initialized_control_plane_does_not_make_the_infrastructure_ready() {
+        let cluster = object("Cluster", "a").with("/status/initialization/controlPlaneInitialized", true);
+        assert!(!infrastructure_is_ready(&cluster));
+    }
+}

@@ -242,4 +242,31 @@ mod tests {
         assert_eq!(conflicts(&secret, &secret.with("/data/b", "Mg==")), ["data.b"]);
         assert_eq!(conflicts(&secret.labelled("mine", ""), &secret), ["metadata.labels.mine"]);
     }
+
+    #[test]
+    fn an_edit_changes_the_essence_and_its_digest_and_a_release_does_not() {
+        let at = |version: &str| {
+            object("Machine", "m").with("/spec/a", 1).with("/metadata/resourceVersion", version)
+        };
+        let marked = at("2").with("/metadata/finalizers", json!(["f"])).annotated(CONVERSION_DATA, "{}");
+        assert!(same_essence(&at("1"), &marked) && digest(&at("1")) == digest(&marked));
+        for edited in [at("2").with("/spec/a", 2), at("2").with("/spec/b", 1), at("2").labelled("c", "")] {
+            assert!(!same_essence(&at("1"), &edited) && digest(&at("1")) != digest(&edited));
+        }
+    }
+
+    #[test]
+    fn only_a_references_version_may_change() {
+        let to = |name| json!({"ref": {"apiVersion": "g/v1", "kind": "K", "name": name}});
+        assert_eq!(between(&to("m"), &to("n")).lost, ["ref.name"]);
+        let nameless = |version| json!({"hook": {"apiVersion": version, "kind": "K"}});
+        assert_eq!(between(&nameless("g/v1"), &nameless("g/v2")).lost, ["hook.apiVersion"]);
+        let whole = |version| json!({"apiVersion": version, "kind": "K", "name": "n"});
+        assert_eq!(between(&whole("g/v1"), &whole("g/v2")).lost, ["apiVersion"]);
+    }
+
+    #[test]
+    fn a_long_list_says_how_many_it_leaves_out() {
+        assert!(some_of(0..10).ends_with("8, 9") && some_of(0..12).ends_with("8, 9 and 2 more"));
+    }
 }

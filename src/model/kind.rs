@@ -170,3 +170,17 @@ impl fmt::Display for Key {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kind_is_not_taken_for_its_namesake_or_its_neighbour() {
+        let kind = Kind::new("dns.test/v1", "Record", "records", true);
+        let names = ["record", "records.dns.test", "records.other.test", "zone"];
+        assert_eq!(names.map(|name| kind.is_called(name)), [true, true, false, false]);
+        let keys = [("dns.test", "Record"), ("other.test", "Record"), ("dns.test", "Zone")];
+        assert_eq!(keys.map(|name| kind.has(&Key::new(name, "n", "a"))), [true, false, false]);
+    }
+}

@@ -189,4 +189,37 @@ mod tests {
         assert_eq!(managers.patch(&ours).unwrap()["metadata"]["managedFields"], json!([theirs]));
         assert_eq!(Managers::default().patch(&ours).unwrap()["metadata"]["managedFields"], json!([{}]));
     }
+
+    #[test]
+    fn neither_our_entry_nor_one_for_the_status_travels() {
+        let [theirs, ours, mut status] =
+            ["a", OUR_MANAGER, "b"].map(|name| entry(name, json!({"f:spec": {}})));
+        status["subresource"] = "status".into();
+        let with = |entries: Value| object("Machine", "m").with("/metadata/managedFields", entries);
+        let written = with(json!([theirs, ours, status, {}]));
+        assert!(has_our_manager(&written) && !has_our_manager(&with(json!([theirs]))));
+        assert_eq!(Managers::of(&written).0, [theirs]);
+    }
+
+    #[test]
+    fn a_manager_loses_one_claim_and_its_entry_only_with_the_last() {
+        let both = json!({"f:spec": {".": {}, "f:paused": {}, "f:size": {}}});
+        let only = json!({"f:spec": {".": {}, "f:paused": {}}});
+        let managers = Managers(vec![entry("a", both), entry("a", only.clone()), entry("b", only.clone())]);
+        let left = [entry("a", json!({"f:spec": {".": {}, "f:size": {}}})), entry("b", only)];
+        assert_eq!(managers.without("a", &PAUSE_FIELD).0, left);
+    }
+
+    #[test]
+    fn a_create_can_stand_in_for_one_updater_and_never_for_an_applier() {
+        let at = |operation: &str, version: &str| {
+            Managers(vec![
+                json!({"manager": "a", "operation": operation, "apiVersion": version, "fieldsV1": {}}),
+            ])
+        };
+        assert_eq!(at("Update", "v1").sole_updater(), Some("a"));
+        assert_eq!(at("Apply", "v1").sole_updater(), None);
+        assert_eq!(at("Update", "v1").and(at("Update", "v2")).0.len(), 2);
+        assert_eq!(at("Apply", "v1").and(at("Apply", "v2")).0.len(), 1);
+    }
 }

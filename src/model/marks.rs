@@ -165,4 +165,29 @@ mod tests {
         assert_eq!(brand.unit_of(&copy("uid/fleet-2/a")), None);
         assert!(!brand.is_on(&copy("uid/fleet/a")));
     }
+
+    #[test]
+    fn each_mark_is_written_once_and_then_lifted() {
+        type Mark = fn(&Object) -> Option<Value>;
+        let marks: [(&str, Mark); 5] = [
+            ("Cluster", pause),
+            ("Machine", hold),
+            ("ClusterResourceSet", restrain),
+            ("Machine", |object| nudge(object, "1")),
+            ("Machine", |object| doom(object, "a")),
+        ];
+        for (kind, mark) in marks {
+            let before = object(kind, "o");
+            let marked = before.patched(&mark(&before).unwrap());
+            assert_eq!(mark(&marked), None, "{kind}");
+            assert_eq!(lift(&marked.patched(&lift(&marked).unwrap())), None, "{kind}");
+        }
+    }
+
+    #[test]
+    fn an_object_whose_pause_was_taken_off_is_not_safe_to_delete() {
+        for kind in ["Cluster", "Machine"] {
+            assert!(doom(&object(kind, "o").annotated(DELETE_FOR_MOVE, "capi-move/a"), "a").is_some());
+        }
+    }
 }

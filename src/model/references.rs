@@ -159,7 +159,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::model::samples::object;
+    use crate::model::samples::{object, of_group};
 
     #[test]
     fn conventions_find_secrets_identities_and_pools_on_any_provider() {
@@ -184,5 +184,18 @@ mod tests {
                 "Secret fleet/token false /spec/tokenSecretName",
             ]
         );
+    }
+
+    #[test]
+    fn each_item_of_a_list_has_its_own_place_and_a_row_replaces_the_convention() {
+        let places = |object: Object| Vec::from_iter(of(&object).into_iter().filter_map(|link| link.at));
+        let file = json!({"a": {}, "contentFrom": {"secret": {"name": "s"}}});
+        assert_eq!(
+            places(object("Box", "b").with("/spec/files", json!([file, file]))),
+            ["/spec/files/0/contentFrom/secret", "/spec/files/1/contentFrom/secret"]
+        );
+        let identity = of_group("infrastructure.cluster.x-k8s.io", "VSphereClusterIdentity", "i");
+        let spec = json!({"secretName": "ruled", "otherSecretName": "found"});
+        assert_eq!(places(identity.with("/spec", spec)), ["/spec/secretName", "/spec/otherSecretName"]);
     }
 }

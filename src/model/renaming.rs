@@ -69,7 +69,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::model::samples::object;
+    use crate::model::samples::{object, of_group};
 
     #[test]
     fn references_change_with_the_namespace_and_come_back_and_nothing_else_does() {
@@ -88,5 +88,15 @@ mod tests {
         assert_eq!((sent.key.to_string().as_str(), sent.at("/spec")), ("Cluster new/fleet", &spec("new")));
         assert_eq!(renaming.inward(sent).json(), cluster.json());
         assert_ne!(renaming.inward(cluster.clone()).key, cluster.key);
+    }
+
+    #[test]
+    fn a_providers_namespace_field_changes_only_if_it_names_the_old_one() {
+        const OWNER: &str = "v1alpha1.tinkerbell.org/ownerNamespace";
+        let renaming = Renaming { from: "fleet".into(), to: "new".into(), native: BTreeSet::new() };
+        for (before, after) in [("fleet", "new"), ("other", "other")] {
+            let hardware = of_group("tinkerbell.org", "Hardware", "h").labelled(OWNER, before);
+            assert_eq!(renaming.outward(&hardware).label(OWNER), Some(after));
+        }
     }
 }

@@ -244,3 +244,44 @@ impl Object {
             && !self.has(Trait::ActsWhilePaused)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::samples::{object, of_group};
+
+    #[test]
+    fn a_condition_needs_a_value_that_passes_each_of_its_tests() {
+        let holds = |when: &Value, value: &str| {
+            When::deserialize(when).unwrap().holds(&object("Box", "b").with("/spec/mode", value))
+        };
+        for (when, expected) in [
+            (json!({"at": "/spec/mode"}), [true, true, false]),
+            (json!({"at": "/spec/mode", "is": "on"}), [true, false, false]),
+            (json!({"at": "/spec/mode", "isNot": "on", "orEmpty": true}), [false, true, true]),
+        ] {
+            assert_eq!(["on", "off", ""].map(|value| holds(&when, value)), expected, "{when}");
+        }
+    }
+
+    #[test]
+    fn addons_and_cloud_resources_are_not_trusted_to_pause_and_hosts_may_not_run_twice() {
+        for (object, is_trusted, runs_once) in [
+            (object("Machine", "m"), true, false),
+            (object("ClusterResourceSet", "s"), false, false),
+            (object("InClusterIPPool", "p"), true, true),
+            (of_group("infrastructure.cluster.x-k8s.io", "ROSANetwork", "n"), false, false),
+            (of_group("resources.azure.com", "ResourceGroup", "g"), false, true),
+        ] {
+            assert_eq!(
+                (object.must_honour_pause(), object.may_run_only_once()),
+                (is_trusted, runs_once),
+                "{}",
+                object.key
+            );
+        }
+        assert!(of_group("metal3.io", "BareMetalHost", "h").rule().reads_status());
+    }
+}

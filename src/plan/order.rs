@@ -102,3 +102,24 @@ fn link_by_rule(graph: &mut Graph) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::samples::{object, of_group};
+
+    #[test]
+    fn the_table_and_the_binding_put_some_objects_before_others() {
+        let pool = of_group("ipam.metal3.io", "IPPool", "pool");
+        for (first, then) in [
+            (
+                object("ClusterResourceSetBinding", "a").with("/spec/clusterName", "a"),
+                object("Secret", "a-kubeconfig"),
+            ),
+            (of_group("addons.cluster.x-k8s.io", "HelmReleaseProxy", "r"), object("Secret", "s")),
+            (of_group("ipam.metal3.io", "IPAddress", "a").owned_by(&pool), pool),
+        ] {
+            assert_eq!(Order::of_creation(&[then, first]).sequence(), [1, 0]);
+        }
+    }
+}

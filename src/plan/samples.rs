@@ -26,3 +26,20 @@ pub fn names<'a>(objects: impl IntoIterator<Item = &'a Object>) -> String {
     names.sort_unstable();
     names.join(" ")
 }
+
+/// Each object's fate as `name:unit`, `name:shared` or `name:kept`; those that stay are left out.
+pub fn fates_with(objects: &[Object], staying: &[Object], pins: &Pins) -> String {
+    let plan = Plan::new(&snapshot(objects), "fleet", staying, pins);
+    let members =
+        plan.units.iter().flat_map(|unit| unit.members.iter().map(|member| (member, unit.name.as_str())));
+    let shared = plan.shared.iter().map(|s| (&s.object, if s.kept.is_some() { "kept" } else { "shared" }));
+    let left = plan.left.iter().map(|object| (object, "left"));
+    let mut fates: Vec<_> =
+        members.chain(shared).chain(left).map(|(o, fate)| format!("{}:{fate}", o.key.name)).collect();
+    fates.sort();
+    fates.join(" ")
+}
+
+pub fn fates(objects: &[Object]) -> String {
+    fates_with(objects, &[], &Pins::default())
+}

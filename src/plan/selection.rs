@@ -134,3 +134,56 @@ impl<'a> Selection<'a> {
         graph.owners(node).chain(cluster).any(|upper| self.takes(upper))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::capi::{MOVE, MOVE_HIERARCHY};
+    use crate::model::samples::{object, of_group};
+    use crate::plan::samples::{choosing, fates, fates_with};
+
+    /// Of a move of `a` alone, out of `a` and `b`.
+    fn fates_beside(b: Object, others: &[Object]) -> String {
+        let a = object("Cluster", "a").with("/spec/topology/class", "used");
+        fates_with(&[&[a, b], others].concat(), &[], &choosing("a"))
+    }
+
+    #[test]
+    fn beside_a_cluster_that_stays_a_labelled_object_is_copied_only_if_nobody_is_known_to_use_it() {
+        let b = object("Cluster", "b").with("/spec/secretName", "theirs");
+        let labelled = |object: Object| object.labelled(MOVE, "");
+        let objects = [
+            labelled(object("Secret", "unknown")),
+            labelled(object("Secret", "theirs")),
+            labelled(object("Secret", "named")).labelled(capi::CLUSTER_NAME, "b"),
+            of_group("metal3.io", "BareMetalHost", "spare"),
+            object("ClusterClass", "idle"),
+        ];
+        assert_eq!(fates_beside(b, &objects), "a:a unknown:kept");
+    }
+
+    #[test]
+    fn beside_a_cluster_that_stays_only_a_class_and_its_own_templates_leave() {
+        let class = object("ClusterClass", "used");
+        let labelled = object("Widget", "other").labelled(MOVE_HIERARCHY, "");
+        let objects = [
+            object("BoxTemplate", "own").owned_by(&class),
+            object("BoxTemplate", "both").owned_by(&class).owned_by(&labelled),
+            class,
+            labelled,
+        ];
+        assert_eq!(
+            fates_beside(object("Cluster", "b"), &objects),
+            "a:a both:kept other:kept own:shared used:shared"
+        );
+    }
+
+    #[test]
+    fn only_a_secret_leaves_another_namespace_and_only_with_the_last_cluster() {
+        let far = |kind, name| object(kind, name).labelled(MOVE, "").with("/metadata/namespace", "provider");
+        let objects = [far("Secret", "key"), far("ConfigMap", "map")];
+        assert_eq!(fates(&objects), "key:shared map:kept");
+        let other = object("Cluster", "b").with("/metadata/namespace", "other");
+        assert_eq!(fates_with(&objects, &[other], &Pins::default()), "key:kept map:kept");
+    }
+}

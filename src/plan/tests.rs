@@ -1,26 +1,10 @@
 use serde_json::json;
 
 use super::graph::Graph;
+use super::samples::{choosing, fates, fates_with, plan_with};
 use super::*;
 use crate::model::capi::{DELETE_FOR_MOVE, MOVE, MOVE_HIERARCHY};
-use crate::model::samples::object;
-
-/// Each object's fate as `name:unit`, `name:shared` or `name:kept`; those that stay are left out.
-fn fates_with(objects: &[Object], staying: &[Object], pins: &Pins) -> String {
-    let plan = Plan::new(&objects.iter().cloned().collect(), "fleet", staying, pins);
-    let members =
-        plan.units.iter().flat_map(|unit| unit.members.iter().map(|member| (member, unit.name.as_str())));
-    let shared = plan.shared.iter().map(|s| (&s.object, if s.kept.is_some() { "kept" } else { "shared" }));
-    let left = plan.left.iter().map(|object| (object, "left"));
-    let mut fates: Vec<_> =
-        members.chain(shared).chain(left).map(|(o, fate)| format!("{}:{fate}", o.key.name)).collect();
-    fates.sort();
-    fates.join(" ")
-}
-
-fn fates(objects: &[Object]) -> String {
-    fates_with(objects, &[], &Pins::default())
-}
+use crate::model::samples::{object, of_group};
 
 #[test]
 fn secrets_move_by_each_known_suffix_and_no_other() {
@@ -136,6 +120,63 @@ fn a_half_released_source_is_planned_as_it_was_begun() {
         ..Pins::default()
     };
     assert_eq!(fates_with(&[b, once_shared, orphan], &[], &pins), "b:b both:shared orphan:a");
+}
+
+#[test]
+fn a_machine_a_host_or_a_claim_stays_with_its_cluster_whoever_names_it() {
+    let (a, b) = (object("Cluster", "a"), object("Cluster", "b"));
+    let claim = object("IPAddressClaim", "own").with("/spec/poolRef", json!({"kind": "Pool", "name": "p"}));
+    for own in [object("Machine", "own"), of_group("metal3.io", "BareMetalHost", "own"), claim] {
+        let naming = json!({"apiGroup": own.key.group, "kind": own.key.kind, "name": "own"});
+        let reader = object("Box", "box").owned_by(&b).with("/spec/peerRef", naming);
+        assert_eq!(fates(&[own.owned_by(&a), reader, a.clone(), b.clone()]), "a:a b:b box:b own:a");
+    }
+    let reader = object("Box", "box").owned_by(&a).with("/spec/secretName", "key");
+    assert_eq!(fates(&[object("Secret", "key").owned_by(&a), reader, a]), "a:a box:a key:a");
+}
+
+#[test]
+fn a_host_goes_with_its_consumer_and_a_metal3_pool_with_its_claims() {
+    let a = object("Cluster", "a");
+    let consumer = json!({"apiVersion": "cluster.x-k8s.io/v1", "kind": "Box", "name": "box"});
+    let objects = [
+        object("Box", "box").owned_by(&a),
+        of_group("metal3.io", "BareMetalHost", "host").with("/spec/consumerRef", consumer),
+        of_group("ipam.metal3.io", "IPClaim", "claim").owned_by(&a).with("/spec/pool/name", "pool"),
+        of_group("ipam.metal3.io", "IPPool", "pool"),
+        a,
+    ];
+    assert_eq!(fates(&objects), "a:a box:a claim:a host:a pool:a");
+}
+
+#[test]
+fn pins_hold_what_was_planned_once_a_cluster_has_left() {
+    let (a, b) = (object("Cluster", "a").with("/spec/secretName", "read"), object("Cluster", "b"));
+    let both = object("Widget", "both").owned_by(&a).owned_by(&b);
+    let mut pins = choosing("a");
+    pins.add(&plan_with(&[a, b, both, object("Secret", "read")], &pins));
+    let names = |keys: &BTreeSet<Key>| Vec::from_iter(keys.iter().map(|key| key.name.clone())).join(" ");
+    assert_eq!((names(&pins.shared), names(&pins.borrowed)), ("read both".into(), "read".into()));
+    assert_eq!((pins.units, pins.bystanders), ([("a".into(), "a".into())].into(), ["b".into()].into()));
+}
+
+#[test]
+fn a_mark_of_a_unit_that_is_not_in_this_move_takes_nothing_along() {
+    let marked = object("Widget", "old").annotated(DELETE_FOR_MOVE, "capi-move/gone");
+    assert_eq!(fates(&[object("Cluster", "a"), marked]), "a:a");
+}
+
+#[test]
+fn an_outline_keeps_a_cluster_and_a_host_whole_and_of_the_rest_only_the_answer_to_a_pause() {
+    let a = object("Cluster", "a").with("/spec/size", 1);
+    let under = |object: Object| object.owned_by(&a).with("/spec/size", 1).reporting("Paused", "True");
+    let objects = [under(object("Machine", "m")), under(of_group("metal3.io", "BareMetalHost", "h")), a];
+    let mut plan = plan_with(&objects, &Pins::default());
+    plan.keep_only_outlines();
+    for member in plan.objects() {
+        assert_eq!(member.at("/spec").is_null(), member.key.name == "m");
+        assert_eq!(capi::condition_is(member, "Paused", "True"), !member.is(CLUSTER));
+    }
 }
 
 fn random_graph(random: &mut fastrand::Rng) -> Vec<Object> {
