@@ -1,7 +1,7 @@
 //! An administrator's client. It shares no code with the product, so it cannot share a bug.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, RwLock};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, RwLock};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
@@ -34,6 +34,8 @@ pub struct Client {
     http: hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
     pub port: u16,
     kinds: Arc<RwLock<BTreeMap<String, Kind>>>,
+    /// By namespace, the objects that it has written since the audit last asked.
+    edits: Arc<Mutex<BTreeMap<String, BTreeSet<String>>>>,
 }
 
 impl Client {
@@ -73,7 +75,7 @@ impl Client {
             )
         });
         let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(https);
-        Self { http, port, kinds: Arc::new(RwLock::new(kinds.into())) }
+        Self { http, port, kinds: Arc::new(RwLock::new(kinds.into())), edits: Arc::default() }
     }
 
     pub fn kind(&self, name: &str) -> Result<Kind> {
@@ -102,6 +104,19 @@ impl Client {
         Ok(format!("/{root}/{api_version}{scope}/{plural}{rest}"))
     }
 
+    /// The namespace and `Kind/name` of a path, if a snapshot would hold that object.
+    pub fn object_at(&self, path: &str) -> Option<(String, String)> {
+        let (_, rest) = path.split('?').next()?.split_once("/namespaces/")?;
+        let [namespace, plural, name] = rest.split('/').collect::<Vec<_>>()[..] else { return None };
+        let kinds = self.kinds.read().unwrap();
+        let (kind, _) = kinds.iter().find(|(_, kind)| kind.movable && kind.plural == plural)?;
+        Some((namespace.into(), format!("{kind}/{name}")))
+    }
+
+    pub fn take_edits(&self, namespace: &str) -> BTreeSet<String> {
+        self.edits.lock().unwrap().remove(namespace).unwrap_or_default()
+    }
+
     /// Sends a request that has only a path for its URI, as the administrator.
     pub async fn send(&self, mut request: Request<Full<Bytes>>) -> Result<Response<Incoming>> {
         *request.uri_mut() = format!("https://127.0.0.1:{}{}", self.port, request.uri()).parse()?;
@@ -119,7 +134,13 @@ impl Client {
     pub async fn call(&self, method: Method, path: &str, content: &str, body: &Value) -> Result<Value> {
         let (code, reply) = self.raw(method.clone(), path, content, body).await?;
         ensure!(code < 300, "{method} {path}: {code} {}", String::from_utf8_lossy(&reply));
-        Ok(serde_json::from_slice(&reply)?)
+        let reply: Value = serde_json::from_slice(&reply)?;
+        let created = format!("{path}/{}", text(&reply["metadata"]["name"]));
+        let written = self.object_at(if method == Method::POST { &created } else { path });
+        if let Some((namespace, id)) = written.filter(|_| method != Method::GET) {
+            self.edits.lock().unwrap().entry(namespace).or_default().insert(id);
+        }
+        Ok(reply)
     }
 
     pub async fn read(&self, path: &str) -> Result<Option<Value>> {

@@ -26,6 +26,10 @@ impl State {
         )
     }
 
+    pub fn renamed(&self, from: &str, to: &str) -> Self {
+        Self(self.0.iter().map(|(id, object)| (id.clone(), renamed(object, from, to))).collect())
+    }
+
     pub fn uids(&self) -> Vec<&str> {
         self.0.values().map(|object| text(&object["metadata"]["uid"])).collect()
     }
@@ -69,5 +73,21 @@ impl State {
             }
         }
         Ok(())
+    }
+}
+
+/// As an object would be if only its namespace had changed, in its references too.
+pub fn renamed(object: &Value, from: &str, to: &str) -> Value {
+    match object {
+        Value::Array(items) => items.iter().map(|item| renamed(item, from, to)).collect(),
+        Value::Object(fields) => (fields.iter())
+            .map(|(name, field)| {
+                (
+                    name,
+                    if name == "namespace" && field == from { to.into() } else { renamed(field, from, to) },
+                )
+            })
+            .collect(),
+        other => other.clone(),
     }
 }

@@ -73,7 +73,7 @@ impl Verdict {
     }
 }
 
-pub type Hook = Arc<dyn Fn(Call) -> BoxFuture<'static, Verdict> + Send + Sync>;
+pub type Hook = Arc<dyn Fn(Call) -> BoxFuture<'static, Result<Verdict>> + Send + Sync>;
 
 pub struct Wire {
     shared: Arc<Shared>,
@@ -83,6 +83,7 @@ pub struct Wire {
 #[derive(Default)]
 struct Shared {
     hook: Mutex<Option<Hook>>,
+    failed_hooks: Mutex<Vec<String>>,
     calls: Mutex<Vec<Call>>,
     writes: AtomicUsize,
     open: AtomicUsize,
@@ -112,12 +113,15 @@ impl Wire {
         *self.shared.hook.lock().unwrap() = hook;
     }
 
-    pub async fn set_audit(&self, audit: Option<Audit>) {
-        *self.shared.audit.lock().await = audit;
+    /// `None` turns it off.
+    pub async fn audit(&self) -> tokio::sync::MutexGuard<'_, Option<Audit>> {
+        self.shared.audit.lock().await
     }
 
-    pub async fn breaches(&self) -> Vec<String> {
-        self.shared.audit.lock().await.iter().flat_map(|audit| audit.breaches.clone()).collect()
+    /// The promises that the program has broken, and the hooks that have failed.
+    pub async fn failures(&self) -> Vec<String> {
+        let breaches = self.audit().await.iter().flat_map(|audit| audit.promises.breaches.clone()).collect();
+        [breaches, self.shared.failed_hooks.lock().unwrap().clone()].concat()
     }
 
     pub fn calls(&self) -> Vec<Call> {
@@ -165,27 +169,36 @@ impl Shared {
         };
         self.calls.lock().unwrap().push(call.clone());
 
-        let hook = self.hook.lock().unwrap().clone();
-        let verdict = match hook {
-            Some(hook) => hook(call.clone()).await,
-            None => Verdict::Pass,
-        };
-        let lose_reply = match verdict {
+        let lose_reply = match self.verdict(&call).await {
             Verdict::Reply(reply) => return Ok(reply.map(|body| Either::Left(body.into()))),
             Verdict::Reset => bail!("reset"),
             verdict => matches!(verdict, Verdict::LoseReply),
         };
         let mut audit = if writes { Some(self.audit.lock().await) } else { None };
+        let mut audit = audit.as_mut().and_then(|audit| audit.as_mut());
+        if let Some(audit) = &mut audit {
+            audit.before_write().await?;
+        }
         let (head, body) = client.send(request.map(Full::new)).await?.into_parts();
         if call.query.contains("watch=true") {
             return Ok(Response::from_parts(head, Either::Right(body)));
         }
         let reply = Response::from_parts(head, Either::Left(body.collect().await?.to_bytes().into()));
-        if let Some(audit) =
-            audit.as_mut().and_then(|audit| audit.as_mut()).filter(|_| reply.status().is_success())
-        {
-            audit.after(&call, client).await?;
+        if let Some(audit) = audit.filter(|_| reply.status().is_success()) {
+            audit.after_write(&call).await?;
         }
         if lose_reply { bail!("reply lost") } else { Ok(reply) }
+    }
+
+    /// To the program a failed hook is only a reset, which it retries, so the test must be told.
+    async fn verdict(&self, call: &Call) -> Verdict {
+        let Some(hook) = self.hook.lock().unwrap().clone() else { return Verdict::Pass };
+        let seen = call.clone();
+        let verdict = tokio::spawn(async move { hook(seen).await }).await;
+        verdict.map_err(anyhow::Error::from).flatten().unwrap_or_else(|error| {
+            let failure = format!("the hook failed at {} {}: {error:#}", call.method, call.path);
+            self.failed_hooks.lock().unwrap().push(failure);
+            Verdict::Reset
+        })
     }
 }

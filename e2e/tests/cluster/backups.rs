@@ -53,13 +53,11 @@ async fn a_kill_at_any_write_is_put_right_by_the_next_run_or_by_abort() -> Resul
     let case = Case::new().await?;
     let flags = &format!("{} --lock-term 1s", case.path("backup"));
     for write in 0.. {
-        let fatal = case.wire.writes() + write;
-        case.once(move |call| call.write == Some(fatal), async |case| case.signal(Signal::KILL));
-        if backup(&case, flags).await?.code.is_some() {
+        case.kill_at_write(write);
+        if !backup(&case, flags).await?.was_killed() {
             assert!(write > 6);
             break;
         }
-        capi_move_e2e::until("the wire is idle", || async { case.wire.is_idle() }).await?;
         if write % 2 == 0 {
             backup(&case, flags).await?.exits(0)
         } else {
@@ -68,7 +66,7 @@ async fn a_kill_at_any_write_is_put_right_by_the_next_run_or_by_abort() -> Resul
         case.ensure_as_before().await?;
     }
     case.once(Call::is_pause, async |case| case.signal(Signal::KILL));
-    backup(&case, flags).await?;
+    assert!(backup(&case, flags).await?.was_killed());
     case.run("").await?.exits(0);
     case.ensure_moved().await
 }
@@ -134,7 +132,7 @@ async fn a_move_saves_each_unit_before_its_commit() -> Result<()> {
     case.run(flags).await?.exits(0);
     case.ensure_moved().await?;
 
-    // Back into the cluster that they have left.
+    case.stop_audit("the moved Clusters run on the target beside those that are restored").await?;
     let source = case.kubeconfigs[0].display();
     case.execute(case.bare_command(&format!("restore {folder} --to {source}"))?).await?.exits(0);
     case.states().await?[0].ensure_same(&case.before()[0])

@@ -16,7 +16,7 @@ crate::tests![
     graph_gives_each_fate_and_its_reason,
 ];
 
-fn reading(secret: &str) -> Value {
+pub fn reading(secret: &str) -> Value {
     json!({"spec": {"files": [{"contentFrom": {"secret": {"name": secret, "key": "k"}}}]}})
 }
 
@@ -52,7 +52,6 @@ async fn a_secret_that_one_cluster_owns_and_another_reads_is_shared() -> Result<
             .await?;
     case.patch_source("LabControlPlane/alpha", reading("common")).await?;
     case.remember().await?;
-    case.audit().await?;
     case.run("--max-paused 1").await?.exits(0);
     case.ensure_moved().await
 }
@@ -83,6 +82,7 @@ async fn an_owned_object_of_another_kind_refuses_until_the_user_decides() -> Res
 
     // The journal remembers the decision.
     let case = start().await?;
+    case.expect_to_stay(&["Record/api", "ServiceAccount/robot"]).await;
     case.kill_with("--leave-kind record --leave-kind serviceaccounts", Call::is_commit).await?;
     case.run("abort").await?.exits(0);
     case.source().await_garbage_collector().await?;

@@ -40,7 +40,6 @@ async fn the_laziest_cache_hides_nothing_from_a_delete() -> Result<()> {
         assert!(case.wire.calls().iter().any(|call| call.query.contains(FROM_CACHE)));
         case.on_target(change).await?;
         assert!(case.on_source(change).await.is_err());
-        case.ensure_harmless().await?;
     }
     Ok(())
 }

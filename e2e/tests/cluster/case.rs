@@ -1,11 +1,12 @@
 //! One namespace on the lab, the wire to it, and runs of the program.
 
+use std::panic::Location;
 use std::path::PathBuf;
 use std::process::Stdio;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use capi_move_e2e::audit::Audit;
 use capi_move_e2e::client::ADMIN_TOKEN;
 use capi_move_e2e::plane::Plane;
@@ -27,6 +28,8 @@ pub struct Case {
     pub kubeconfigs: [PathBuf; 2],
     before: Mutex<[State; 2]>,
     running: Mutex<Option<Pid>>,
+    /// Where `once` was called, until it has fired.
+    unfired: Mutex<Option<&'static Location<'static>>>,
 }
 
 pub struct Run {
@@ -47,6 +50,16 @@ impl Run {
     pub fn says(self, words: &str) -> Self {
         assert!(self.mentions(words), "expected {words:?} in\n{}{}", self.stderr, self.stdout);
         self
+    }
+
+    /// A run that was not must have succeeded.
+    #[track_caller]
+    pub fn was_killed(self) -> bool {
+        let killed = self.code.is_none();
+        if !killed {
+            self.exits(0);
+        }
+        killed
     }
 
     pub fn mentions(&self, words: &str) -> bool {
@@ -120,8 +133,9 @@ impl Case {
         };
         let kubeconfigs =
             [kubeconfig(&lab.source, wire.ends[0].port)?, kubeconfig(&lab.target, wire.ends[1].port)?];
-        let case =
-            Self { lab, namespace, wire, kubeconfigs, before: Mutex::default(), running: Mutex::default() };
+        *wire.audit().await = Some(Audit::new(&lab.source, &lab.target, &namespace));
+        let (before, running, unfired) = Default::default();
+        let case = Self { lab, namespace, wire, kubeconfigs, before, running, unfired };
         case.manage(Manner::default());
         case.remember().await?;
         Ok(Arc::new(case))
@@ -173,31 +187,45 @@ impl Case {
         self.before.lock().unwrap().clone()
     }
 
-    /// Checks the promises after every write from now on.
-    pub async fn audit(&self) -> Result<()> {
-        let [source, target] = self.before();
-        self.wire.set_audit(Some(Audit::new(self.source(), &self.namespace, source, target)?)).await;
+    /// Every case checks the promises after each write, until it gives a reason why they cannot hold.
+    pub async fn stop_audit(&self, reason: &str) -> Result<()> {
+        self.ensure_harmless().await.with_context(|| format!("before the audit stopped, since {reason}"))?;
+        *self.wire.audit().await = None;
         Ok(())
     }
 
-    /// Decides the fate of every request.
+    /// For a restore: the source stands for a cluster that is gone, so it manages nothing.
+    pub async fn count_source_as_lost(&self) {
+        self.wire.audit().await.iter_mut().for_each(|audit| audit.promises.source_is_lost = true);
+    }
+
+    /// Tells the audit that these are meant to go on running on the source, with or without a copy.
+    pub async fn expect_to_stay(&self, ids: &[&str]) {
+        let staying = || ids.iter().map(|&id| id.into()).collect();
+        self.wire.audit().await.iter_mut().for_each(|audit| audit.promises.staying = staying());
+    }
+
+    /// The flag for a move to another namespace, where the audit then looks for the copies.
+    pub async fn to_namespace(&self, namespace: &str) -> String {
+        self.wire.audit().await.iter_mut().for_each(|audit| audit.expect_copies_in(namespace));
+        format!("--to-namespace {namespace}")
+    }
+
+    /// Decides the fate of every request. An error or a panic fails the test.
     pub fn hook<F>(self: &Arc<Self>, hook: impl Fn(Arc<Self>, Call) -> F + Send + Sync + 'static)
     where
         F: Future<Output = Result<Verdict>> + Send + 'static,
     {
         let case = Arc::downgrade(self);
-        self.wire.set_hook(Some(Arc::new(move |call| {
-            let verdict = case.upgrade().map(|case| hook(case, call));
-            Box::pin(async move {
-                match verdict {
-                    Some(verdict) => verdict.await.unwrap(),
-                    None => Verdict::Reset,
-                }
-            })
+        self.wire.set_hook(Some(Arc::new(move |call| match case.upgrade() {
+            Some(case) => Box::pin(hook(case, call)),
+            None => Box::pin(async { Ok(Verdict::Reset) }),
         })));
     }
 
-    /// Runs `action` just before the first request that `matches` goes through.
+    /// Runs `action` just before the first request that `matches` goes through. The next run
+    /// fails if it sends no such request.
+    #[track_caller]
     pub fn once<F>(
         self: &Arc<Self>,
         matches: impl Fn(&Call) -> bool + Send + Sync + 'static,
@@ -205,9 +233,11 @@ impl Case {
     ) where
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        let fired = AtomicBool::new(false);
+        let earlier = self.unfired.lock().unwrap().replace(Location::caller());
+        assert!(earlier.is_none(), "the hook set at {earlier:?} never fired");
         self.hook(move |case, call| {
-            let action = (matches(&call) && !fired.swap(true, Ordering::SeqCst)).then(|| action(case));
+            let fires = matches(&call) && case.unfired.lock().unwrap().take().is_some();
+            let action = fires.then(|| action(case));
             async move {
                 futures::future::OptionFuture::from(action).await.transpose()?;
                 Ok(Verdict::Pass)
@@ -219,7 +249,7 @@ impl Case {
     pub async fn kill_at(
         self: &Arc<Self>,
         matches: impl Fn(&Call) -> bool + Send + Sync + 'static,
-    ) -> Result<Run> {
+    ) -> Result<()> {
         self.kill_with("", matches).await
     }
 
@@ -227,12 +257,23 @@ impl Case {
         self: &Arc<Self>,
         arguments: &str,
         matches: impl Fn(&Call) -> bool + Send + Sync + 'static,
-    ) -> Result<Run> {
+    ) -> Result<()> {
         self.once(matches, async |case| case.signal(Signal::KILL));
         let run = self.run(&format!("{arguments} --lock-term 1s")).await?;
-        until("the wire is idle", || async { self.wire.is_idle() }).await?;
+        ensure!(run.code.is_none(), "it was not killed:\n{}", run.stderr);
         self.wire.set_hook(None);
-        Ok(run)
+        Ok(())
+    }
+
+    /// For a sweep, whose last run has too few writes and ends by itself. That write still lands.
+    pub fn kill_at_write(self: &Arc<Self>, write: usize) {
+        let fatal = self.wire.writes() + write;
+        self.hook(move |case, call| async move {
+            if call.write == Some(fatal) {
+                case.signal(Signal::KILL)?;
+            }
+            Ok(Verdict::Pass)
+        });
     }
 
     /// The run that was started last.
@@ -246,9 +287,13 @@ impl Case {
 
     /// The program with only the namespace given, and nothing from this machine's environment.
     pub fn bare_command(&self, arguments: &str) -> Result<Command> {
+        self.unscoped_command(&format!("-n {} {arguments}", self.namespace))
+    }
+
+    pub fn unscoped_command(&self, arguments: &str) -> Result<Command> {
         let mut command = Command::new(program()?);
         command.env_clear().env("HOME", self.source().folder.path()).env("PATH", "/usr/bin:/bin");
-        command.args(["-n", &self.namespace]).args(arguments.split_whitespace());
+        command.args(arguments.split_whitespace());
         Ok(command)
     }
 
@@ -272,11 +317,19 @@ impl Case {
         *self.running.lock().unwrap() = child.id().and_then(|id| Pid::from_raw(id as i32));
         let output =
             tokio::time::timeout(std::time::Duration::from_secs(300), child.wait_with_output()).await??;
-        Ok(Run {
+        let run = Run {
             code: output.status.code(),
             stdout: String::from_utf8(output.stdout)?,
             stderr: String::from_utf8(output.stderr)?,
-        })
+        };
+        if run.code.is_none() {
+            until("the killed run's requests have landed", || async { self.wire.is_idle() }).await?;
+        }
+        if let Some(place) = self.unfired.lock().unwrap().take() {
+            bail!("the hook set at {place} never fired:\n{}", run.stderr);
+        }
+        self.ensure_harmless().await.with_context(|| run.stderr.clone())?;
+        Ok(run)
     }
 
     /// Both sides hold exactly these objects, no promise broke, and no deletion logic ran.
@@ -288,9 +341,10 @@ impl Case {
         self.ensure_harmless().await
     }
 
-    pub async fn ensure_harmless(&self) -> Result<()> {
-        let breaches = self.wire.breaches().await;
-        ensure!(breaches.is_empty(), "{}", breaches.join("\n"));
+    /// Each run ends with this.
+    async fn ensure_harmless(&self) -> Result<()> {
+        let failures = self.wire.failures().await;
+        ensure!(failures.is_empty(), "{}", failures.join("\n"));
         let destroyed =
             self.lab.controllers.each_ref().map(|controllers| controllers.destroyed(&self.namespace));
         ensure!(destroyed.iter().all(Vec::is_empty), "deletion logic ran: {destroyed:?}");

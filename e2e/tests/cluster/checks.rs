@@ -161,6 +161,7 @@ async fn a_skipped_conflict_overwrites_nothing_and_loses_nothing() -> Result<()>
         .create(&case.namespace, with(object("ConfigMap/network", &[]), &["data", "manifest.yaml"], "theirs"))
         .await?;
     case.run("").await?.exits(1).says("--skip-check conflict");
+    case.expect_to_stay(&["ConfigMap/network"]).await;
     case.run("--skip-check conflict").await?.exits(0).says("stay on the source too");
     assert_eq!(case.on_target("ConfigMap/network").await?["data"]["manifest.yaml"], "theirs");
     case.states().await?[0].ensure_same(&case.before()[0].filtered(|id| !id.contains("alpha")))
@@ -179,11 +180,11 @@ async fn a_pruned_field_or_a_rejected_object_is_named_and_all_is_undone() -> Res
         .await?;
         case.run("--dry-run").await?.exits(1).says(words).says("not checked");
         case.ensure_untouched().await?;
-        case.audit().await?;
         case.run("").await?.exits(1).says(&format!("Widget {}/odd", case.namespace)).says(words);
         case.ensure_as_before().await?;
         let namespace = case.target().get("", &format!("Namespace/{}", case.namespace)).await?;
         assert!(namespace.is_none_or(|namespace| namespace["metadata"]["deletionTimestamp"].is_string()));
+        case.stop_audit("the operator accepts a copy that lacks a field").await?;
         case.run("--skip-check target-accepts").await?.exits(skipped);
     }
     Ok(())
@@ -221,7 +222,6 @@ async fn a_refused_delete_is_found_before_the_commit() -> Result<()> {
         ["source-delete"]
     );
     case.ensure_untouched().await?;
-    case.audit().await?;
     let report = case.run("-o json").await?.exits(1).says("it is protected").json();
     let places: Vec<_> =
         items(&report["clusters"]).iter().map(|cluster| [&cluster["name"], &cluster["location"]]).collect();

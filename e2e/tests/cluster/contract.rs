@@ -38,7 +38,6 @@ async fn a_cluster_arrives_whole_in_a_new_namespace_and_goes_back() -> Result<()
     let objects = [fleet::shared()?, fleet::cluster_with_workers("alpha")?, vec![pool]].concat();
     let case = Case::without_target_namespace(Lab::common().await?, objects).await?;
     case.manage(Manner { restores_finalizers: true, machines_sleep: false });
-    case.audit().await?;
     let report = case.run("-o json").await?.exits(0).json();
     case.target().await_garbage_collector().await?;
     case.ensure_moved().await?;
@@ -50,7 +49,6 @@ async fn a_cluster_arrives_whole_in_a_new_namespace_and_goes_back() -> Result<()
     assert!(cluster["pausedSeconds"].as_f64() >= Some(2.0) && cluster["objects"] == 14, "{cluster}");
     assert!(case.on_target("Machine/alpha-cp").await?["status"]["nodeRef"].is_null());
 
-    case.wire.set_audit(None).await;
     let [from, to] = case.kubeconfigs.each_ref().map(|path| path.display());
     let back = case
         .bare_command(&format!("move --kubeconfig {to} --to-kubeconfig {from} --skip-check provisioning"))?;

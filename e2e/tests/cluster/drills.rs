@@ -6,7 +6,6 @@ use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use capi_move_e2e::certificates::Authority;
 use capi_move_e2e::fleet::{self, crd, unlabelled};
-use capi_move_e2e::until;
 use capi_move_e2e::wire::{Call, Side};
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -66,8 +65,7 @@ async fn drills_pass(case: &Arc<Case>) -> Result<()> {
 
     backup(case, &format!("{} --no-pause", case.path("backup"))).await?.exits(0);
     case.once(is_copying, async |case| case.signal(Signal::KILL));
-    drill(case, "--lock-term 1s").await?;
-    until("the wire is idle", || async { case.wire.is_idle() }).await?;
+    assert!(drill(case, "--lock-term 1s").await?.was_killed());
     case.run_alone(&format!("restore {}", case.path("backup")), Side::Target)
         .await?
         .exits(1)

@@ -62,7 +62,6 @@ async fn a_permanent_error_is_not_retried() -> Result<()> {
     case.hook(move |_, call| {
         std::future::ready(Ok(if is_create(&call) { Verdict::reply(403, &quota) } else { Verdict::Pass }))
     });
-    case.audit().await?;
     case.run("").await?.exits(1).says("exceeded quota");
     assert_eq!(case.wire.calls().iter().filter(|call| is_create(call)).count(), 1);
     case.ensure_as_before().await
@@ -74,7 +73,6 @@ async fn a_404_that_is_not_about_the_object_never_means_gone() -> Result<()> {
         [("GET", "404 page not found".to_owned(), 1), ("DELETE", unserved.to_string(), 3)]
     {
         let case = Case::new().await?;
-        case.audit().await?;
         case.hook(move |_, call| {
             std::future::ready(Ok(if call.is(Side::Source, method, "/labmachines") {
                 Verdict::reply(404, &body)
@@ -130,7 +128,6 @@ async fn a_webhook_that_is_not_up_yet_is_waited_for() -> Result<()> {
 
 async fn a_target_that_stays_down_leaves_the_source_running() -> Result<()> {
     let case = Case::with(fleet::cluster("beta")?).await?;
-    case.audit().await?;
     case.hook(async |case, call| {
         let down = call.side == Side::Target
             && case.wire.calls().iter().any(|call| call.is(Side::Target, "POST", "/machines"));
@@ -152,6 +149,7 @@ async fn each_api_server_may_restart_in_mid_move() -> Result<()> {
     {
         let case =
             Case::on(lab.clone(), [fleet::shared()?, fleet::cluster_with_workers("alpha")?].concat()).await?;
+        case.stop_audit("the program must meet the servers themselves, and not the wire").await?;
         let [from, to] = [&lab.source, &lab.target].map(|plane| plane.file("kubeconfig"));
         let flags = format!("--from {} --to {} --lock-term 2s --concurrency 1", from.display(), to.display());
         let restart = async {
@@ -191,7 +189,6 @@ async fn a_journal_that_cannot_be_written_leaves_all_as_it_was() -> Result<()> {
 
 async fn a_commit_that_landed_unseen_is_finished() -> Result<()> {
     let case = Case::new().await?;
-    case.audit().await?;
     let commits = AtomicUsize::new(0);
     case.hook(move |_, call| {
         let lost = call.is_commit() && commits.fetch_add(1, Ordering::SeqCst) == 0;

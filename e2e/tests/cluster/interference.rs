@@ -1,8 +1,8 @@
 //! Someone else changes a side while it moves.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use capi_move_e2e::wire::{Call, Side, Verdict};
-use capi_move_e2e::{fleet, text};
+use capi_move_e2e::{fleet, text, until};
 use serde_json::json;
 
 use crate::case::{Case, is_copying, object, with};
@@ -15,6 +15,7 @@ crate::tests![
     an_object_that_keeps_changing_undoes_the_move,
     a_pause_lifted_before_the_commit_undoes_the_move,
     a_pause_lifted_after_the_commit_is_put_back,
+    a_pause_lifted_among_the_deletes_is_put_back_before_they_end,
     what_controllers_did_while_the_move_was_dead_is_carried_over,
     a_copy_changed_on_the_target_is_repaired_before_the_commit,
     a_copy_lost_after_its_original_keeps_the_cluster_paused,
@@ -68,7 +69,7 @@ async fn an_edit_reaches_the_target_at_any_moment() -> Result<()> {
         assert!(copy.to_string().contains("editor") && !copy.to_string().contains("capi-move"), "{copy}");
         let [left, arrived] = case.states().await?;
         assert!(left.0.is_empty() && arrived.ids() == case.before()[0].ids());
-        case.ensure_harmless().await
+        anyhow::Ok(())
     };
     futures::future::try_join_all(moments.map(at)).await.map(drop)
 }
@@ -149,9 +150,24 @@ async fn a_pause_lifted_after_the_commit_is_put_back() -> Result<()> {
         case.run("").await?.exits(0).says("it has been put back");
         case.ensure_moved().await
     };
-    futures::future::try_join_all([Call::is_commit, Call::is_mirror, is_deleting, is_last_delete].map(at))
-        .await
-        .map(drop)
+    futures::future::try_join_all([Call::is_commit, Call::is_mirror, is_last_delete].map(at)).await.map(drop)
+}
+
+async fn a_pause_lifted_among_the_deletes_is_put_back_before_they_end() -> Result<()> {
+    let case = Case::new().await?;
+    case.stop_audit("the deletes go on until the next look at the pause, and do not wait after it").await?;
+    case.once(is_deleting, async |case| {
+        lift_pause(&case).await?;
+        // This delete is held up, so only the look beside the deletes can see it.
+        let is_paused =
+            || async { case.on_source("Cluster/alpha").await.is_ok_and(|now| now["spec"]["paused"] == true) };
+        until("the pause is back", is_paused).await?;
+        let has_retried = case.wire.calls().iter().filter(|call| is_deleting(call)).count() > 1;
+        ensure!(!has_retried, "the pause came back only after the delete had timed out");
+        Ok(())
+    });
+    case.run("").await?.exits(0).says("it has been put back");
+    case.ensure_moved().await
 }
 
 async fn what_controllers_did_while_the_move_was_dead_is_carried_over() -> Result<()> {
@@ -163,7 +179,7 @@ async fn what_controllers_did_while_the_move_was_dead_is_carried_over() -> Resul
     case.run("").await?.exits(0).says("it has been put back");
     let [left, arrived] = case.states().await?;
     assert!(left.0.is_empty() && arrived.filtered(|id| id.starts_with("Widget")).ids() == ["Widget/new"]);
-    case.ensure_harmless().await
+    Ok(())
 }
 
 async fn a_copy_changed_on_the_target_is_repaired_before_the_commit() -> Result<()> {
@@ -187,6 +203,7 @@ async fn a_copy_lost_after_its_original_keeps_the_cluster_paused() -> Result<()>
         run.exits(3).says("only 7 of the 8 objects");
         assert_eq!(case.on_target("Cluster/alpha").await?["spec"]["paused"], true);
     }
+    case.stop_audit("the operator has it unpaused without the lost copy").await?;
     case.run("--skip-check whole-copy").await?.exits(0);
     assert!(case.on_target("Cluster/alpha").await?["spec"]["paused"].is_null());
     Ok(())
@@ -236,7 +253,7 @@ async fn a_cluster_that_went_while_the_move_was_dead_leaves_no_copy() -> Result<
     case.kill_at(is_copying).await?;
     force_delete(case.source(), &case, "Cluster/alpha").await?;
     case.stop_controllers();
-    case.run("").await?.says("alpha: undone");
+    case.run("").await?.exits(0).says("alpha: undone");
     assert_eq!(
         case.states().await?[1].filtered(|id| id.contains("alpha") && !id.contains("Binding")).ids(),
         [""; 0]

@@ -9,6 +9,7 @@ mod connecting;
 mod contract;
 mod drills;
 mod faults;
+mod finalizers;
 mod formats;
 mod images;
 mod interference;
@@ -18,8 +19,12 @@ mod namespaces;
 mod pausing;
 mod pivot;
 mod providers;
+mod random;
 mod recovery;
+mod references;
+mod reports;
 mod restores;
+mod rig;
 mod scope;
 mod secrecy;
 mod sharing;
@@ -49,6 +54,7 @@ fn main() -> Result<std::process::ExitCode> {
     arguments.test_threads.get_or_insert(5);
     let runtime = tokio::runtime::Runtime::new()?;
     let modules = [
+        rig::TESTS,
         contract::TESTS,
         pausing::TESTS,
         checks::TESTS,
@@ -73,6 +79,10 @@ fn main() -> Result<std::process::ExitCode> {
         caches::TESTS,
         images::TESTS,
         upstream::TESTS,
+        references::TESTS,
+        reports::TESTS,
+        finalizers::TESTS,
+        random::TESTS,
         sweeps::TESTS,
     ];
     // In CI the upstream files and the engine are required, and their tests fail without them.

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use capi_move_e2e::fleet::{self, unlabelled};
 use capi_move_e2e::wire::Verdict;
-use capi_move_e2e::{id, items, program, text, until};
+use capi_move_e2e::{id, items, text, until};
 use serde_json::json;
-use tokio::process::Command;
 
 use crate::case::{Case, Run};
 use crate::lab::Lab;
@@ -48,9 +47,7 @@ async fn every_namespace_is_saved_moved_and_restored() -> Result<()> {
 
 /// With no namespace given.
 async fn run(case: &Case, arguments: &str) -> Result<Run> {
-    let mut command = Command::new(program()?);
-    command.env_clear().args(arguments.split_whitespace());
-    case.execute(command).await
+    case.execute(case.unscoped_command(arguments)?).await
 }
 
 /// Runs the shipped CronJob's arguments as its service account.
@@ -91,6 +88,7 @@ async fn save_as_the_cron_job(case: &Case) -> Result<Run> {
 async fn restore_despite_a_failure(case: &Arc<Case>, tenant: &Case) -> Result<()> {
     let (archive, source) = (case.path("fleet.tar.zst.age"), case.kubeconfigs[0].display());
     let restore = format!("restore {archive} --identity {KEY} --to {source}");
+    case.stop_audit("the moved Cluster runs on the target beside the one that is restored").await?;
     let machines = format!("/{}/labmachines", tenant.namespace);
     case.hook(move |_, call| {
         let refused = call.write.is_some() && call.path.ends_with(&machines);

@@ -67,10 +67,8 @@ async fn it_waits_for_the_infrastructure_and_runs_the_init_command_against_the_c
 
 async fn killed_at(moment: fn(&Call) -> bool) -> Result<Arc<Case>> {
     let case = pivotable().await?;
-    case.audit().await?;
     case.once(moment, async |case| case.signal(Signal::KILL));
     assert_eq!(pivot(&case, &[]).await?.code, None);
-    until("the wire is idle", || async { case.wire.is_idle() }).await?;
     Ok(case)
 }
 

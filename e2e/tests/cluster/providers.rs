@@ -37,7 +37,12 @@ struct Trial {
 impl Trial {
     async fn ends(&self, flags: &str, code: i32, words: &str) -> Result<()> {
         let run = self.case.run(&format!("{} {flags}", self.flags)).await?;
-        ensure!(run.code == Some(code) && run.mentions(words), "{:?}\n{}", run.code, run.stderr);
+        ensure!(
+            run.code == Some(code) && run.mentions(words),
+            "it ended with {:?}\n{}",
+            run.code,
+            run.stderr
+        );
         Ok(())
     }
 
@@ -62,9 +67,9 @@ impl Trial {
     }
 }
 
-/// `test` must pass under the built-in table, and fail without `provider`.
+/// `test` must pass under the built-in table, and without `provider` fail with `harm` in its error.
 async fn needs(
-    provider: &str,
+    (provider, harm): (&str, &str),
     more: Vec<Value>,
     test: impl AsyncFn(&Trial, &Arc<Case>) -> Result<()>,
 ) -> Result<()> {
@@ -82,7 +87,8 @@ async fn needs(
     };
     let (ruled, unruled) =
         tokio::try_join!(run("format: 1".into()), run(format!("format: 1\nwithout: [{provider}]")))?;
-    ensure!(unruled.is_err(), "it passes without the rows of {provider}");
+    let error = unruled.err().map_or("it passes".into(), |error| format!("{error:#}"));
+    ensure!(error.contains(harm), "without the rows of {provider}, expected {harm:?}, but: {error}");
     ruled
 }
 
@@ -104,7 +110,7 @@ async fn metal3_hosts() -> Result<()> {
         object("Secret/bmc", &["BareMetalHost/claimed"]),
         with(object("BareMetalHost/spare", &[]), &["status", "provisioning"], "available"),
     ];
-    needs("metal3", objects, async |trial, case| {
+    needs(("metal3", "BareMetalHost/spare has not moved"), objects, async |trial, case| {
         // The provider passes the pause on later than the wait for silent kinds would cover.
         case.once(Call::is_pause, async |case| {
             tokio::spawn(async move {
@@ -117,6 +123,7 @@ async fn metal3_hosts() -> Result<()> {
         });
         trial.ends("", 0, "Moved 1 Cluster").await?;
         let [left, arrived] = case.states().await?;
+        ensure!(!left.0.contains_key("BareMetalHost/spare"), "BareMetalHost/spare has not moved");
         ensure!(left.0.is_empty() && arrived.ids() == case.before()[0].ids());
         let annotations = |id: &str| &arrived.0[id]["metadata"]["annotations"];
         ensure!(
@@ -136,7 +143,7 @@ async fn metal3_addresses() -> Result<()> {
         spec("IPClaim/one", &["LabMachine/alpha-cp"], json!({"pool": {"name": "net"}})),
         object("IPAddress/one", &["IPClaim/one", "IPPool/net"]),
     ];
-    needs("metal3", objects, async |trial, case| {
+    needs(("metal3", "no POST of /ippools"), objects, async |trial, case| {
         trial.ends("--include-kind IPPool,IPClaim,IPAddress", 0, "").await?;
         ensure!(
             case.first(Side::Target, "POST", "/ipaddress")? < case.first(Side::Target, "POST", "/ippools")?
@@ -151,12 +158,16 @@ async fn azure() -> Result<()> {
     let annotations = json!({"serviceoperator.azure.com/credential-from": "login", POLICY: "manage"});
     let group =
         with(object("ResourceGroup/one", &["LabCluster/alpha"]), &["metadata", "annotations"], annotations);
-    needs("azure", vec![group, object("Secret/login", &[])], async |trial, case| {
-        trial.ends("--include-kind ResourceGroup", 0, "").await?;
-        ensure!(case.created("ResourceGroup/one")?["metadata"]["annotations"][POLICY] == "skip");
-        trial.ensure_deleted_with("/resourcegroups/one", "policy\":\"skip")?;
-        case.ensure_moved_and_kept(&["Secret/login"]).await
-    })
+    needs(
+        ("azure", "ResourceGroup/one on Source: it lacks its guard"),
+        vec![group, object("Secret/login", &[])],
+        async |trial, case| {
+            trial.ends("--include-kind ResourceGroup", 0, "").await?;
+            ensure!(case.created("ResourceGroup/one")?["metadata"]["annotations"][POLICY] == "skip");
+            trial.ensure_deleted_with("/resourcegroups/one", "policy\":\"skip")?;
+            case.ensure_moved_and_kept(&["Secret/login"]).await
+        },
+    )
     .await
 }
 
@@ -171,7 +182,7 @@ async fn helm() -> Result<()> {
     let objects =
         [fleet::cluster("beta")?, vec![object("HelmChartProxy/cni", &[]), release("alpha"), release("beta")]]
             .concat();
-    needs("helm", objects, async |trial, case| {
+    needs(("helm", "HelmChartProxy/cni was never created"), objects, async |trial, case| {
         trial.ends("--cluster alpha", 0, "").await?;
         trial.ensure_created_with("HelmChartProxy/cni", PAUSED)?;
         trial.ensure_created_with("HelmReleaseProxy/cni-alpha", PAUSED)?;
@@ -184,7 +195,7 @@ async fn helm() -> Result<()> {
 }
 
 async fn resource_sets() -> Result<()> {
-    needs("resource-sets", Vec::new(), async |trial, case| {
+    needs(("resource-sets", "without ConfigMap/network"), Vec::new(), async |trial, case| {
         trial.ends("", 0, "").await?;
         trial.ensure_created_with("ClusterResourceSet/network", PAUSED)?;
         ensure!(case.created("ClusterResourceSetBinding/alpha")?["spec"]["bindings"].is_array());
@@ -206,7 +217,7 @@ async fn in_cluster_addresses() -> Result<()> {
         vec![pool, spec("IPAddressClaim/alpha", &["LabMachine/alpha-cp"], reference)],
     ]
     .concat();
-    needs("in-cluster-ipam", objects, async |trial, case| {
+    needs(("in-cluster-ipam", "InClusterIPPool/alpha came without"), objects, async |trial, case| {
         trial.ends("--cluster alpha", 0, "").await?;
         trial.ensure_created_with("InClusterIPPool/alpha", PAUSED)?;
         // A second copy of the pool would hand out the same addresses.
@@ -226,7 +237,8 @@ async fn openstack() -> Result<()> {
         spec("Image/own", &["Cluster/alpha"], json!({"managedOptions": {"onDelete": "delete"}})),
         object("Secret/cloud", &[]),
     ];
-    needs("openstack", objects, async |trial, case| {
+    needs(("openstack", "Image/own on Source: it lacks its guard"), objects, async |trial, case| {
+        case.expect_to_stay(&["Image/base"]).await;
         trial.ends("--include-kind Image", 0, "managed on both sides").await?;
         ensure!(case.created("Image/own")?["spec"]["managedOptions"]["onDelete"] == "detach");
         trial.ensure_deleted_with("/images/own", "detach")?;
@@ -245,12 +257,13 @@ async fn tinkerbell() -> Result<()> {
         ),
         object("Workflow/one", &["TinkerbellMachine/one"]),
     ];
-    needs("tinkerbell", objects, async |trial, case| {
+    needs(("tinkerbell", "would garbage-collect Workflow"), objects, async |trial, case| {
         trial.ends("", 1, "would image it again").await?;
         case.source()
             .annotate(&case.namespace, "Hardware/one", "v1alpha1.tinkerbell.org/provisioned", Some("true"))
             .await?;
         case.remember().await?;
+        case.expect_to_stay(&["Workflow/one"]).await;
         trial.ends("", 0, "[left-behind]").await?;
         case.source().await_garbage_collector().await?;
         let [left, arrived] = case.states().await?;
@@ -278,24 +291,28 @@ async fn ensure_identity_is_copied(trial: &Trial, kind: &str, field: &str, names
 }
 
 async fn aws() -> Result<()> {
-    needs("aws", Vec::new(), async |trial, _| {
+    needs(("aws", "is missing from capa-system"), Vec::new(), async |trial, _| {
         ensure_identity_is_copied(trial, "AWSClusterStaticIdentity", "secretRef", "capa-system").await
     })
     .await
 }
 
 async fn vsphere() -> Result<()> {
-    needs("vsphere", vec![object("VSphereVM/one", &["LabMachine/alpha-cp"])], async |trial, case| {
-        trial.ends("--dry-run", 1, "has no biosUUID").await?;
-        case.patch_source("VSphereVM/one", json!({"spec": {"biosUUID": "1"}})).await?;
-        ensure_identity_is_copied(trial, "VSphereClusterIdentity", "secretName", "capv-system").await
-    })
+    needs(
+        ("vsphere", "ended with Some(0)"),
+        vec![object("VSphereVM/one", &["LabMachine/alpha-cp"])],
+        async |trial, case| {
+            trial.ends("--dry-run", 1, "has no biosUUID").await?;
+            case.patch_source("VSphereVM/one", json!({"spec": {"biosUUID": "1"}})).await?;
+            ensure_identity_is_copied(trial, "VSphereClusterIdentity", "secretName", "capv-system").await
+        },
+    )
     .await
 }
 
 async fn hosted_control_planes() -> Result<()> {
     needs(
-        "hosted-control-planes",
+        ("hosted-control-planes", "ended with Some(0)"),
         vec![object("KamajiControlPlane/one", &["Cluster/alpha"])],
         async |trial, case| {
             trial.ends("", 1, "[hosted-control-plane]").await?;
@@ -312,12 +329,12 @@ async fn k0smotron() -> Result<()> {
         &["metadata", "labels", "cluster.x-k8s.io/cluster-name"],
         "alpha",
     );
-    needs("k0smotron", vec![plane], async |trial, case| {
+    needs(("k0smotron", "it was never woken"), vec![plane], async |trial, case| {
         trial.ends("--wait --take-over-timeout 6s", 3, "").await?;
         let is_nudge = |call: &Call| {
             call.is(Side::Target, "PATCH", "/k0scontrolplanes/") && call.body.to_string().contains("nudge")
         };
-        ensure!(case.wire.calls().iter().any(is_nudge));
+        ensure!(case.wire.calls().iter().any(is_nudge), "it was never woken");
         Ok(())
     })
     .await

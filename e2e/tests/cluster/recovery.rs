@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use capi_move_e2e::wire::{Call, Side, Verdict};
 use capi_move_e2e::{fleet, items, text, until};
 use rustix::process::{Signal, kill_process};
@@ -64,7 +64,6 @@ async fn status_shows_each_step_and_abort_settles_each_cluster() -> Result<()> {
     case.run("status").await?.exits(0).says("No move is under way");
     case.run("abort").await?.exits(0).says("No move is under way");
     case.ensure_untouched().await?;
-    case.audit().await?;
     hold_beta_back(&case, Signal::KILL, "--max-paused 2 --lock-term 1s").await?;
 
     let writes = case.wire.writes();
@@ -96,14 +95,12 @@ async fn a_second_run_is_refused_while_the_first_lives() -> Result<()> {
         }
         Ok(())
     });
-    case.audit().await?;
     case.run("--request-timeout 2m").await?.exits(0);
     case.ensure_moved().await
 }
 
 async fn a_run_frozen_before_its_commit_loses_to_an_abort() -> Result<()> {
     let case = Case::new().await?;
-    case.audit().await?;
     let after_abort = Arc::new(SetOnce::new());
     let writes = after_abort.clone();
     // The commit is already on its way, and lands once the abort is over.
@@ -128,7 +125,6 @@ async fn a_run_frozen_before_its_commit_loses_to_an_abort() -> Result<()> {
 async fn the_source_alone_undoes_what_is_not_committed() -> Result<()> {
     for (then, named) in [("abort", true), ("move", false)] {
         let case = Case::new().await?;
-        case.audit().await?;
         case.kill_at(is_copying).await?;
         case.hook(async |_, call| Ok(if call.side == Side::Target { Verdict::Reset } else { Verdict::Pass }));
         case.run("--retry-budget 1s").await?.exits(3).says("cannot reach the target");
@@ -150,7 +146,6 @@ async fn the_source_alone_undoes_what_is_not_committed() -> Result<()> {
 async fn the_target_alone_finishes_what_is_committed() -> Result<()> {
     for named in [true, false] {
         let case = Case::new().await?;
-        case.audit().await?;
         case.kill_at(|call| call.is(Side::Source, "DELETE", "/machines/")).await?;
         case.hook(async |_, call| Ok(if call.side == Side::Source { Verdict::Reset } else { Verdict::Pass }));
         assert_eq!(steps(&case.run_alone("status -o json", Side::Target).await?), ["alpha resume target"]);
@@ -171,7 +166,6 @@ async fn the_target_alone_finishes_what_is_committed() -> Result<()> {
 
 async fn neither_side_alone_decides_what_needs_the_other() -> Result<()> {
     let case = Case::new().await?;
-    case.audit().await?;
     case.kill_at(Call::is_commit).await?;
     case.run_alone("abort", Side::Source).await?.exits(3).says("cannot take it back");
     case.run_alone("abort", Side::Target).await?.exits(3).says("never committed");
@@ -214,10 +208,10 @@ async fn an_undo_leaves_a_namespace_that_someone_has_come_to_use() -> Result<()>
 async fn a_signal_finishes_the_committed_and_undoes_the_rest() -> Result<()> {
     for signal in [Signal::INT, Signal::TERM] {
         let case = Case::with([fleet::cluster("beta")?, fleet::cluster("gamma")?].concat()).await?;
-        case.audit().await?;
         let run = hold_beta_back(&case, signal, "--max-paused 2 --grace-period 2m -o json").await?.exits(1);
         assert_eq!(steps(&run), ["alpha moved target", "beta undone source", "gamma not-started source"]);
-        assert!(run.stderr.find("alpha: moved") < run.stderr.find("beta: undo"), "{}", run.stderr);
+        let (before_undo, _) = run.stderr.split_once("beta: undo").context("beta was not undone")?;
+        assert!(before_undo.contains("alpha: moved"), "{}", run.stderr);
         case.ensure_only_moved("alpha").await?;
     }
     Ok(())
@@ -228,7 +222,6 @@ async fn a_second_signal_or_the_grace_period_ends_it_at_once() -> Result<()> {
         [("--grace-period 1h", 2, "second signal"), ("--grace-period 1s", 1, "grace period is over")]
     {
         let case = Case::new().await?;
-        case.audit().await?;
         case.hook(async |_, call| {
             Ok(if call.is(Side::Source, "DELETE", "") { Verdict::reply(503, "") } else { Verdict::Pass })
         });

@@ -4,14 +4,14 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use anyhow::Result;
+use capi_move_e2e::fleet;
 use capi_move_e2e::wire::{Call, Side, Verdict};
-use capi_move_e2e::{fleet, until};
-use futures::{StreamExt, TryStreamExt, stream};
 use rustix::process::Signal;
 use serde_json::json;
 
 use crate::backups::backup;
 use crate::case::{Case, Run, is_copying, object, with};
+use crate::sweeps::{Then, Writes};
 use crate::take_over::rebuild_status;
 
 crate::tests![
@@ -29,6 +29,7 @@ crate::tests![
 async fn saved(more: Vec<serde_json::Value>) -> Result<Arc<Case>> {
     let case = Case::with(more).await?;
     backup(&case, &case.path("backup")).await?.exits(0);
+    case.count_source_as_lost().await;
     Ok(case)
 }
 
@@ -51,6 +52,7 @@ async fn an_encrypted_archive_comes_back_whole_through_a_pipe() -> Result<()> {
     let archive = writer.env("CAPI_MOVE_PASSPHRASE", "right").stderr(Stdio::null()).output().await?.stdout;
     assert!(archive.starts_with(b"age-encryption.org/v1"));
     std::fs::write(case.path("archive"), archive)?;
+    case.count_source_as_lost().await;
 
     for (passphrase, code) in [("wrong", 1), ("right", 0)] {
         let mut reader = case.bare_command(&format!("restore - --to {to}"))?;
@@ -99,8 +101,7 @@ async fn it_refuses_while_the_old_source_manages_the_cluster() -> Result<()> {
     case.ensure_as_before().await?;
     // A pause of ours does not count, since the next run lifts it.
     case.once(Call::is_pause, async |case| case.signal(Signal::KILL));
-    backup(&case, &format!("{} --lock-term 1s", case.path("killed"))).await?;
-    until("the wire is idle", || async { case.wire.is_idle() }).await?;
+    assert!(backup(&case, &format!("{} --lock-term 1s", case.path("killed"))).await?.was_killed());
     case.run(flags).await?.exits(1).says("still managed by the old source");
     case.run("abort").await?.exits(0);
     case.patch_source("Cluster/alpha", json!({"spec": {"paused": true}})).await?;
@@ -168,21 +169,21 @@ async fn abort_spares_a_held_cluster_that_someone_unpaused() -> Result<()> {
 }
 
 async fn a_kill_is_finished_or_aborted() -> Result<()> {
-    let trial = async |write: usize| {
+    let trial = async |write, then| {
         let case = saved(Vec::new()).await?;
-        let fatal = case.wire.writes() + write;
-        case.once(move |call| call.write == Some(fatal), async |case| case.signal(Signal::KILL));
-        restore(&case, "--lock-term 1s").await?;
-        until("the wire is idle", || async { case.wire.is_idle() }).await?;
+        case.kill_at_write(write);
+        let killed = restore(&case, "--lock-term 1s").await?.was_killed();
         case.wire.set_hook(None);
         let committed = case
             .wire
             .calls()
             .iter()
             .any(|call| call.side == Side::Target && call.body.to_string().contains("committed"));
-        if write.is_multiple_of(2) {
+        if then == Then::Abort {
             case.run_alone("abort", Side::Target).await?.exits(0);
-            return if committed { ensure_restored(&case).await } else { case.ensure_as_before().await };
+            let settled =
+                if committed { ensure_restored(&case).await } else { case.ensure_as_before().await };
+            return settled.map(|()| killed);
         }
         // Once its journal has gone, a restore is over and its Cluster is like any other.
         let over =
@@ -190,7 +191,8 @@ async fn a_kill_is_finished_or_aborted() -> Result<()> {
                 call.is(Side::Target, "DELETE", "/configmaps/") && call.path.ends_with("journal")
             });
         restore(&case, "").await?.exits(i32::from(over));
-        ensure_restored(&case).await
+        ensure_restored(&case).await.map(|()| killed)
     };
-    stream::iter((1..40).step_by(5)).map(trial).buffer_unordered(4).try_collect().await
+    assert!(Writes::sample()?.sweep(trial).await? > 20);
+    Ok(())
 }

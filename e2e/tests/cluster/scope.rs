@@ -6,7 +6,7 @@ use anyhow::Result;
 use capi_move_e2e::fleet;
 use capi_move_e2e::state::State;
 use capi_move_e2e::wire::{Call, Side};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::case::{Case, is_copying, object, with};
 
@@ -92,18 +92,6 @@ async fn an_unknown_name_or_a_split_pool_is_refused() -> Result<()> {
     case.ensure_untouched().await
 }
 
-/// As a snapshot of the new namespace would be if only that had changed.
-fn renamed(state: &State, from: &str, to: &str) -> Result<State> {
-    let rename = |object: &Value| {
-        serde_json::from_str(
-            &object
-                .to_string()
-                .replace(&format!("\"namespace\":\"{from}\""), &format!("\"namespace\":\"{to}\"")),
-        )
-    };
-    Ok(State(state.0.iter().map(|(id, object)| Ok((id.clone(), rename(object)?))).collect::<Result<_>>()?))
-}
-
 async fn to_namespace_rewrites_the_references_and_nothing_else() -> Result<()> {
     let case = Case::new().await?;
     let (from, to) = (&case.namespace, &format!("{}-new", case.namespace));
@@ -119,7 +107,7 @@ async fn to_namespace_rewrites_the_references_and_nothing_else() -> Result<()> {
     case.remember().await?;
     let [all, stranger] = case.before();
 
-    let flags = &format!("--to-namespace {to}");
+    let flags = &case.to_namespace(to).await;
     case.run(&format!("{flags} --dry-run")).await?.exits(0).says("[renamed]");
     case.kill_with(flags, is_copying).await?;
     case.run("").await?.exits(1).says(flags);
@@ -128,7 +116,7 @@ async fn to_namespace_rewrites_the_references_and_nothing_else() -> Result<()> {
     case.kill_with(flags, Call::is_mirror).await?;
     case.run(flags).await?.exits(0);
     case.ensure_holds(&State::default(), &stranger).await?;
-    case.target().snapshot(to).await?.ensure_same(&renamed(&all, from, to)?)
+    case.target().snapshot(to).await?.ensure_same(&all.renamed(from, to))
 }
 
 async fn a_class_that_is_in_the_new_namespace_already_keeps_its_place() -> Result<()> {
@@ -138,8 +126,9 @@ async fn a_class_that_is_in_the_new_namespace_already_keeps_its_place() -> Resul
     let (from, to) = (&case.namespace, &library.namespace);
     case.patch_source("Cluster/alpha", json!({"spec": {"topology": {"classRef": {"namespace": to}}}}))
         .await?;
-    let mut expected = renamed(&case.states().await?[0], from, to)?;
+    let mut expected = case.states().await?[0].renamed(from, to);
     expected.0.extend(library.before()[0].0.clone());
+    case.stop_audit("it cannot tell a reference that named the new namespace from one that came to").await?;
     case.run(&format!("--to-namespace {to}")).await?.exits(0);
     library.ensure_holds(&library.before()[0], &expected).await
 }

@@ -43,11 +43,11 @@ pub async fn rebuild_status(case: &Case, ids: &[&str]) -> Result<()> {
     Ok(())
 }
 
-async fn is_held(case: &Case) -> Result<bool> {
+pub async fn is_held(case: &Case) -> Result<bool> {
     Ok(case.on_target(CHECK).await?["metadata"]["annotations"]["cluster.x-k8s.io/paused"].is_string())
 }
 
-fn is_unpause(call: &Call) -> bool {
+pub fn is_unpause(call: &Call) -> bool {
     call.is(Side::Target, "PATCH", "/clusters/") && call.body["spec"].is_object()
 }
 
@@ -157,6 +157,7 @@ async fn verify_finds_what_has_changed_since_the_record() -> Result<()> {
         .await?;
     let template =
         json!({"apiGroup": "infrastructure.cluster.x-k8s.io", "kind": "LabMachineTemplate", "name": "new"});
+    target.create(namespace, object("LabMachineTemplate/new", &[])).await?;
     target
         .patch(namespace, "LabControlPlane/alpha", json!({"spec": {"infrastructureRef": template}}))
         .await?;

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use capi_move_e2e::fleet::{self, UPSTREAM, Upstream};
+use capi_move_e2e::text;
 use capi_move_e2e::wire::{Call, Side};
-use capi_move_e2e::{program, text};
 use serde_json::json;
-use tokio::process::Command;
 
 use crate::case::{Case, object, with};
 use crate::lab::Lab;
@@ -23,34 +22,52 @@ async fn the_captured_cluster_moves_and_is_restored_whole() -> Result<()> {
     let lab = Lab::start(crds.clone(), crds).await?;
     let case = Case::without_target_namespace(lab.clone(), objects.clone()).await?;
     assert_eq!(case.before()[0].0.len(), 48);
-    case.audit().await?;
     assert!(!case.run("").await?.exits(0).mentions("warning"));
     case.target().await_garbage_collector().await?;
     case.ensure_moved().await?;
 
     let case = Case::on(lab, objects).await?;
-    case.audit().await?;
     case.kill_at(|call| call.is(Side::Target, "POST", "/kubeadmconfigs")).await?;
     case.run("abort").await?.exits(0);
     case.ensure_as_before().await?;
     case.kill_at(|call| call.is(Side::Source, "DELETE", "/machines/")).await?;
     case.run("").await?.exits(0);
     case.ensure_moved().await?;
+    secrets_of_files_are_copied_and_kept(&case.lab).await?;
     clusterctls_backup_is_restored(&case.lab).await
+}
+
+/// As people ship audit policies and registry credentials. The class has only a placeholder.
+async fn secrets_of_files_are_copied_and_kept(lab: &Arc<Lab>) -> Result<()> {
+    let mut objects = upstream()?.fleet(&["alpha".into()])?;
+    for object in &mut objects {
+        let (spec, secret) = match (text(&object["kind"]), text(&object["metadata"]["name"])) {
+            ("KubeadmControlPlane", _) => ("/spec/kubeadmConfigSpec", "audit-policy"),
+            ("KubeadmConfigTemplate", "standard-worker") => ("/spec/template/spec", "replace_me"),
+            ("KubeadmConfigTemplate", _) => ("/spec/template/spec", "registry"),
+            _ => continue,
+        };
+        object.pointer_mut(spec).context("the capture has changed")?["files"] =
+            json!([{"path": "/etc/file", "contentFrom": {"secret": {"name": secret, "key": "file"}}}]);
+    }
+    let kept = ["Secret/audit-policy", "Secret/registry"];
+    objects.extend(kept.map(|id| with(object(id, &[]), &["stringData", "file"], id)));
+    let case = Case::on(lab.clone(), objects).await?;
+    case.run("").await?.exits(0).says("2 also kept");
+    case.ensure_moved_and_kept(&kept).await
 }
 
 /// Its pauses are lifted, and its field managers come back.
 async fn clusterctls_backup_is_restored(lab: &Arc<Lab>) -> Result<()> {
     let case = Case::on(lab.clone(), upstream()?.fleet(&["alpha".into()])?).await?;
     let (folder, to) = (upstream()?.backup(), case.kubeconfigs[1].display());
-    let mut command = Command::new(program()?);
-    command
-        .args(
-            format!("move --to-kubeconfig {to} --to-namespace {} --from-directory", case.namespace)
-                .split(' '),
-        )
-        .arg(folder);
-    case.execute(command).await?.exits(0).says("1 Cluster and 48 objects");
+    let flags = format!(
+        "move --to-kubeconfig {to} --to-namespace {} --from-directory {}",
+        case.namespace,
+        folder.display()
+    );
+    case.count_source_as_lost().await;
+    case.execute(case.unscoped_command(&flags)?).await?.exits(0).says("1 Cluster and 48 objects");
     case.target().await_garbage_collector().await?;
     let [all, _] = case.before();
     case.ensure_holds(&all, &all).await

@@ -1,0 +1,85 @@
+//! Seeded random graphs under random faults. The end must be that of an undisturbed run.
+
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+use capi_move_e2e::wire::Verdict;
+use capi_move_e2e::{fleet, id, until};
+use fastrand::Rng;
+use futures::{StreamExt, TryStreamExt, stream};
+use rustix::process::Signal;
+
+use crate::case::{Case, object, with};
+use crate::contract::link;
+use crate::lab::Lab;
+use crate::sweeps::SIDE_BY_SIDE;
+
+crate::tests![random_graphs_under_random_faults];
+
+async fn random_graphs_under_random_faults() -> Result<()> {
+    let trial = async |seed| random_trial(Rng::with_seed(seed)).await.with_context(|| format!("seed {seed}"));
+    stream::iter(0..8).map(trial).buffer_unordered(SIDE_BY_SIDE).try_collect().await
+}
+
+/// Two clusters with random objects under them, some shared and some in cycles.
+async fn random_case(random: &mut Rng) -> Result<Arc<Case>> {
+    let mut objects = [fleet::shared()?, fleet::cluster("alpha")?, fleet::cluster("beta")?].concat();
+    let mut extra: Vec<(String, &str)> = Vec::new();
+    for index in 0..random.usize(3..9) {
+        let home = ["alpha", "beta", "common"][random.usize(..3)];
+        let mut pick = |home: &str| {
+            let within: Vec<_> =
+                objects.iter().map(id).filter(|id| id.contains(home) && !id.contains("Binding")).collect();
+            within[random.usize(..within.len())].clone()
+        };
+        let mut owners =
+            if home == "common" { vec![pick("alpha"), pick("beta")] } else { vec![pick(home), pick(home)] };
+        owners.dedup();
+        let own = format!("{}/{home}-{index}", ["Widget", "Secret", "ConfigMap"][random.usize(..3)]);
+        let new = object(&own, &owners.iter().map(String::as_str).collect::<Vec<_>>());
+        objects.push(if random.bool() {
+            with(new, &["metadata", "finalizers"], vec!["lab.test/hold"])
+        } else {
+            new
+        });
+        extra.push((own, home));
+    }
+    let case = Case::on(Lab::common().await?, objects).await?;
+    for ((one, home), (other, other_home)) in extra.iter().zip(&extra[1..]) {
+        if home == other_home {
+            link(&case, one, other).await?;
+            link(&case, other, one).await?;
+        }
+    }
+    case.remember().await?;
+    Ok(case)
+}
+
+async fn random_trial(mut random: Rng) -> Result<()> {
+    let case = random_case(&mut random).await?;
+    for command in ["move", ["move", "abort"][random.usize(..2)], "move"].into_iter().zip([true, true, false])
+    {
+        let fatal = command.1.then(|| case.wire.writes() + random.usize(..90));
+        let dice = Mutex::new(random.fork());
+        case.hook(move |case, call| {
+            let verdict = match dice.lock().unwrap().u8(..100) {
+                _ if call.write.is_some() && call.write == fatal => {
+                    case.signal(Signal::KILL).map(|()| Verdict::Pass)
+                }
+                0 => Ok(Verdict::Reset),
+                1 => Ok(Verdict::reply(503, "")),
+                2 => Ok(Verdict::reply(404, "not found")),
+                3..=5 if call.write.is_some() => Ok(Verdict::LoseReply),
+                _ => Ok(Verdict::Pass),
+            };
+            std::future::ready(verdict)
+        });
+        let run =
+            case.run(&format!("{} --lock-term 1s --max-paused {}", command.0, random.u8(1..=2))).await?;
+        if run.code.is_some() {
+            run.exits(0);
+        }
+        until("the wire is idle", || async { case.wire.is_idle() }).await?;
+    }
+    case.ensure_moved().await
+}
