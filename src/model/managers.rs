@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::{Object, items, packing, text};
+use super::{Object, guard, items, packing, path, text};
 
 pub const OUR_MANAGER: &str = "capi-move";
 pub const PAUSE_FIELD: [&str; 2] = ["f:spec", "f:paused"];
@@ -25,7 +25,9 @@ impl Managers {
                 && entry["manager"] != OUR_MANAGER
                 && !is_status(entry)
         };
+        let Self(taken) = guard::taken_claims(object);
         Self(object.managed_fields().map(Cow::into_owned).filter(kept).collect())
+            .and(Self(taken.into_iter().filter(kept).collect()))
     }
 
     /// Owner references are keyed by UID. Those missing from `uids` were dropped.
@@ -52,14 +54,21 @@ impl Managers {
     }
 
     /// Only the claims on one field.
-    pub fn on(&self, [outer, inner]: [&str; 2]) -> Self {
+    pub fn on<'a>(&self, field: impl IntoIterator<Item = &'a str>) -> Self {
+        let field = Vec::from_iter(field);
         let claim = |entry: &Value| {
-            let set = entry["fieldsV1"][outer].get(inner)?.clone();
+            let set = field.iter().try_fold(&entry["fieldsV1"], |set, name| set.get(name))?.clone();
             let mut entry = entry.clone();
-            entry["fieldsV1"] = json!({ outer: { inner: set } });
+            entry["fieldsV1"] = field.iter().rfold(set, |inner, &name| json!({ name: inner }));
             Some(entry)
         };
         Self(self.0.iter().filter_map(claim).collect())
+    }
+
+    /// Only the claims on the field at a JSON pointer.
+    pub fn at(&self, pointer: &str) -> Self {
+        let field: Vec<_> = path::segments(pointer).map(|name| format!("f:{name}")).collect();
+        self.on(field.iter().map(String::as_str))
     }
 
     /// Less one manager's claim on one field.

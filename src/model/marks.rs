@@ -15,7 +15,7 @@ pub const PAUSED_FROM: &str = "capi-move/paused-from";
 pub const COPY: &str = "capi-move/copy";
 /// On a shared copy: the digest of what was copied, which shows which side has changed it since.
 pub const DIGEST: &str = "capi-move/digest";
-/// On an object whose guard we set: where that is, and what was there.
+/// On an object whose guard we set: where that is, what was there, and who managed it.
 pub const GUARD: &str = "capi-move/guard";
 /// Wakes a controller that does not watch its Cluster.
 pub const NUDGE: &str = "capi-move/nudge";
@@ -100,7 +100,8 @@ pub fn restrain(object: &Object) -> Option<Value> {
     both(hold(object).filter(|_| object.has(Trait::PausedByAnnotation)), guard::set(object))
 }
 
-fn both(one: Option<Value>, other: Option<Value>) -> Option<Value> {
+/// Two patches as one.
+pub fn both(one: Option<Value>, other: Option<Value>) -> Option<Value> {
     [one, other].into_iter().flatten().reduce(|mut joined, next| {
         path::merge(&mut joined, &next, false);
         joined
