@@ -158,4 +158,12 @@ mod tests {
             ],
         );
     }
+
+    #[test]
+    fn a_move_and_a_backup_both_say_what_they_could_not_see() {
+        let (plan, others) =
+            (Plan::default(), Others { failed: vec!["timeout".into()], ..Others::default() });
+        assert_findings(findings(&plan, &Snapshot::default(), &others), &["error other-kind: timeout"]);
+        assert_findings(unsaved(&plan, &others), &["error other-kind: timeout"]);
+    }
 }

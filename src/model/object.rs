@@ -195,3 +195,14 @@ impl FromIterator<Object> for Snapshot {
         snapshot
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn metadata_that_is_not_a_map_gives_an_object_with_no_name() {
+        let object = Object::new(&Kind::secret(), serde_json::json!({"metadata": ["a list"]}));
+        assert!(object.key.name.is_empty() && object.metadata().is_object());
+    }
+}

@@ -218,4 +218,11 @@ mod tests {
             assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
         }
     }
+
+    #[test]
+    fn a_flag_that_names_no_kind_is_reported() {
+        let mut table = Table::built_in().unwrap();
+        ["Record", "typo"].into_iter().for_each(|name| table.flag(name, Trait::Included));
+        assert_eq!(table.unknown_names(&[&Kind::new("dns.test/v1", "Record", "records", true)]), ["typo"]);
+    }
 }

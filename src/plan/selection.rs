@@ -137,6 +137,8 @@ impl<'a> Selection<'a> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::model::capi::{MOVE, MOVE_HIERARCHY};
     use crate::model::samples::{object, of_group};
@@ -185,5 +187,19 @@ mod tests {
         assert_eq!(fates(&objects), "key:shared map:kept");
         let other = object("Cluster", "b").with("/metadata/namespace", "other");
         assert_eq!(fates_with(&objects, &[other], &Pins::default()), "key:kept map:kept");
+    }
+
+    #[test]
+    fn what_only_staying_clusters_own_is_not_copied_and_a_staying_cluster_never_is() {
+        let (b, c) = (object("Cluster", "b"), object("Cluster", "c"));
+        let naming = json!({"apiGroup": capi::CORE, "kind": "Machine", "name": "theirs"});
+        let objects = [
+            object("Widget", "common").owned_by(&b).owned_by(&c),
+            object("Machine", "theirs").owned_by(&b).with("/spec/secretName", "read"),
+            object("Secret", "read"),
+            object("Box", "own").owned_by(&object("Cluster", "a")).with("/spec/peerRef", naming),
+            c,
+        ];
+        assert_eq!(fates_beside(b, &objects), "a:a own:a");
     }
 }

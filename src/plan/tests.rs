@@ -179,6 +179,32 @@ fn an_outline_keeps_a_cluster_and_a_host_whole_and_of_the_rest_only_the_answer_t
     }
 }
 
+#[test]
+fn a_cluster_scoped_identity_brings_the_secret_that_it_names_and_owns_in_any_namespace() {
+    let identity = object("GlobalIdentity", "id").with("/spec/secretName", "key");
+    let secret = |name| object("Secret", name).with("/metadata/namespace", "provider").owned_by(&identity);
+    let naming = json!({"apiGroup": "cluster.x-k8s.io", "kind": "GlobalIdentity", "name": "id"});
+    let objects =
+        [object("Cluster", "a").with("/spec/identityRef", naming), secret("key"), secret("other"), identity];
+    assert_eq!(fates(&objects), "a:a id:kept key:kept other:left");
+}
+
+#[test]
+fn a_secret_that_one_cluster_owns_does_not_go_with_the_cluster_that_its_name_suggests() {
+    let (a, b) = (object("Cluster", "a"), object("Cluster", "b"));
+    assert_eq!(fates(&[object("Secret", "b-ca").owned_by(&a), a, b]), "a:a b-ca:a b:b");
+}
+
+#[test]
+fn a_unit_that_has_begun_takes_in_no_other_cluster() {
+    let (a, b) = (object("Cluster", "a"), object("Cluster", "b"));
+    let pins = Pins { units: [("b".into(), "b".into())].into(), ..Pins::default() };
+    assert_eq!(
+        fates_with(&[a.owned_by(&b), object("Cluster", "c").owned_by(&b), b], &[], &pins),
+        "a:a b:b c:c"
+    );
+}
+
 fn random_graph(random: &mut fastrand::Rng) -> Vec<Object> {
     let kinds = [
         "Cluster",

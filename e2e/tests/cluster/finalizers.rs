@@ -52,6 +52,9 @@ async fn one_that_acts_while_paused_never_sees_its_object_terminate() -> Result<
     case.run("").await?.exits(3).says("its finalizer keeps coming back");
     assert!(case.on_source(RELEASE).await?["metadata"]["deletionTimestamp"].is_null());
     assert_eq!(case.on_target("Cluster/alpha").await?["spec"]["paused"], true);
+    // With the binding gone, a resource set that ran here would apply its resources again.
+    let set = case.on_source("ClusterResourceSet/network").await?;
+    assert!(set["metadata"]["annotations"]["cluster.x-k8s.io/paused"].is_string());
     case.wire.set_hook(None);
     case.run("").await?.exits(0);
     case.ensure_moved().await

@@ -25,6 +25,8 @@ crate::tests![
     a_cluster_that_went_while_the_move_was_dead_leaves_no_copy,
     late_objects_keep_their_owners_across_a_kill,
     what_is_new_on_the_source_after_the_target_went_on_alone_is_not_deleted,
+    marks_wiped_just_before_a_delete_are_put_back,
+    a_cluster_whose_copy_went_in_mid_release_is_not_copied_again,
 ];
 
 fn is_deleting(call: &Call) -> bool {
@@ -283,4 +285,25 @@ async fn what_is_new_on_the_source_after_the_target_went_on_alone_is_not_deleted
     case.source().delete(&case.namespace, "Widget/new").await?;
     case.run("abort").await?.exits(0);
     case.ensure_moved().await
+}
+
+async fn marks_wiped_just_before_a_delete_are_put_back() -> Result<()> {
+    let case = Case::new().await?;
+    case.once(is_deleting, async |case| {
+        case.patch_source("LabMachine/alpha-cp", json!({"metadata": {"annotations": null}})).await.map(drop)
+    });
+    case.run("").await?.exits(0);
+    assert!(case.states().await?[0].0.is_empty());
+    Ok(())
+}
+
+async fn a_cluster_whose_copy_went_in_mid_release_is_not_copied_again() -> Result<()> {
+    let case = Case::new().await?;
+    case.kill_at(|call| call.is(Side::Source, "DELETE", "/machines/")).await?;
+    force_delete(case.target(), &case, "Cluster/alpha").await?;
+    case.stop_controllers();
+    case.run("--skip-check whole-copy").await?.exits(3).says("[whole-copy]");
+    assert!(case.on_target("Cluster/alpha").await.is_err());
+    assert_eq!(case.on_source("Cluster/alpha").await?["spec"]["paused"], true);
+    Ok(())
 }

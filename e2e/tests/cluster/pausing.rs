@@ -21,9 +21,10 @@ crate::tests![
     a_machine_that_sleeps_through_the_pause_is_woken,
     block_move_is_honoured_whenever_it_appears,
     block_move_that_stays_undoes_the_move,
+    block_move_on_a_shared_object_keeps_it_on_the_source,
 ];
 
-const BLOCK_MOVE: &str = "clusterctl.cluster.x-k8s.io/block-move";
+pub const BLOCK_MOVE: &str = "clusterctl.cluster.x-k8s.io/block-move";
 
 fn deletes(case: &Case) -> usize {
     case.wire.calls().iter().filter(|call| call.is(Side::Source, "DELETE", "")).count()
@@ -170,4 +171,19 @@ async fn block_move_that_stays_undoes_the_move() -> Result<()> {
     case.remember().await?;
     case.run("--block-move-timeout 1s").await?.exits(1).says("[block-move]").says("LabCluster");
     case.ensure_as_before().await
+}
+
+async fn block_move_on_a_shared_object_keeps_it_on_the_source() -> Result<()> {
+    let case = Case::new().await?;
+    case.once(
+        |call| call.is(Side::Source, "DELETE", "/clusters/"),
+        async |case| {
+            case.source()
+                .annotate(&case.namespace, "ClusterClass/small", BLOCK_MOVE, Some(""))
+                .await
+                .map(drop)
+        },
+    );
+    case.run("--block-move-timeout 1s").await?.exits(0).says("still has block-move");
+    case.on_source("ClusterClass/small").await.map(drop)
 }

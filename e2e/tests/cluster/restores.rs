@@ -23,6 +23,8 @@ crate::tests![
     the_next_run_tries_only_the_cluster_that_failed,
     abort_spares_a_held_cluster_that_someone_unpaused,
     a_kill_is_finished_or_aborted,
+    a_restore_that_has_lost_an_object_stays_paused,
+    abort_deletes_nothing_of_a_cluster_that_was_unpaused_before_it_was_whole,
 ];
 
 /// A case, with a backup of it at `case.path("backup")`.
@@ -194,5 +196,40 @@ async fn a_kill_is_finished_or_aborted() -> Result<()> {
         ensure_restored(&case).await.map(|()| killed)
     };
     assert!(Writes::sample()?.sweep(trial).await? > 20);
+    Ok(())
+}
+
+async fn a_restore_that_has_lost_an_object_stays_paused() -> Result<()> {
+    for is_committed in [false, true] {
+        let case = saved(Vec::new()).await?;
+        restore(&case, "--hold").await?.exits(0);
+        if is_committed {
+            case.once(
+                |call| {
+                    call.is(Side::Target, "PUT", "/configmaps/")
+                        && call.body.to_string().contains("committed")
+                },
+                async |case| case.signal(Signal::KILL),
+            );
+            assert!(restore(&case, "--lock-term 1s").await?.was_killed());
+        }
+        case.target().delete(&case.namespace, "Secret/alpha-ca").await?;
+        restore(&case, "").await?.exits(3).says("only 7 of the 8 objects");
+        assert_eq!(case.on_target("Cluster/alpha").await?["spec"]["paused"], true);
+        // It is committed only if it was before, so otherwise it can still be removed.
+        case.run_alone("abort", Side::Target).await?.exits(if is_committed { 3 } else { 0 });
+    }
+    Ok(())
+}
+
+async fn abort_deletes_nothing_of_a_cluster_that_was_unpaused_before_it_was_whole() -> Result<()> {
+    let case = saved(Vec::new()).await?;
+    case.once(is_copying, async |case| case.signal(Signal::KILL));
+    assert!(restore(&case, "--lock-term 1s").await?.was_killed());
+    case.target().patch(&case.namespace, "Cluster/alpha", json!({"spec": {"paused": null}})).await?;
+    let copies = async || anyhow::Ok(case.states().await?[1].filtered(|id| !id.contains("capi-move")));
+    let before = copies().await?;
+    case.run_alone("abort", Side::Target).await?.exits(3).says("was unpaused before it was whole");
+    assert_eq!(copies().await?.uids(), before.uids());
     Ok(())
 }

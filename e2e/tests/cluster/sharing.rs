@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::case::{Case, is_copying, object, with};
 use crate::lab::Lab;
+use crate::pausing::BLOCK_MOVE;
 
 crate::tests![
     what_two_clusters_own_arrives_with_both_owners,
@@ -19,6 +20,8 @@ crate::tests![
     a_kill_costs_a_shared_object_no_claim_on_its_owners,
     a_shared_object_that_one_side_loses_is_noticed,
     a_shared_object_that_stays_after_all_keeps_its_finalizers,
+    an_undo_spares_a_class_that_a_cluster_on_the_target_has_come_to_use,
+    a_host_that_cannot_leave_the_source_is_not_let_run_twice,
 ];
 
 fn claim(cluster: &str) -> Value {
@@ -180,4 +183,37 @@ async fn a_shared_object_that_stays_after_all_keeps_its_finalizers() -> Result<(
     .await?;
     case.run_alone("abort", Side::Source).await?.exits(0);
     case.states().await?[0].ensure_same(&case.before()[0].filtered(|id| !id.contains("alpha")))
+}
+
+async fn an_undo_spares_a_class_that_a_cluster_on_the_target_has_come_to_use() -> Result<()> {
+    let case = Case::new().await?;
+    case.kill_at(is_copying).await?;
+    let user = with(object("Cluster/local", &[]), &["spec", "topology", "classRef", "name"], "small");
+    case.target().create(&case.namespace, user).await?;
+    case.run("abort").await?.exits(0);
+    assert_eq!(
+        case.states().await?[1].ids(),
+        ["Cluster/local", "ClusterClass/small", "LabMachineTemplate/small"]
+    );
+    Ok(())
+}
+
+async fn a_host_that_cannot_leave_the_source_is_not_let_run_twice() -> Result<()> {
+    let objects =
+        [fleet::shared()?, fleet::cluster("alpha")?, vec![object("BareMetalHost/spare", &[])]].concat();
+    let case = Case::on(Lab::of_providers().await?, objects).await?;
+    case.once(
+        |call| call.is(Side::Source, "DELETE", "/clusters/"),
+        async |case| {
+            case.source()
+                .annotate(&case.namespace, "BareMetalHost/spare", BLOCK_MOVE, Some(""))
+                .await
+                .map(drop)
+        },
+    );
+    case.run("--block-move-timeout 1s").await?.exits(3).says("still has block-move");
+    case.source().annotate(&case.namespace, "BareMetalHost/spare", BLOCK_MOVE, None).await?;
+    case.run("").await?.exits(0);
+    assert!(case.states().await?[0].0.is_empty());
+    Ok(())
 }
