@@ -218,7 +218,7 @@ async fn a_cluster_made_again_on_the_source_keeps_its_copy_paused() -> Result<()
     })
     .await?;
     let again = case.source().create(&case.namespace, object("Cluster/alpha", &[])).await?;
-    case.run("").await?.exits(3).says("was created again on the source");
+    case.run("").await?.exits(3).says("was created again on the source after it had moved");
     assert_eq!(case.on_target("Cluster/alpha").await?["spec"]["paused"], true);
     assert_eq!(text(&case.on_source("Cluster/alpha").await?["metadata"]["uid"]), again["metadata"]["uid"]);
     case.source().delete(&case.namespace, "Cluster/alpha").await?;
@@ -290,11 +290,11 @@ async fn what_is_new_on_the_source_after_the_target_went_on_alone_is_not_deleted
 async fn marks_wiped_just_before_a_delete_are_put_back() -> Result<()> {
     let case = Case::new().await?;
     case.once(is_deleting, async |case| {
-        case.patch_source("LabMachine/alpha-cp", json!({"metadata": {"annotations": null}})).await.map(drop)
+        let paused = "cluster.x-k8s.io/paused";
+        case.source().annotate(&case.namespace, "LabMachine/alpha-cp", paused, None).await.map(drop)
     });
     case.run("").await?.exits(0);
-    assert!(case.states().await?[0].0.is_empty());
-    Ok(())
+    case.ensure_moved().await
 }
 
 async fn a_cluster_whose_copy_went_in_mid_release_is_not_copied_again() -> Result<()> {

@@ -25,6 +25,7 @@ crate::tests![
     a_signal_finishes_the_committed_and_undoes_the_rest,
     a_second_signal_or_the_grace_period_ends_it_at_once,
     a_signal_early_in_a_second_run_undoes_what_the_first_left,
+    an_abort_loses_to_a_commit_that_lands_after_it_has_read_the_journal,
 ];
 
 fn steps(run: &Run) -> Vec<String> {
@@ -254,4 +255,22 @@ async fn a_signal_early_in_a_second_run_undoes_what_the_first_left() -> Result<(
     case.once(|call| call.is(Side::Target, "GET", "/labmachines"), async |case| case.signal(Signal::TERM));
     case.run("--grace-period 2m").await?.exits(1);
     case.ensure_as_before().await
+}
+
+async fn an_abort_loses_to_a_commit_that_lands_after_it_has_read_the_journal() -> Result<()> {
+    let case = Case::new().await?;
+    case.hook(async |case, call| {
+        Ok(if call.is_commit() { case.signal(Signal::KILL).map(|()| Verdict::Reset)? } else { Verdict::Pass })
+    });
+    assert!(case.run("--lock-term 1s").await?.was_killed());
+    let commit = case.wire.calls().into_iter().find(Call::is_commit).context("it never tried to commit")?;
+    let is_undoing = |call: &Call| call.write.is_some() && !call.path.contains("/leases");
+    case.once(is_undoing, move |case| {
+        let Call { method, path, body, .. } = commit.clone();
+        async move { case.source().call(method, &path, "application/json", &body).await.map(drop) }
+    });
+    case.run("abort").await?.exits(3);
+    assert_eq!(case.on_source("Cluster/alpha").await?["spec"]["paused"], true);
+    case.run("abort").await?.exits(0);
+    case.ensure_moved().await
 }

@@ -22,6 +22,7 @@ crate::tests![
     a_shared_object_that_stays_after_all_keeps_its_finalizers,
     an_undo_spares_a_class_that_a_cluster_on_the_target_has_come_to_use,
     a_host_that_cannot_leave_the_source_is_not_let_run_twice,
+    an_undo_keeps_the_copy_of_a_pool_only_if_the_cluster_that_moved_names_it,
 ];
 
 fn claim(cluster: &str) -> Value {
@@ -215,5 +216,26 @@ async fn a_host_that_cannot_leave_the_source_is_not_let_run_twice() -> Result<()
     case.source().annotate(&case.namespace, "BareMetalHost/spare", BLOCK_MOVE, None).await?;
     case.run("").await?.exits(0);
     assert!(case.states().await?[0].0.is_empty());
+    Ok(())
+}
+
+async fn an_undo_keeps_the_copy_of_a_pool_only_if_the_cluster_that_moved_names_it() -> Result<()> {
+    const POOL: &str = "InClusterIPPool/common";
+    let naming = json!({"apiGroup": "ipam.cluster.x-k8s.io", "kind": "InClusterIPPool", "name": "common"});
+    let pool =
+        with(object(POOL, &[]), &["metadata", "labels", "clusterctl.cluster.x-k8s.io/move-hierarchy"], "");
+    let claim = with(claim("beta"), &["spec", "poolRef"], naming.clone());
+    let objects =
+        [fleet::shared()?, fleet::cluster("alpha")?, fleet::cluster("beta")?, vec![pool, claim]].concat();
+    for is_named in [false, true] {
+        let case = Case::on(Lab::of_providers().await?, objects.clone()).await?;
+        if is_named {
+            case.patch_source("LabMachine/alpha-cp", json!({"spec": {"addressesFromPools": [naming]}}))
+                .await?;
+        }
+        case.kill_with("--max-paused 1", is_copying_beta).await?;
+        case.run("abort").await?.exits(0);
+        assert_eq!(case.states().await?.map(|side| side.0.contains_key(POOL)), [true, is_named]);
+    }
     Ok(())
 }
