@@ -164,6 +164,13 @@ fn a_class_requires_its_templates_but_nothing_inside_them() {
     assert!(is_referent_missed(&[cluster(), bare.clone(), owned_by(template, &cluster())]));
 }
 
+#[test]
+fn a_missing_secret_is_to_be_created_in_the_namespace_of_the_restore() {
+    let reader = with(cluster(), "/spec/contentFrom/secret/name", REFERENT);
+    let report = report(&["restore", "--dry-run", "--to-namespace", "new"], &[reader]);
+    assert!(report["findings"].to_string().contains("create that Secret in namespace new on the target"));
+}
+
 /// Checks one reference of a row, on the row's first kind.
 fn check_row(row: &Value, reference: &Value) {
     let text = |value: &Value| value.as_str().map(|text| text.replace('*', "any"));

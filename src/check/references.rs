@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::{Check, Finding};
-use crate::model::capi::CLUSTER_CLASS;
+use crate::model::capi::{self, CLUSTER_CLASS, MACHINE};
 use crate::model::content::some_of;
 use crate::model::references::Link;
 use crate::model::rules::Trait;
@@ -32,17 +32,10 @@ pub fn missing<'a>(plan: &'a Plan, snapshot: &Snapshot) -> Vec<Missing<'a>> {
         !object.kind.namespaced
             && snapshot.iter().filter(is_it).flat_map(Object::owners).any(|owner| owner.uid() == object.uid())
     };
-    // A class's template may name a placeholder, such as `replace_me`, which a patch replaces.
-    // Each Cluster's own copy of the template has the real name, and is checked.
-    let named_by_class: HashSet<_> =
-        snapshot.of(CLUSTER_CLASS).flat_map(Object::links).map(|link| &link.key).collect();
-    let is_class_template = |object: &Object| {
-        object.key.is_template()
-            && (named_by_class.contains(&object.key)
-                || object.owners().any(|owner| owner.key("").is(CLUSTER_CLASS)))
-    };
+    let idle = idle_templates(snapshot);
     let mut referrers: BTreeMap<&Key, Vec<&Key>> = BTreeMap::new();
-    for object in plan.objects().filter(|object| !is_class_template(object)) {
+    for object in plan.objects().filter(|object| !idle.contains(&object.key) && !has_booted(object, snapshot))
+    {
         let is_missing = |link: &&Link| link.required && snapshot.referent(&link.key).is_none();
         for link in object.links().iter().filter(is_missing).filter(|link| !owns_namesake(object, link)) {
             referrers.entry(&link.key).or_default().push(&object.key);
@@ -53,6 +46,35 @@ pub fn missing<'a>(plan: &'a Plan, snapshot: &Snapshot) -> Vec<Missing<'a>> {
         Missing { key, needed_by }
     };
     referrers.into_iter().map(missing).collect()
+}
+
+/// The templates from which nothing is made as they stand. A class's may name a placeholder, such as
+/// `replace_me`, which a patch replaces in each Cluster's copy. One that a rollout has left to an
+/// emptied MachineSet may name a Secret that has since been deleted.
+fn idle_templates(snapshot: &Snapshot) -> HashSet<&Key> {
+    let (mut idle, mut used) = (HashSet::new(), HashSet::new());
+    for object in snapshot.iter() {
+        let templates = object.links().iter().map(|link| &link.key).filter(|key| key.is_template());
+        if object.is(CLUSTER_CLASS) || capi::is_emptied_set(object) {
+            idle.extend(templates);
+        } else if !object.key.is_template() {
+            used.extend(templates);
+        } else if object.owners().any(|owner| owner.key("").is(CLUSTER_CLASS)) {
+            idle.insert(&object.key);
+        }
+    }
+    &idle - &used
+}
+
+/// Whether it is the bootstrap config of a Machine that has its data, so that its Secrets are not
+/// read again. A MachinePool's are, for each new token.
+fn has_booted(config: &Object, snapshot: &Snapshot) -> bool {
+    let owners = config.owners().filter_map(|owner| snapshot.get(&owner.key(&config.key.namespace)));
+    owners.filter(|owner| owner.is(MACHINE)).any(|machine| {
+        let is_its_config =
+            |link: &Link| link.key == config.key && link.at.as_deref() == Some("/spec/bootstrap/configRef");
+        machine.at("/spec/bootstrap/dataSecretName").is_string() && machine.links().iter().any(is_its_config)
+    })
 }
 
 pub fn missing_on_source(plan: &Plan, source: &Snapshot) -> Vec<Finding> {
@@ -161,6 +183,37 @@ mod tests {
         assert_findings(missing_among(&[template.owned_by(&class), class.clone()]), &[]);
         let other = reading(object("Box", "box").owned_by(&class), "gone");
         assert_findings(missing_among(&[other, class]), &["error reference: gone"]);
+    }
+
+    #[test]
+    fn a_template_of_a_class_or_an_emptied_set_counts_only_while_something_else_uses_it() {
+        let cluster = object("Cluster", "a");
+        let naming = |user: Object| user.with("/spec/ref", json!({"kind": "BoxTemplate", "name": "box"}));
+        let set = |name, replicas| {
+            naming(object("MachineSet", name).owned_by(&cluster)).with("/spec/replicas", replicas)
+        };
+        let template = reading(object("BoxTemplate", "box").owned_by(&cluster), "gone");
+        for idle in [naming(object("ClusterClass", "class")), set("old", 0)] {
+            let objects = [set("new", 1), cluster.clone(), template.clone(), idle];
+            assert_findings(missing_among(&objects[1..]), &[]);
+            assert_findings(missing_among(&objects), &["error reference: gone is needed by BoxTemplate"]);
+        }
+    }
+
+    #[test]
+    fn a_bootstrap_config_needs_its_secrets_until_its_machine_has_its_data() {
+        let cluster = object("Cluster", "a");
+        for (kind, field, data, missed) in [
+            ("Machine", "/spec/bootstrap/configRef", Some("data"), 0),
+            ("Machine", "/spec/bootstrap/configRef", None, 1),
+            ("Machine", "/spec/infrastructureRef", Some("data"), 1),
+            ("MachinePool", "/spec/bootstrap/configRef", Some("data"), 1),
+        ] {
+            let owner = object(kind, "m").owned_by(&cluster).with("/spec/bootstrap/dataSecretName", data);
+            let owner = owner.with(field, json!({"kind": "Config", "name": "c"}));
+            let config = reading(object("Config", "c").owned_by(&owner), "gone");
+            assert_eq!(missing_among(&[cluster.clone(), owner, config]).len(), missed, "{kind} {field}");
+        }
     }
 
     #[test]

@@ -42,7 +42,7 @@ pub async fn restore(place: &Place, hold: bool, options: &Options, session: &Ses
             info!("namespace {} is on the target already, and is taken to be restored", part.part.namespace);
             return Ok(Outcome::Done);
         }
-        let findings = findings.into_iter().map(|finding| unless_on_target(finding, part.target.as_deref()));
+        let findings = findings.into_iter().map(|finding| unless_on_target(finding, part, options));
         let mut findings = session.until_stopped(try_join_all(findings)).await?;
         findings.extend(general.iter().cloned());
         let mut managed = backups::two_managers(&plan, &earlier.originals);
@@ -181,13 +181,17 @@ pub(super) fn plan(saved: &Saved, connections: &Connections) -> (Plan, Vec<Findi
 }
 
 /// A Secret that the backup lacks stops no restore once the operator has put it on the target.
-async fn unless_on_target(finding: Finding, target: Option<&Api>) -> Result<Finding> {
+async fn unless_on_target(finding: Finding, connections: &Connections, options: &Options) -> Result<Finding> {
     let Some(secret) = backups::lacking_secret(&finding) else { return Ok(finding) };
-    let Some(target) = target else { return Ok(backups::to_be_supplied(&finding, &secret.namespace)) };
-    Ok(match discover::Denied::default().or_empty(target.get(&Kind::secret(), secret).await)? {
-        Some(found) if !found.is_terminating() => backups::supplied(secret),
-        _ => backups::to_be_supplied(&finding, &target.real_namespace(&secret.namespace)),
-    })
+    if let Some(target) = &connections.target {
+        let found = discover::Denied::default().or_empty(target.get(&Kind::secret(), secret).await)?;
+        if found.is_some_and(|found| !found.is_terminating()) {
+            return Ok(backups::supplied(secret));
+        }
+    }
+    let renamed =
+        options.scope.to_namespace.as_ref().filter(|_| secret.namespace == connections.part.namespace);
+    Ok(backups::to_be_supplied(&finding, renamed.unwrap_or(&secret.namespace)))
 }
 
 fn age(session: &Session, connections: &Connections) -> Finding {

@@ -1,6 +1,6 @@
 //! `verify`: the take-over, the watch, the workload check and the required references. It only reads.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
@@ -9,10 +9,10 @@ use futures::future::try_join_all;
 use super::{Connections, Need, store};
 use crate::api::Api;
 use crate::backup::Place;
-use crate::check::Check;
 use crate::check::admission::namespace_labels;
 use crate::check::baseline::Baseline;
-use crate::check::references::{self, Missing};
+use crate::check::references;
+use crate::check::{Check, Finding};
 use crate::cli::args::{Options, Verify};
 use crate::discover::{self, Source, kinds};
 use crate::execute::{Session, Verifier};
@@ -82,27 +82,47 @@ async fn check_references(
     let chosen = baselines.iter().map(|baseline| baseline.cluster.clone()).collect();
     let mut found = Source::read(target, namespace, &session.table).await?;
     let plan = found.plan(target, namespace, &Pins { chosen: Some(chosen), ..Pins::default() }).await?;
-    if let Some(denial) = found.denied.0.first() {
-        let message = format!("not checked: whether the target has each object that is required: {denial}");
+    let denial = found.denied.0.first();
+    if let Some(denial) = denial {
+        let message = format!("not checked in full: whether the target has each required object: {denial}");
         session.recorder.finding(Check::Reference.warning(message, "allow that, and run this again"));
-        return Ok(());
     }
-    let missing = references::missing(&plan, &found.snapshot);
-    let remedy = "create it on the target, from the old management cluster or your own records";
-    for unit in &plan.units {
-        let is_needed = |missing: &&Missing| {
-            let mut objects = unit.members.iter().chain(plan.shared_objects());
-            objects.any(|object| missing.needed_by.contains(&&object.key))
+    // A Machine that is being deleted outlives its server and its bootstrap config.
+    let is_staying = |key: &&Key| found.snapshot.get(key).is_some_and(|object| !object.is_terminating());
+    let mut missing = references::missing(&plan, &found.snapshot);
+    missing.iter_mut().for_each(|missing| missing.needed_by.retain(is_staying));
+
+    let mut blamed: BTreeMap<&Key, Vec<Finding>> = BTreeMap::new();
+    blamed.extend(plan.clusters().filter(|_| denial.is_none()).map(|cluster| (&cluster.key, Vec::new())));
+    for missing in missing {
+        if denial.is_some() && !is_seen_to_lack(target, &found.catalog, missing.key).await? {
+            continue;
+        }
+        let remedy = match missing.key.is_secret() {
+            true => "create it on the target, from the old management cluster or your own records",
+            false => {
+                "find out why it is missing before you create it: a controller may make a new server for it"
+            }
         };
-        let finding = |missing: &Missing| {
-            missing.finding("the target", remedy).unless_skipped(&session.settings.skipped)
-        };
-        for cluster in unit.clusters() {
-            let findings = missing.iter().filter(is_needed).map(finding).collect();
-            session.recorder.verified(&cluster.key, Check::Reference, findings);
+        let finding = missing.finding("the target", remedy).unless_skipped(&session.settings.skipped);
+        // A shared object answers for itself, so that its gap fails no Cluster that does not use it.
+        let answering = missing.needed_by.iter().map(|&user| {
+            let unit = plan.units.iter().find(|unit| unit.members.iter().any(|member| &member.key == user));
+            unit.and_then(|unit| unit.clusters().next()).map_or(user, |cluster| &cluster.key)
+        });
+        for key in BTreeSet::from_iter(answering) {
+            blamed.entry(key).or_default().push(finding.clone());
         }
     }
+    blamed.into_iter().for_each(|(key, findings)| session.recorder.verified(key, Check::Reference, findings));
     Ok(())
+}
+
+/// What RBAC hid from a listing is not missing.
+async fn is_seen_to_lack(target: &Api, catalog: &Catalog, key: &Key) -> Result<bool> {
+    let Some(kind) = catalog.kind_of(key) else { return Ok(false) };
+    let read = target.get(kind, key).await.map(|found| found.is_none());
+    Ok(discover::Denied::default().or_empty(read)?)
 }
 
 /// By the namespace on the target.

@@ -110,6 +110,10 @@ pub fn control_plane_is_initialized(cluster: &Object) -> bool {
         || condition_is(cluster, "ControlPlaneInitialized", "True")
 }
 
+pub fn is_emptied_set(object: &Object) -> bool {
+    object.is(MACHINE_SET) && object.at("/spec/replicas") == 0
+}
+
 /// Empty until a Machine has one.
 pub fn node_of(machine: &Object) -> &str {
     text(machine.at("/status/nodeRef/name"))

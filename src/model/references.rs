@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use serde_json::Value;
 
-use super::capi::{self, ADDRESS_CLAIM, MACHINE_SET};
+use super::capi::{self, ADDRESS_CLAIM};
 use super::rules::{Reference, Relation, applies};
 use super::{Key, Object, group_of, path};
 
@@ -54,7 +54,7 @@ pub fn of(object: &Object) -> Vec<Link> {
     let at = Some("/spec/topology/classRef".into());
     links.extend(class.map(|key| Link { key, relation: Relation::Needs, required: true, at }));
     // A MachineSet that a rollout has emptied may outlive its templates.
-    if object.is(MACHINE_SET) && object.at("/spec/replicas") == 0 {
+    if capi::is_emptied_set(object) {
         links.iter_mut().for_each(|link| link.required = false);
     }
     links

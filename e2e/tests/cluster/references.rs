@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use capi_move_e2e::fleet;
 use capi_move_e2e::wire::{Side, Verdict};
+use capi_move_e2e::{fleet, id, items};
 use serde_json::json;
 
 use crate::backups::backup;
@@ -18,6 +18,7 @@ crate::tests![
     a_placeholder_in_a_class_template_stops_neither_a_restore_nor_a_move,
     a_backup_that_lacks_a_secret_is_named_and_can_be_restored,
     verify_names_what_the_target_lacks,
+    verify_blames_neither_a_bystander_nor_an_object_that_is_going,
 ];
 
 const POLICY: &str = "Secret/audit-policy";
@@ -137,10 +138,35 @@ async fn verify_names_what_the_target_lacks() -> Result<()> {
     verify("--cluster beta").await?.exits(0);
     verify("--skip-check reference").await?.exits(0).says("[reference, skipped]");
 
-    case.hook(async |_, call| {
-        let denial = json!({"kind": "Status", "message": "secrets is forbidden: User \"u\" cannot list"});
-        Ok(if call.path.ends_with("/secrets") { Verdict::reply(403, denial) } else { Verdict::Pass })
-    });
-    assert!(!verify("").await?.exits(0).says("not checked: whether the target has").mentions("reference: "));
+    // Under RBAC that hides some kind, only what is seen to be missing counts.
+    for (hidden, code) in [("/secrets", 0), ("/configmaps", 4)] {
+        case.hook(move |_, call| {
+            let denial = json!({"kind": "Status", "message": "it is forbidden: User \"u\" cannot list"});
+            let is_hidden = call.path.contains(hidden) && call.path.contains("/namespaces/");
+            std::future::ready(Ok(if is_hidden { Verdict::reply(403, denial) } else { Verdict::Pass }))
+        });
+        assert!(!verify("").await?.exits(code).says("not checked in full").mentions("reference: 1 passed"));
+    }
+    Ok(())
+}
+
+async fn verify_blames_neither_a_bystander_nor_an_object_that_is_going() -> Result<()> {
+    let case = Case::with(fleet::cluster("beta")?).await?;
+    let record = case.path("record.json");
+    case.run(&format!("--record {record}")).await?.exits(0);
+    case.stop_controllers();
+    let (target, namespace) = (case.target(), &case.namespace);
+    target.patch(namespace, "LabCluster/beta", reading("gone")).await?;
+    target.patch(namespace, "LabMachineTemplate/small", reading("gone")).await?;
+    let user = json!({"apiGroup": INFRASTRUCTURE, "kind": "LabMachineTemplate", "name": "small"});
+    target.patch(namespace, "LabControlPlane/alpha", json!({"spec": {"infrastructureRef": user}})).await?;
+    target.delete(namespace, "LabCluster/beta").await?;
+
+    let report =
+        case.run_alone(&format!("verify --against {record} -o json"), Side::Target).await?.exits(4).json();
+    let failed = items(&report["verified"])
+        .iter()
+        .filter(|row| row["check"] == "reference" && row["failures"] != json!([]));
+    assert_eq!(Vec::from_iter(failed.map(|row| id(&row["object"]))), ["LabMachineTemplate/small"]);
     Ok(())
 }
