@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, RwLock};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
@@ -11,7 +12,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::TokioExecutor;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
 use serde_json::{Value, json};
 
 use crate::state::State;
@@ -74,7 +75,11 @@ impl Client {
                 Kind { api_version: version.into(), plural: plural.into(), namespaced, movable },
             )
         });
-        let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(https);
+        // The API server closes a connection that has been idle for 90 s, even as a request is sent on it.
+        let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(Duration::from_secs(30))
+            .build(https);
         Self { http, port, kinds: Arc::new(RwLock::new(kinds.into())), edits: Arc::default() }
     }
 
