@@ -48,7 +48,8 @@ pub async fn is_held(case: &Case) -> Result<bool> {
 }
 
 pub fn is_unpause(call: &Call) -> bool {
-    call.is(Side::Target, "PATCH", "/clusters/") && call.body["spec"].is_object()
+    let spec = &call.body["spec"];
+    call.is(Side::Target, "PATCH", "/clusters/") && spec.is_object() && spec["paused"] != true
 }
 
 async fn health_checks_are_held_until_each_machine_has_its_node() -> Result<()> {
