@@ -7,12 +7,15 @@ mod cli;
 mod commands;
 mod discover;
 mod execute;
+mod flags;
 mod images;
 mod journal;
 mod kubeconfig;
 mod miscompilation;
 mod model;
 mod plan;
+mod protocol;
+mod record_file;
 mod report;
 mod sync;
 

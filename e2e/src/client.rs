@@ -54,6 +54,7 @@ impl Client {
             ("Namespace", "v1", "namespaces", false),
             ("Service", "v1", "services", true),
             ("ServiceAccount", "v1", "serviceaccounts", true),
+            ("ResourceQuota", "v1", "resourcequotas", true),
             ("PersistentVolumeClaim", "v1", "persistentvolumeclaims", true),
             ("CronJob", "batch/v1", "cronjobs", true),
             ("Endpoints", "v1", "endpoints", true),

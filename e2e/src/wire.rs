@@ -47,8 +47,10 @@ impl Call {
         self.is(Side::Source, "PUT", "/configmaps/") && self.body.to_string().contains("committed")
     }
 
+    /// The write that tells the target of a commit. In journal format 1 it made the record there.
     pub fn is_mirror(&self) -> bool {
-        self.is(Side::Target, "POST", "/configmaps") && self.body.to_string().contains("committed")
+        ["PUT", "POST"].iter().any(|method| self.is(Side::Target, method, "/configmaps"))
+            && self.body.to_string().contains("committed")
     }
 
     pub fn is_pause(&self) -> bool {

@@ -12,6 +12,8 @@ pub struct Error {
     pub side: Side,
     pub action: String,
     pub fault: Fault,
+    /// Some attempt got no clear answer, so the request may have taken effect all the same.
+    pub may_have_landed: bool,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -49,10 +51,24 @@ pub enum Fault {
 
 /// Whether the server turned a request down, so that it certainly had no effect.
 pub fn is_refusal(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(Error { fault: Fault::Rejected(_) | Fault::Forbidden(_), .. }))
+    matches!(
+        error.downcast_ref(),
+        Some(Error { fault: Fault::Rejected(_) | Fault::Forbidden(_), may_have_landed: false, .. })
+    )
+}
+
+impl Error {
+    pub fn new(side: Side, action: String, fault: Fault) -> Self {
+        Self { side, action, may_have_landed: fault.leaves_doubt(), fault }
+    }
 }
 
 impl Fault {
+    /// A gateway's 504, like a cut connection, can follow a write that the API server has stored.
+    pub(super) fn leaves_doubt(&self) -> bool {
+        matches!(self, Self::Unavailable(_) | Self::Network(_))
+    }
+
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::NotServed | Self::Unavailable(_) | Self::Network(_))
     }

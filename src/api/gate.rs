@@ -1,4 +1,7 @@
-//! Lets writes through only while this run's lock is certain.
+//! Holds writes back once this run's lock has lapsed or is lost.
+//!
+//! It is open before the lock is taken and after it is given up, since the Lease and its namespace
+//! are written then. The driver checks that it holds the locks before it changes anything else.
 
 use std::time::{Duration, Instant, SystemTime};
 

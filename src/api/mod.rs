@@ -1,46 +1,39 @@
-//! One long-lived client for each cluster, with the one policy for timeouts and retries.
+//! Objects and listings of one cluster. No write here can hit a newer object than the caller saw.
 
+mod client;
 mod error;
 mod gate;
 mod listing;
-mod objects;
 mod request;
 mod throttle;
 mod transport;
 mod watch;
 
-use std::collections::HashSet;
 use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::Context;
-use bytes::Bytes;
-use http::{HeaderMap, Response, header};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use throttle::{Signal, Throttle};
-use tokio::sync::RwLock;
-use tokio::time::{sleep, timeout};
-use tracing::{debug, trace, warn};
-
+use client::Client;
+pub use client::Limits;
 pub use error::{Error, Fault, is_refusal};
 pub use gate::{Gate, Moment};
+use http::Method;
 pub use listing::Freshness;
-pub use objects::UnknownFields;
+use listing::{MinimumVersions, Outline, Packed, Page};
 pub use request::Request;
+use serde::Serialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
+use tracing::warn;
+pub use watch::Watch;
 
-use crate::kubeconfig::{Credentials, Endpoint};
-use crate::model::{Key, Renaming};
+use crate::kubeconfig::Endpoint;
+use crate::model::managers::OUR_MANAGER;
+use crate::model::{Key, Kind, Object, Renaming, marks};
 use crate::sync::Locked;
 
-/// How long to try a server that has never answered: its address is probably wrong.
-const FIRST_CONTACT: Duration = Duration::from_secs(10);
-/// For this long after an outage a 401 or 403 may come from a server that is still starting.
-const WARM_UP: Duration = Duration::from_secs(15);
-const FIRST_DELAY: Duration = Duration::from_millis(100);
-const LONGEST_DELAY: Duration = Duration::from_secs(2);
+const EDIT_ATTEMPTS: usize = 20;
+const PAGE_SIZE: &str = "200";
+const RESTARTS: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -61,92 +54,24 @@ impl fmt::Display for Side {
     }
 }
 
-#[derive(Clone, Copy)]
-pub struct Limits {
-    pub concurrency: usize,
-    pub request_timeout: Duration,
-    pub retry_budget: Duration,
-    /// The server's warnings that contain this text are not shown.
-    pub hidden_warnings: Option<&'static str>,
+/// What the server does with a field that its schema lacks.
+#[derive(Clone, Copy, PartialEq)]
+pub enum UnknownFields {
+    Refuse,
+    Drop,
 }
 
 pub struct Api {
     pub side: Side,
-    pub gate: Gate,
-    endpoint: Endpoint,
-    limits: Limits,
-    link: tokio::sync::Mutex<Arc<Link>>,
-    throttle: Throttle,
-    /// Read-locked by each write that is on the wire.
-    in_flight: Arc<RwLock<()>>,
-    requests: AtomicU64,
-    history: Mutex<History>,
-    floors: Mutex<listing::Floors>,
+    pub client: Client,
+    minimum_versions: Mutex<MinimumVersions>,
     renaming: Mutex<Option<Arc<Renaming>>>,
-}
-
-struct Link {
-    client: kube::Client,
-    credentials: Credentials,
-    made: Instant,
-}
-
-#[derive(Default)]
-struct History {
-    answered: bool,
-    last_outage: Option<Instant>,
-    /// Since when no request has had a reply. Requests share the budget for one outage.
-    down_since: Option<Instant>,
-    last_retry_shown: Option<Instant>,
-    warnings: HashSet<String>,
-}
-
-struct Failure {
-    fault: Fault,
-    retry_after: Option<Duration>,
-    throttled: bool,
-}
-
-impl From<Fault> for Failure {
-    fn from(fault: Fault) -> Self {
-        Self { fault, retry_after: None, throttled: false }
-    }
-}
-
-impl Link {
-    async fn new(endpoint: &Endpoint) -> anyhow::Result<Arc<Self>> {
-        let credentials = endpoint.credentials().await?;
-        let client = transport::client(endpoint, &credentials)?;
-        Ok(Arc::new(Self { client, credentials, made: Instant::now() }))
-    }
-
-    /// The age keeps a plugin with a wrong clock from running for every request.
-    fn is_expired(&self) -> bool {
-        self.credentials.expires.is_some_and(|at| at <= SystemTime::now())
-            && self.made.elapsed() > Duration::from_secs(1)
-    }
 }
 
 impl Api {
     pub async fn new(side: Side, endpoint: Endpoint, limits: Limits) -> anyhow::Result<Arc<Self>> {
-        let link = Link::new(&endpoint).await.with_context(|| format!("cannot log in to the {side}"))?;
-        Ok(Arc::new(Self {
-            side,
-            gate: Gate::default(),
-            endpoint,
-            limits,
-            link: link.into(),
-            throttle: Throttle::new(side, limits.concurrency),
-            in_flight: Arc::default(),
-            requests: AtomicU64::new(0),
-            history: Mutex::default(),
-            floors: Mutex::default(),
-            renaming: Mutex::default(),
-        }))
-    }
-
-    pub fn limits(&self) -> Limits {
-        self.limits
+        let client = Client::new(side, endpoint, limits).await?;
+        Ok(Arc::new(Self { side, client, minimum_versions: Mutex::default(), renaming: Mutex::default() }))
     }
 
     /// From now on, callers go by the source's namespace and the server by the other.
@@ -171,190 +96,245 @@ impl Api {
             .map_or(namespace.into(), |r| r.to.clone())
     }
 
-    pub fn server(&self) -> String {
-        self.endpoint.server.to_string().trim_end_matches('/').to_owned()
-    }
-
-    pub fn requests(&self) -> u64 {
-        self.requests.load(Ordering::Relaxed)
-    }
-
-    /// How long the server has been silent, or zero if it answers.
-    pub fn down_for(&self) -> Duration {
-        self.history.locked().down_since.map(|since| since.elapsed()).unwrap_or_default()
-    }
-
-    /// Waits for writes whose callers were cancelled, so that an undo sees what they did.
-    pub async fn drain(&self) {
-        drop(self.in_flight.write().await);
-    }
-
-    /// Sends a request, and repeats it through passing faults until the budget is spent.
-    ///
-    /// Every write is a create or carries a precondition, so a repeat after a lost reply
-    /// fails as "exists", "changed" or "gone", and the caller looks the object up.
     pub async fn send<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Error> {
-        let request = &*request.renamed(self.renaming().as_deref());
-        let started = Instant::now();
-        let mut delay = FIRST_DELAY;
-        loop {
-            let slot = self.throttle.slot().await;
-            // Boxed here, since every future of the program holds some of these.
-            let outcome = Box::pin(self.attempt(request)).await;
-            slot.end(match &outcome {
-                Ok(_) if request.writes => Signal::Written,
-                Ok(_) => Signal::Read,
-                Err(failure) if failure.throttled => Signal::Throttled,
-                Err(_) => Signal::Failed,
-            });
-            let Failure { fault, retry_after, .. } = match outcome {
-                Ok(reply) => return Ok(reply),
-                Err(failure) => failure,
-            };
-            let wait = delay.mul_f64(0.75 + fastrand::f64() / 2.0).max(retry_after.unwrap_or_default());
-            if started.elapsed().max(self.down_for()).saturating_add(wait) > self.budget(request, &fault) {
-                return Err(self.error(request, fault));
-            }
-            self.show_retry(request, &fault);
-            sleep(wait).await;
-            delay = LONGEST_DELAY.min(delay * 2);
-        }
+        self.client.send(&request.renamed(self.renaming().as_deref())).await
     }
 
-    /// Sends a request once, ahead of the queue: for probes and the lock's renewal.
     pub async fn send_once<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Error> {
-        let request = &*request.renamed(self.renaming().as_deref());
-        Box::pin(self.attempt(request)).await.map_err(|failure| self.error(request, failure.fault))
+        self.client.send_once(&request.renamed(self.renaming().as_deref())).await
     }
 
-    fn error(&self, request: &Request, fault: Fault) -> Error {
-        Error { side: self.side, action: request.action.clone(), fault }
+    pub async fn get(&self, kind: &Arc<Kind>, key: &Key) -> Result<Option<Object>, Error> {
+        unless_gone(self.fetch(kind, Request::object(Method::GET, kind, key)).await)
     }
 
-    fn budget(&self, request: &Request, fault: &Fault) -> Duration {
-        let history = self.history.locked();
-        let warming_up = history.last_outage.is_some_and(|at| at.elapsed() < WARM_UP);
-        match fault {
-            Fault::Unavailable(_) | Fault::NotServed if request.impatient && !warming_up => {
-                self.limits.retry_budget.min(FIRST_CONTACT)
+    pub async fn create(
+        &self,
+        object: &Object,
+        manager: &str,
+        unknown: UnknownFields,
+    ) -> Result<Object, Error> {
+        self.fetch(&object.kind, self.whole(Method::POST, object, manager, unknown)).await
+    }
+
+    /// `object` carries the resource version that it replaces.
+    pub async fn replace(&self, object: &Object, unknown: UnknownFields) -> Result<Object, Error> {
+        self.fetch(&object.kind, self.whole(Method::PUT, object, OUR_MANAGER, unknown)).await
+    }
+
+    /// Merge-patches `object` with what `change` asks, reading it again whenever someone else
+    /// got there first. `None` means that it is gone, or that another has taken its name.
+    pub async fn edit(
+        &self,
+        object: &Object,
+        mut change: impl FnMut(&Object) -> Option<Value>,
+    ) -> Result<Option<Object>, Error> {
+        let (mut current, mut attempts) = (object.clone(), 0);
+        while let Some(mut patch) = change(&current) {
+            patch["metadata"]["resourceVersion"] = current.resource_version().into();
+            let request = Request::object(Method::PATCH, &current.kind, &current.key);
+            attempts += 1;
+            match self.fetch(&current.kind, request.query("fieldManager", OUR_MANAGER).body(&patch)).await {
+                Err(error) if error.fault == Fault::Conflict && attempts < EDIT_ATTEMPTS => {}
+                result => return unless_gone(result),
             }
-            _ if fault.is_transient() && !history.answered => self.limits.retry_budget.min(FIRST_CONTACT),
-            _ if fault.is_transient() => self.limits.retry_budget,
-            Fault::Unauthorized | Fault::Forbidden(_) if warming_up => self.limits.retry_budget,
-            // A token file is rewritten a moment after its token has expired.
-            Fault::Unauthorized if history.answered => self.limits.retry_budget.min(FIRST_CONTACT),
-            _ => Duration::ZERO,
-        }
-    }
-
-    fn show_retry(&self, request: &Request, fault: &Fault) {
-        let message = format!("retrying: cannot {} on the {}: {fault}", request.action, self.side);
-        let shown = &mut self.history.locked().last_retry_shown;
-        if shown.is_some_and(|at| at.elapsed() < LONGEST_DELAY) {
-            debug!("{message}");
-        } else {
-            *shown = Some(Instant::now());
-            warn!("{message}");
-        }
-    }
-
-    async fn attempt<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Failure> {
-        let mut link = self.link.lock().await.clone();
-        if link.is_expired() {
-            link = self.log_in_again(&link).await?;
-        }
-        let mut reply = self.exchange(&link, request).await?;
-        if reply.status() == 401 {
-            let fresh = self.log_in_again(&link).await?;
-            if fresh.credentials != link.credentials {
-                link = fresh;
-                reply = self.exchange(&link, request).await?;
+            match self.refresh(object).await? {
+                Some(newer) => current = newer,
+                None => return Ok(None),
             }
         }
-        // A listing would warn of every deprecated kind, even one with no objects.
-        if request.method != http::Method::GET && !request.muted {
-            self.show_warnings(request, reply.headers());
-        }
-        if reply.status().is_success() {
-            self.history.locked().answered = true;
-            // The parser's message may quote the reply.
-            return serde_json::from_slice(reply.body()).map_err(|_| {
-                Fault::Unavailable("the reply is not the JSON that was expected".into()).into()
-            });
-        }
-        let mut body = String::from_utf8_lossy(reply.body()).into_owned();
-        if let Some(token) = link.credentials.token.as_ref().filter(|token| token.len() >= 8) {
-            body = body.replace(token, "[token]");
-        }
-        let retry_after = reply.headers().get(header::RETRY_AFTER);
-        Err(Failure {
-            throttled: reply.status() == 429,
-            fault: Fault::of_reply(request, reply.status().as_u16(), body.as_bytes()),
-            retry_after: retry_after.and_then(|v| v.to_str().ok()?.parse().ok()).map(Duration::from_secs),
-        })
+        Ok(Some(current))
     }
 
-    /// Of many requests that find the same credentials stale, only the first renews them.
-    async fn log_in_again(&self, stale: &Arc<Link>) -> Result<Arc<Link>, Fault> {
-        let mut link = self.link.lock().await;
-        if Arc::ptr_eq(&link, stale) {
-            debug!("renewing the credentials for the {}", self.side);
-            let renewed = Link::new(&self.endpoint).await;
-            *link = renewed.map_err(|error| Fault::Unavailable(format!("{error:#}")))?;
-        }
-        Ok(link.clone())
+    /// The object as it is now, unless it is gone or another has taken its name.
+    pub async fn refresh(&self, object: &Object) -> Result<Option<Object>, Error> {
+        Ok(self.get(&object.kind, &object.key).await?.filter(|now| now.uid() == object.uid()))
     }
 
-    async fn exchange(&self, link: &Link, request: &Request) -> Result<Response<Bytes>, Fault> {
-        let limit = self.limits.request_timeout;
-        let mut on_wire = None;
-        if request.writes {
-            on_wire = Some(self.in_flight.clone().read_owned().await);
-            match timeout(LONGEST_DELAY, self.gate.pass()).await {
-                Ok(true) => {}
-                Ok(false) => return Err(Fault::LockLost),
-                Err(_) => return Err(Fault::Unavailable("the lock could not be renewed".into())),
+    /// Deletes exactly this version. Returns the object if finalizers keep it.
+    pub async fn delete(&self, object: &Object) -> Result<Option<Object>, Error> {
+        let preconditions = json!({ "uid": object.uid(), "resourceVersion": object.resource_version() });
+        let options = json!({ "preconditions": preconditions, "propagationPolicy": "Background" });
+        let request = Request::object(Method::DELETE, &object.kind, &object.key).body(&options);
+        let left = unless_gone(self.fetch(&object.kind, request).await)?;
+        Ok(left.filter(|left| left.is_terminating() && left.finalizers().next().is_some()))
+    }
+
+    /// For an object of our own, which is safe to delete in any version.
+    pub async fn delete_by_name(&self, kind: &Kind, key: &Key) -> Result<(), Error> {
+        unless_gone(self.send::<IgnoredAny>(&Request::object(Method::DELETE, kind, key)).await).map(drop)
+    }
+
+    /// Asks whether a delete would be refused.
+    pub async fn probe_delete(&self, object: &Object) -> Result<(), Error> {
+        // With a body the server ignores `dryRun` in the query, and really deletes. The query
+        // is there for a proxy that drops the body.
+        let request = Request::object(Method::DELETE, &object.kind, &object.key)
+            .body(&json!({ "dryRun": ["All"], "propagationPolicy": "Background" }))
+            .query("dryRun", "All");
+        unless_gone(self.send::<IgnoredAny>(&request.harmless()).await).map(drop)
+    }
+
+    /// Returns what a merge patch would store, whatever has changed since `object` was read.
+    pub async fn probe_edit(&self, object: &Object, patch: &Value) -> Result<Option<Object>, Error> {
+        let request = Request::object(Method::PATCH, &object.kind, &object.key).body(patch);
+        unless_gone(self.fetch(&object.kind, request.query("dryRun", "All").harmless().muted()).await)
+    }
+
+    /// Returns what a create would store.
+    pub async fn probe_create(&self, object: &Object) -> Result<Object, Error> {
+        self.fetch(&object.kind, self.dry_create(object)).await
+    }
+
+    /// For an object in a namespace that is not its own, where webhooks would warn of missing neighbours.
+    pub async fn probe_create_elsewhere(&self, object: &Object) -> Result<Object, Error> {
+        self.fetch(&object.kind, self.dry_create(object).muted()).await
+    }
+
+    fn dry_create(&self, object: &Object) -> Request {
+        self.whole(Method::POST, object, OUR_MANAGER, UnknownFields::Refuse).query("dryRun", "All").harmless()
+    }
+
+    async fn fetch(&self, kind: &Arc<Kind>, request: Request) -> Result<Object, Error> {
+        let object = self.received(kind, self.send(&request).await?);
+        if object.key.name.is_empty() && request.method != Method::DELETE {
+            return Err(self.client.error(&request, Fault::Unusable("the reply is not an object".into())));
+        }
+        Ok(object)
+    }
+
+    pub fn received(&self, kind: &Arc<Kind>, json: Value) -> Object {
+        let object = Object::packed(kind, json);
+        self.minimum_versions.locked().note(&object);
+        match self.renaming() {
+            Some(renaming) => renaming.inward(object),
+            None => object,
+        }
+    }
+
+    fn whole(&self, method: Method, object: &Object, manager: &str, unknown: UnknownFields) -> Request {
+        let renamed = self.renaming().map(|renaming| renaming.outward(object));
+        Request::object(method, &object.kind, &object.key)
+            .query("fieldManager", manager)
+            .query("fieldValidation", if unknown == UnknownFields::Refuse { "Strict" } else { "Ignore" })
+            .body(&renamed.as_ref().unwrap_or(object).whole())
+    }
+
+    /// Whether any reply so far has held an object of this kind.
+    pub fn has_seen(&self, kind: &Kind) -> bool {
+        self.minimum_versions.locked().has(kind)
+    }
+
+    pub async fn pages<T: DeserializeOwned>(&self, request: Request) -> Result<Vec<T>, Error> {
+        let first = request.query("limit", PAGE_SIZE);
+        let (mut request, mut items, mut restarts) = (first.clone(), Vec::new(), 0);
+        loop {
+            match self.send::<Page<T>>(&request).await {
+                Ok(page) => {
+                    items.extend(page.items.into_iter().flatten());
+                    if page.metadata.next.is_empty() {
+                        return Ok(items);
+                    }
+                    request = first.clone().query("continue", page.metadata.next);
+                }
+                Err(error) if error.fault == Fault::Expired && restarts < RESTARTS => {
+                    warn!("retrying: {error}");
+                    (request, items, restarts) = (first.clone(), Vec::new(), restarts + 1);
+                }
+                Err(error) => return Err(error),
             }
         }
-        let message = request.to_http().map_err(|error| Fault::Unusable(error.to_string()))?;
-        let (client, started) = (link.client.clone(), Instant::now());
-        self.requests.fetch_add(1, Ordering::Relaxed);
-        // Its own task, so that `drain` can wait for a write whose caller has gone.
-        let task = tokio::spawn(timeout(limit, async move {
-            let _on_wire = on_wire;
-            let (head, body) = client.send(message).await?.into_parts();
-            Ok::<_, kube::Error>(Response::from_parts(head, body.collect_bytes().await?))
-        }));
-        let fault = match task.await {
-            Ok(Ok(Ok(reply))) => {
-                let (code, took) = (reply.status().as_u16(), started.elapsed().as_millis());
-                trace!("{} {} {} {code} {took} ms", self.side, request.method, request.path);
-                self.history.locked().down_since = None;
-                return Ok(reply);
-            }
-            Ok(Ok(Err(error))) => Fault::of_transport(&error),
-            _ => Fault::Network(format!("no answer in {}", humantime::format_duration(limit))),
+    }
+
+    /// With no namespace, lists them all.
+    pub async fn list(
+        &self,
+        kind: &Arc<Kind>,
+        namespace: Option<&str>,
+        labels: &str,
+    ) -> Result<Vec<Object>, Error> {
+        self.objects(kind, Request::list(kind, namespace).selector(labels), Freshness::Exact).await
+    }
+
+    pub async fn objects(
+        &self,
+        kind: &Arc<Kind>,
+        request: Request,
+        freshness: Freshness,
+    ) -> Result<Vec<Object>, Error> {
+        let items = self.items(kind, request, freshness).await?;
+        Ok(items.into_iter().map(|Packed(item)| self.received(kind, item)).collect())
+    }
+
+    /// The same, or `None` if there are more than `most`.
+    pub async fn few(
+        &self,
+        kind: &Arc<Kind>,
+        request: Request,
+        freshness: Freshness,
+        most: usize,
+    ) -> Result<Option<Vec<Object>>, Error> {
+        let request = request.query("limit", most.to_string());
+        let Page { metadata, items } = match self.cached(kind, &request, freshness).await {
+            Some(page) => page,
+            None => self.send(&request).await?,
         };
-        let mut history = self.history.locked();
-        history.last_outage = history.answered.then(Instant::now);
-        history.down_since.get_or_insert(started);
-        Err(fault)
+        let objects = items.into_iter().flatten().map(|Packed(item)| self.received(kind, item));
+        Ok(metadata.next.is_empty().then(|| objects.collect()))
     }
 
-    fn show_warnings(&self, request: &Request, headers: &HeaderMap) {
-        for warning in headers.get_all(header::WARNING) {
-            let text = String::from_utf8_lossy(warning.as_bytes());
-            if self.limits.hidden_warnings.is_some_and(|hidden| text.contains(hidden)) {
-                continue;
-            }
-            let text = match text.split_once('"') {
-                _ if request.confidential => "something about a Secret; the text is withheld".into(),
-                Some((_, quoted)) => quoted.strip_suffix('"').unwrap_or(quoted).replace("\\\"", "\""),
-                None => text.into_owned(),
-            };
-            if self.history.locked().warnings.insert(text.clone()) {
-                warn!("the {} says: {text}", self.side);
-            }
+    /// Objects with only what ties them to others: names, labels, owners and our marks.
+    pub async fn outlines(
+        &self,
+        kind: &Arc<Kind>,
+        request: Request,
+        freshness: Freshness,
+    ) -> Result<Vec<Object>, Error> {
+        let items: Vec<Outline> = self.items(kind, request.metadata_only(), freshness).await?;
+        let outline = |Outline { mut metadata }| {
+            metadata.annotations.retain(|name, value| marks::is_ours(name, value));
+            self.received(kind, json!({ "metadata": metadata }))
+        };
+        Ok(items.into_iter().map(outline).collect())
+    }
+
+    async fn items<T: DeserializeOwned>(
+        &self,
+        kind: &Kind,
+        request: Request,
+        freshness: Freshness,
+    ) -> Result<Vec<T>, Error> {
+        match self.cached(kind, &request, freshness).await {
+            Some(Page { metadata, items }) if metadata.next.is_empty() => Ok(items.unwrap_or_default()),
+            _ => self.pages(request).await,
         }
+    }
+
+    /// `None` if the store has to be asked.
+    async fn cached<T: DeserializeOwned>(
+        &self,
+        kind: &Kind,
+        request: &Request,
+        freshness: Freshness,
+    ) -> Option<Page<T>> {
+        let minimum = self.minimum_versions.locked().of(kind).filter(|_| freshness == Freshness::Cached)?;
+        let request = (request.clone().impatient())
+            .query("resourceVersion", minimum.to_string())
+            .query("resourceVersionMatch", "NotOlderThan");
+        let page = self.send(&request).await;
+        if let Err(error) = &page
+            && self.client.down_for().is_zero()
+            && !std::mem::replace(&mut self.minimum_versions.locked().cache_failed, true)
+        {
+            warn!("{error}; reading past its cache from now on, which may be slow");
+        }
+        page.ok()
+    }
+}
+
+fn unless_gone<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(error) if error.fault == Fault::Gone => Ok(None),
+        result => result.map(Some),
     }
 }

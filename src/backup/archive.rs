@@ -34,7 +34,10 @@ pub fn write(path: &Path, keys: &Keys, batch: &Batch) -> Result<()> {
     let ((directory, path), origin) = (resolve(path)?, &batch.head.origin);
     disk::create_directory(&directory)?;
     let _lock = disk::lock_to_write(&directory);
-    batch.ensure_may_replace(ensure_replaceable(&path, keys, &origin.scope, &origin.source)?)?;
+    let has_objects = ensure_replaceable(&path, keys, &origin.scope, &origin.source)?;
+    if has_objects {
+        batch.ensure_may_replace_objects()?;
+    }
     disk::replace_file(&directory, &path, |file| pack(file, keys, batch))
 }
 

@@ -72,9 +72,9 @@ impl<'a> Batch<'a> {
     }
 
     /// A source that has lost everything must not take its last backup with it.
-    pub fn ensure_may_replace(&self, previous_has_objects: bool) -> Result<()> {
+    pub fn ensure_may_replace_objects(&self) -> Result<()> {
         ensure!(
-            !self.files.is_empty() || !previous_has_objects,
+            !self.files.is_empty(),
             "there is nothing to save, and the backup that is there would be lost: \
              remove it first if that is meant"
         );

@@ -98,7 +98,9 @@ fn read_view(View { manifest, files }: View, tally: &mut Tally) -> Result<Verifi
 fn replace(directory: &Path, batch: &Batch) -> Result<()> {
     let (view, origin) = (View::of(directory)?, &batch.head.origin);
     ensure_replaceable(&view, &origin.scope, &origin.source)?;
-    batch.ensure_may_replace(view.manifest.as_ref().is_some_and(|manifest| !manifest.entries.is_empty()))?;
+    if view.manifest.as_ref().is_some_and(|manifest| !manifest.entries.is_empty()) {
+        batch.ensure_may_replace_objects()?;
+    }
     let others: HashSet<_> = unlisted(&view).map(|(name, _)| name.to_ascii_lowercase()).collect();
     for (entry, _) in &batch.files {
         ensure!(!others.contains(&entry.file.to_ascii_lowercase()), "{} is in the way", entry.file);

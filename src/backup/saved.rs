@@ -20,7 +20,7 @@ const CLUSTERCTL: &str = "clusterctl";
 /// With no mark of ours, and a Cluster paused, since clusterctl's restore relies on that.
 /// `pause_managers` had an explicit `paused: false`.
 pub fn stored_form(object: &Object, pause_managers: &Managers) -> Object {
-    let mut stored = marks::lift(object).map_or(object.clone(), |patch| object.patched(&patch));
+    let mut stored = marks::removal(object).map_or(object.clone(), |patch| object.patched(&patch));
     if object.is(CLUSTER) {
         stored = stored.patched(&json!({ "spec": { "paused": true } }));
     }
@@ -118,8 +118,8 @@ fn kind_of(json: &Value, origin: Option<&Origin>, known: &Catalog, table: &Table
         .flat_map(|origin| &origin.kinds)
         .chain(known.kinds().map(|kind| &**kind))
         .find(is_it);
-    let guess =
-        Kind::new(api_version, name, &plural_of(name), !text(&json["metadata"]["namespace"]).is_empty());
+    let guess = Kind::new(api_version, name, &plural_of(name));
+    let guess = if text(&json["metadata"]["namespace"]).is_empty() { guess.cluster_scoped() } else { guess };
     let kind = Kind { version: guess.version.clone(), ..described.unwrap_or(&guess).clone() };
     let ruled = table.attach(&kind);
     if origin.is_some() {

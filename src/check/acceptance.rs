@@ -36,6 +36,20 @@ pub fn altered(object: &Object, Difference { lost, added }: &Difference) -> Vec<
     lost.into_iter().chain(added).map(|finding| finding.about(&object.key)).collect()
 }
 
+pub fn lost_marks<'a>(object: &Object, names: impl Iterator<Item = &'a String>) -> Finding {
+    let message = format!(
+        "loses the annotations {} on the target, by which a move knows its own copies",
+        some_of(names)
+    );
+    let remedy = "find the webhook or policy that removes them, and exempt the annotations that docs/recovery.md lists";
+    Check::TargetAccepts.error(message, remedy).unskippable().about(&object.key)
+}
+
+pub fn refused_hand_over(copy: &Object, reason: &str) -> Finding {
+    let message = format!("could not be handed over to the target's controllers after the commit: {reason}");
+    Check::TargetAccepts.error(message, "lift that protection for the move").about(&copy.key)
+}
+
 pub fn dropped_owner(object: &Object, owner: Owner) -> Finding {
     let message = format!(
         "loses its reference to {}, an owner that is outside the move and not on the target",

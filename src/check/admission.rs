@@ -14,12 +14,22 @@ pub struct Admission {
     pub hidden: bool,
     /// The `matchConstraints` of each validating policy, if they could be read.
     pub policies: Option<Vec<Value>>,
+    /// The names of the policies that are some move's fence, and are not among `policies`.
+    pub fences: Vec<String>,
 }
 
 impl Admission {
-    /// Whether anything might refuse this delete, so that it is worth asking.
     pub fn may_refuse_delete(&self, object: &Object) -> bool {
-        let guards = |rules: &Value| items(rules).iter().any(|rule| covers(rule, &object.kind, "DELETE"));
+        self.may_refuse(object, "DELETE")
+    }
+
+    pub fn may_refuse_update(&self, object: &Object) -> bool {
+        self.may_refuse(object, "UPDATE")
+    }
+
+    /// Whether anything might refuse this write, so that it is worth a dry run.
+    fn may_refuse(&self, object: &Object, operation: &str) -> bool {
+        let guards = |rules: &Value| items(rules).iter().any(|rule| covers(rule, &object.kind, operation));
         self.hidden
             || self.webhooks.iter().any(|webhook| guards(&webhook["rules"]))
             || self
@@ -74,6 +84,12 @@ fn covers(rule: &Value, kind: &Kind, operation: &str) -> bool {
 /// Whether a refusal is known to end once the object has the delete-for-move annotation.
 pub fn ends_once_marked(object: &Object, reason: &str) -> bool {
     object.has(Trait::DeletableOnceMarked) || reason.contains(capi::DELETE_FOR_MOVE)
+}
+
+pub fn refused_update(object: &Object, reason: &str) -> Finding {
+    let message =
+        format!("cannot be prepared for its removal from the source, which takes an update: {reason}");
+    Check::SourceDelete.error(message, "lift that protection for the move").about(&object.key)
 }
 
 pub fn refused_delete(object: &Object, reason: &str) -> Finding {

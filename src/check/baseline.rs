@@ -9,7 +9,7 @@ use super::workload::Workload;
 use super::{Check, Finding};
 use crate::model::capi::{self, CLUSTER, MACHINE, MACHINE_DEPLOYMENT, MACHINE_POOL, MACHINE_SET};
 use crate::model::content::some_of;
-use crate::model::{Key, Kind, Object, items, marks, text};
+use crate::model::{Key, Kind, Object, Presence, items, marks, text};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -65,7 +65,8 @@ impl Baseline {
     }
 
     /// The sign of a rollout in one state of an object that this covers.
-    pub fn judge(&self, object: &Object, deleted: bool) -> Option<Finding> {
+    pub fn judge(&self, object: &Object, presence: Presence) -> Option<Finding> {
+        let deleted = presence == Presence::Deleted;
         let (name, maker) = (&object.key.name, self.makers.get(&label(&object.key)));
         let machine = self.machines.get(name).filter(|_| object.is(MACHINE));
         let (server, node) = identity(object);
@@ -103,7 +104,7 @@ impl Baseline {
         let gone = expected
             .chain([Key::new(CLUSTER, namespace, &self.cluster)])
             .filter(|key| !present.contains(key));
-        let changed = now.iter().filter_map(|object| self.judge(object, false));
+        let changed = now.iter().filter_map(|object| self.judge(object, Presence::Present));
         let labels: BTreeSet<_> = present.iter().map(|key| label(key)).collect();
         let lost = self
             .makers
@@ -130,6 +131,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::model::Presence::{Deleted, Present};
     use crate::model::samples::{object, of_group};
 
     #[test]
@@ -144,20 +146,20 @@ mod tests {
         let before = [cluster.clone(), machine.clone(), deployment("old"), pool("1")];
         let baseline = Baseline::of(&cluster, &before);
         assert_eq!(baseline.compare("fleet", &before), []);
-        assert_eq!(baseline.judge(&machine.with("/status", json!({})), false), None);
-        for (changed, deleted, sign) in [
-            (own("Machine", "new"), false, "Machine fleet/new has appeared"),
-            (own("MachineSet", "new"), false, "MachineSet fleet/new has appeared"),
-            (machine.clone(), true, "is gone"),
-            (machine.with("/metadata/deletionTimestamp", "now"), false, "is being deleted"),
-            (machine.with("/spec/providerID", "q"), false, "provider ID"),
-            (machine.with("/status/nodeRef/name", "o"), false, "node from n to o"),
-            (deployment("new"), false, "[BoxTemplate/new] for [BoxTemplate/old]"),
-            (pool("1"), true, "is gone"),
-            (pool("2"), false, "[2] for [1]"),
+        assert_eq!(baseline.judge(&machine.with("/status", json!({})), Present), None);
+        for (changed, presence, sign) in [
+            (own("Machine", "new"), Present, "Machine fleet/new has appeared"),
+            (own("MachineSet", "new"), Present, "MachineSet fleet/new has appeared"),
+            (machine.clone(), Deleted, "is gone"),
+            (machine.with("/metadata/deletionTimestamp", "now"), Present, "is being deleted"),
+            (machine.with("/spec/providerID", "q"), Present, "provider ID"),
+            (machine.with("/status/nodeRef/name", "o"), Present, "node from n to o"),
+            (deployment("new"), Present, "[BoxTemplate/new] for [BoxTemplate/old]"),
+            (pool("1"), Deleted, "is gone"),
+            (pool("2"), Present, "[2] for [1]"),
         ] {
             assert!(
-                baseline.judge(&changed, deleted).is_some_and(|found| found.message.contains(sign)),
+                baseline.judge(&changed, presence).is_some_and(|found| found.message.contains(sign)),
                 "{sign}"
             );
         }
@@ -178,7 +180,7 @@ mod tests {
         assert!(baseline.covers(&plane) && baseline.covers(&other));
         assert!(is_telling(&plane.kind) && !is_telling(&of_group(planes, "PlaneTemplate", "t").kind));
 
-        let is_loss = |object| baseline.judge(object, true).is_some();
+        let is_loss = |object| baseline.judge(object, Deleted).is_some();
         assert_eq!([&cluster, &plane, &set, &other].map(is_loss), [true, true, false, false]);
     }
 

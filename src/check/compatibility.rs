@@ -129,13 +129,8 @@ mod tests {
         let plan = plan(&[object("Cluster", "a"), object("Secret", "a-ca")]);
         let serving = |version: &str, namespaced| {
             let mut catalog = Catalog::default();
-            catalog.extend([Kind::new(
-                &format!("{}/{version}", capi::CORE),
-                "Cluster",
-                "clusters",
-                namespaced,
-            )
-            .into()]);
+            let kind = Kind::new(&format!("{}/{version}", capi::CORE), "Cluster", "clusters");
+            catalog.extend([if namespaced { kind } else { kind.cluster_scoped() }.into()]);
             kinds(&plan, &catalog)
         };
         assert_findings(serving("v1", true), &[]);

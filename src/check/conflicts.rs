@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Check, Finding, compatibility};
 use crate::model::capi::CLUSTER;
 use crate::model::content::{conflicts, some_of};
-use crate::model::marks::Brand;
+use crate::model::marks::MoveId;
 use crate::model::{Object, Snapshot};
 use crate::plan::{Plan, copies};
 
@@ -13,17 +13,17 @@ use crate::plan::{Plan, copies};
 pub fn namesakes<'a>(
     plan: &'a Plan,
     target: &'a Snapshot,
-    brand: &Brand,
+    move_id: &MoveId,
     spared: impl Fn(&Object) -> bool,
 ) -> Vec<(&'a Object, &'a Object)> {
-    let begun: BTreeSet<_> = target.iter().filter_map(|object| brand.unit_of(object)).collect();
+    let begun: BTreeSet<_> = target.iter().filter_map(|object| move_id.unit_of(object)).collect();
     let ours: BTreeSet<_> = begun
         .into_iter()
-        .flat_map(|unit| copies::of_unit(target, brand, unit, &spared))
+        .flat_map(|unit| copies::of_unit(target, move_id, unit, &spared))
         .map(|copy| copy.key)
         .collect();
     (plan.objects().filter_map(|object| Some((object, target.get(&object.key)?))))
-        .filter(|(_, existing)| !brand.is_on(existing) && !ours.contains(&existing.key))
+        .filter(|(_, existing)| !move_id.is_on(existing) && !ours.contains(&existing.key))
         .collect()
 }
 
@@ -34,9 +34,14 @@ pub fn terminating(existing: &Object) -> Finding {
         .about(&existing.key)
 }
 
+/// A unit's own object is never exchanged for one that differs.
+pub fn of_member(source: &Object, existing: &Object) -> Option<Finding> {
+    of_shared(source, existing).map(Finding::unskippable)
+}
+
 /// Why an object that the target had cannot stand in for the source's. Skipping the check
-/// uses the target's shared object as it is; nothing is ever overwritten.
-pub fn conflict(source: &Object, existing: &Object, shared: bool) -> Option<Finding> {
+/// uses the target's object as it is; nothing is ever overwritten.
+pub fn of_shared(source: &Object, existing: &Object) -> Option<Finding> {
     // An object from a backup has no version, and may be restored next to its own original.
     if source.uid() == existing.uid() && !source.resource_version().is_empty() {
         return Some(compatibility::same_cluster());
@@ -55,8 +60,7 @@ pub fn conflict(source: &Object, existing: &Object, shared: bool) -> Option<Find
         return None;
     } else {
         let remedy = "make the two the same, or remove the target's if nothing there uses it";
-        let finding = Check::Conflict.error(format!("already exists on the target{differing}"), remedy);
-        if shared { finding } else { finding.unskippable() }
+        Check::Conflict.error(format!("already exists on the target{differing}"), remedy)
     };
     Some(finding.about(&source.key))
 }
@@ -86,7 +90,7 @@ mod tests {
             // From a backup, and so with no version.
             (&object("Secret", "s"), secret.clone(), true, &[]),
         ] {
-            assert_findings(conflict(source, &existing, shared), expected);
+            assert_findings(if shared { of_shared } else { of_member }(source, &existing), expected);
         }
     }
 
@@ -103,7 +107,7 @@ mod tests {
         ]);
         let found = |source| {
             names(
-                namesakes(&plan, &target, &Brand::shared(source, "fleet"), |_| false)
+                namesakes(&plan, &target, &MoveId::new(source, "fleet"), |_| false)
                     .into_iter()
                     .map(|(_, own)| own),
             )

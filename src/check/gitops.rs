@@ -131,7 +131,7 @@ mod tests {
 
     fn syncer(tool: Tool) -> Object {
         let (plural, group) = tool.resource().split_once('.').unwrap();
-        let kind = Kind::new(&format!("{group}/v1"), &format!("{tool:?}"), plural, true);
+        let kind = Kind::new(&format!("{group}/v1"), &format!("{tool:?}"), plural);
         Object::new(&kind, json!({"metadata": {"name": "site", "namespace": "ops"}}))
     }
 

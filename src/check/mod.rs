@@ -7,6 +7,7 @@ pub mod baseline;
 pub mod compatibility;
 pub mod conflicts;
 pub mod drill;
+pub mod fence;
 pub mod gitops;
 pub mod interference;
 pub mod others;
@@ -68,6 +69,9 @@ pub enum Check {
     #[value(skip)]
     BlockMove,
     WholeCopy,
+    LastCopy,
+    #[value(skip)]
+    Fence,
     #[value(skip)]
     SourceChanged,
     #[value(skip)]

@@ -27,7 +27,7 @@ pub fn managed_twice(plan: &Plan) -> Vec<Finding> {
     let kept = plan.shared.iter().filter(|shared| shared.kept.is_some()).map(|shared| &shared.object);
     let finding = |object: &Object| {
         let message = "will be managed on both sides, and deleting either may delete what it stands for";
-        Check::ProviderRule.warning(message, "detach the source's before you delete it").about(&object.key)
+        Check::ProviderRule.warning(message, "before you delete the source's object, set the field that docs/providers.md names as its guard, so that its controller leaves the real resource alone").about(&object.key)
     };
     kept.filter(|object| object.rule().guard.is_some()).map(finding).collect()
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::api::coordination::v1::Lease;
 use serde::Serialize;
 
-use super::{Check, Finding, baseline};
+use super::{Check, Finding, baseline, fence};
 use crate::model::capi::CLUSTER;
 use crate::model::rules::Trait;
 use crate::model::{Kind, Object};
@@ -63,24 +63,35 @@ pub fn on_source(plan: &Plan, namespace: &str) -> Vec<Permission> {
 }
 
 /// `kinds` are all that an undo or a later run would list.
-pub fn on_target(
-    plan: &Plan,
-    namespace: &str,
-    kinds: &[Arc<Kind>],
-    creates_namespace: bool,
-    observes: bool,
-) -> Vec<Permission> {
+pub fn on_target(plan: &Plan, namespace: &str, kinds: &[Arc<Kind>]) -> Vec<Permission> {
     let mut needs = Needs::new(namespace);
     needs.add_each(plan.objects(), &["get", "create", "update", "patch", "delete"]);
     for kind in kinds {
         needs.add(kind, if kind.is(CLUSTER) { "" } else { namespace }, &["list"]);
-        if observes && baseline::is_telling(kind) {
-            needs.add(kind, namespace, &["watch"]);
-        }
     }
-    if creates_namespace {
-        needs.add(&Kind::namespace(), "", &["create"]);
-    }
+    needs.0.into_iter().collect()
+}
+
+/// For `--observe`.
+pub fn for_watch(namespace: &str, kinds: &[Arc<Kind>]) -> Vec<Permission> {
+    let mut needs = Needs::default();
+    kinds
+        .iter()
+        .filter(|kind| baseline::is_telling(kind))
+        .for_each(|kind| needs.add(kind, namespace, &["watch"]));
+    needs.0.into_iter().collect()
+}
+
+pub fn for_new_namespace() -> Vec<Permission> {
+    let mut needs = Needs::default();
+    needs.add(&Kind::namespace(), "", &["create"]);
+    needs.0.into_iter().collect()
+}
+
+/// What it takes to raise the fence, and to take it down.
+pub fn for_fence() -> Vec<Permission> {
+    let mut needs = Needs::default();
+    fence::kinds().iter().for_each(|kind| needs.add(kind, "", &["get", "create", "update", "delete"]));
     needs.0.into_iter().collect()
 }
 
@@ -154,9 +165,11 @@ mod tests {
             ("list clusters.cluster.x-k8s.io cluster-wide", "list widgets.cluster.x-k8s.io in fleet");
         let writes =
             |more| format!("create, delete, get, patch, update{more} clusters.cluster.x-k8s.io in fleet");
-        assert_eq!(asked(on_target(&plan, "fleet", &kinds, false, false)), [all, &writes(""), own]);
+        assert_eq!(asked(on_target(&plan, "fleet", &kinds)), [all, &writes(""), own]);
         assert_eq!(
-            asked(on_target(&plan, "fleet", &kinds, true, true)),
+            asked(
+                [on_target(&plan, "fleet", &kinds), for_watch("fleet", &kinds), for_new_namespace()].concat()
+            ),
             [all, &writes(", watch"), "create namespaces cluster-wide", own]
         );
     }

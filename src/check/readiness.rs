@@ -40,29 +40,39 @@ pub fn deleting(object: &Object) -> Option<Finding> {
     Some(Check::Deleting.error(message, WAIT).about(&object.key))
 }
 
+/// What a unit's status is worth.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Activity {
+    Running,
+    Paused,
+    /// It arrived paused from an earlier move, and has never had its status rebuilt.
+    Dormant,
+}
+
 pub fn unit(unit: &Unit) -> Vec<Finding> {
-    let paused = unit.clusters().all(capi::is_paused);
-    // A Cluster that arrived paused from an earlier move has never had its status rebuilt.
-    let dormant = paused
-        && unit
-            .clusters()
-            .all(|cluster| cluster.at("/status/phase").is_null() && !has_initialization(cluster));
+    let has_no_status =
+        |cluster: &Object| cluster.at("/status/phase").is_null() && !has_initialization(cluster);
+    let activity = match unit.clusters().all(capi::is_paused) {
+        true if unit.clusters().all(has_no_status) => Activity::Dormant,
+        true => Activity::Paused,
+        false => Activity::Running,
+    };
     let mut findings = Vec::new();
     for object in &unit.members {
         findings.extend(deleting(object));
-        if let Some(lack) = provisioning(object, dormant) {
+        if let Some(lack) = provisioning(object, activity) {
             findings.push(
                 Check::Provisioning.error(format!("is still provisioning: {lack}"), WAIT).about(&object.key),
             );
         }
-        let signs = work_in_flight(object, paused);
+        let signs = work_in_flight(object, activity);
         if !signs.is_empty() {
             findings.push(
                 Check::InFlight
                     .error(format!("has work in flight: {}", signs.join("; ")), WAIT)
                     .about(&object.key),
             );
-        } else if object.is(CLUSTER) && !paused && is_behind(object) {
+        } else if object.is(CLUSTER) && activity == Activity::Running && is_behind(object) {
             // A pause that was put back looks the same as an edit, so this cannot refuse.
             findings.push(
                 Check::InFlight
@@ -79,7 +89,8 @@ fn has_initialization(cluster: &Object) -> bool {
     ["/status/initialization", "/status/infrastructureReady"].iter().any(|place| !cluster.at(place).is_null())
 }
 
-pub fn provisioning(object: &Object, dormant: bool) -> Option<&'static str> {
+pub fn provisioning(object: &Object, activity: Activity) -> Option<&'static str> {
+    let dormant = activity == Activity::Dormant;
     let unadopted = || {
         object.key.group.starts_with("infrastructure.")
             && object.owners().any(|owner| owner.key("").is(MACHINE_SET))
@@ -104,11 +115,11 @@ pub fn is_behind(object: &Object) -> bool {
     object.at("/status/observedGeneration").as_i64().is_some_and(|seen| seen < object.generation())
 }
 
-fn work_in_flight(object: &Object, paused: bool) -> Vec<String> {
+fn work_in_flight(object: &Object, activity: Activity) -> Vec<String> {
     if !capi::is_cluster_api_group(&object.key.group) {
         return Vec::new();
     }
-    let paused = paused || object.annotation(capi::PAUSED).is_some();
+    let paused = activity != Activity::Running || object.annotation(capi::PAUSED).is_some();
     let conditions = (BUSY_CONDITIONS.iter())
         .filter(|(name, status)| condition_is(object, name, status))
         .map(|(name, status)| format!("{name}={status}"));

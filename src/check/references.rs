@@ -8,7 +8,7 @@ use crate::model::content::some_of;
 use crate::model::references::Link;
 use crate::model::rules::Trait;
 use crate::model::{Key, Object, Snapshot, marks};
-use crate::plan::{POOL_IN_USE, Pins, Plan};
+use crate::plan::{Kept, Pins, Plan};
 
 /// A required object that is not there.
 pub struct Missing<'a> {
@@ -114,7 +114,7 @@ pub fn split_pools<'a>(plan: &Plan, claims: impl Iterator<Item = &'a Object>) ->
     let mut moving: HashSet<_> = members.flat_map(Object::pools).map(identify).collect();
     moving.extend(plan.leaving().filter(|object| object.has(Trait::Exclusive)).map(|pool| pool.key.clone()));
     // A unit that an earlier run has committed is no longer in the plan, and its claims are leaving too.
-    let stays = |claim: &&Object| !leaving.contains(&claim.key) && marks::doomed_with(claim).is_none();
+    let stays = |claim: &&Object| !leaving.contains(&claim.key) && marks::deleted_with(claim).is_none();
     let mut staying: BTreeMap<Key, Vec<&Key>> = BTreeMap::new();
     for claim in claims.filter(stays) {
         for pool in claim.pools().map(identify).filter(|pool| moving.contains(pool)) {
@@ -124,7 +124,7 @@ pub fn split_pools<'a>(plan: &Plan, claims: impl Iterator<Item = &'a Object>) ->
     let named = plan
         .shared
         .iter()
-        .filter(|shared| shared.kept == Some(POOL_IN_USE) && moving.contains(&shared.object.key));
+        .filter(|shared| shared.kept == Some(Kept::PoolInUse) && moving.contains(&shared.object.key));
     for pool in named.map(|shared| &shared.object.key) {
         let users = plan
             .staying

@@ -38,7 +38,7 @@ pub struct Hook {
 }
 
 impl Hook {
-    fn new(name: String, client: &Value, optional: bool) -> Option<Self> {
+    fn new(name: String, client: &Value) -> Option<Self> {
         let service = client.get("service")?;
         // Manifests ship a newline, in base64, for cert-manager to replace.
         let has_authority = !matches!(text(&client["caBundle"]), "" | "Cg==");
@@ -50,7 +50,7 @@ impl Hook {
             },
             port: service["port"].as_i64().unwrap_or(443),
             has_authority,
-            optional,
+            optional: false,
         })
     }
 }
@@ -70,7 +70,10 @@ pub fn hit(
         })
         .filter_map(|webhook| {
             let name = format!("webhook {}", text(&webhook["name"]));
-            Hook::new(name, &webhook["clientConfig"], webhook["failurePolicy"] == "Ignore")
+            Some(Hook {
+                optional: webhook["failurePolicy"] == "Ignore",
+                ..Hook::new(name, &webhook["clientConfig"])?
+            })
         });
     // The server also converts to each version that a field manager has used.
     let converted = objects.iter().filter_map(|object| {
@@ -80,9 +83,8 @@ pub fn hit(
             || object.managed_fields().any(|entry| entry["apiVersion"] != stored);
         Some((own.kind.resource(), own.conversion.as_ref().filter(|_| other)?))
     });
-    let converting = (converted.collect::<BTreeMap<_, _>>().into_iter()).filter_map(|(resource, client)| {
-        Hook::new(format!("conversion webhook of {resource}"), client, false)
-    });
+    let converting = (converted.collect::<BTreeMap<_, _>>().into_iter())
+        .filter_map(|(resource, client)| Hook::new(format!("conversion webhook of {resource}"), client));
     admitting.chain(converting).collect()
 }
 
@@ -197,7 +199,7 @@ mod tests {
         let machine = object("Machine", "m");
         for (stored, managed, calls) in [("v1", "v1", 0), ("v1", "v0", 1), ("v2", "v2", 1)] {
             let [stored, managed] = [stored, managed].map(|version| format!("cluster.x-k8s.io/{version}"));
-            let kind = Kind::new(&stored, "Machine", "machines", true);
+            let kind = Kind::new(&stored, "Machine", "machines");
             let mut catalog = Catalog::default();
             catalog.extend([Definition { conversion: Some(json!({"service": {}})), ..kind.into() }]);
             let machine = machine.with("/metadata/managedFields", json!([{ "apiVersion": managed }]));

@@ -7,7 +7,7 @@ use std::io::{Write, stdout};
 use anyhow::{Context, Result};
 use clap::CommandFactory;
 
-use super::args::{Cli, Command, Manual};
+use crate::flags::{Cli, Command, Manual};
 
 /// `None` for a command that does other work.
 pub fn print(command: &Command) -> Option<Result<()>> {

@@ -1,21 +1,15 @@
 //! Parses the command line, runs a command until it ends or is stopped, and prints its report.
 
-pub mod args;
-pub mod images;
-mod limits;
 mod manual;
-pub mod scope;
 mod usage;
-mod values;
 
 use std::future::ready;
 use std::io::{Write, stderr, stdout};
 use std::process::ExitCode;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use args::{Cli, Command, Format, Options};
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 use futures::FutureExt;
@@ -28,9 +22,11 @@ use tracing::warn;
 use crate::backup::Place;
 use crate::commands;
 use crate::execute::{Session, Settings};
+use crate::flags::{Cli, Command, Format, Options};
 use crate::journal::lock::Locks;
+use crate::protocol::ending::Standing;
 use crate::report::graph::Style;
-use crate::report::{Outcome, Recorder, log};
+use crate::report::{Outcome, Recorder, junit, log};
 
 pub async fn run() -> ExitCode {
     let Cli { command, options } = Cli::parse();
@@ -58,13 +54,15 @@ pub async fn run() -> ExitCode {
                 table,
                 recorder,
                 locks,
+                ledger: Arc::default(),
                 stop: CancellationToken::new(),
                 workloads: Mutex::default(),
                 has_recorded: false.into(),
             };
-            session.recorder.finish(supervise(&command, &options, &session).await)
+            let result = supervise(&command, &options, &session).await;
+            session.recorder.finish(result, session.ledger.standing())
         }
-        Err(error) => recorder.finish(Err(error)),
+        Err(error) => recorder.finish(Err(error), Standing::AtRest),
     };
     let format = match &command {
         Command::Graph(graph) if graph.format == Style::Json => Format::Json,
@@ -78,7 +76,7 @@ pub async fn run() -> ExitCode {
     let _ = match format {
         Format::Text => write!(out, "{report}"),
         Format::Json => writeln!(out, "{:#}", serde_json::json!(report)),
-        Format::Junit => write!(out, "{}", report.junit()),
+        Format::Junit => write!(out, "{}", junit::render(&report)),
     };
     ExitCode::from(report.outcome.exit_code())
 }
@@ -95,6 +93,7 @@ fn settings(command: &Command, options: &Options) -> Settings {
         block_timeout: limits.block_move_timeout,
         grace_period: limits.grace_period,
         skipped: options.skip_check.clone(),
+        wait_ready: limits.wait_ready,
         stable_for: limits.stable_for.unwrap_or(stable_for),
         provider_timeout,
         wait: (take_over.wait || take_over.no_wait).then_some(take_over.wait),
@@ -102,6 +101,7 @@ fn settings(command: &Command, options: &Options) -> Settings {
         observe: take_over.observe.unwrap_or(observe),
         record: take_over.record.clone(),
         all_namespaces: options.scope.all_namespaces,
+        only_reads: options.dry_run || matches!(command, Command::Status),
     }
 }
 
@@ -133,12 +133,8 @@ async fn supervise(command: &Command, options: &Options, session: &Session) -> R
             Command::Graph(graph) => commands::graph(graph, options, session).boxed_local(),
             Command::Pivot(pivot) => commands::pivot(pivot, options, session).boxed_local(),
             Command::Verify(verify) => commands::verify(verify, options, session).boxed_local(),
-            Command::Backup(backup) => {
-                commands::backup(&backup.place, backup.no_pause, options, session).boxed_local()
-            }
-            Command::Restore(restore) => {
-                commands::restore(&restore.place, restore.hold, options, session).boxed_local()
-            }
+            Command::Backup(backup) => commands::backup(backup, options, session).boxed_local(),
+            Command::Restore(restore) => commands::restore(restore, options, session).boxed_local(),
             Command::Drill(drill) => commands::drill(drill, options, session).boxed_local(),
             Command::Completions { .. } | Command::Manual(_) => ready(Ok(Outcome::Done)).boxed_local(),
             Command::LoadImages(wanted) => commands::load_images(wanted, options, session).boxed_local(),

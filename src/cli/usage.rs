@@ -2,8 +2,8 @@
 
 use std::ffi::OsString;
 
-use super::args::{Backup, Command, Options, Restore};
 use crate::backup::Place;
+use crate::flags::{Backup, Command, Options, Restore};
 
 /// clusterctl says backup and restore with flags of its move.
 pub fn command(given: Option<Command>, options: &Options) -> Result<Command, &'static str> {

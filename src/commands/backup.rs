@@ -2,24 +2,35 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use tokio::task::spawn_blocking;
 use tracing::info;
 
-use super::survey::{self, Survey};
-use super::{Connections, Need, parts, preflight, store};
-use crate::backup::{self, Keys, Origin, Place};
+use super::recovery::{self, Seen, Unfinished};
+use super::{Connections, Need, parts, preflight, sides, store};
+use crate::backup::{self, Keys, Origin};
 use crate::check::{Check, Finding, backups, compatibility, others, references};
-use crate::cli::args::Options;
-use crate::discover::{self, Source};
-use crate::execute::{Harvest, Session, alone, snapshot};
-use crate::journal::{Header, Phase, Purpose};
-use crate::model::Object;
+use crate::discover::{self, Source, Survey};
+use crate::execute::{Collected, Context, Driver, Ends, Fates, Session, steady};
+use crate::flags::{self, Options};
 use crate::model::capi::CLUSTER;
+use crate::model::{Object, marks};
 use crate::plan::{Pins, Plan};
+use crate::protocol::ending::Units;
+use crate::protocol::{Goal, Header, Phase, Purpose, Reach};
 use crate::report::{BackupReport, Outcome, PlanReport, Step};
+use crate::sync::Locked;
 
-pub async fn backup(place: &Place, no_pause: bool, options: &Options, session: &Session) -> Result<Outcome> {
+/// How a backup gets each Cluster in one consistent state.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reading {
+    Paused,
+    /// Until two readings agree. Nothing is written to the source.
+    Running,
+}
+
+pub async fn backup(flags: &flags::Backup, options: &Options, session: &Session) -> Result<Outcome> {
+    let (place, reading) = (&flags.place, if flags.no_pause { Reading::Running } else { Reading::Paused });
     let keys = Arc::new(Keys::load(&options.keys)?);
     let connections =
         Connections { target: None, ..Connections::open(options, session, Need::Always).await? };
@@ -27,7 +38,7 @@ pub async fn backup(place: &Place, no_pause: bool, options: &Options, session: &
     let (scope, own) = (store::scope(options, &connections), (place.clone(), keys.clone()));
     spawn_blocking(move || backup::ensure_writable(&own.0, &own.1, &scope, &identity)).await??;
 
-    let (origin, objects) = take(options, session, &connections, no_pause).await?;
+    let (origin, objects) = take(options, session, &connections, reading).await?;
     if options.dry_run {
         return Ok(Outcome::Done);
     }
@@ -50,12 +61,12 @@ pub(super) async fn take(
     options: &Options,
     session: &Session,
     connections: &Connections,
-    no_pause: bool,
+    reading: Reading,
 ) -> Result<(Origin, Vec<Object>)> {
-    let (mut harvest, mut origin) = (Harvest::default(), None::<Origin>);
+    let (mut collected, mut origin) = (Collected::default(), None::<Origin>);
     let parts = parts::on_source(options, session, connections).await?;
     let each = async |part: &Connections| {
-        let (survey, source, plan, pins) = read(options, session, part, no_pause).await?;
+        let (survey, source, plan, pins) = read(options, session, part, reading).await?;
         let (namespace, catalog) = (&part.part.namespace, &source.catalog);
         if plan.units.is_empty()
             && (pins.chosen.is_some() || plan.objects().all(|object| &object.key.namespace != namespace))
@@ -68,12 +79,12 @@ pub(super) async fn take(
         session.recorder.edit(|report| report.plan = Some(PlanReport::from(&plan)));
         warnings(&plan, &source).into_iter().for_each(|finding| session.recorder.finding(finding));
         if options.dry_run {
-            harvest.add(plan.objects(), None);
-        } else if no_pause {
+            collected.add(plan.objects(), None);
+        } else if reading == Reading::Running {
             let plan = session
-                .until_stopped(snapshot::running(session, &survey.api, namespace, catalog, &plan, &pins))
+                .until_stopped(steady::running(session, &survey.api, namespace, catalog, &plan, &pins))
                 .await?;
-            harvest.add(plan.objects(), None);
+            collected.add(plan.objects(), None);
             for unit in &plan.units {
                 session.recorder.expect(unit, None);
                 session.recorder.found_at(&unit.name, Step::Saved);
@@ -89,7 +100,15 @@ pub(super) async fn take(
                 rules,
                 ..Header::default()
             };
-            snapshot::paused(session, survey.end(), namespace, catalog, &header, &plan, &mut harvest).await?;
+            collected.add(plan.shared_objects(), None);
+            let ends = Ends { source: Reach::Seen((&survey, catalog)), target: Reach::NoSuchSide };
+            let driver =
+                Driver::new(Context::new(session, ends, namespace, header, &[], &plan), Fates::new());
+            ensure!(
+                driver.run(Goal::Finish).await? == Units::AtRest,
+                "not every Cluster could be read, so no backup was written"
+            );
+            collected.absorb(std::mem::take(&mut driver.cx.collected.locked()));
         }
         Ok(Outcome::Done)
     };
@@ -99,8 +118,8 @@ pub(super) async fn take(
         Check::Scope.error("there is nothing to save in this scope", "check -n, -A and -l")
     })?;
     Ok((
-        Origin { paused_by_user: harvest.paused_by_user, ..origin },
-        harvest.objects.iter().cloned().collect(),
+        Origin { paused_by_user: collected.paused_by_user, ..origin },
+        collected.objects.iter().cloned().collect(),
     ))
 }
 
@@ -109,16 +128,19 @@ async fn read(
     options: &Options,
     session: &Session,
     connections: &Connections,
-    no_pause: bool,
+    reading: Reading,
 ) -> Result<(Survey, Source, Plan, Pins)> {
     let (api, namespace) = (connections.source()?, &connections.part.namespace);
-    let writes = !no_pause && !options.dry_run;
+    let writes = reading == Reading::Paused && !options.dry_run;
     loop {
-        let read = Survey::read(session, api, namespace, Source::read(api, namespace, &session.table));
+        let read =
+            Survey::read(api, namespace, &session.ledger, Source::read(api, namespace, &session.table));
         let (survey, mut source) = session.until_stopped(read).await?;
         let earlier = survey.journal.header();
         let is_ours = writes && survey.is_journal_of(Purpose::Backup);
-        session.recorder.edit(|report| report.unfinished = is_ours);
+        if !is_ours {
+            session.ledger.disown(namespace);
+        }
         // Once the objects are where they stay, a side that has them can be read.
         if let Some(header) = earlier.filter(|header| {
             header.purpose != Purpose::Backup && (writes || header.phase != Phase::TakingOver)
@@ -129,24 +151,32 @@ async fn read(
             );
             bail!(Check::UnfinishedMove.error(message, "finish or abort it first"));
         }
-        let pins = if is_ours {
-            survey::pins(&survey, None, None)
-        } else {
-            Pins { chosen: connections.part.chosen.clone(), ..Pins::default() }
-        };
+        recovery::ensure_no_copy(&survey, &source)?;
+        let pins = Pins { chosen: connections.part.chosen.clone(), ..Pins::default() };
         let plan = source.plan(api, namespace, &pins).await?;
         if let Some(denial) = source.denied.0.iter().chain(survey.denied.iter().filter(|_| writes)).next() {
             bail!(preflight::denial(denial));
         }
-        let was_locked = !survey::lacks_lock(session, &[&survey]);
-        if writes && (survey::lock(session, &[&survey], namespace).await? || (is_ours && !was_locked)) {
+        if let Some(marked) = plan.objects().find(|object| marks::deleted_with(object).is_some()) {
+            let message =
+                "is marked for deletion by a move whose journal is gone, so its Cluster may not be whole";
+            bail!(Check::UnfinishedMove.error(message, "finish or abort that move first").about(&marked.key));
+        }
+        let was_locked = !sides::lacks_lock(session, &[&survey]);
+        if writes && (sides::lock(session, &[&survey], namespace).await? || (is_ours && !was_locked)) {
             continue;
         }
         if !is_ours {
             return Ok((survey, source, plan, pins));
         }
         info!("putting back the pauses of an unfinished backup of {namespace}");
-        alone::source(session, survey.end(), namespace, &source.catalog, &plan).await?;
+        if let Some(unfinished) =
+            Unfinished::find(session, namespace, Some((&survey, &mut source)), None).await?
+        {
+            unfinished
+                .abort(session, namespace, Seen { source: Some((&survey, &source.catalog)), target: None })
+                .await?;
+        }
     }
 }
 

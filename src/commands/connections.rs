@@ -7,8 +7,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::parts::Part;
 use crate::api::{Api, Limits, Side};
-use crate::cli::args::{Hidden, Options};
 use crate::execute::Session;
+use crate::flags::{Hidden, Options};
 use crate::kubeconfig::{self, Endpoint};
 use crate::model::Renaming;
 

@@ -7,18 +7,19 @@ use anyhow::{Context, Result, bail};
 use futures::future::try_join_all;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
-use super::preflight::Restoring;
+use super::backup::Reading;
+use super::preflight::{Aim, Prepared, Restoring};
 use super::{Connections, Need, backup, parts, restore, store};
 use crate::api::{Api, Fault};
 use crate::backup::{Backup, Place, Saved, secrets};
 use crate::check::{Check, Finding, drill};
-use crate::cli::args::{Drill, Options};
 use crate::discover;
-use crate::execute::{Restorer, Session};
-use crate::journal::{Header, Purpose};
+use crate::execute::Session;
+use crate::flags::{Drill, Options};
 use crate::model::content::{self, compare, some_of};
 use crate::model::{Object, marks};
 use crate::plan::{Plan, Unit};
+use crate::protocol::{Goal, Header, Purpose};
 use crate::report::{CertificateReport, DrillReport, Outcome};
 
 pub async fn drill(drill: &Drill, options: &Options, session: &Session) -> Result<Outcome> {
@@ -27,9 +28,13 @@ pub async fn drill(drill: &Drill, options: &Options, session: &Session) -> Resul
     let backup = match &drill.backup {
         Some(path) => store::read(options, session, &Place::new(path)).await?,
         None => {
-            let (origin, objects) =
-                backup::take(options, session, &Connections { target: None, ..connections.clone() }, true)
-                    .await?;
+            let (origin, objects) = backup::take(
+                options,
+                session,
+                &Connections { target: None, ..connections.clone() },
+                Reading::Running,
+            )
+            .await?;
             session.recorder.edit(|report| (report.plan, report.clusters) = (None, Vec::new()));
             let objects = objects.iter().map(|object| ("the source".into(), object.json().clone())).collect();
             Backup { origin: Some(origin), objects, newest_file: None, notes: Vec::new() }
@@ -68,8 +73,9 @@ async fn unfit_scratch(saved: &Saved, connections: &Connections) -> Result<Optio
         return Ok(Some(Check::Scratch.error("the scratch cluster is the source", remedy)));
     }
     // A paused Cluster may be production's all the same, so only a drill's own copy is harmless.
-    let is_live =
-        |cluster: &Object| !cluster.annotation(marks::COPY).is_some_and(|brand| brand.starts_with("drill-"));
+    let is_live = |cluster: &Object| {
+        !cluster.annotation(marks::COPY).is_some_and(|origin| origin.starts_with("drill-"))
+    };
     let live: Vec<_> = discover::clusters(scratch, None)
         .await?
         .into_iter()
@@ -90,24 +96,27 @@ async fn rehearse(
 ) -> Result<Outcome> {
     let (real, findings) = restore::plan(saved, connections);
     let whole = harmless(&real);
-    let job = Restoring { saved, plan: &whole, purpose: Purpose::Drill, only_check: options.dry_run };
+    let aim = if options.dry_run { Aim::Check } else { Aim::Execute };
+    let job = Restoring { saved, plan: &whole, purpose: Purpose::Drill, aim };
     let (target, header) = match job.prepare(options, session, connections, findings).await? {
-        Ok(prepared) => prepared,
-        Err(outcome) => return Ok(outcome),
+        Prepared::Ready(target, header) => (target, *header),
+        Prepared::Ended(outcome) => return Ok(outcome),
     };
     let (inert, acting) = split(&whole);
     let header = Header { holds_health_checks: false, ..header };
-    let restorer = Restorer::new(session, target.survey.end(), &connections.part.namespace, header, &inert);
+    let restorer = target.restorer(session, &connections.part.namespace, header, &inert);
     let started = Instant::now();
-    let restored = restorer.run(true).await;
+    let restored = restorer.run(Goal::Hold).await;
     let seconds = started.elapsed().as_secs_f64();
     let compared = async {
         // An object that the scratch cluster rejects is a difference, and is found to be missing.
         if let Err(error) = restored {
             session.recorder.finding(error.downcast::<Finding>()?);
         }
-        let (scratch, uids) =
-            (restorer.view().await?, inert.objects().map(Object::uid).collect::<BTreeSet<_>>());
+        let (scratch, uids) = (
+            restorer.cx.target()?.site.view().await?,
+            inert.objects().map(Object::uid).collect::<BTreeSet<_>>(),
+        );
         for object in inert.objects() {
             session.recorder.verified(
                 &object.key,
@@ -121,9 +130,8 @@ async fn rehearse(
         Ok(())
     };
     let compared = session.until_stopped(compared).await;
-    session.recorder.edit(|report| report.held = false);
     if !target.survey.journal.is_empty() {
-        restorer.give_up().await.context("cannot remove what the drill made")?;
+        restorer.abort(target.survey.journal.units()).await.context("cannot remove what the drill made")?;
     }
     compared?;
     let certificates = check_certificates(flags, session, &real);

@@ -5,9 +5,9 @@ use anyhow::{Result, bail};
 use super::{Connections, Need, parts, store};
 use crate::backup::Place;
 use crate::check::{Check, others};
-use crate::cli::args::{Graph, Options};
 use crate::discover::{self, Source};
 use crate::execute::Session;
+use crate::flags::{Graph, Options};
 use crate::model::{Catalog, Object, Snapshot};
 use crate::plan::explain::{self, Entry, Fate};
 use crate::plan::{Pins, Plan};
@@ -81,7 +81,7 @@ fn entries(graph: &Graph, snapshot: &Snapshot, others: &[Object], plan: &Plan, p
         let mut chain: Vec<_> =
             std::iter::successors(last, |entry| Some(&forest[entry.parent?])).cloned().collect();
         if chain.is_empty() {
-            let reason = Some(explain::reason_left(object, snapshot, plan));
+            let reason = Some(explain::reason_left(object, snapshot, plan).into());
             chain.push(Entry {
                 key: object.key.clone(),
                 fate: Fate::Left,

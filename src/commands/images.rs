@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use crate::cli::args::Options;
-use crate::cli::images::LoadImages;
 use crate::execute::Session;
+use crate::flags::Options;
+use crate::flags::images::LoadImages;
 use crate::images::{self, Wanted};
 use crate::report::Outcome;
 

@@ -8,13 +8,14 @@ mod graph;
 mod images;
 mod moving;
 mod parts;
-mod patience;
 mod pivot;
 mod preflight;
+mod recovery;
 mod restore;
+mod sides;
+mod stash;
 mod status;
 mod store;
-mod survey;
 mod verify;
 
 pub use abort::abort;

@@ -8,10 +8,10 @@ use tracing::info;
 
 use super::Connections;
 use crate::check::Check;
-use crate::cli::args::Options;
-use crate::cli::scope::Scope;
 use crate::discover;
 use crate::execute::Session;
+use crate::flags::Options;
+use crate::flags::scope::Scope;
 use crate::journal::Journal;
 use crate::model::Object;
 use crate::model::content::some_of;
@@ -89,8 +89,10 @@ pub async fn on_source(options: &Options, session: &Session, connections: &Conne
         let identity = discover::identity(source).await?;
         if let Some(namespace) = namespace {
             // It decides the exit code if the target turns out to be down.
-            let begun = Journal::stored(source, namespace).await.is_ok_and(|stored| !stored.is_empty());
-            session.recorder.edit(|report| report.unfinished = begun && connections.target.is_some());
+            let is_begun = Journal::stored(source, namespace).await.is_ok_and(|stored| !stored.is_empty());
+            if is_begun && connections.target.is_some() {
+                session.ledger.note_journal(namespace, source.side);
+            }
         }
         let clusters =
             discover::clusters(source, namespace).await?.with_context(|| discover::not_managing(source))?;
@@ -167,7 +169,7 @@ pub async fn each(
                 all.units.extend(units);
             }
             outcome = outcome.max(ended?);
-            if recorder.edit(|report| report.needs_another_run()) {
+            if session.has_stopped_midway() {
                 break;
             }
         }

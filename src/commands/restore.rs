@@ -8,23 +8,26 @@ use futures::future::try_join_all;
 use k8s_openapi::jiff::Timestamp;
 use tracing::info;
 
-use super::preflight::Restoring;
+use super::preflight::{Aim, Prepared, Restoring};
 use super::{Connections, Need, parts, store};
 use crate::api::Api;
-use crate::backup::{Place, Saved};
+use crate::backup::Saved;
 use crate::check::{Check, Finding, backups, references, rollouts};
-use crate::cli::args::Options;
 use crate::discover::{self, kinds};
-use crate::execute::{Restorer, Session};
-use crate::journal::proof::Proof;
-use crate::journal::{Journal, Purpose};
+use crate::execute::Session;
+use crate::flags::{Options, Restore};
+use crate::journal::Journal;
 use crate::model::content::some_of;
 use crate::model::{Catalog, Kind, Object};
 use crate::plan::Plan;
-use crate::report::{Outcome, Report, Step, rounded};
+use crate::protocol::ending::Units;
+use crate::protocol::{Goal, Purpose};
+use crate::record_file::RecordFile;
+use crate::report::{Outcome, rounded};
 
-pub async fn restore(place: &Place, hold: bool, options: &Options, session: &Session) -> Result<Outcome> {
-    options.take_over.record.iter().try_for_each(|path| Proof::ensure_writable(path))?;
+pub async fn restore(flags: &Restore, options: &Options, session: &Session) -> Result<Outcome> {
+    let Restore { ref place, hold } = *flags;
+    options.take_over.record.iter().try_for_each(|path| RecordFile::ensure_writable(path))?;
     let backup = store::read(options, session, place).await?;
     let connections = &Connections::open(options, session, Need::IfNamed).await?;
     let saved = &store::open(session, backup, &known_kinds(session, connections).await?)?;
@@ -58,15 +61,20 @@ pub async fn restore(place: &Place, hold: bool, options: &Options, session: &Ses
                 saved.objects.iter(),
             ));
         }
-        let job =
-            Restoring { saved, plan: &plan, purpose: Purpose::Restore, only_check: pass == Pass::Check };
+        let job = Restoring {
+            saved,
+            plan: &plan,
+            purpose: Purpose::Restore,
+            aim: if pass == Pass::Check { Aim::Check } else { Aim::Execute },
+        };
         match job.prepare(options, session, part, findings).await? {
-            Ok((target, header)) => {
-                let restorer =
-                    Restorer::new(session, target.survey.end(), &part.part.namespace, header, &plan);
-                Ok(if restorer.run(pass == Pass::Hold).await? { Outcome::Done } else { Outcome::Failed })
+            Prepared::Ready(target, header) => {
+                let goal = if pass == Pass::Hold { Goal::Hold } else { Goal::Finish };
+                let restored =
+                    target.restorer(session, &part.part.namespace, *header, &plan).run(goal).await?;
+                Ok(if restored == Units::AtRest { Outcome::Done } else { Outcome::Failed })
             }
-            Err(outcome) => Ok(outcome),
+            Prepared::Ended(outcome) => Ok(outcome),
         }
     };
     // Namespaces may share a pool, so all of them are there before any runs.
@@ -78,16 +86,11 @@ pub async fn restore(place: &Place, hold: bool, options: &Options, session: &Ses
         (_, _, false) => &[Pass::Check, Pass::Hold, Pass::Activate],
     };
     for &pass in passes {
-        session.recorder.edit(|report| (report.plan, report.held) = (None, false));
+        session.recorder.edit(|report| report.plan = None);
         let outcome =
             parts::each(options, session, connections, parts.clone(), async |part| run(part, pass).await)
                 .await;
-        if !matches!(outcome, Ok(Outcome::Done)) || session.recorder.edit(|report| report.needs_another_run())
-        {
-            let has_restored = |report: &Report| report.clusters.iter().any(|row| row.step == Step::Held);
-            session.recorder.edit(|report| {
-                (report.held, report.unfinished) = (false, report.unfinished || has_restored(report))
-            });
+        if !matches!(outcome, Ok(Outcome::Done)) || session.has_stopped_midway() {
             return outcome;
         }
     }

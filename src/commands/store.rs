@@ -9,12 +9,11 @@ use tracing::info;
 
 use super::Connections;
 use super::parts::{self, Part};
-use super::survey::Survey;
 use crate::backup::{self, Backup, Keys, Origin, Place, Provider, Saved, Scope};
 use crate::check::Check;
-use crate::cli::args::Options;
-use crate::discover::Source;
+use crate::discover::{Source, Survey};
 use crate::execute::{Saver, Session};
+use crate::flags::Options;
 use crate::model::capi::CLUSTER;
 use crate::model::content::some_of;
 use crate::model::{Catalog, Object, text};
@@ -88,7 +87,7 @@ pub fn origin(scope: Scope, survey: &Survey, source: &Source) -> Origin {
     };
     Origin {
         source: survey.identity.clone(),
-        server: survey.api.server(),
+        server: survey.api.client.server(),
         time: Timestamp::now(),
         scope,
         providers: source.inventory.iter().flatten().map(provider).collect(),

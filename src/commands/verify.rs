@@ -13,13 +13,13 @@ use crate::check::admission::namespace_labels;
 use crate::check::baseline::Baseline;
 use crate::check::references;
 use crate::check::{Check, Finding};
-use crate::cli::args::{Options, Verify};
 use crate::discover::{self, Source, kinds};
 use crate::execute::{Session, Verifier};
-use crate::journal::proof::Proof;
+use crate::flags::{Options, Verify};
 use crate::model::capi::CLUSTER;
 use crate::model::{Catalog, Key};
 use crate::plan::Pins;
+use crate::record_file::RecordFile;
 use crate::report::Outcome;
 
 pub async fn verify(verify: &Verify, options: &Options, session: &Session) -> Result<Outcome> {
@@ -52,10 +52,7 @@ pub async fn verify(verify: &Verify, options: &Options, session: &Session) -> Re
 
         let verifications = namespaces.iter().map(async |(namespace, baselines)| {
             let labels = namespace_labels(namespace, discover::namespace(target, namespace).await?.as_ref());
-            let waits =
-                session.settings.wait.unwrap_or_else(|| admission.has_webhook_for(cluster_kind, &labels));
-            let verifier =
-                Verifier::alone(session, target, namespace, catalog.kinds().cloned().collect(), waits);
+            let verifier = Verifier::alone(session, target, namespace, &catalog, &admission, &labels);
             for baseline in baselines {
                 verifier.await_cluster(&baseline.cluster, baseline);
                 if baseline.workload.is_none() && !session.skips(Check::Workload) {
@@ -132,7 +129,7 @@ async fn baselines(
     session: &Session,
 ) -> Result<BTreeMap<String, Vec<Baseline>>> {
     let (asked, renamed) = (options.scope.namespace(), options.scope.to_namespace.as_deref());
-    if let Some(Proof { mut namespaces, .. }) = Proof::read(&verify.against)? {
+    if let Some(RecordFile { mut namespaces, .. }) = RecordFile::read(&verify.against)? {
         namespaces.retain(|name, _| renamed.or(asked).is_none_or(|wanted| wanted == name));
         return Ok(namespaces);
     }

@@ -12,8 +12,9 @@ use serde_json::Value;
 
 use crate::api::{Api, Error, Fault, Request};
 use crate::check::admission::Admission;
+use crate::check::fence;
 use crate::check::webhooks::{Backend, ServiceName};
-use crate::model::{Kind, items};
+use crate::model::{Kind, items, text};
 
 pub async fn read(api: &Api) -> Result<Admission, Error> {
     let list = async |kind| api.list(&kind, None, "").await;
@@ -22,7 +23,15 @@ pub async fn read(api: &Api) -> Result<Admission, Error> {
         list(Kind::built_in::<ValidatingWebhookConfiguration>()),
         policies(api),
     );
-    let mut admission = Admission { policies, ..Admission::default() };
+    let mut admission = Admission::default();
+    if let Some(policies) = policies {
+        let name = |policy: &Value| text(&policy["metadata"]["name"]).to_owned();
+        let (fences, others): (Vec<_>, Vec<_>) =
+            items(&policies["items"]).iter().partition(|policy| name(policy).starts_with(fence::PREFIX));
+        admission.fences = fences.into_iter().map(name).collect();
+        admission.policies =
+            Some(others.iter().map(|policy| policy["spec"]["matchConstraints"].clone()).collect());
+    }
     for configurations in [mutating, validating] {
         match configurations {
             Ok(found) => {
@@ -35,11 +44,20 @@ pub async fn read(api: &Api) -> Result<Admission, Error> {
     Ok(admission)
 }
 
-/// `None` where they cannot be read, as before Kubernetes 1.30. Then any delete may be guarded.
-async fn policies(api: &Api) -> Option<Vec<Value>> {
-    let request = Request::list(&Kind::built_in::<ValidatingAdmissionPolicy>(), None);
-    let list: Value = api.send_once(&request).await.ok()?;
-    Some(items(&list["items"]).iter().map(|policy| policy["spec"]["matchConstraints"].clone()).collect())
+/// `None` where they cannot be read, as before Kubernetes 1.30. Then any write may be refused.
+async fn policies(api: &Api) -> Option<Value> {
+    let (kind, mut attempts) = (Kind::built_in::<ValidatingAdmissionPolicy>(), 0);
+    loop {
+        // An old server's 404 is final, so this does not wait out the retry budget.
+        match api.send_once(&Request::list(&kind, None)).await {
+            Err(error)
+                if attempts == 0 && matches!(error.fault, Fault::Unavailable(_) | Fault::Network(_)) =>
+            {
+                attempts += 1
+            }
+            listed => return listed.ok(),
+        }
+    }
 }
 
 pub async fn backends(

@@ -124,7 +124,10 @@ pub async fn in_version(api: &Api, version: &str) -> Result<Vec<Arc<Kind>>, Erro
         Request::new(Method::GET, format!("/{root}/{version}"), format!("list the kinds of {version}"));
     let reply: Value = api.send(&request.impatient()).await?;
     let stored = |resource: &&Value| !text(&resource["name"]).contains('/') && is_stored(resource);
-    let kind = |r: &Value| Kind::new(version, text(&r["kind"]), text(&r["name"]), r["namespaced"] == true);
+    let kind = |resource: &Value| {
+        let kind = Kind::new(version, text(&resource["kind"]), text(&resource["name"]));
+        if resource["namespaced"] == true { kind } else { kind.cluster_scoped() }
+    };
     Ok(items(&reply["resources"]).iter().filter(stored).map(kind).collect())
 }
 
@@ -158,7 +161,8 @@ pub async fn served(api: &Api) -> Result<Served, Error> {
                 |resource| {
                     let (name, plural) =
                         (text(&resource["responseKind"]["kind"]), text(&resource["resource"]));
-                    Kind::new(&api_version, name, plural, resource["scope"] == "Namespaced")
+                    let kind = Kind::new(&api_version, name, plural);
+                    if resource["scope"] == "Namespaced" { kind } else { kind.cluster_scoped() }
                 },
             ));
         }

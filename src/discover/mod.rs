@@ -8,6 +8,7 @@ mod others;
 mod owners;
 pub mod probes;
 mod source;
+mod survey;
 mod target;
 mod viewer;
 pub mod workload;
@@ -17,6 +18,7 @@ use futures::future::try_join_all;
 pub use owners::OutsideOwners;
 use serde_json::Value;
 pub use source::{Source, not_managing};
+pub use survey::Survey;
 pub use target::Target;
 pub use viewer::{Focus, Viewer};
 
@@ -34,7 +36,7 @@ pub struct Unreachable {
 
 /// What tells one cluster from another, whatever address it is reached by.
 pub async fn identity(api: &Api) -> Result<String> {
-    let (side, server) = (api.side, api.server());
+    let (side, server) = (api.side, api.client.server());
     let system = match namespace(api, "kube-system").await {
         Err(error) if error.fault.is_transient() => return Err(error).context(Unreachable { side, server }),
         read => read.with_context(|| format!("cannot use the {side} at {server}"))?,

@@ -16,8 +16,8 @@ use crate::model::{Kind, Object, text};
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(200);
 
-/// Waits until the server has answered every probe for `window`, giving up after `patience`.
-pub async fn steady(api: &Api, window: Duration, patience: Duration) -> Result<(), Error> {
+/// Waits until the server has answered every probe for `window`, giving up after `timeout`.
+pub async fn steady(api: &Api, window: Duration, timeout: Duration) -> Result<(), Error> {
     let kind = Kind::namespace();
     let probe = Request::object(Method::GET, &kind, &kind.key("", "kube-system"));
     let started = Instant::now();
@@ -26,7 +26,7 @@ pub async fn steady(api: &Api, window: Duration, patience: Duration) -> Result<(
         sleep(PROBE_INTERVAL.min(window.saturating_sub(since.elapsed()))).await;
         match api.send_once::<IgnoredAny>(&probe).await {
             Ok(_) => {}
-            Err(error) if started.elapsed() >= patience => return Err(error),
+            Err(error) if started.elapsed() >= timeout => return Err(error),
             Err(error) => {
                 if !std::mem::replace(&mut said, true) {
                     warn!("waiting for the {} to answer steadily: {}", api.side, error.fault);

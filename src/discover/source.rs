@@ -131,5 +131,9 @@ impl Source {
 }
 
 pub fn not_managing(api: &Api) -> String {
-    format!("the {} at {} has no Cluster CRD, so it is not a management cluster", api.side, api.server())
+    format!(
+        "the {} at {} has no Cluster CRD, so it is not a management cluster",
+        api.side,
+        api.client.server()
+    )
 }

@@ -108,8 +108,12 @@ impl Viewer {
 
     /// A view whose every read began after this call. With one Cluster in the namespace, it is all exact.
     pub async fn view(&self, focus: &Focus) -> Result<Arc<Snapshot>, Error> {
-        let batch = self.gathering.locked().clone();
-        batch.focus.locked().add(focus);
+        let batch = {
+            // Under one lock, or the batch could be read between the joining and the adding.
+            let gathering = self.gathering.locked();
+            gathering.focus.locked().add(focus);
+            gathering.clone()
+        };
         let read = async || {
             let _turn = self.turn.lock().await;
             let focus = {

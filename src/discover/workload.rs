@@ -25,12 +25,12 @@ pub async fn secret_of(management: &Api, cluster: &Key) -> Result<Option<Object>
     Ok(management.get(&Kind::secret(), &capi::kubeconfig_of(cluster)).await?)
 }
 
-/// With `patience`, a cluster that does not answer is tried again for that long.
-pub async fn read(management: &Api, cluster: &Key, patience: Duration) -> Result<Workload> {
+/// With `timeout`, a cluster that does not answer is tried again for that long.
+pub async fn read(management: &Api, cluster: &Key, timeout: Duration) -> Result<Workload> {
     let secret = secret_of(management, cluster).await?.context("it has no kubeconfig Secret")?;
-    let limits = management.limits();
+    let limits = management.client.limits();
     let limits =
-        Limits { retry_budget: patience, request_timeout: limits.request_timeout.min(TIMEOUT), ..limits };
+        Limits { retry_budget: timeout, request_timeout: limits.request_timeout.min(TIMEOUT), ..limits };
     let api = Api::new(Side::Workload, kubeconfig_in(&secret)?.1, limits).await?;
     let nodes = api.list(&Kind::built_in::<Node>(), None, "").await?;
     Ok(Workload::of(&nodes, &api.list(&Kind::built_in::<Pod>(), Some("kube-system"), "").await?))

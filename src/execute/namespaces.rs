@@ -44,11 +44,7 @@ async fn first_occupant(api: &Api, namespace: &str) -> Result<Option<Object>, Er
     let Served { mut kinds, unavailable } = kinds::served(api).await?;
     if !unavailable.is_empty() {
         let fault = Fault::Unavailable("it does not answer".into());
-        return Err(Error {
-            side: api.side,
-            action: format!("list the kinds of {}", unavailable.join(", ")),
-            fault,
-        });
+        return Err(Error::new(api.side, format!("list the kinds of {}", unavailable.join(", ")), fault));
     }
     kinds.retain(|kind| kind.namespaced && kind.plural != "endpoints");
     let listings = kinds.iter().map(async |kind| {

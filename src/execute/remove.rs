@@ -1,111 +1,140 @@
-//! Deletes objects so that no controller runs its deletion logic: the source's in a release,
-//! and the target's in an undo.
+//! Deletes objects so that no controller runs its deletion logic: the originals in a release,
+//! and the copies in an undo.
 
 use std::collections::HashSet;
 
 use anyhow::{Result, bail};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
+use tracing::info;
 
-use super::Site;
+use super::context::Site;
 use super::schedule::in_order;
-use crate::api::Fault;
-use crate::model::capi::{self, CLUSTER};
+use crate::api::{Api, Fault};
+use crate::check::fence::{Cover, may_be_seen_terminating};
+use crate::model::capi::CLUSTER;
 use crate::model::content::same_essence;
-use crate::model::{Key, Object, Snapshot, marks};
+use crate::model::marks::{self, Group};
+use crate::model::{Key, Object, Snapshot, finalizers};
 use crate::plan::Order;
 
 const ATTEMPTS: usize = 40;
-/// Lost races with a controller that puts its finalizer back, before it is trusted to pause.
-const RACES: usize = 3;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0} changed since it was last read")]
 struct Changed(Key);
 
-impl Site<'_> {
-    /// Marks objects as about to be deleted. Their finalizers go in the same write, which
-    /// saves one later wherever no controller puts them back. A Cluster whose spec has changed
-    /// is left unmarked, for the caller's next look.
-    pub async fn doom(&self, unit: &str, objects: &[Object]) -> Result<Vec<Option<Object>>> {
-        let doom = |seen: &Object, now: &Object| {
-            let mut patch = marks::doom(now, unit)?;
-            if now.is(CLUSTER) {
-                return (now.generation() == seen.generation()).then_some(patch);
-            }
-            // A shared object may yet turn out to be needed here.
-            if !now.is_terminating() && !unit.is_empty() {
-                patch["metadata"]["finalizers"] = Value::Null;
-            }
-            Some(patch)
-        };
-        Ok(try_join_all(objects.iter().map(|seen| self.api.edit(seen, move |now| doom(seen, now)))).await?)
-    }
+pub enum Removal {
+    Complete,
+    /// An object is no longer as the caller saw it, so it and those after it are still there.
+    Overtaken,
+}
 
-    /// Deletes `objects`, dependents first, and frees whatever else in `view` they own.
-    /// Returns false, having deleted only some, if one is no longer as the caller saw it.
-    pub async fn remove(&self, unit: &str, objects: &[Object], view: &Snapshot) -> Result<bool> {
-        let doomed = self.doom(unit, objects).await?;
-        self.detach_from(objects, view).await?;
-        let order = Order::of_deletion(objects);
-        let deleted = in_order(&order, async |index| match &doomed[index] {
-            Some(current) => self.delete(unit, &objects[index], current.clone()).await,
-            None => Ok(()),
-        });
-        match deleted.await {
-            Err(error) if error.is::<Changed>() => {
-                tracing::info!("{error} on the {}; looking again", self.api.side);
-                self.api.drain().await;
-                Ok(false)
-            }
-            deleted => deleted.map(|()| true),
+/// Marks objects for deletion behind the fence, and returns those that are still there.
+///
+/// Two are left unmarked, for the caller's next look: a Cluster whose spec has changed, as it may
+/// have been unpaused, and a copy that another move has come to use.
+pub async fn mark(site: &Site<'_>, group: Group<'_>, objects: &[Object]) -> Result<Vec<Object>> {
+    if !objects.is_empty() {
+        site.fence.raise().await?;
+    }
+    let patch = |seen: &Object, now: &Object| {
+        let is_edited = now.is(CLUSTER) && now.generation() != seen.generation();
+        marks::for_deletion(now, group).filter(|_| !is_edited && !is_claimed(seen, now))
+    };
+    let marked = objects.iter().map(|seen| site.api.edit(seen, move |now| patch(seen, now)));
+    Ok(try_join_all(marked).await?.into_iter().flatten().collect())
+}
+
+fn is_claimed(seen: &Object, now: &Object) -> bool {
+    seen.annotation(marks::COPY) != now.annotation(marks::COPY)
+}
+
+pub fn first_unmarked<'o>(group: Group, objects: &'o [Object]) -> Option<&'o Object> {
+    objects.iter().find(|object| marks::for_deletion(object, group).is_some())
+}
+
+/// Deletes `objects`, dependents first, and frees whatever else in `view` they own.
+pub async fn remove(
+    site: &Site<'_>,
+    group: Group<'_>,
+    objects: &[Object],
+    view: &Snapshot,
+) -> Result<Removal> {
+    if objects.is_empty() {
+        return Ok(Removal::Complete);
+    }
+    let marked = mark(site, group, objects).await?;
+    if first_unmarked(group, &marked).is_some() {
+        return Ok(Removal::Overtaken);
+    }
+    let detached = detachments(objects, view)
+        .into_iter()
+        .map(async |dependent| site.api.edit(dependent, |now| detach(now, objects)).await);
+    try_join_all(detached).await?;
+    let (cover, marked, order) =
+        (site.fence.raise().await?, Snapshot::from_iter(marked), Order::of_deletion(objects));
+    let deleted = in_order(&order, async |index| match marked.get(&objects[index].key) {
+        Some(current) => delete(site.api, group, cover, &objects[index], current.clone()).await,
+        None => Ok(()),
+    });
+    match deleted.await.map_err(anyhow::Error::downcast::<Changed>) {
+        Ok(()) => Ok(Removal::Complete),
+        Err(Ok(changed)) => {
+            info!("{changed} on the {}; looking again", site.api.side);
+            site.api.client.drain().await;
+            Ok(Removal::Overtaken)
         }
+        Err(Err(error)) => Err(error),
     }
+}
 
-    async fn detach_from(&self, owners: &[Object], view: &Snapshot) -> Result<()> {
-        let going: HashSet<_> = owners.iter().map(Object::uid).collect();
-        let detach = |now: &Object| {
-            let kept: Vec<_> =
-                now.owners().filter(|owner| !going.contains(owner.uid())).map(|owner| owner.0).collect();
-            (kept.len() < now.owners().count()).then(|| json!({ "metadata": { "ownerReferences": kept } }))
-        };
-        let staying = view.iter().filter(|object| !going.contains(object.uid()) && detach(object).is_some());
-        try_join_all(staying.map(|object| self.api.edit(object, detach))).await?;
-        Ok(())
-    }
+/// The objects of `view` that stay, and that the garbage collector would take with `owners`.
+pub fn detachments<'o>(owners: &[Object], view: &'o Snapshot) -> Vec<&'o Object> {
+    let going: HashSet<_> = owners.iter().map(Object::uid).collect();
+    let is_orphaned = |object: &&Object| {
+        !going.contains(object.uid()) && object.owners().any(|owner| going.contains(owner.uid()))
+    };
+    view.iter().filter(is_orphaned).collect()
+}
 
-    /// A controller that honours the pause may see its object terminate, since the same version
-    /// tells it to keep still. Any other never does: its finalizer is off before the delete.
-    async fn delete(&self, unit: &str, seen: &Object, mut current: Object) -> Result<()> {
-        let strip =
-            |now: &Object| now.finalizers().next().map(|_| json!({ "metadata": { "finalizers": null } }));
-        let mut races = 0;
-        for _ in 0..ATTEMPTS {
-            if !same_essence(seen, &current) {
-                bail!(Changed(seen.key.clone()));
-            }
-            let honours_pause = capi::condition(&current, "Paused").is_some()
-                || (races >= RACES && current.must_honour_pause());
-            let next = if marks::doom(&current, unit).is_some() {
-                self.api.edit(&current, |now| marks::doom(now, unit)).await?
-            } else if strip(&current).is_some() && current.is_terminating() {
-                self.api.edit(&current, strip).await?.filter(|left| strip(left).is_some())
-            } else if strip(&current).is_some() && !honours_pause {
-                races += 1;
-                self.api.edit(&current, strip).await?
-            } else {
-                match self.api.delete(&current).await {
-                    Err(error) if error.fault == Fault::Conflict => self.api.refresh(&current).await?,
-                    left => left?,
-                }
-            };
-            let Some(next) = next else { return Ok(()) };
-            current = next;
+/// The patch that drops an object's references to `owners`.
+pub fn detach(object: &Object, owners: &[Object]) -> Option<Value> {
+    let kept = object.owners().filter(|owner| owners.iter().all(|going| going.uid() != owner.uid()));
+    let kept: Vec<_> = kept.map(|owner| owner.0).collect();
+    (kept.len() < object.owners().count()).then(|| json!({ "metadata": { "ownerReferences": kept } }))
+}
+
+/// The delete names the version that had no finalizer. So one that comes back makes it fail, and
+/// its controller never sees the object terminate.
+async fn delete(api: &Api, group: Group<'_>, cover: Cover, seen: &Object, mut current: Object) -> Result<()> {
+    let (known, mut races) = (finalizers::of([seen]), 0);
+    for _ in 0..ATTEMPTS {
+        let has_new_finalizer = finalizers::of([&current]).iter().any(|name| !known.contains(name));
+        let is_unmarked = marks::for_deletion(&current, group).is_some();
+        if !same_essence(seen, &current) || has_new_finalizer || is_unmarked {
+            bail!(Changed(seen.key.clone()));
         }
-        bail!(
-            "{} keeps changing on the {}, or its finalizer keeps coming back; stop its controller",
-            seen.key,
-            self.api.side
-        )
+        let has_finalizer = |object: &Object| object.finalizers().next().is_some();
+        let strip = |now: &Object| finalizers::take(now).filter(|_| marks::deleted_with(now).is_some());
+        let next = if has_finalizer(&current) && current.is_terminating() {
+            api.edit(&current, strip).await?.filter(has_finalizer)
+        } else if has_finalizer(&current) && !may_be_seen_terminating(&current, group, cover, races) {
+            races += 1;
+            api.edit(&current, strip).await?
+        } else {
+            match api.delete(&current).await {
+                Err(error) if error.fault == Fault::Conflict => api.refresh(&current).await?,
+                left => left?,
+            }
+        };
+        let Some(next) = next else { return Ok(()) };
+        current = next;
     }
+    bail!(
+        "{} keeps changing on the {}, or its finalizer keeps coming back; its controller would take a delete as an order to \
+         destroy what it stands for. Stop that controller, or allow the fence (docs/rbac.md), and run this again",
+        seen.key,
+        api.side
+    )
 }

@@ -6,21 +6,26 @@ use std::sync::Arc;
 use anyhow::Result;
 use tokio::task::spawn_blocking;
 
-use super::departure::Job;
+use super::job::Job;
 use crate::backup::{self, Keys, Origin, Place, stored_form};
-use crate::journal::UnitRecord;
 use crate::model::capi::{self, CLUSTER};
 use crate::model::managers::Managers;
 use crate::model::{Key, Object, Snapshot, marks};
+use crate::protocol::UnitRecord;
 
 /// Objects in the form in which they are stored.
 #[derive(Default)]
-pub struct Harvest {
+pub struct Collected {
     pub objects: Snapshot,
     pub paused_by_user: BTreeSet<Key>,
 }
 
-impl Harvest {
+impl Collected {
+    pub fn absorb(&mut self, more: Self) {
+        self.objects.extend(more.objects.iter().cloned());
+        self.paused_by_user.extend(more.paused_by_user);
+    }
+
     /// `record` is that of the unit, if we have paused it.
     pub fn add<'a>(&mut self, objects: impl IntoIterator<Item = &'a Object>, record: Option<&UnitRecord>) {
         let none = Managers::default();
@@ -45,7 +50,7 @@ pub struct Saver {
 
 impl Saver {
     pub(super) async fn save_unit(self: &Arc<Self>, job: &Job) -> Result<()> {
-        self.save(job.unit.members.iter().chain(&job.shared), Some(&job.record)).await
+        self.save(job.objects(), Some(&job.record)).await
     }
 
     pub(super) async fn save(
@@ -53,10 +58,10 @@ impl Saver {
         objects: impl Iterator<Item = &Object>,
         record: Option<&UnitRecord>,
     ) -> Result<()> {
-        let (saver, mut harvest) = (self.clone(), Harvest::default());
-        harvest.add(objects, record);
-        let origin = Origin { paused_by_user: harvest.paused_by_user, ..self.origin.clone() };
-        let objects: Vec<_> = harvest.objects.iter().cloned().collect();
+        let (saver, mut collected) = (self.clone(), Collected::default());
+        collected.add(objects, record);
+        let origin = Origin { paused_by_user: collected.paused_by_user, ..self.origin.clone() };
+        let objects: Vec<_> = collected.objects.iter().cloned().collect();
         spawn_blocking(move || backup::extend(&saver.place, &saver.keys, &origin, &objects)).await?
     }
 }

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -12,9 +12,12 @@ use tokio_util::sync::CancellationToken;
 
 use crate::check::workload::Workload;
 use crate::check::{Check, Finding};
+use crate::journal::Ledger;
 use crate::journal::lock::Locks;
 use crate::model::Key;
 use crate::model::table::Table;
+use crate::protocol::Waivers;
+use crate::protocol::ending::Standing;
 use crate::report::Recorder;
 use crate::sync::Locked;
 
@@ -24,6 +27,7 @@ pub struct Settings {
     pub block_timeout: Duration,
     pub grace_period: Duration,
     pub skipped: Vec<Check>,
+    pub wait_ready: Duration,
     pub stable_for: Duration,
     /// How long the target's providers have to come up.
     pub provider_timeout: Duration,
@@ -33,6 +37,8 @@ pub struct Settings {
     pub observe: Duration,
     pub record: Option<PathBuf>,
     pub all_namespaces: bool,
+    /// For `status` and a dry run, whose exit code no unfinished move decides.
+    pub only_reads: bool,
 }
 
 pub struct Session {
@@ -40,6 +46,7 @@ pub struct Session {
     pub table: Table,
     pub recorder: Recorder,
     pub locks: Locks,
+    pub ledger: Arc<Ledger>,
     /// Cancelled by the first signal.
     pub stop: CancellationToken,
     /// Whether `--record` has been written, so that more is added to it.
@@ -49,9 +56,9 @@ pub struct Session {
 }
 
 impl Settings {
-    /// Whether anything is to be shown after the move, given whether it waits for the take-over.
-    pub fn verifies(&self, waits: bool) -> bool {
-        waits || !self.observe.is_zero() || self.record.is_some()
+    /// Whether anything but the take-over is to be shown after the move.
+    pub fn watches_or_records(&self) -> bool {
+        !self.observe.is_zero() || self.record.is_some()
     }
 }
 
@@ -62,6 +69,19 @@ impl Session {
 
     pub fn skips(&self, check: Check) -> bool {
         self.settings.skipped.contains(&check)
+    }
+
+    pub fn waivers(&self) -> Waivers {
+        Waivers {
+            whole_copy: self.skips(Check::WholeCopy),
+            last_copy: self.skips(Check::LastCopy),
+            two_managers: self.skips(Check::TwoManagers),
+        }
+    }
+
+    /// Whether this run leaves something that it should have finished.
+    pub fn has_stopped_midway(&self) -> bool {
+        !self.settings.only_reads && self.ledger.standing() == Standing::Unfinished
     }
 
     /// Fails with the finding, unless it is a warning or its check is skipped.

@@ -62,16 +62,16 @@ pub async fn load(wanted: &Wanted, recorder: &Recorder) -> Result<()> {
     let rows = Rows::after_those_of(recorder);
     let jobs: Vec<Vec<_>> =
         nodes.iter().map(|node| images.iter().filter_map(|image| rows.plan(node, image)).collect()).collect();
-    if !wanted.dry_run && rows.failures(false).is_empty() {
+    if !wanted.dry_run && rows.failures(|row| !row.optional).is_empty() {
         let deliver = async |(node, jobs): (&Node, &Vec<Job>)| {
             deliver::to_node(node, jobs, recorder, |job, result| rows.settle(job, result)).await;
         };
         stream::iter(nodes.iter().zip(&jobs)).for_each_concurrent(NODES_AT_A_TIME, deliver).await;
     }
-    for failure in rows.failures(true) {
+    for failure in rows.failures(|row| row.optional) {
         warn!("left out the optional image {failure}");
     }
-    let failures = rows.failures(false);
+    let failures = rows.failures(|row| !row.optional);
     ensure!(failures.is_empty(), "cannot load {}", failures.join("\n  nor "));
     Ok(())
 }

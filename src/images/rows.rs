@@ -56,10 +56,10 @@ impl<'a> Rows<'a> {
     }
 
     /// One line for each image and cause, with the nodes that it struck.
-    pub fn failures(&self, optional: bool) -> Vec<String> {
+    pub fn failures(&self, wanted: impl Fn(&ImageReport) -> bool) -> Vec<String> {
         let rows = self.recorder.edit(|report| report.images[self.first..].to_vec());
         let mut struck = BTreeMap::<_, Vec<_>>::new();
-        for row in rows.into_iter().filter(|row| row.optional == optional) {
+        for row in rows.into_iter().filter(wanted) {
             if let Some(error) = row.error {
                 struck.entry((row.image, error)).or_default().push(row.node);
             }

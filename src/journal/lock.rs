@@ -38,6 +38,11 @@ pub async fn holder(api: &Api, namespace: &str) -> Result<Option<String>, Error>
     Ok(api.get(&kind, &kind.key(namespace, NAME)).await?.map(|lease| holder_of(&lease).into()))
 }
 
+/// Enough of a namespace's lock to address it.
+pub fn outline(namespace: &str) -> Object {
+    Object::new(&Kind::built_in::<Lease>(), json!({ "metadata": { "name": NAME, "namespace": namespace } }))
+}
+
 fn holder_of(lease: &Object) -> &str {
     text(lease.at("/spec/holderIdentity"))
 }
@@ -103,7 +108,7 @@ impl Locks {
     }
 
     fn keep(&self, api: &Arc<Api>, lease: Object, since: Moment) {
-        api.gate.hold(since, self.terms.safe_term());
+        api.client.gate.hold(since, self.terms.safe_term());
         self.terms.sides.locked().push(api.clone());
         let lease = Arc::new(Mutex::new(lease));
         let renewal = tokio::spawn(self.terms.clone().renew_until_lost(api.clone(), lease.clone()));
@@ -120,7 +125,7 @@ impl Locks {
             return;
         };
         lock.renewal.abort();
-        lock.api.gate.release();
+        lock.api.client.gate.release();
         let mut lease = Some(lock.lease.locked().clone());
         while let Some(current) = lease.take().filter(|lease| holder_of(lease) == self.terms.holder) {
             match lock.api.delete(&current).await {
@@ -188,7 +193,7 @@ impl Terms {
                 Ok(Ok(Some((renewed, certain)))) => {
                     *lease.locked() = renewed;
                     if certain {
-                        api.gate.hold(since, self.safe_term());
+                        api.client.gate.hold(since, self.safe_term());
                         pause = self.term / 4;
                     }
                 }
@@ -197,7 +202,7 @@ impl Terms {
                 Err(_) => debug!("no answer to the lock's renewal on the {}", api.side),
             }
         }
-        self.sides.locked().iter().for_each(|side| side.gate.lose());
+        self.sides.locked().iter().for_each(|side| side.client.gate.lose());
         self.lost.cancel();
     }
 

@@ -1,24 +1,27 @@
 //! The state of an unfinished move, kept as ConfigMaps in the moved namespace of each side.
 
+mod ledger;
 pub mod lock;
-pub mod proof;
-mod record;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
-pub use record::{ClusterRecord, Header, Phase, Purpose, State, UnitRecord, now_millis};
+pub use ledger::Ledger;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::api::{Api, Error, Fault, UnknownFields};
+use crate::api::{Api, Error, Fault, UnknownFields, is_refusal};
 use crate::model::managers::OUR_MANAGER;
 use crate::model::{Kind, Object, text};
+use crate::protocol::{Header, Stage, UnitRecord};
 use crate::sync::Locked;
 
 pub const LABEL: &str = "capi-move/journal";
-const FORMAT: &str = "1";
+/// Format 2 adds fields to format 1, and has the target's record before the commit.
+const FORMAT: &str = "2";
+const FORMATS: [&str; 2] = ["1", FORMAT];
 const HEADER: &str = "capi-move-journal";
 
 /// One side's records, as this run last read or wrote them.
@@ -26,6 +29,8 @@ pub struct Journal {
     api: Arc<Api>,
     namespace: String,
     records: Mutex<Records>,
+    ledger: Arc<Ledger>,
+    in_memory: AtomicBool,
 }
 
 #[derive(Default)]
@@ -52,12 +57,21 @@ impl Records {
 fn decode<T: DeserializeOwned>(object: &Object) -> Result<T> {
     let format = text(object.at("/data/format"));
     ensure!(
-        format == FORMAT,
-        "{} is in format {format:?}, and this release reads format {FORMAT}; use the release that began the move",
+        FORMATS.contains(&format),
+        "{} is in format {format:?}, and this release reads up to format {FORMAT}; use the release that began the move",
         object.key
     );
     serde_json::from_str(text(object.at("/data/record")))
         .with_context(|| format!("{} is damaged", object.key))
+}
+
+/// A Cluster's name can be as long as any name may be, so it cannot be part of the ConfigMap's.
+fn id(unit: &UnitRecord) -> String {
+    let uid = unit.clusters.values().map(|cluster| &cluster.uid).find(|uid| !uid.is_empty());
+    uid.cloned().unwrap_or_else(|| {
+        let digest = ring::digest::digest(&ring::digest::SHA256, unit.name.as_bytes());
+        digest.as_ref().iter().take(16).map(|byte| format!("{byte:02x}")).collect()
+    })
 }
 
 impl Journal {
@@ -74,10 +88,34 @@ impl Journal {
         Ok(stored.into_iter().map(|record| record.key.namespace).collect())
     }
 
-    pub fn new(api: &Arc<Api>, namespace: &str, stored: Vec<Object>) -> Result<Self> {
+    pub fn new(api: &Arc<Api>, namespace: &str, stored: Vec<Object>, ledger: &Arc<Ledger>) -> Result<Self> {
         let records =
             Records::parse(stored).with_context(|| format!("cannot read the {}'s journal", api.side))?;
-        Ok(Self { api: api.clone(), namespace: namespace.into(), records: Mutex::new(records) })
+        Ok(Self {
+            api: api.clone(),
+            namespace: namespace.into(),
+            records: Mutex::new(records),
+            ledger: ledger.clone(),
+            in_memory: AtomicBool::new(false),
+        })
+    }
+
+    /// For a namespace that is gone or being deleted, where nothing can be stored.
+    pub fn keep_in_memory(&self) {
+        if !self.in_memory.swap(true, Ordering::Relaxed) {
+            *self.records.locked() = Records::default();
+            self.note_if_empty();
+        }
+    }
+
+    pub fn is_in_memory(&self) -> bool {
+        self.in_memory.load(Ordering::Relaxed)
+    }
+
+    fn note_if_empty(&self) {
+        if self.is_empty() {
+            self.ledger.drop_journal(&self.namespace, self.api.side);
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -93,6 +131,26 @@ impl Journal {
         self.records.locked().units.get(name).map(|(unit, _)| unit.clone())
     }
 
+    pub fn stage(&self, unit: &str) -> Stage {
+        self.records.locked().units.get(unit).map_or(Stage::Unrecorded, |(unit, _)| unit.stage())
+    }
+
+    /// The ConfigMap that holds a unit's record.
+    pub fn config_map(&self, unit: &str) -> Option<Object> {
+        self.records.locked().units.get(unit).map(|(_, stored)| stored.clone())
+    }
+
+    /// Learns what became of a write whose reply never came.
+    pub async fn read_again(&self, unit: &str) -> Result<()> {
+        if let Some(before) = self.config_map(unit)
+            && let Some(now) = self.api.refresh(&before).await?
+        {
+            let record = decode(&now)?;
+            self.records.locked().units.insert(unit.into(), (record, now));
+        }
+        Ok(())
+    }
+
     pub fn units(&self) -> Vec<UnitRecord> {
         self.records.locked().units.values().map(|(unit, _)| unit.clone()).collect()
     }
@@ -105,19 +163,19 @@ impl Journal {
     }
 
     pub async fn write_unit(&self, unit: &UnitRecord) -> Result<()> {
-        let before = self.records.locked().units.get(&unit.name).map(|(_, stored)| stored.clone());
-        // By UID, since a Cluster's name can be as long as any name may be.
-        let first = unit.clusters.values().next().map(|cluster| cluster.uid.as_str()).unwrap_or_default();
-        let name = before.as_ref().map_or(format!("{HEADER}-{first}"), |stored| stored.key.name.clone());
+        let before = self.config_map(&unit.name);
+        let name = before
+            .as_ref()
+            .map_or_else(|| format!("{HEADER}-{}", id(unit)), |stored| stored.key.name.clone());
         let stored = self.swap(&name, "unit", serde_json::to_string(unit)?, before).await?;
         self.records.locked().units.insert(unit.name.clone(), (unit.clone(), stored));
         Ok(())
     }
 
     pub async fn erase_unit(&self, name: &str) -> Result<()> {
-        let stored = self.records.locked().units.get(name).map(|(_, stored)| stored.clone());
-        self.delete(stored).await?;
+        self.delete(self.config_map(name)).await?;
         self.records.locked().units.remove(name);
+        self.note_if_empty();
         Ok(())
     }
 
@@ -130,6 +188,7 @@ impl Journal {
         let stored = self.records.locked().header.clone().map(|(_, stored)| stored);
         self.delete(stored).await?;
         self.records.locked().header = None;
+        self.note_if_empty();
         Ok(())
     }
 
@@ -139,7 +198,7 @@ impl Journal {
     }
 
     async fn delete(&self, stored: Option<Object>) -> Result<()> {
-        if let Some(stored) = stored {
+        if let Some(stored) = stored.filter(|_| !self.is_in_memory()) {
             self.api.delete(&stored).await?;
         }
         Ok(())
@@ -151,6 +210,10 @@ impl Journal {
         let version = before.as_ref().map_or(Value::Null, |stored| stored.resource_version().into());
         let metadata = json!({"name": name, "namespace": self.namespace, "labels": {LABEL: role}, "resourceVersion": version});
         let wanted = Object::new(&Kind::config_map(), json!({ "metadata": metadata, "data": data }));
+        if self.is_in_memory() {
+            return Ok(wanted);
+        }
+        self.ledger.note_journal(&self.namespace, self.api.side);
         let written = match before {
             Some(stored) if stored.at("/data") == &data => return Ok(stored),
             Some(_) => self.api.replace(&wanted, UnknownFields::Refuse).await,
@@ -161,10 +224,15 @@ impl Journal {
                 // Our own write, if its reply was lost.
                 match self.api.get(&wanted.kind, &wanted.key).await? {
                     Some(stored) if stored.at("/data") == &data => Ok(stored),
-                    _ => bail!("another run has changed {} on the {}", wanted.key, self.api.side),
+                    Some(_) => bail!("another run has changed {} on the {}", wanted.key, self.api.side),
+                    None => bail!("someone has deleted {} on the {}", wanted.key, self.api.side),
                 }
             }
-            written => Ok(written?),
+            written => written.map_err(Into::into).inspect_err(|error| {
+                if is_refusal(error) {
+                    self.note_if_empty();
+                }
+            }),
         }
     }
 }
@@ -172,9 +240,13 @@ impl Journal {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::protocol::{Phase, State};
 
-    fn sample(change: impl Fn(&str) -> String) -> Result<Records> {
-        let list: Value = serde_json::from_str(&change(include_str!("../../tests/formats/journal-1.json")))?;
+    const FORMAT_1: &str = include_str!("../../tests/formats/journal-1.json");
+    const FORMAT_2: &str = include_str!("../../tests/formats/journal-2.json");
+
+    fn parse(sample: &str) -> Result<Records> {
+        let list: Value = serde_json::from_str(sample)?;
         let stored = crate::model::items(&list["items"])
             .iter()
             .map(|item| Object::new(&Kind::config_map(), item.clone()));
@@ -182,23 +254,37 @@ mod tests {
     }
 
     #[test]
-    fn format_1_opens_whole() {
-        let records = sample(str::to_owned).unwrap();
+    fn each_format_opens_whole() {
+        // Another release of zstd may pack the same names into other bytes.
+        let comparable = |mut record: Value| {
+            record["inventory"] = record["inventory"].is_string().into();
+            record
+        };
         let stored =
             |object: &Object| serde_json::from_str::<Value>(text(object.at("/data/record"))).unwrap();
-        let (header, object) = records.header.unwrap();
-        assert_eq!((header.phase, json!(header)), (Phase::Open, stored(&object)));
-        let states: Vec<_> = records.units.values().map(|(unit, _)| unit.state).collect();
-        assert_eq!(states, [State::Committed, State::Started, State::Undoing]);
-        for (unit, object) in records.units.values() {
-            assert_eq!(json!(unit), stored(object));
+        for sample in [FORMAT_1, FORMAT_2] {
+            let records = parse(sample).unwrap();
+            let (header, object) = records.header.unwrap();
+            assert_eq!((header.phase, json!(header)), (Phase::Open, stored(&object)));
+            let states: Vec<_> = records.units.values().map(|(unit, _)| unit.state).collect();
+            assert_eq!(states, [State::Committed, State::Started, State::Undoing]);
+            for (unit, object) in records.units.values() {
+                assert_eq!(comparable(json!(unit)), comparable(stored(object)));
+            }
         }
     }
 
     #[test]
+    fn format_2_names_the_objects_of_a_unit() {
+        let (alpha, _) = parse(FORMAT_2).unwrap().units.remove("alpha").unwrap();
+        let names: Vec<_> = alpha.inventory.unwrap().all().map(ToString::to_string).collect();
+        assert_eq!(names, ["Secret fleet/alpha-ca", "Cluster fleet/alpha", "ClusterClass fleet/small"]);
+    }
+
+    #[test]
     fn a_later_format_and_a_damaged_record_are_refused_by_name() {
-        let refusal = |from, to| format!("{:#}", sample(|text| text.replace(from, to)).err().unwrap());
-        assert!(refusal("\"format\": \"1\"", "\"format\": \"2\"").contains("is in format \"2\""));
+        let refusal = |from, to| format!("{:#}", parse(&FORMAT_1.replace(from, to)).err().unwrap());
+        assert!(refusal("\"format\": \"1\"", "\"format\": \"3\"").contains("is in format \"3\""));
         assert!(refusal("committed", "comitted").contains("is damaged"));
     }
 }

@@ -33,7 +33,7 @@ struct Issued {
 
 pub async fn run(plugin: &ExecConfig, endpoint: &Endpoint) -> Result<Credentials> {
     let program = plugin.command.as_deref().context("the exec plugin has no command")?;
-    let interactive = plugin.interactive_mode != Some(ExecInteractiveMode::Never) && stdin().is_terminal();
+    let interactive = is_interactive(plugin);
     ensure!(
         interactive || plugin.interactive_mode != Some(ExecInteractiveMode::Always),
         "the exec plugin {program} needs a terminal"
@@ -43,7 +43,7 @@ pub async fn run(plugin: &ExecConfig, endpoint: &Endpoint) -> Result<Credentials
     let child = Command::new(program)
         .args(plugin.args.iter().flatten())
         .envs(variables)
-        .env("KUBERNETES_EXEC_INFO", request(plugin, endpoint, interactive)?.to_string())
+        .env("KUBERNETES_EXEC_INFO", request(plugin, endpoint)?.to_string())
         .stdin(if interactive { Stdio::inherit() } else { Stdio::null() })
         .stdout(Stdio::piped())
         .kill_on_drop(true)
@@ -72,8 +72,12 @@ pub async fn run(plugin: &ExecConfig, endpoint: &Endpoint) -> Result<Credentials
     })
 }
 
-fn request(plugin: &ExecConfig, endpoint: &Endpoint, interactive: bool) -> Result<Value> {
-    let mut spec = json!({ "interactive": interactive });
+fn is_interactive(plugin: &ExecConfig) -> bool {
+    plugin.interactive_mode != Some(ExecInteractiveMode::Never) && stdin().is_terminal()
+}
+
+fn request(plugin: &ExecConfig, endpoint: &Endpoint) -> Result<Value> {
+    let mut spec = json!({ "interactive": is_interactive(plugin) });
     if plugin.provide_cluster_info {
         let cluster = &endpoint.cluster;
         let config = (cluster.extensions.iter().flatten())

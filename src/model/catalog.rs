@@ -24,7 +24,7 @@ impl From<Arc<Kind>> for Definition {
     }
 }
 
-/// By resource name. It always has Secrets and ConfigMaps.
+/// By resource name. By default it has Secrets and ConfigMaps.
 #[derive(Clone)]
 pub struct Catalog(BTreeMap<String, Definition>);
 
@@ -32,6 +32,14 @@ impl Default for Catalog {
     fn default() -> Self {
         let mut catalog = Self(BTreeMap::new());
         catalog.extend([Kind::secret(), Kind::config_map()].map(Definition::from));
+        catalog
+    }
+}
+
+impl FromIterator<Definition> for Catalog {
+    fn from_iter<I: IntoIterator<Item = Definition>>(definitions: I) -> Self {
+        let mut catalog = Self(BTreeMap::new());
+        catalog.extend(definitions);
         catalog
     }
 }

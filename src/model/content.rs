@@ -5,7 +5,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
 use super::capi::CONVERSION_DATA;
-use super::{Object, group_of, guard, items, marks, text};
+use super::{Object, finalizers, group_of, guard, items, marks, text};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
@@ -29,10 +29,15 @@ fn essence(object: &Object) -> Value {
     fields.into()
 }
 
-/// A new object with `source`'s content, the finalizers of `linked`, and these owners and marks.
-pub fn copy(source: &Object, linked: &Object, owners: Vec<Value>, marks: Map<String, Value>) -> Object {
+/// A new object with `source`'s content, and these finalizers, owners and marks.
+pub fn copy(
+    source: &Object,
+    finalizers: Vec<String>,
+    owners: Vec<Value>,
+    marks: Map<String, Value>,
+) -> Object {
     let mut json = essence(source);
-    json["metadata"]["finalizers"] = linked.metadata()["finalizers"].clone();
+    json["metadata"]["finalizers"] = Some(finalizers).filter(|names| !names.is_empty()).into();
     json["metadata"]["ownerReferences"] = owners.into();
     for (name, value) in marks {
         json["metadata"]["annotations"][name] = value;
@@ -42,7 +47,7 @@ pub fn copy(source: &Object, linked: &Object, owners: Vec<Value>, marks: Map<Str
 
 /// What a dry run of a create sends. Nothing follows its owners, so they stay as they are.
 pub fn as_sent(source: &Object) -> Object {
-    copy(source, source, source.owners().map(|owner| owner.0.clone()).collect(), Map::new())
+    copy(source, finalizers::of([source]), source.owners().map(|owner| owner.0.clone()).collect(), Map::new())
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -60,12 +65,12 @@ impl Difference {
 
 /// Compares the content of two objects. Status, our marks and conversion data do not count.
 pub fn compare(wanted: &Object, actual: &Object) -> Difference {
-    between(&comparable(wanted, true), &comparable(actual, true))
+    between(&with_links(wanted), &with_links(actual))
 }
 
 /// Compares all but the finalizers and owners.
 pub fn essential_difference(one: &Object, other: &Object) -> Difference {
-    between(&comparable(one, false), &comparable(other, false))
+    between(&comparable(one), &comparable(other))
 }
 
 /// Whether two versions of one object are the same but for finalizers and owners.
@@ -75,7 +80,7 @@ pub fn same_essence(one: &Object, other: &Object) -> bool {
 
 /// SHA-256 of all but the finalizers and owners, with the keys in order.
 pub fn digest(object: &Object) -> String {
-    let mut value = comparable(object, false);
+    let mut value = comparable(object);
     if let Some(Value::Object(metadata)) = value.get_mut("metadata") {
         metadata.retain(|_, field| !is_empty(field));
     }
@@ -87,7 +92,7 @@ pub fn digest(object: &Object) -> String {
 /// The target may have more labels and annotations, but no more of anything else.
 pub fn conflicts(source: &Object, existing: &Object) -> Vec<String> {
     let [source, existing] = [source, existing].map(|object| {
-        let mut value = comparable(object, false);
+        let mut value = comparable(object);
         remove_annotation(&mut value, LAST_APPLIED);
         value
     });
@@ -106,21 +111,21 @@ pub fn some_of(names: impl IntoIterator<Item = impl ToString>) -> String {
     }
 }
 
-fn comparable(object: &Object, with_links: bool) -> Value {
+fn comparable(object: &Object) -> Value {
     let mut value = essence(object);
     remove_annotation(&mut value, CONVERSION_DATA);
-    if with_links {
-        // As sets, and without the owner's apiVersion, which controllers bring up to date.
-        let owners = object.owners().map(|owner| {
-            let flags = json!([owner.0["controller"], owner.0["blockOwnerDeletion"]]);
-            (
-                format!("{}/{}", text(&owner.0["kind"]), text(&owner.0["name"])),
-                format!("{} {flags}", owner.uid()),
-            )
-        });
-        value["metadata"]["ownerReferences"] = owners.collect();
-        value["metadata"]["finalizers"] = object.finalizers().map(|name| (name, true)).collect();
-    }
+    value
+}
+
+/// With the finalizers and owners as sets. An owner's apiVersion is left out: controllers update it.
+fn with_links(object: &Object) -> Value {
+    let mut value = comparable(object);
+    let owners = object.owners().map(|owner| {
+        let flags = json!([owner.0["controller"], owner.0["blockOwnerDeletion"]]);
+        (format!("{}/{}", text(&owner.0["kind"]), text(&owner.0["name"])), format!("{} {flags}", owner.uid()))
+    });
+    value["metadata"]["ownerReferences"] = owners.collect();
+    value["metadata"]["finalizers"] = object.finalizers().map(|name| (name, true)).collect();
     value
 }
 

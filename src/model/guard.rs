@@ -33,7 +33,7 @@ fn write(object: &Object, mut mark: Value, value: &Value) -> Option<Value> {
         mark["managers"] = json!(claims);
     }
     let mut patch = annotate(GUARD, mark.to_string());
-    path::merge(&mut patch, &path::patch(&at, value.clone()), false);
+    path::join(&mut patch, &path::patch(&at, value.clone()));
     (object.patched(&patch).at(&at) != object.at(&at)).then_some(patch)
 }
 
@@ -79,7 +79,7 @@ mod tests {
             assert_eq!(guarded.at("/spec/managedOptions/onDelete"), "detach");
             assert_eq!(set(&guarded), None);
             assert!(compare(&before, &guarded).is_none());
-            assert_eq!(guarded.patched(&marks::lift(&guarded).unwrap()).at("/spec"), before.at("/spec"));
+            assert_eq!(guarded.patched(&marks::removal(&guarded).unwrap()).at("/spec"), before.at("/spec"));
         }
         assert_eq!(set(&image.with("/spec/managementPolicy", "unmanaged")), None);
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
-use super::rules::Attached;
+use super::rules::{Attached, Trait};
 
 const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
@@ -36,20 +36,26 @@ pub struct Kind {
 }
 
 impl Kind {
-    pub fn new(api_version: &str, name: &str, plural: &str, namespaced: bool) -> Arc<Self> {
+    /// A kind with namespaces.
+    pub fn new(api_version: &str, name: &str, plural: &str) -> Arc<Self> {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         Arc::new(Self {
             group: group.into(),
             version: version.into(),
             name: name.into(),
             plural: plural.into(),
-            namespaced,
+            namespaced: true,
             ..Self::default()
         })
     }
 
+    pub fn cluster_scoped(&self) -> Arc<Self> {
+        Arc::new(Self { namespaced: false, ..self.clone() })
+    }
+
     pub fn built_in<K: k8s_openapi::Resource<Scope: Scope>>() -> Arc<Self> {
-        Self::new(K::API_VERSION, K::KIND, K::URL_PATH_SEGMENT, K::Scope::NAMESPACED)
+        let kind = Self::new(K::API_VERSION, K::KIND, K::URL_PATH_SEGMENT);
+        if K::Scope::NAMESPACED { kind } else { kind.cluster_scoped() }
     }
 
     pub fn secret() -> Arc<Self> {
@@ -66,6 +72,10 @@ impl Kind {
 
     pub fn is(&self, (group, name): KindName) -> bool {
         self.group == group && self.name == name
+    }
+
+    pub fn is_ruled(&self, wanted: Trait) -> bool {
+        self.rule.0.traits.contains(&wanted)
     }
 
     /// A Secret or a ConfigMap.
@@ -157,6 +167,14 @@ impl Key {
         self.is(("", "Secret"))
     }
 
+    pub fn is_template(&self) -> bool {
+        self.kind.ends_with("Template")
+    }
+
+    pub fn cluster_scoped(&self) -> Self {
+        Self { namespace: String::new(), ..self.clone() }
+    }
+
     pub fn path_under(&self, collection: &str) -> String {
         format!("{collection}/{}", utf8_percent_encode(&self.name, PATH_SEGMENT))
     }
@@ -177,7 +195,7 @@ mod tests {
 
     #[test]
     fn a_kind_is_not_taken_for_its_namesake_or_its_neighbour() {
-        let kind = Kind::new("dns.test/v1", "Record", "records", true);
+        let kind = Kind::new("dns.test/v1", "Record", "records");
         let names = ["record", "records.dns.test", "records.other.test", "zone"];
         assert_eq!(names.map(|name| kind.is_called(name)), [true, true, false, false]);
         let keys = [("dns.test", "Record"), ("other.test", "Record"), ("dns.test", "Zone")];

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::{Object, guard, items, packing, path, text};
+use super::{Object, finalizers, guard, items, packing, path, text};
 
 pub const OUR_MANAGER: &str = "capi-move";
 pub const PAUSE_FIELD: [&str; 2] = ["f:spec", "f:paused"];
@@ -25,7 +25,7 @@ impl Managers {
                 && entry["manager"] != OUR_MANAGER
                 && !is_status(entry)
         };
-        let Self(taken) = guard::taken_claims(object);
+        let Self(taken) = guard::taken_claims(object).and(finalizers::taken_claims(object));
         Self(object.managed_fields().map(Cow::into_owned).filter(kept).collect())
             .and(Self(taken.into_iter().filter(kept).collect()))
     }

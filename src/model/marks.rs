@@ -1,22 +1,24 @@
 //! The annotations that a move leaves while it runs. Each says by its name or its value that
 //! it is ours, so a later run can tell it from a user's with no other record.
 //!
-//! They are part of journal format 1: a later release must still read them.
+//! They are part of the journal's format: a later release must still read them.
 
 use serde_json::{Map, Value, json};
 
 use super::capi::{CLUSTER, DELETE_FOR_MOVE, PAUSED, is_paused};
 use super::rules::Trait;
-use super::{Object, guard, path};
+use super::{Object, finalizers, guard, path};
 
 /// On a Cluster that we paused. Its value is what `spec.paused` was: `unset` or `false`.
 pub const PAUSED_FROM: &str = "capi-move/paused-from";
-/// On a copy that no other copy of its unit owns. Its value is a [`Brand`].
+/// On a copy that no other copy of its unit owns. Its value is a [`MoveId`].
 pub const COPY: &str = "capi-move/copy";
 /// On a shared copy: the digest of what was copied, which shows which side has changed it since.
 pub const DIGEST: &str = "capi-move/digest";
 /// On an object whose guard we set: where that is, what was there, and who managed it.
 pub const GUARD: &str = "capi-move/guard";
+/// On an object marked for deletion: the finalizers that we took off, and who managed them.
+pub const FINALIZERS: &str = "capi-move/finalizers";
 /// Wakes a controller that does not watch its Cluster.
 pub const NUDGE: &str = "capi-move/nudge";
 /// Our value for Cluster API's paused annotation, and the start of our delete-for-move.
@@ -24,10 +26,10 @@ pub const OURS: &str = "capi-move";
 
 /// Says which move made a copy, and for which unit: `<source>/<namespace>[/<unit>]`.
 #[derive(Clone)]
-pub struct Brand(String);
+pub struct MoveId(String);
 
-impl Brand {
-    pub fn shared(source: &str, namespace: &str) -> Self {
+impl MoveId {
+    pub fn new(source: &str, namespace: &str) -> Self {
         Self(format!("{source}/{namespace}"))
     }
 
@@ -49,9 +51,22 @@ impl Brand {
     }
 }
 
+/// The objects that are deleted together.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Group<'a> {
+    Unit(&'a str),
+    Shared,
+}
+
+/// The source and the namespace that a copy's mark names.
+pub fn origin(copy: &Object) -> Option<(&str, &str)> {
+    let mut parts = copy.annotation(COPY)?.split('/');
+    parts.next().zip(parts.next())
+}
+
 pub fn is_ours(name: &str, value: &Value) -> bool {
     match name {
-        PAUSED_FROM | COPY | DIGEST | GUARD | NUDGE => true,
+        PAUSED_FROM | COPY | DIGEST | GUARD | FINALIZERS | NUDGE => true,
         PAUSED => value == OURS,
         DELETE_FOR_MOVE => value.as_str().is_some_and(|value| value.starts_with(OURS)),
         _ => false,
@@ -68,9 +83,15 @@ pub fn paused_by_us(cluster: &Object) -> bool {
     cluster.annotation(PAUSED_FROM).is_some()
 }
 
-/// The unit with which an object is about to be deleted, or "" for a shared one.
-pub fn doomed_with(object: &Object) -> Option<&str> {
-    object.annotation(DELETE_FOR_MOVE)?.strip_prefix(OURS)?.strip_prefix('/')
+pub fn has_any(object: &Object) -> bool {
+    let annotations = object.metadata()["annotations"].as_object();
+    annotations.is_some_and(|all| all.iter().any(|(name, value)| is_ours(name, value)))
+}
+
+/// What an object is about to be deleted with, if it is marked for deletion.
+pub fn deleted_with(object: &Object) -> Option<Group<'_>> {
+    let unit = object.annotation(DELETE_FOR_MOVE)?.strip_prefix(OURS)?.strip_prefix('/')?;
+    Some(if unit.is_empty() { Group::Shared } else { Group::Unit(unit) })
 }
 
 pub fn annotate(name: &str, value: impl Into<Value>) -> Value {
@@ -86,7 +107,7 @@ pub fn pause(cluster: &Object) -> Option<Value> {
 }
 
 /// The patch that pauses any other object, unless someone has.
-pub fn hold(object: &Object) -> Option<Value> {
+pub fn pause_object(object: &Object) -> Option<Value> {
     object.annotation(PAUSED).is_none().then(|| annotate(PAUSED, OURS))
 }
 
@@ -96,22 +117,25 @@ pub fn nudge(object: &Object, stamp: &str) -> Option<Value> {
 }
 
 /// The patch that stills an object which its Cluster's pause does not reach.
-pub fn restrain(object: &Object) -> Option<Value> {
-    both(hold(object).filter(|_| object.has(Trait::PausedByAnnotation)), guard::set(object))
+pub fn pause_or_guard(object: &Object) -> Option<Value> {
+    both(pause_object(object).filter(|_| object.has(Trait::PausedByAnnotation)), guard::set(object))
 }
 
 /// Two patches as one.
 pub fn both(one: Option<Value>, other: Option<Value>) -> Option<Value> {
     [one, other].into_iter().flatten().reduce(|mut joined, next| {
-        path::merge(&mut joined, &next, false);
+        path::join(&mut joined, &next);
         joined
     })
 }
 
 /// The patch that makes an object safe to delete. Every other annotation stays: some of them
 /// are all that keeps a provider from wiping hardware.
-pub fn doom(object: &Object, unit: &str) -> Option<Value> {
-    let mut patch = annotate(DELETE_FOR_MOVE, format!("{OURS}/{unit}"));
+pub fn for_deletion(object: &Object, group: Group) -> Option<Value> {
+    let mut patch = match group {
+        Group::Unit(unit) => annotate(DELETE_FOR_MOVE, format!("{OURS}/{unit}")),
+        Group::Shared => annotate(DELETE_FOR_MOVE, format!("{OURS}/")),
+    };
     let safe = if object.is(CLUSTER) {
         // Never the annotation: some providers drop all events of a Cluster that has it.
         patch["spec"] = json!({ "paused": true });
@@ -120,11 +144,18 @@ pub fn doom(object: &Object, unit: &str) -> Option<Value> {
         patch["metadata"]["annotations"][PAUSED] = object.annotation(PAUSED).unwrap_or(OURS).into();
         object.annotation(PAUSED).is_some()
     };
-    both((!safe || doomed_with(object) != Some(unit)).then_some(patch), guard::set(object))
+    let marks = both((!safe || deleted_with(object) != Some(group)).then_some(patch), guard::set(object));
+    // One that is terminating would go at once, before the objects that it owns.
+    both(Some(marks?), finalizers::take(object).filter(|_| !object.is_terminating()))
+}
+
+/// The patch that calls a delete off. The fence lets finalizers back only as the mark goes.
+pub fn cancel_deletion(object: &Object) -> Option<Value> {
+    both(deleted_with(object).map(|_| annotate(DELETE_FOR_MOVE, ())), finalizers::put_back(object))
 }
 
 /// The patch that takes off every mark of ours, and puts our pause and guard back as they were.
-pub fn lift(object: &Object) -> Option<Value> {
+pub fn removal(object: &Object) -> Option<Value> {
     let marks: Map<_, _> = on(object).into_iter().map(|(name, _)| (name, Value::Null)).collect();
     if marks.is_empty() {
         return None;
@@ -144,27 +175,30 @@ mod tests {
     #[test]
     fn a_users_pauses_are_neither_claimed_nor_lifted() {
         let cluster = object("Cluster", "a").with("/spec/paused", true);
-        assert_eq!((pause(&cluster), lift(&cluster)), (None, None));
+        assert_eq!((pause(&cluster), removal(&cluster)), (None, None));
         let machine = object("Machine", "m").annotated(PAUSED, "mine").annotated(DELETE_FOR_MOVE, "");
-        assert_eq!((hold(&machine), lift(&machine)), (None, None));
-        assert_eq!(doom(&machine, "a").unwrap()["metadata"]["annotations"][PAUSED], "mine");
+        assert_eq!((pause_object(&machine), removal(&machine)), (None, None));
+        assert_eq!(
+            for_deletion(&machine, Group::Unit("a")).unwrap()["metadata"]["annotations"][PAUSED],
+            "mine"
+        );
     }
 
     #[test]
     fn our_pause_goes_back_to_what_it_was() {
         for (was, restored) in [("unset", Value::Null), ("false", json!(false))] {
             let cluster = object("Cluster", "a").with("/spec/paused", true).annotated(PAUSED_FROM, was);
-            assert_eq!(lift(&cluster).unwrap()["spec"], json!({ "paused": restored }));
+            assert_eq!(removal(&cluster).unwrap()["spec"], json!({ "paused": restored }));
         }
     }
 
     #[test]
-    fn a_brand_does_not_match_a_namespace_that_starts_alike() {
-        let brand = Brand::shared("uid", "fleet");
+    fn a_move_id_does_not_match_a_namespace_that_starts_alike() {
+        let move_id = MoveId::new("uid", "fleet");
         let copy = |value| object("Secret", "s").annotated(COPY, value);
-        assert_eq!(brand.unit_of(&copy("uid/fleet/a")), Some("a"));
-        assert_eq!(brand.unit_of(&copy("uid/fleet-2/a")), None);
-        assert!(!brand.is_on(&copy("uid/fleet/a")));
+        assert_eq!(move_id.unit_of(&copy("uid/fleet/a")), Some("a"));
+        assert_eq!(move_id.unit_of(&copy("uid/fleet-2/a")), None);
+        assert!(!move_id.is_on(&copy("uid/fleet/a")));
     }
 
     #[test]
@@ -172,23 +206,24 @@ mod tests {
         type Mark = fn(&Object) -> Option<Value>;
         let marks: [(&str, Mark); 5] = [
             ("Cluster", pause),
-            ("Machine", hold),
-            ("ClusterResourceSet", restrain),
+            ("Machine", pause_object),
+            ("ClusterResourceSet", pause_or_guard),
             ("Machine", |object| nudge(object, "1")),
-            ("Machine", |object| doom(object, "a")),
+            ("Machine", |object| for_deletion(object, Group::Unit("a"))),
         ];
         for (kind, mark) in marks {
             let before = object(kind, "o");
             let marked = before.patched(&mark(&before).unwrap());
             assert_eq!(mark(&marked), None, "{kind}");
-            assert_eq!(lift(&marked.patched(&lift(&marked).unwrap())), None, "{kind}");
+            assert_eq!(removal(&marked.patched(&removal(&marked).unwrap())), None, "{kind}");
         }
     }
 
     #[test]
     fn an_object_whose_pause_was_taken_off_is_not_safe_to_delete() {
         for kind in ["Cluster", "Machine"] {
-            assert!(doom(&object(kind, "o").annotated(DELETE_FOR_MOVE, "capi-move/a"), "a").is_some());
+            let marked = object(kind, "o").annotated(DELETE_FOR_MOVE, "capi-move/a");
+            assert!(for_deletion(&marked, Group::Unit("a")).is_some());
         }
     }
 }

@@ -3,6 +3,7 @@
 pub mod capi;
 mod catalog;
 pub mod content;
+pub mod finalizers;
 pub mod guard;
 mod kind;
 pub mod managers;
@@ -20,5 +21,5 @@ pub mod table;
 
 pub use catalog::{Catalog, Definition};
 pub use kind::{Key, Kind, KindName, group_of};
-pub use object::{Object, Owner, Snapshot, items, text};
+pub use object::{Object, Owner, Presence, Snapshot, items, text};
 pub use renaming::Renaming;

@@ -7,7 +7,8 @@ use std::sync::{Arc, OnceLock};
 use serde_json::Value;
 
 use super::references::{self, Link};
-use super::{Key, Kind, KindName, group_of, packing, path};
+use super::rules::{Relation, Rule, Trait};
+use super::{Key, Kind, KindName, capi, group_of, packing, path};
 
 /// Cheap to clone. It may be a Secret, so it has no `Debug`.
 #[derive(Clone)]
@@ -20,6 +21,13 @@ pub struct Object {
 struct Body {
     json: Value,
     links: OnceLock<Vec<Link>>,
+}
+
+/// Whether a watch has shown an object as it is, or as it was when it went.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Presence {
+    Present,
+    Deleted,
 }
 
 /// One entry of `ownerReferences`.
@@ -75,10 +83,36 @@ impl Object {
         self.body.links.get_or_init(|| references::of(self))
     }
 
+    /// The pools that it allocates from.
+    pub fn pools(&self) -> impl Iterator<Item = &Key> {
+        self.links().iter().filter(|link| link.relation == Relation::AllocatesFrom).map(|link| &link.key)
+    }
+
+    pub fn rule(&self) -> &Rule {
+        &self.kind.rule.0
+    }
+
+    pub fn has(&self, wanted: Trait) -> bool {
+        self.kind.is_ruled(wanted)
+    }
+
+    pub fn moves_hierarchy(&self) -> bool {
+        self.kind.moves_hierarchy || self.label(capi::MOVE_HIERARCHY).is_some() || self.has(Trait::Root)
+    }
+
+    /// Whether it stands for something real that two management clusters would fight over.
+    pub fn may_run_only_once(&self) -> bool {
+        self.has(Trait::Exclusive) || self.rule().guard.is_some()
+    }
+
+    pub fn moves_by_label(&self) -> bool {
+        self.kind.moves || self.label(capi::MOVE).is_some()
+    }
+
     /// The object as a merge patch would leave it.
     pub fn patched(&self, patch: &Value) -> Self {
         let mut json = self.json().clone();
-        path::merge(&mut json, patch, true);
+        path::apply(&mut json, patch);
         Self::new(&self.kind, json)
     }
 

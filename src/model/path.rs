@@ -37,16 +37,24 @@ pub fn patch(pointer: &str, value: Value) -> Value {
     segments(pointer).rev().fold(value, |inner, name| json!({ name: inner }))
 }
 
-/// Joins two merge patches, or applies one to an object if `remove_nulls`.
-pub fn merge(into: &mut Value, patch: &Value, remove_nulls: bool) {
+/// Joins two merge patches.
+pub fn join(into: &mut Value, patch: &Value) {
     let (Value::Object(fields), Value::Object(changes)) = (&mut *into, patch) else {
         return into.clone_from(patch);
     };
+    changes.iter().for_each(|(name, change)| join(fields.entry(name).or_insert(json!({})), change));
+}
+
+/// Applies a merge patch.
+pub fn apply(to: &mut Value, patch: &Value) {
+    let (Value::Object(fields), Value::Object(changes)) = (&mut *to, patch) else {
+        return to.clone_from(patch);
+    };
     for (name, change) in changes {
-        if change.is_null() && remove_nulls {
+        if change.is_null() {
             fields.remove(name);
         } else {
-            merge(fields.entry(name).or_insert(json!({})), change, remove_nulls);
+            apply(fields.entry(name).or_insert(json!({})), change);
         }
     }
 }

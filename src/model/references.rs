@@ -21,23 +21,6 @@ pub struct Link {
     pub at: Option<String>,
 }
 
-impl Key {
-    pub fn is_template(&self) -> bool {
-        self.kind.ends_with("Template")
-    }
-
-    pub fn cluster_scoped(&self) -> Self {
-        Self { namespace: String::new(), ..self.clone() }
-    }
-}
-
-impl Object {
-    /// The pools that it allocates from.
-    pub fn pools(&self) -> impl Iterator<Item = &Key> {
-        self.links().iter().filter(|link| link.relation == Relation::AllocatesFrom).map(|link| &link.key)
-    }
-}
-
 pub fn of(object: &Object) -> Vec<Link> {
     let mut links = Vec::new();
     for reference in object.rule().references.iter().filter(|r| applies(object, &r.when, &r.unless)) {

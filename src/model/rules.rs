@@ -8,7 +8,6 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::capi::{self, RESOURCE_SET};
 use super::{Object, path};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -209,42 +208,6 @@ impl Ord for Attached {
     }
 }
 
-impl super::Kind {
-    pub fn is_ruled(&self, wanted: Trait) -> bool {
-        self.rule.0.traits.contains(&wanted)
-    }
-}
-
-impl Object {
-    pub fn rule(&self) -> &Rule {
-        &self.kind.rule.0
-    }
-
-    pub fn has(&self, wanted: Trait) -> bool {
-        self.kind.is_ruled(wanted)
-    }
-
-    pub fn moves_hierarchy(&self) -> bool {
-        self.kind.moves_hierarchy || self.label(capi::MOVE_HIERARCHY).is_some() || self.has(Trait::Root)
-    }
-
-    /// Whether it stands for something real that two management clusters would fight over.
-    pub fn may_run_only_once(&self) -> bool {
-        self.has(Trait::Exclusive) || self.rule().guard.is_some()
-    }
-
-    pub fn moves_by_label(&self) -> bool {
-        self.kind.moves || self.label(capi::MOVE).is_some()
-    }
-
-    /// Whether the contract obliges its controller to honour a pause. Add-ons are exempt.
-    pub fn must_honour_pause(&self) -> bool {
-        capi::is_cluster_api_group(&self.key.group)
-            && self.key.group != RESOURCE_SET.0
-            && !self.has(Trait::ActsWhilePaused)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -267,21 +230,15 @@ mod tests {
     }
 
     #[test]
-    fn addons_and_cloud_resources_are_not_trusted_to_pause_and_hosts_may_not_run_twice() {
-        for (object, is_trusted, runs_once) in [
-            (object("Machine", "m"), true, false),
-            (object("ClusterResourceSet", "s"), false, false),
-            (object("InClusterIPPool", "p"), true, true),
-            (of_group("infrastructure.cluster.x-k8s.io", "ROSANetwork", "n"), false, false),
-            (of_group("resources.azure.com", "ResourceGroup", "g"), false, true),
-        ] {
-            assert_eq!(
-                (object.must_honour_pause(), object.may_run_only_once()),
-                (is_trusted, runs_once),
-                "{}",
-                object.key
-            );
-        }
+    fn pools_and_guarded_resources_may_not_run_twice() {
+        let group = of_group("resources.azure.com", "ResourceGroup", "g");
+        let objects = [
+            object("Machine", "m"),
+            object("ClusterResourceSet", "s"),
+            object("InClusterIPPool", "p"),
+            group,
+        ];
+        assert_eq!(objects.map(|object| object.may_run_only_once()), [false, false, true, true]);
         assert!(of_group("metal3.io", "BareMetalHost", "h").rule().reads_status());
     }
 }

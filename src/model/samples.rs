@@ -22,7 +22,8 @@ pub fn of_group(group: &str, kind: &str, name: &str) -> Object {
     static TABLE: LazyLock<Table> = LazyLock::new(|| Table::built_in().unwrap());
     let plural = format!("{}s", kind.to_lowercase());
     let metadata = json!({"name": name, "namespace": "fleet", "uid": format!("{kind}-{name}")});
-    let kind = Kind::new(&format!("{group}/v1"), kind, &plural, !kind.starts_with("Global"));
+    let kind = Kind::new(&format!("{group}/v1"), kind, &plural);
+    let kind = if kind.name.starts_with("Global") { kind.cluster_scoped() } else { kind };
     Object::new(&TABLE.attach(&kind), json!({ "metadata": metadata }))
 }
 

@@ -1,24 +1,19 @@
 //! Label selectors, as kubectl's `-l` writes them and as objects hold them.
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::SelectorExt;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{items, text};
-
-/// Whether a `LabelSelector` matches. An empty one matches anything.
+/// Whether a `LabelSelector` matches. An empty one matches anything, and so does one that cannot be
+/// read: a webhook or an add-on that is taken to apply costs only a check or a copy.
 pub fn selects(selector: &Value, labels: &Value) -> bool {
-    let expression = |expression: &Value| {
-        let value = &labels[text(&expression["key"])];
-        match text(&expression["operator"]) {
-            "In" => items(&expression["values"]).contains(value),
-            "NotIn" => !items(&expression["values"]).contains(value),
-            "Exists" => !value.is_null(),
-            _ => value.is_null(),
-        }
-    };
-    selector["matchLabels"].as_object().into_iter().flatten().all(|(name, value)| &labels[name] == value)
-        && items(&selector["matchExpressions"]).iter().all(expression)
+    let parsed =
+        LabelSelector::deserialize(selector).ok().and_then(|read| kube::core::Selector::try_from(read).ok());
+    parsed.is_none_or(|selector| selector.matches(&BTreeMap::deserialize(labels).unwrap_or_default()))
 }
 
 #[derive(Clone)]

@@ -167,7 +167,7 @@ mod tests {
 
     #[test]
     fn a_profile_adds_to_a_row_and_a_flag_overrules_both() {
-        let workflow = Kind::new("tinkerbell.org/v1", "Workflow", "workflows", true);
+        let workflow = Kind::new("tinkerbell.org/v1", "Workflow", "workflows");
         let mut table =
             with("format: 1\nproviders: {mine: [{group: 'tink*', kinds: ['*'], traits: [root]}]}").unwrap();
         let traits = |table: &Table| Vec::from_iter(table.attach(&workflow).rule.0.traits.clone());
@@ -177,7 +177,7 @@ mod tests {
 
         table.flag("machine", Trait::Left);
         let is_left =
-            |version| table.attach(&Kind::new(version, "Machine", "machines", true)).is_ruled(Trait::Left);
+            |version| table.attach(&Kind::new(version, "Machine", "machines")).is_ruled(Trait::Left);
         assert!(is_left("bmc.tinkerbell.org/v1") && !is_left("cluster.x-k8s.io/v1"));
 
         let recorded = table.overrides([table.attach(&workflow), table.attach(&Kind::secret())].iter());
@@ -189,7 +189,7 @@ mod tests {
     #[test]
     fn the_sample_of_format_1_opens_whole() {
         let table = with(include_str!("../../tests/formats/profile-1.yaml")).unwrap();
-        let rule = |kind| table.attach(&Kind::new("dns.example.com/v1", kind, "any", true)).rule.0.clone();
+        let rule = |kind| table.attach(&Kind::new("dns.example.com/v1", kind, "any")).rule.0.clone();
         assert_eq!(
             ["Record", "Zone", "Lock", "NameServer"].map(|kind| rule(kind).traits.len()),
             [5, 4, 3, 2]
@@ -223,6 +223,6 @@ mod tests {
     fn a_flag_that_names_no_kind_is_reported() {
         let mut table = Table::built_in().unwrap();
         ["Record", "typo"].into_iter().for_each(|name| table.flag(name, Trait::Included));
-        assert_eq!(table.unknown_names(&[&Kind::new("dns.test/v1", "Record", "records", true)]), ["typo"]);
+        assert_eq!(table.unknown_names(&[&Kind::new("dns.test/v1", "Record", "records")]), ["typo"]);
     }
 }

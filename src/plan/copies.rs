@@ -2,26 +2,31 @@
 
 use super::graph::{Graph, Tie};
 use crate::model::capi::{self, CLUSTER};
-use crate::model::marks::{self, Brand};
+use crate::model::marks::{self, Group, MoveId};
 use crate::model::rules::Trait;
 use crate::model::{Object, Snapshot};
 
-/// A unit's copies: those with its brand, and all that has come to be under them since.
+/// A unit's copies: those that are marked as such, and all that has come to be under them since.
 /// Objects that are `spared` are shared, or were on the target before.
 pub fn of_unit(
     target: &Snapshot,
-    brand: &Brand,
+    move_id: &MoveId,
     unit: &str,
     spared: impl Fn(&Object) -> bool,
 ) -> Vec<Object> {
+    let is_root = |object: &Object| {
+        move_id.unit_of(object) == Some(unit) || marks::deleted_with(object) == Some(Group::Unit(unit))
+    };
+    if !target.iter().any(is_root) {
+        return Vec::new();
+    }
     let mut graph = Graph::new(target.iter());
     for node in graph.nodes(|object| object.has(Trait::MadeOnSight)) {
         if let Some(cluster) = capi::named_cluster(graph.object(node)).and_then(|key| graph.node(&key)) {
             graph.link(cluster, node, Tie::NamedBy);
         }
     }
-    let roots =
-        graph.nodes(|object| brand.unit_of(object) == Some(unit) || marks::doomed_with(object) == Some(unit));
+    let roots = graph.nodes(is_root);
     let since = roots.iter().map(|&root| graph.object(root).created()).min().unwrap_or_default();
     let ours = |object: &Object| {
         object.annotation(marks::COPY).is_none()
@@ -55,9 +60,9 @@ mod tests {
         let (machine, spared) =
             (made("Machine", "machine", "2").owned_by(&cluster), made("Widget", "spared", "3"));
         let target = snapshot(&[
-            made("Secret", "branded", "3").annotated(marks::COPY, "uid/fleet/a"),
+            made("Secret", "copy", "3").annotated(marks::COPY, "uid/fleet/a"),
             made("Box", "late", "4").owned_by(&machine),
-            made("Widget", "doomed", "3").annotated(capi::DELETE_FOR_MOVE, "capi-move/a"),
+            made("Widget", "marked", "3").annotated(capi::DELETE_FOR_MOVE, "capi-move/a"),
             made("ClusterResourceSetBinding", "binding", "3").with("/spec/clusterName", "a"),
             made("Machine", "only-names-it", "3").with("/spec/clusterName", "a"),
             made("Widget", "older", "1").owned_by(&cluster),
@@ -71,8 +76,8 @@ mod tests {
             cluster,
         ]);
         let copies =
-            of_unit(&target, &Brand::shared("uid", "fleet"), "a", |object| object.key.name == "spared");
-        assert_eq!(names(&copies), "a binding branded doomed late machine");
+            of_unit(&target, &MoveId::new("uid", "fleet"), "a", |object| object.key.name == "spared");
+        assert_eq!(names(&copies), "a binding copy late machine marked");
     }
 
     #[test]

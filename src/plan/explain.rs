@@ -32,7 +32,7 @@ pub struct Entry {
     /// How it is tied to the parent, or else why it is a root.
     pub via: &'static str,
     /// Why it is kept or left.
-    pub reason: Option<&'static str>,
+    pub reason: Option<String>,
 }
 
 /// The plan as a forest, with the objects that are tied to it and left. `others` are the
@@ -61,7 +61,13 @@ pub fn forest(source: &Snapshot, others: &[Object], plan: &Plan, pins: &Pins) ->
             let here = Some(entries.len());
             places.insert(object.uid(), entries.len());
             let fate = if reason.is_some() { Fate::CopiedAndKept } else { Fate::Moved };
-            entries.push(Entry { key: object.key.clone(), fate, parent, via, reason });
+            entries.push(Entry {
+                key: object.key.clone(),
+                fate,
+                parent,
+                via,
+                reason: reason.map(|kept| kept.to_string()),
+            });
 
             let is_near = |next: Node| {
                 !graph.object(next).is(CLUSTER)
@@ -81,7 +87,7 @@ pub fn forest(source: &Snapshot, others: &[Object], plan: &Plan, pins: &Pins) ->
         let in_graph = graph.node(&object.key).is_some();
         if loose.contains(&object.key) || (parent.is_some() && !in_graph) {
             let via = if parent.is_some() { describe(Tie::Owns) } else { "labelled with a Cluster's name" };
-            let reason = Some(reason_left(object, source, plan));
+            let reason = Some(reason_left(object, source, plan).into());
             entries.push(Entry { key: object.key.clone(), fate: Fate::Left, parent, via, reason });
         }
     }

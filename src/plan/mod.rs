@@ -19,8 +19,8 @@ use std::sync::Arc;
 use serde_json::{Map, json};
 
 pub use order::Order;
+pub use selection::Kept;
 use selection::Selection;
-pub use selection::{BORROWED, POOL_IN_USE};
 
 use crate::model::capi::{self, CLUSTER};
 use crate::model::{Key, Kind, Object, Snapshot};
@@ -47,8 +47,7 @@ pub struct Unit {
 #[derive(Clone)]
 pub struct Shared {
     pub object: Object,
-    /// Why it stays on the source as well.
-    pub kept: Option<&'static str>,
+    pub kept: Option<Kept>,
 }
 
 /// Decisions that hold for the whole of a move. Releasing one unit changes the graph, and
@@ -127,7 +126,10 @@ impl Plan {
     }
 
     pub fn borrowed(&self) -> impl Iterator<Item = &Key> {
-        self.shared.iter().filter(|shared| shared.kept == Some(BORROWED)).map(|shared| &shared.object.key)
+        self.shared
+            .iter()
+            .filter(|shared| shared.kept == Some(Kept::Borrowed))
+            .map(|shared| &shared.object.key)
     }
 
     pub fn leaving_shared(&self) -> impl Iterator<Item = &Object> {

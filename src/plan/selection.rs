@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use serde::Serialize;
+
 use super::Pins;
 use super::graph::{Flags, Node};
 use super::layout::{Layout, below};
@@ -9,8 +11,32 @@ use crate::model::capi::{self, CLUSTER, CLUSTER_CLASS};
 use crate::model::rules::Trait;
 use crate::model::{Key, Object};
 
-pub const BORROWED: &str = "it is referred to, but nothing in the move owns it";
-pub const POOL_IN_USE: &str = "a Cluster that stays allocates from it";
+/// Why a shared object stays on the source as well. `-o json` prints these words.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum Kept {
+    #[serde(rename = "it is referred to, but nothing in the move owns it")]
+    Borrowed,
+    #[serde(rename = "it or its owner is cluster-scoped")]
+    ClusterScoped,
+    #[serde(rename = "its ClusterClass is in another namespace")]
+    ForeignClass,
+    #[serde(rename = "a Cluster that stays uses its ClusterClass")]
+    ClassInUse,
+    #[serde(rename = "Clusters in other namespaces may use it")]
+    MaybeUsedFromAfar,
+    #[serde(rename = "a Cluster that stays allocates from it")]
+    PoolInUse,
+    #[serde(rename = "a Cluster that stays uses it")]
+    InUse,
+    #[serde(rename = "a Cluster that stays may use it")]
+    MaybeInUse,
+}
+
+impl std::fmt::Display for Kept {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
 
 pub struct Selection<'a> {
     layout: &'a Layout<'a>,
@@ -96,24 +122,24 @@ impl<'a> Selection<'a> {
         !self.unchosen.contains(name)
     }
 
-    pub fn reason_to_keep(&self, node: Node) -> Option<&'static str> {
+    pub fn reason_to_keep(&self, node: Node) -> Option<Kept> {
         let key = &self.layout.graph.object(node).key;
         let borrowed = self.pins.borrowed.contains(key)
             || !(self.layout.is_moving(node) || self.pins.shared.contains(key));
         let (exclusive, needed) = (self.exclusive.has(node), self.needed_by_staying.has(node));
         let reasons = [
-            (borrowed, BORROWED),
-            (self.layout.global.has(node), "it or its owner is cluster-scoped"),
-            (self.foreign_classes.has(node), "its ClusterClass is in another namespace"),
-            (self.classes_in_use.has(node), "a Cluster that stays uses its ClusterClass"),
+            (borrowed, Kept::Borrowed),
+            (self.layout.global.has(node), Kept::ClusterScoped),
+            (self.foreign_classes.has(node), Kept::ForeignClass),
+            (self.classes_in_use.has(node), Kept::ClassInUse),
             (
                 (self.has_other_clusters || !key.is_secret()) && key.namespace != self.namespace,
-                "Clusters in other namespaces may use it",
+                Kept::MaybeUsedFromAfar,
             ),
-            (exclusive && needed, POOL_IN_USE),
-            (needed, "a Cluster that stays uses it"),
-            (self.used_from_afar.has(node), "Clusters in other namespaces may use it"),
-            (self.has_neighbours && !exclusive && !self.is_in_class(node), "a Cluster that stays may use it"),
+            (exclusive && needed, Kept::PoolInUse),
+            (needed, Kept::InUse),
+            (self.used_from_afar.has(node), Kept::MaybeUsedFromAfar),
+            (self.has_neighbours && !exclusive && !self.is_in_class(node), Kept::MaybeInUse),
         ];
         reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason))
     }

@@ -7,7 +7,7 @@ use petgraph::unionfind::UnionFind;
 use super::Pins;
 use super::graph::{Graph, Node};
 use crate::model::capi::CLUSTER;
-use crate::model::marks;
+use crate::model::marks::{self, Group};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Home<'a> {
@@ -19,11 +19,11 @@ pub enum Home<'a> {
 /// The home of each node, by index, given the unit of each Cluster.
 pub fn homes<'a>(graph: &Graph<'a>, clusters: &[(Node, &'a str)], pins: &Pins) -> Vec<Home<'a>> {
     // An object may have outlived its owner in a release that was cut short.
-    let doomed = |node: Node| {
-        let unit = marks::doomed_with(graph.object(node))?;
+    let marked = |node: Node| {
+        let Group::Unit(unit) = marks::deleted_with(graph.object(node))? else { return None };
         (pins.units.contains_key(unit) && !graph.object(node).is(CLUSTER)).then_some((node, unit))
     };
-    spread(graph, clusters.iter().copied().chain(graph.edges.node_indices().filter_map(doomed)))
+    spread(graph, clusters.iter().copied().chain(graph.edges.node_indices().filter_map(marked)))
 }
 
 /// The unit of each Cluster. A unit is named after its first Cluster.

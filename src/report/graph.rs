@@ -67,7 +67,7 @@ impl GraphReport {
         while let Some((index, indent, branch, trunk)) = open.pop() {
             let Entry { key, fate, parent, via, reason } = &self.objects[index];
             let tie = if parent.is_some() { format!("{via} the above") } else { (*via).into() };
-            let why = reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+            let why = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
             let name = key.to_string();
             writeln!(f, "{indent}{branch}{}  [{}{why}]  ({tie})", name.escape_debug(), words(*fate))?;
             open.extend(children[index].iter().enumerate().map(|(from_last, &child)| {

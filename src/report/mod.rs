@@ -2,7 +2,7 @@
 
 pub mod graph;
 pub mod images;
-mod junit;
+pub mod junit;
 pub mod log;
 mod recorder;
 mod text;
@@ -17,7 +17,7 @@ pub use text::rounded;
 use crate::api::Side;
 use crate::check::{Check, Finding};
 use crate::model::Key;
-use crate::plan::{Order, Plan};
+use crate::plan::{Kept, Order, Plan};
 
 const SCHEMA_VERSION: u32 = 1;
 
@@ -45,7 +45,10 @@ pub struct Report {
     /// When this one has nothing for the command, the namespaces that do.
     pub other_namespaces: Vec<String>,
     pub lock_holders: BTreeMap<Side, String>,
-    /// Whether either side still holds a journal.
+    /// The names of the admission policies that `status` has found standing.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub fences: BTreeMap<Side, String>,
+    /// Whether either side still holds a journal, or a Cluster that is not at rest.
     pub unfinished: bool,
     /// A restore has left Clusters paused, as it was asked to.
     pub held: bool,
@@ -54,14 +57,6 @@ pub struct Report {
     pub error: Option<String>,
     pub seconds: f64,
     pub requests: BTreeMap<Side, u64>,
-}
-
-impl Report {
-    /// Whether this run leaves a journal that it should have closed.
-    pub fn needs_another_run(&self) -> bool {
-        let only_looks = self.dry_run || self.command == "status";
-        self.unfinished && !self.held && !only_looks && self.lock_holders.is_empty()
-    }
 }
 
 /// From the best to the worst.
@@ -147,7 +142,7 @@ pub struct PlannedObject {
     #[serde(flatten)]
     pub key: Key,
     /// Why it stays on the source as well.
-    pub kept: Option<&'static str>,
+    pub kept: Option<Kept>,
 }
 
 impl From<&Plan> for PlanReport {
@@ -179,6 +174,26 @@ pub struct ClusterReport {
     pub paused_by_user: bool,
     pub paused_seconds: Option<f64>,
     pub error: Option<String>,
+    /// From `status`: what the same command would do with it, and what `abort` would.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<Course>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_abort: Option<Course>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Course {
+    Finish,
+    Undo,
+    Leave,
+    Stop,
+}
+
+impl std::fmt::Display for Course {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]

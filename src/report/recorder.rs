@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use tracing::{debug, error, info, warn};
 
-use super::{ClusterReport, Outcome, Report, SCHEMA_VERSION, Step, Verification};
+use super::{ClusterReport, Course, Outcome, Report, SCHEMA_VERSION, Step, Verification};
 use crate::api::Api;
 use crate::check::{Check, Finding, Severity};
 use crate::journal::lock::Held;
-use crate::journal::{UnitRecord, now_millis};
 use crate::model::{Key, capi, marks};
 use crate::plan::Unit;
+use crate::protocol::ending::Standing;
+use crate::protocol::{UnitRecord, now_millis};
 use crate::sync::Locked;
 
 pub struct Recorder {
@@ -43,7 +44,7 @@ impl Recorder {
 
     pub fn connected(&self, api: &Arc<Api>) {
         let mut state = self.state.locked();
-        state.report.servers.insert(api.side, api.server());
+        state.report.servers.insert(api.side, api.client.server());
         state.apis.push(api.clone());
     }
 
@@ -86,6 +87,8 @@ impl Recorder {
                     || record.and_then(|r| r.clusters.get(name)).is_some_and(|c| c.baseline.paused),
                 paused_seconds: None,
                 error: None,
+                next: None,
+                on_abort: None,
             };
             if let Err(place) =
                 rows.binary_search_by(|row| (&row.namespace, &row.name).cmp(&(namespace, name)))
@@ -119,6 +122,10 @@ impl Recorder {
     /// Sets a unit's step without a word: it was found, not reached.
     pub fn found_at(&self, unit: &str, step: Step) {
         self.rows(unit, |row| (row.step, row.location) = (step, step.location()));
+    }
+
+    pub fn foresee(&self, unit: &str, next: Course, on_abort: Course) {
+        self.rows(unit, |row| (row.next, row.on_abort) = (Some(next), Some(on_abort)));
     }
 
     pub fn step(&self, unit: &str, step: Step) {
@@ -183,8 +190,8 @@ impl Recorder {
         clusters.iter_mut().filter(|row| row.unit == unit && &row.namespace == namespace).for_each(change);
     }
 
-    /// A run that leaves a journal has stopped midway, whatever else went wrong.
-    pub fn finish(&self, result: anyhow::Result<Outcome>) -> Report {
+    /// `standing` is what the run leaves in the clusters, which comes before whatever else went wrong.
+    pub fn finish(&self, result: anyhow::Result<Outcome>, standing: Standing) -> Report {
         match result.as_ref().map_err(|error| (error, error.downcast_ref::<Finding>())) {
             Err((_, Some(finding))) => self.finding(finding.clone()),
             Err((error, None)) => error!("{error:#}"),
@@ -192,9 +199,13 @@ impl Recorder {
         }
         let mut state = self.state.locked();
         state.overall.iter().chain(state.unit_bars.values()).for_each(ProgressBar::finish_and_clear);
-        state.report.requests = state.apis.iter().map(|api| (api.side, api.requests())).collect();
+        state.report.requests = state.apis.iter().map(|api| (api.side, api.client.requests())).collect();
         let report = &mut state.report;
         report.seconds = self.started.elapsed().as_millis() as f64 / 1000.0;
+        // What another run is at work on is not this one's to finish.
+        let is_bystander = report.dry_run
+            || report.command == "status"
+            || result.as_ref().is_err_and(|error| error.is::<Held>());
         report.outcome = result.unwrap_or_else(|error| {
             report.error = Some(format!("{error:#}"));
             if error.is::<Held>()
@@ -205,7 +216,9 @@ impl Recorder {
                 Outcome::Failed
             }
         });
-        if report.needs_another_run() {
+        report.unfinished = standing != Standing::AtRest;
+        report.held = standing == Standing::Held && report.outcome == Outcome::Done;
+        if report.unfinished && !report.held && !is_bystander {
             report.outcome = Outcome::Stopped;
         } else if report.outcome == Outcome::Done
             && report.verified.iter().any(|row| !row.failures.is_empty())

@@ -16,17 +16,66 @@ impl Display for Report {
             return graph.fmt(f);
         }
         super::images::table(f, &self.images)?;
-        table(f, &self.clusters, self.namespace.is_empty())?;
+        self.table(f)?;
         self.saved(f)?;
         self.verifications(f)?;
         for (side, holder) in &self.lock_holders {
             writeln!(f, "The lock on the {side} names {holder}.")?;
+        }
+        for (side, name) in &self.fences {
+            writeln!(
+                f,
+                "The {side} has the fence {name}, an admission policy that the next move or abort removes."
+            )?;
         }
         self.verdict(f)
     }
 }
 
 impl Report {
+    fn table(&self, f: &mut Formatter) -> Result {
+        let clusters = &self.clusters;
+        let name = |row: &ClusterReport| {
+            if self.namespace.is_empty() {
+                format!("{}/{}", row.namespace, row.name)
+            } else {
+                row.name.clone()
+            }
+        };
+        let Some(width) = clusters.iter().map(|cluster| name(cluster).len().max("CLUSTER".len())).max()
+        else {
+            return Ok(());
+        };
+        let foresees = clusters.iter().any(|cluster| cluster.next.is_some());
+        let last = |paused: &str, next: &str, on_abort: &str| {
+            if foresees { format!("{paused:11}  {next:8}  {on_abort}") } else { paused.into() }
+        };
+        writeln!(
+            f,
+            "{:width$}  {:11}  {:8}  {:>7}  {}",
+            "CLUSTER",
+            "STEP",
+            "LIVES ON",
+            "OBJECTS",
+            last("PAUSED", "ON RERUN", "ON ABORT")
+        )?;
+        for cluster in clusters {
+            let paused: String = match cluster.paused_seconds {
+                _ if cluster.paused_by_user => "by its user".into(),
+                Some(seconds) => format!("{seconds:.1} s"),
+                None if cluster.step == Step::Held => "still".into(),
+                None if cluster.step.is_at_rest() || cluster.step == Step::TakeOver => "-".into(),
+                None => "still".into(),
+            };
+            let [next, on_abort] = [cluster.next, cluster.on_abort]
+                .map(|course| course.map_or("-".into(), |course| course.to_string()));
+            let paused = last(&paused, &next, &on_abort);
+            let (step, side) = (cluster.step.to_string(), cluster.location.to_string());
+            writeln!(f, "{:width$}  {step:11}  {side:8}  {:>7}  {paused}", name(cluster), cluster.objects)?;
+        }
+        Ok(())
+    }
+
     fn saved(&self, f: &mut Formatter) -> Result {
         if let Some(backup) = &self.backup {
             let (objects, clusters) = (count(backup.objects, "object"), count(backup.clusters, "Cluster"));
@@ -154,28 +203,6 @@ pub fn rounded(seconds: u64) -> impl Display {
 
 fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-fn table(f: &mut Formatter, clusters: &[ClusterReport], qualify: bool) -> Result {
-    let name = |row: &ClusterReport| {
-        if qualify { format!("{}/{}", row.namespace, row.name) } else { row.name.clone() }
-    };
-    let Some(width) = clusters.iter().map(|cluster| name(cluster).len().max("CLUSTER".len())).max() else {
-        return Ok(());
-    };
-    writeln!(f, "{:width$}  {:11}  {:8}  {:>7}  PAUSED", "CLUSTER", "STEP", "LIVES ON", "OBJECTS")?;
-    for cluster in clusters {
-        let paused = match cluster.paused_seconds {
-            _ if cluster.paused_by_user => "by its user".into(),
-            Some(seconds) => format!("{seconds:.1} s"),
-            None if cluster.step == Step::Held => "still".into(),
-            None if cluster.step.is_at_rest() || cluster.step == Step::TakeOver => "-".into(),
-            None => "still".into(),
-        };
-        let (step, side) = (cluster.step.to_string(), cluster.location.to_string());
-        writeln!(f, "{:width$}  {step:11}  {side:8}  {:>7}  {paused}", name(cluster), cluster.objects)?;
-    }
-    Ok(())
 }
 
 impl Display for PlanReport {

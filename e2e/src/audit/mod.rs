@@ -47,6 +47,16 @@ impl Audit {
         Ok(())
     }
 
+    /// Takes in what has become of these objects, when no client of the test's has done it.
+    pub async fn read_again(&mut self, side: Side, ids: &[&str]) -> Result<()> {
+        let mut edits = Vec::new();
+        for &id in ids {
+            edits.push((side, self.read(side, id).await?, id.into()));
+        }
+        self.promises.take_in(edits);
+        Ok(())
+    }
+
     pub async fn after_write(&mut self, call: &Call) -> Result<()> {
         let created = format!("{}/{}", call.path, text(&call.body["metadata"]["name"]));
         let path = if call.method == "POST" { &created } else { &call.path };

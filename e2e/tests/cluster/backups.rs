@@ -9,6 +9,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::case::{Case, Run, object, with};
+use crate::sweeps::use_first_program;
 
 crate::tests![
     a_backup_pauses_briefly_and_leaves_the_source_as_it_was,
@@ -54,6 +55,7 @@ async fn a_kill_at_any_write_is_put_right_by_the_next_run_or_by_abort() -> Resul
     let flags = &format!("{} --lock-term 1s", case.path("backup"));
     for write in 0.. {
         case.kill_at_write(write);
+        use_first_program(&case)?;
         if !backup(&case, flags).await?.was_killed() {
             assert!(write > 6);
             break;

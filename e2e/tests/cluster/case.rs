@@ -28,6 +28,8 @@ pub struct Case {
     pub kubeconfigs: [PathBuf; 2],
     before: Mutex<[State; 2]>,
     running: Mutex<Option<Pid>>,
+    /// The program of the next run, if it is not the one under test.
+    other_program: Mutex<Option<PathBuf>>,
     /// Where `once` was called, until it has fired.
     unfired: Mutex<Option<&'static Location<'static>>>,
 }
@@ -86,6 +88,18 @@ pub fn is_copying(call: &Call) -> bool {
     call.is(Side::Target, "POST", "/labmachines")
 }
 
+/// The first delete of the small cluster's Machine and all above it.
+pub fn is_deleting(call: &Call) -> bool {
+    call.is(Side::Source, "DELETE", "/labmachines/")
+}
+
+pub fn is_last_delete(call: &Call) -> bool {
+    call.is(Side::Source, "DELETE", "/clusters/")
+}
+
+/// Picks out the request at which something happens.
+pub type Moment = fn(&Call) -> bool;
+
 /// An object for [`fleet::load`], with owners as `Kind/name`.
 pub fn object(id: &str, owners: &[&str]) -> Value {
     let named =
@@ -102,6 +116,12 @@ pub fn object(id: &str, owners: &[&str]) -> Value {
 pub fn with(mut object: Value, path: &[&str], value: impl Into<Value>) -> Value {
     *path.iter().fold(&mut object, |place, name| &mut place[name]) = value.into();
     object
+}
+
+/// The two objects of a namespace's fence.
+pub fn fence_of(namespace: &str) -> [String; 2] {
+    ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"]
+        .map(|kind| format!("{kind}/capi-move-fence-{namespace}"))
 }
 
 impl Case {
@@ -134,8 +154,8 @@ impl Case {
         let kubeconfigs =
             [kubeconfig(&lab.source, wire.ends[0].port)?, kubeconfig(&lab.target, wire.ends[1].port)?];
         *wire.audit().await = Some(Audit::new(&lab.source, &lab.target, &namespace));
-        let (before, running, unfired) = Default::default();
-        let case = Self { lab, namespace, wire, kubeconfigs, before, running, unfired };
+        let (before, running, other_program, unfired) = Default::default();
+        let case = Self { lab, namespace, wire, kubeconfigs, before, running, other_program, unfired };
         case.manage(Manner::default());
         case.remember().await?;
         Ok(Arc::new(case))
@@ -147,6 +167,10 @@ impl Case {
 
     pub fn target(&self) -> &Plane {
         &self.lab.target
+    }
+
+    pub fn plane(&self, side: Side) -> &Plane {
+        if side == Side::Source { self.source() } else { self.target() }
     }
 
     pub fn manage(&self, manner: Manner) {
@@ -167,6 +191,21 @@ impl Case {
 
     pub async fn on_target(&self, id: &str) -> Result<Value> {
         self.target().object(&self.namespace, id).await
+    }
+
+    pub async fn is_paused(&self, side: Side, cluster: &str) -> Result<bool> {
+        Ok(self.plane(side).object(&self.namespace, cluster).await?["spec"]["paused"] == true)
+    }
+
+    /// Deletes an object as `kubectl delete` and then taking off its finalizers would.
+    pub async fn force_delete(&self, side: Side, id: &str) -> Result<()> {
+        self.plane(side).patch(&self.namespace, id, json!({"metadata": {"finalizers": null}})).await?;
+        self.plane(side).delete(&self.namespace, id).await.map(drop)
+    }
+
+    /// One side without the journal and the lock.
+    pub async fn objects(&self, side: Side) -> Result<State> {
+        Ok(self.plane(side).snapshot(&self.namespace).await?.filtered(|id| !id.contains("/capi-move")))
     }
 
     pub async fn states(&self) -> Result<[State; 2]> {
@@ -265,6 +304,21 @@ impl Case {
         Ok(())
     }
 
+    /// Runs a move that is killed at the first request that `matches`, which never lands.
+    pub async fn kill_before(self: &Arc<Self>, matches: Moment) -> Result<()> {
+        self.hook(move |case, call| async move {
+            Ok(if matches(&call) {
+                case.signal(Signal::KILL).map(|()| Verdict::Reset)?
+            } else {
+                Verdict::Pass
+            })
+        });
+        let run = self.run("--lock-term 1s").await?;
+        ensure!(run.code.is_none(), "it was not killed:\n{}", run.stderr);
+        self.wire.set_hook(None);
+        Ok(())
+    }
+
     /// For a sweep, whose last run has too few writes and ends by itself. That write still lands.
     pub fn kill_at_write(self: &Arc<Self>, write: usize) {
         let fatal = self.wire.writes() + write;
@@ -285,13 +339,18 @@ impl Case {
         Ok(kill_process(self.pid()?, signal)?)
     }
 
+    /// Has the next run, and no later one, made by another build.
+    pub fn run_next_with(&self, program: PathBuf) {
+        *self.other_program.lock().unwrap() = Some(program);
+    }
+
     /// The program with only the namespace given, and nothing from this machine's environment.
     pub fn bare_command(&self, arguments: &str) -> Result<Command> {
         self.unscoped_command(&format!("-n {} {arguments}", self.namespace))
     }
 
     pub fn unscoped_command(&self, arguments: &str) -> Result<Command> {
-        let mut command = Command::new(program()?);
+        let mut command = Command::new(self.other_program.lock().unwrap().take().map_or_else(program, Ok)?);
         command.env_clear().env("HOME", self.source().folder.path()).env("PATH", "/usr/bin:/bin");
         command.args(arguments.split_whitespace());
         Ok(command)
@@ -332,13 +391,23 @@ impl Case {
         Ok(run)
     }
 
-    /// Both sides hold exactly these objects, no promise broke, and no deletion logic ran.
+    /// Both sides hold exactly these objects, no fence stands, no promise broke, and no deletion logic ran.
     pub async fn ensure_holds(&self, source: &State, target: &State) -> Result<()> {
         let [left, arrived] = self.states().await?;
         left.ensure_same(source).context("on the source")?;
         arrived.ensure_same(target).context("on the target")?;
         ensure!(left.uids() == source.uids(), "an object on the source was made anew");
+        self.ensure_no_fence(&self.namespace).await?;
         self.ensure_harmless().await
+    }
+
+    pub async fn ensure_no_fence(&self, namespace: &str) -> Result<()> {
+        for side in [Side::Source, Side::Target] {
+            for id in fence_of(namespace) {
+                ensure!(self.plane(side).get("", &id).await?.is_none(), "{id} is left on the {side:?}");
+            }
+        }
+        Ok(())
     }
 
     /// Each run ends with this.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::case::{Case, is_copying, object, with};
 use crate::lab::Lab;
-use crate::webhook;
+use crate::{roles, webhook};
 
 crate::tests![
     one_cluster_by_two_addresses_is_refused,
@@ -210,10 +210,11 @@ async fn what_a_webhook_adds_is_reported_and_what_it_changes_fails() -> Result<(
 
 async fn a_refused_delete_is_found_before_the_commit() -> Result<()> {
     let case = Case::with(fleet::cluster("beta")?).await?;
-    webhook::guard_deletes(
+    webhook::guard(
         case.source(),
         &case.namespace,
-        "Machine/beta-cp",
+        "DELETE",
+        "Machine",
         "oldObject.metadata.name != 'beta-cp'",
     )
     .await?;
@@ -237,14 +238,14 @@ async fn a_refused_delete_is_found_before_the_commit() -> Result<()> {
 async fn a_refusal_that_delete_for_move_ends_is_passed_over() -> Result<()> {
     let case = Case::new().await?;
     let marked = "'clusterctl.cluster.x-k8s.io/delete-for-move' in oldObject.metadata.annotations";
-    webhook::guard_deletes(case.source(), &case.namespace, "LabMachine/alpha-cp", marked).await?;
+    webhook::guard(case.source(), &case.namespace, "DELETE", "LabMachine", marked).await?;
     case.run("").await?.exits(0);
     case.ensure_moved().await
 }
 
 async fn a_class_that_cannot_be_deleted_stays_whole_on_the_source() -> Result<()> {
     let case = Case::new().await?;
-    webhook::guard_deletes(case.source(), &case.namespace, "ClusterClass/small", "false").await?;
+    webhook::guard(case.source(), &case.namespace, "DELETE", "ClusterClass", "false").await?;
     case.run("").await?.exits(0).says("stay on the source too");
     case.ensure_only_moved("alpha").await
 }
@@ -252,20 +253,7 @@ async fn a_class_that_cannot_be_deleted_stays_whole_on_the_source() -> Result<()
 async fn the_documented_roles_are_enough_and_each_verb_is_needed() -> Result<()> {
     let case = Case::new().await?;
     let user = case.namespace.as_str();
-    let roles = fleet::documents(
-        include_str!("../../../templates/rbac.yaml"),
-        &[("USER", user), ("NAMESPACE", user)],
-    )?;
-    for (plane, path) in [case.source(), case.target()].into_iter().zip(&case.kubeconfigs) {
-        let config = fleet::documents(&std::fs::read_to_string(path)?, &[])?.swap_remove(0);
-        plane.write_kubeconfig(
-            user,
-            &with(config, &["users"], json!([{"name": "lab", "user": {"as": user}}])),
-        )?;
-        for role in &roles {
-            plane.create(user, role.clone()).await?;
-        }
-    }
+    let roles = roles::grant(&case, roles::LEAST).await?;
     let role = format!("Role/capi-move-{user}");
     let dry_run_exits = async |code| {
         until("RBAC has caught up", || async { case.run("--dry-run").await.unwrap().code == Some(code) })

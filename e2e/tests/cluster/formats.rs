@@ -1,12 +1,17 @@
 //! A move that a released version left unfinished. The sample and the marks here never change.
+//! And what this version leaves, for a later one to read.
 
 use anyhow::Result;
+use capi_move_e2e::wire::{Call, Side};
 use capi_move_e2e::{fleet, text};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::case::Case;
 
-crate::tests![a_move_stopped_in_format_1_is_settled];
+crate::tests![
+    a_move_stopped_in_format_1_is_settled,
+    format_2_is_written_in_the_order_that_recovery_relies_on
+];
 
 async fn a_move_stopped_in_format_1_is_settled() -> Result<()> {
     let case = Case::with([fleet::cluster("beta")?, fleet::cluster("gamma")?].concat()).await?;
@@ -15,7 +20,7 @@ async fn a_move_stopped_in_format_1_is_settled() -> Result<()> {
     case.remember().await?;
     let [all, _] = case.before();
 
-    let uid = |object: serde_json::Value| text(&object["metadata"]["uid"]).to_owned();
+    let uid = |object: Value| text(&object["metadata"]["uid"]).to_owned();
     let origin = uid(source.object("", "Namespace/kube-system").await?);
     fleet::load(target, namespace, all.0.values().cloned().collect()).await?;
     for id in all.ids() {
@@ -74,4 +79,33 @@ async fn a_move_stopped_in_format_1_is_settled() -> Result<()> {
 
     case.run("abort").await?.exits(0).says("2 Clusters undone, 1 finished");
     case.ensure_only_moved("alpha").await
+}
+
+/// A mirror that says `committed` vouches for every mark, and a mark for the finalizers that it took.
+async fn format_2_is_written_in_the_order_that_recovery_relies_on() -> Result<()> {
+    let case = Case::new().await?;
+    case.kill_at(Call::is_mirror).await?;
+    let calls = case.wire.calls();
+    let place = |is_it: &dyn Fn(&Call) -> bool| calls.iter().position(is_it).unwrap();
+    let started = place(&|call| {
+        call.is(Side::Target, "POST", "/configmaps")
+            && call.body["metadata"]["labels"]["capi-move/journal"] == "unit"
+    });
+    let mirror = place(&Call::is_mirror);
+    for (index, state) in [(started, "started"), (mirror, "committed")] {
+        let record: Value = serde_json::from_str(text(&calls[index].body["data"]["record"]))?;
+        assert_eq!((text(&calls[index].body["data"]["format"]), text(&record["state"])), ("2", state));
+        assert_ne!(text(&record["inventory"]), "");
+    }
+    assert!(started < place(&Call::is_commit));
+    assert!(!calls.iter().any(|call| call.method == "DELETE" && call.write.is_some()));
+    let is_mark = |call: &Call| call.write.is_some() && call.body.to_string().contains("delete-for-move\":");
+    let marks = calls[place(&Call::is_commit)..mirror].iter().filter(|call| is_mark(call));
+    assert_eq!(marks.map(|call| &call.path).collect::<std::collections::HashSet<_>>().len(), 8);
+
+    let marked = case.on_source("LabMachine/alpha-cp").await?["metadata"].take();
+    let kept: Value = serde_json::from_str(text(&marked["annotations"]["capi-move/finalizers"]))?;
+    assert!(marked["finalizers"].is_null() && kept["managers"].is_array(), "{marked}");
+    assert_eq!(kept["names"], case.before()[0].0["LabMachine/alpha-cp"]["metadata"]["finalizers"]);
+    Ok(())
 }

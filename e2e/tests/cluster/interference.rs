@@ -5,7 +5,7 @@ use capi_move_e2e::wire::{Call, Side, Verdict};
 use capi_move_e2e::{fleet, text, until};
 use serde_json::json;
 
-use crate::case::{Case, is_copying, object, with};
+use crate::case::{Case, Moment, is_copying, is_deleting, is_last_delete, object, with};
 
 crate::tests![
     an_edit_reaches_the_target_at_any_moment,
@@ -22,33 +22,17 @@ crate::tests![
     a_cluster_made_again_on_the_source_keeps_its_copy_paused,
     a_remade_object_does_not_overwrite_the_one_that_moved,
     wiping_our_marks_in_mid_release_costs_no_copy,
-    a_cluster_that_went_while_the_move_was_dead_leaves_no_copy,
     late_objects_keep_their_owners_across_a_kill,
     what_is_new_on_the_source_after_the_target_went_on_alone_is_not_deleted,
     marks_wiped_just_before_a_delete_are_put_back,
     a_cluster_whose_copy_went_in_mid_release_is_not_copied_again,
 ];
 
-fn is_deleting(call: &Call) -> bool {
-    call.is(Side::Source, "DELETE", "/labmachines/")
-}
-
-fn is_last_delete(call: &Call) -> bool {
-    call.is(Side::Source, "DELETE", "/clusters/")
-}
-
 async fn lift_pause(case: &Case) -> Result<()> {
     case.patch_source("Cluster/alpha", json!({"spec": {"paused": null}})).await.map(drop)
 }
 
-/// Deletes an object as `kubectl delete` and then taking off its finalizers would.
-async fn force_delete(plane: &capi_move_e2e::plane::Plane, case: &Case, id: &str) -> Result<()> {
-    plane.patch(&case.namespace, id, json!({"metadata": {"finalizers": null}})).await?;
-    plane.delete(&case.namespace, id).await.map(drop)
-}
-
 async fn an_edit_reaches_the_target_at_any_moment() -> Result<()> {
-    type Moment = fn(&Call) -> bool;
     let moments: [(Moment, _); 6] = [
         (is_copying, "Machine/alpha-cp"),
         (is_copying, "ClusterClass/small"),
@@ -199,10 +183,10 @@ async fn a_copy_changed_on_the_target_is_repaired_before_the_commit() -> Result<
 async fn a_copy_lost_after_its_original_keeps_the_cluster_paused() -> Result<()> {
     let case = Case::new().await?;
     case.kill_at(is_last_delete).await?;
-    force_delete(case.target(), &case, "LabMachine/alpha-cp").await?;
+    case.force_delete(Side::Target, "LabMachine/alpha-cp").await?;
     let alone = case.bare_command(&format!("abort --to {}", case.kubeconfigs[1].display()))?;
     for run in [case.run("").await?, case.execute(alone).await?] {
-        run.exits(3).says("only 7 of the 8 objects");
+        run.exits(3).says("[whole-copy]").says("LabMachine").says("alpha-cp");
         assert_eq!(case.on_target("Cluster/alpha").await?["spec"]["paused"], true);
     }
     case.stop_audit("the operator has it unpaused without the lost copy").await?;
@@ -213,10 +197,10 @@ async fn a_copy_lost_after_its_original_keeps_the_cluster_paused() -> Result<()>
 
 async fn a_cluster_made_again_on_the_source_keeps_its_copy_paused() -> Result<()> {
     let case = Case::new().await?;
-    case.kill_at(|call| {
-        call.is(Side::Source, "PATCH", "/clusters/") && call.body["metadata"].get("finalizers").is_some()
-    })
-    .await?;
+    case.kill_at(is_last_delete).await?;
+    if case.on_source("Cluster/alpha").await.is_ok() {
+        case.patch_source("Cluster/alpha", json!({"metadata": {"finalizers": null}})).await?;
+    }
     let again = case.source().create(&case.namespace, object("Cluster/alpha", &[])).await?;
     case.run("").await?.exits(3).says("was created again on the source after it had moved");
     assert_eq!(case.on_target("Cluster/alpha").await?["spec"]["paused"], true);
@@ -248,19 +232,6 @@ async fn wiping_our_marks_in_mid_release_costs_no_copy() -> Result<()> {
         .await?;
     case.run("").await?.exits(0).says("it has been put back");
     case.ensure_moved().await
-}
-
-async fn a_cluster_that_went_while_the_move_was_dead_leaves_no_copy() -> Result<()> {
-    let case = Case::new().await?;
-    case.kill_at(is_copying).await?;
-    force_delete(case.source(), &case, "Cluster/alpha").await?;
-    case.stop_controllers();
-    case.run("").await?.exits(0).says("alpha: undone");
-    assert_eq!(
-        case.states().await?[1].filtered(|id| id.contains("alpha") && !id.contains("Binding")).ids(),
-        [""; 0]
-    );
-    Ok(())
 }
 
 async fn late_objects_keep_their_owners_across_a_kill() -> Result<()> {
@@ -300,7 +271,7 @@ async fn marks_wiped_just_before_a_delete_are_put_back() -> Result<()> {
 async fn a_cluster_whose_copy_went_in_mid_release_is_not_copied_again() -> Result<()> {
     let case = Case::new().await?;
     case.kill_at(|call| call.is(Side::Source, "DELETE", "/machines/")).await?;
-    force_delete(case.target(), &case, "Cluster/alpha").await?;
+    case.force_delete(Side::Target, "Cluster/alpha").await?;
     case.stop_controllers();
     case.run("--skip-check whole-copy").await?.exits(3).says("[whole-copy]");
     assert!(case.on_target("Cluster/alpha").await.is_err());

@@ -9,12 +9,15 @@ mod connecting;
 mod contract;
 mod drills;
 mod faults;
+mod fence;
 mod finalizers;
 mod formats;
 mod images;
 mod interference;
 mod lab;
+mod latecomers;
 mod load;
+mod losses;
 mod namespaces;
 mod pausing;
 mod pivot;
@@ -22,15 +25,19 @@ mod providers;
 mod random;
 mod recovery;
 mod references;
+mod refusals;
 mod reports;
 mod restores;
 mod rig;
+mod roles;
 mod scope;
 mod secrecy;
 mod sharing;
 mod sweeps;
 mod take_over;
+mod two_managers;
 mod upstream;
+mod watcher;
 mod webhook;
 mod webhook_readiness;
 
@@ -62,6 +69,10 @@ fn main() -> Result<std::process::ExitCode> {
         connecting::TESTS,
         interference::TESTS,
         recovery::TESTS,
+        two_managers::TESTS,
+        losses::TESTS,
+        latecomers::TESTS,
+        refusals::TESTS,
         faults::TESTS,
         sharing::TESTS,
         formats::TESTS,
@@ -81,6 +92,7 @@ fn main() -> Result<std::process::ExitCode> {
         upstream::TESTS,
         references::TESTS,
         reports::TESTS,
+        fence::TESTS,
         finalizers::TESTS,
         random::TESTS,
         sweeps::TESTS,

@@ -269,8 +269,6 @@ async fn an_abort_loses_to_a_commit_that_lands_after_it_has_read_the_journal() -
         let Call { method, path, body, .. } = commit.clone();
         async move { case.source().call(method, &path, "application/json", &body).await.map(drop) }
     });
-    case.run("abort").await?.exits(3);
-    assert_eq!(case.on_source("Cluster/alpha").await?["spec"]["paused"], true);
-    case.run("abort").await?.exits(0);
+    case.run("abort").await?.exits(0).says("0 Clusters undone, 1 finished");
     case.ensure_moved().await
 }

@@ -1,9 +1,10 @@
 //! `restore`.
 
 use std::process::Stdio;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use capi_move_e2e::fleet;
 use capi_move_e2e::wire::{Call, Side, Verdict};
 use rustix::process::Signal;
@@ -11,8 +12,8 @@ use serde_json::json;
 
 use crate::backups::backup;
 use crate::case::{Case, Run, is_copying, object, with};
-use crate::sweeps::{Then, Writes};
-use crate::take_over::rebuild_status;
+use crate::sweeps::{Then, Writes, use_first_program};
+use crate::take_over::{is_unpause, rebuild_status};
 
 crate::tests![
     an_encrypted_archive_comes_back_whole_through_a_pipe,
@@ -25,6 +26,8 @@ crate::tests![
     a_kill_is_finished_or_aborted,
     a_restore_that_has_lost_an_object_stays_paused,
     abort_deletes_nothing_of_a_cluster_that_was_unpaused_before_it_was_whole,
+    another_object_does_not_make_up_for_a_lost_one,
+    the_controllers_get_a_moment_to_see_the_last_object,
 ];
 
 /// A case, with a backup of it at `case.path("backup")`.
@@ -174,6 +177,7 @@ async fn a_kill_is_finished_or_aborted() -> Result<()> {
     let trial = async |write, then| {
         let case = saved(Vec::new()).await?;
         case.kill_at_write(write);
+        use_first_program(&case)?;
         let killed = restore(&case, "--lock-term 1s").await?.was_killed();
         case.wire.set_hook(None);
         let committed = case
@@ -214,7 +218,7 @@ async fn a_restore_that_has_lost_an_object_stays_paused() -> Result<()> {
             assert!(restore(&case, "--lock-term 1s").await?.was_killed());
         }
         case.target().delete(&case.namespace, "Secret/alpha-ca").await?;
-        restore(&case, "").await?.exits(3).says("only 7 of the 8 objects");
+        restore(&case, "").await?.exits(3).says("[whole-copy]").says("alpha-ca");
         assert_eq!(case.on_target("Cluster/alpha").await?["spec"]["paused"], true);
         // It is committed only if it was before, so otherwise it can still be removed.
         case.run_alone("abort", Side::Target).await?.exits(if is_committed { 3 } else { 0 });
@@ -232,4 +236,35 @@ async fn abort_deletes_nothing_of_a_cluster_that_was_unpaused_before_it_was_whol
     case.run_alone("abort", Side::Target).await?.exits(3).says("was unpaused before it was whole");
     assert_eq!(copies().await?.uids(), before.uids());
     Ok(())
+}
+
+/// The count is right again, and a control plane that runs without its CA makes a new one.
+async fn another_object_does_not_make_up_for_a_lost_one() -> Result<()> {
+    let case = saved(Vec::new()).await?;
+    restore(&case, "--hold").await?.exits(0);
+    case.target().delete(&case.namespace, "Secret/alpha-ca").await?;
+    fleet::load(case.target(), &case.namespace, vec![object("Secret/other", &["Cluster/alpha"])]).await?;
+    restore(&case, "").await?.exits(3).says("[whole-copy]").says("alpha-ca");
+    assert!(case.is_paused(Side::Target, "Cluster/alpha").await?);
+    Ok(())
+}
+
+/// A control plane whose cache has not yet seen its CA would make a new one.
+async fn the_controllers_get_a_moment_to_see_the_last_object() -> Result<()> {
+    let case = saved(Vec::new()).await?;
+    let created_at = Mutex::new(Instant::now());
+    case.hook(move |_, call| {
+        let mut created_at = created_at.lock().unwrap();
+        if call.is(Side::Target, "POST", "") && call.body["metadata"]["name"] == "alpha-cp" {
+            *created_at = Instant::now();
+        }
+        let waited = created_at.elapsed();
+        async move {
+            ensure!(!is_unpause(&call) || waited > Duration::from_millis(900), "it waited only {waited:?}");
+            Ok(Verdict::Pass)
+        }
+    });
+    restore(&case, "").await?.exits(0);
+    assert!(case.wire.calls().iter().any(is_unpause));
+    ensure_restored(&case).await
 }

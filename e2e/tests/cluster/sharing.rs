@@ -5,7 +5,7 @@ use capi_move_e2e::fleet;
 use capi_move_e2e::wire::{Call, Side};
 use serde_json::{Value, json};
 
-use crate::case::{Case, is_copying, object, with};
+use crate::case::{Case, Moment, is_copying, object, with};
 use crate::lab::Lab;
 use crate::pausing::BLOCK_MOVE;
 
@@ -21,6 +21,7 @@ crate::tests![
     a_shared_object_that_one_side_loses_is_noticed,
     a_shared_object_that_stays_after_all_keeps_its_finalizers,
     an_undo_spares_a_class_that_a_cluster_on_the_target_has_come_to_use,
+    an_undo_spares_a_class_that_another_move_has_come_to_use,
     a_host_that_cannot_leave_the_source_is_not_let_run_twice,
     an_undo_keeps_the_copy_of_a_pool_only_if_the_cluster_that_moved_names_it,
 ];
@@ -199,6 +200,34 @@ async fn an_undo_spares_a_class_that_a_cluster_on_the_target_has_come_to_use() -
     Ok(())
 }
 
+/// The other move arrives after the abort has found the class unused, and before it deletes it.
+async fn an_undo_spares_a_class_that_another_move_has_come_to_use() -> Result<()> {
+    let at = async |moment: Moment| {
+        let library = Case::new().await?;
+        let objects = [fleet::shared()?[2..].to_vec(), fleet::cluster("beta")?].concat();
+        let tenant = Case::on(library.lab.clone(), objects).await?;
+        let far = json!({"spec": {"topology": {"classRef": {"namespace": library.namespace}}}});
+        tenant.patch_source("Cluster/beta", far).await?;
+        tenant.remember().await?;
+
+        library.kill_at(is_copying).await?;
+        let other = tenant.clone();
+        library.once(moment, move |_| {
+            let other = other.clone();
+            async move { other.run("").await.map(|run| drop(run.exits(0))) }
+        });
+        library.run("abort --request-timeout 2m").await?.exits(0);
+        tenant.ensure_moved().await?;
+        let [all, _] = library.before();
+        library.ensure_holds(&all, &all.filtered(|id| id.ends_with("/small"))).await
+    };
+    let moments: [Moment; 2] = [
+        |call| call.is(Side::Target, "PATCH", "/clusterclasses/"),
+        |call| call.is(Side::Target, "DELETE", "/labmachinetemplates/") && call.write.is_some(),
+    ];
+    futures::future::try_join_all(moments.map(at)).await.map(drop)
+}
+
 async fn a_host_that_cannot_leave_the_source_is_not_let_run_twice() -> Result<()> {
     let objects =
         [fleet::shared()?, fleet::cluster("alpha")?, vec![object("BareMetalHost/spare", &[])]].concat();
@@ -234,7 +263,11 @@ async fn an_undo_keeps_the_copy_of_a_pool_only_if_the_cluster_that_moved_names_i
                 .await?;
         }
         case.kill_with("--max-paused 1", is_copying_beta).await?;
-        case.run("abort").await?.exits(0);
+        if is_named {
+            // Both sides would hand out its addresses.
+            case.run("abort").await?.exits(3).says("[two-managers] InClusterIPPool");
+        }
+        case.run(if is_named { "abort --skip-check two-managers" } else { "abort" }).await?.exits(0);
         assert_eq!(case.states().await?.map(|side| side.0.contains_key(POOL)), [true, is_named]);
     }
     Ok(())

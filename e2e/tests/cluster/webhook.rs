@@ -14,7 +14,8 @@ fn only_in(namespace: &str) -> Value {
 }
 
 fn rules(operations: &[&str], resources: &[&str]) -> Value {
-    json!([{"apiGroups": ["*"], "apiVersions": ["*"], "operations": operations, "resources": resources}])
+    // A namespace selector does not keep a webhook from other tests' cluster-scoped objects.
+    json!([{"apiGroups": ["*"], "apiVersions": ["*"], "operations": operations, "resources": resources, "scope": "Namespaced"}])
 }
 
 pub fn configuration(namespace: &str, operations: &[&str], resources: &[&str], client: Value) -> Value {
@@ -33,16 +34,38 @@ async fn refuses_create(plane: &Plane, namespace: &str, kind: &str) -> Result<bo
     Ok(plane.raw(Method::POST, &path, "application/json", &probe).await?.0 >= 400)
 }
 
+/// Admission takes a moment to hear of a new rule. So each of ours also refuses ServiceAccounts,
+/// which no move writes, and holds once it does that.
+async fn await_admission(plane: &Plane, namespace: &str) -> Result<()> {
+    until("admission has caught up", || async {
+        refuses_create(plane, namespace, "ServiceAccount").await.unwrap()
+    })
+    .await
+}
+
+fn with_probe(mut rules: Value) -> Value {
+    let probe = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["serviceaccounts"]});
+    rules.as_array_mut().into_iter().for_each(|rules| rules.push(probe.clone()));
+    rules
+}
+
 /// Registers a webhook for creates and updates of `kind`, and returns the port it must serve on.
 pub async fn register(plane: &Plane, namespace: &str, kind: &str) -> Result<u16> {
+    register_for(plane, namespace, &["CREATE", "UPDATE"], &[&plane.kind(kind)?.plural]).await
+}
+
+pub async fn register_for(
+    plane: &Plane,
+    namespace: &str,
+    operations: &[&str],
+    resources: &[&str],
+) -> Result<u16> {
     let port = free_port();
     let client = json!({"url": format!("https://127.0.0.1:{port}"), "caBundle": BASE64_STANDARD.encode(plane.authority.pem())});
-    plane
-        .create("", configuration(namespace, &["CREATE", "UPDATE"], &[&plane.kind(kind)?.plural], client))
-        .await?;
-    until("the webhook is called", || async { refuses_create(plane, namespace, kind).await.unwrap() })
-        .await?;
-    Ok(port)
+    let mut configuration = configuration(namespace, operations, resources, client);
+    configuration["webhooks"][0]["rules"] = with_probe(rules(operations, resources));
+    plane.create("", configuration).await?;
+    await_admission(plane, namespace).await.map(|()| port)
 }
 
 /// `answer` turns an object into the fields of the review's response.
@@ -61,24 +84,36 @@ pub fn patching(patch: Value) -> Value {
     json!({"allowed": true, "patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch.to_string())})
 }
 
-/// Refuses deletes of the kind of the object `id` unless the CEL `condition` holds, which for
-/// that object it must not.
-pub async fn guard_deletes(plane: &Plane, namespace: &str, id: &str, condition: &str) -> Result<()> {
-    let plural = plane.kind(id.split('/').next().unwrap_or_default())?.plural;
-    let constraints =
-        json!({"namespaceSelector": only_in(namespace), "resourceRules": rules(&["DELETE"], &[&plural])});
-    let spec = json!({"matchConstraints": constraints, "validations": [{"expression": condition, "message": "it is protected"}]});
-    plane
-        .create(
-            "",
-            json!({"kind": "ValidatingAdmissionPolicy", "metadata": {"name": namespace}, "spec": spec}),
-        )
-        .await?;
-    let spec = json!({"policyName": namespace, "validationActions": ["Deny"]});
-    plane.create("", json!({"kind": "ValidatingAdmissionPolicyBinding", "metadata": {"name": namespace}, "spec": spec})).await?;
-    let (path, options) = (plane.path(namespace, id)?, json!({ "dryRun": ["All"] }));
-    until("the policy holds", || async {
-        plane.call(Method::DELETE, &path, "application/json", &options).await.is_err()
-    })
-    .await
+/// Refuses an operation on a kind unless the CEL `condition` holds.
+pub async fn guard(
+    plane: &Plane,
+    namespace: &str,
+    operation: &str,
+    kind: &str,
+    condition: &str,
+) -> Result<()> {
+    let rules = with_probe(rules(&[operation], &[&plane.kind(kind)?.plural]));
+    let expression = format!("request.resource.resource != 'serviceaccounts' && ({condition})");
+    let policy = json!({
+        "matchConstraints": {"namespaceSelector": only_in(namespace), "resourceRules": rules},
+        "validations": [{"expression": expression, "message": "it is protected"}],
+    });
+    let binding = json!({"policyName": namespace, "validationActions": ["Deny"]});
+    for (kind, spec) in [("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding)]
+    {
+        plane.create("", json!({"kind": kind, "metadata": {"name": namespace}, "spec": spec})).await?;
+    }
+    await_admission(plane, namespace).await
+}
+
+/// Lets only so many ConfigMaps be created. The lab has no quota controller, so this writes the
+/// status, and a delete frees nothing.
+pub async fn limit_config_maps(plane: &Plane, namespace: &str, most: usize) -> Result<()> {
+    let counts = |config_maps: usize| json!({"count/configmaps": config_maps.to_string(), "count/serviceaccounts": "0"});
+    let quota =
+        json!({"kind": "ResourceQuota", "metadata": {"name": "tight"}, "spec": {"hard": counts(most)}});
+    plane.create(namespace, quota).await?;
+    let status = json!({"status": {"hard": counts(most), "used": counts(0)}});
+    plane.patch(namespace, "ResourceQuota/tight/status", status).await?;
+    await_admission(plane, namespace).await
 }

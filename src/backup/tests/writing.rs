@@ -51,7 +51,7 @@ fn only_the_owner_can_read_it() {
 #[test]
 fn any_object_gets_a_file_of_its_own() {
     let of = |api_version, kind, name: &str| {
-        let kind = Kind::new(api_version, kind, "things", true);
+        let kind = Kind::new(api_version, kind, "things");
         Object::new(&kind, json!({"metadata": {"namespace": "fleet", "name": name}}))
     };
     let long = "n".repeat(252);

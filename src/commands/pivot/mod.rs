@@ -1,27 +1,27 @@
 //! `pivot`: makes a Cluster manage itself. Every step before the move is safe to repeat.
 
 mod prepare;
-mod stash;
 
 use anyhow::{Context, Result, anyhow, bail};
-pub(super) use stash::{forget_stashes, with_stashed_target};
 
 use super::connections::connect;
 use super::moving::move_part;
+use super::stash::{self, forget_stashes, with_stashed_target};
 use super::{Connections, Need, parts};
 use crate::api::Side;
 use crate::check::compatibility;
-use crate::cli::args::{Options, Pivot};
 use crate::discover::{self, workload};
 use crate::execute::Session;
+use crate::flags::{Options, Pivot};
 use crate::journal::Journal;
-use crate::journal::proof::Proof;
+use crate::journal::lock::Held;
 use crate::model::Key;
 use crate::model::capi::CLUSTER;
+use crate::record_file::RecordFile;
 use crate::report::Outcome;
 
 pub async fn pivot(pivot: &Pivot, options: &Options, session: &Session) -> Result<Outcome> {
-    options.take_over.record.iter().try_for_each(|path| Proof::ensure_writable(path))?;
+    options.take_over.record.iter().try_for_each(|path| RecordFile::ensure_writable(path))?;
     let connections = Connections::open(options, session, Need::Always).await?;
     let mut connections = with_stashed_target(options, session, connections).await?;
     let (source, namespace) = (connections.source()?.clone(), connections.part.namespace.clone());
@@ -62,7 +62,7 @@ pub async fn pivot(pivot: &Pivot, options: &Options, session: &Session) -> Resul
         move_part(options, session, part).await
     })
     .await;
-    if !options.dry_run && session.recorder.edit(|report| report.lock_holders.is_empty()) {
+    if !options.dry_run && !moved.as_ref().is_err_and(|error| error.is::<Held>()) {
         forget_stashes(options, &connections).await;
     }
     moved

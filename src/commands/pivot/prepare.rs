@@ -17,9 +17,9 @@ use tracing::{info, warn};
 
 use crate::api::{Api, Fault};
 use crate::check::{Check, readiness};
-use crate::cli::args::{Options, Pivot};
 use crate::discover::{self, workload};
 use crate::execute::Session;
+use crate::flags::{Options, Pivot};
 use crate::images::{self, Wanted};
 use crate::model::content::some_of;
 use crate::model::{Key, Kind, Object, capi};
@@ -91,7 +91,11 @@ pub async fn await_cluster(
         objects.retain(|machine| capi::cluster_name(machine) == Some(&key.name));
         objects.insert(0, read().await?);
         Ok(objects.iter().find_map(|object| {
-            Some(format!("{} is still provisioning: {}", object.key, readiness::provisioning(object, false)?))
+            Some(format!(
+                "{} is still provisioning: {}",
+                object.key,
+                readiness::provisioning(object, readiness::Activity::Running)?
+            ))
         }))
     })
     .await?;

@@ -6,36 +6,36 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures::future::try_join_all;
 
-use super::{denial, hooks, unsteady};
+use super::{denial, hooks, unfenced, unsteady};
 use crate::api::{Api, Error, Fault};
 use crate::check::{Finding, acceptance, compatibility, conflicts, providers, rbac};
-use crate::commands::survey::Survey;
-use crate::discover::{OutsideOwners, Source, Target, probes};
-use crate::execute::Session;
-use crate::journal::Header;
+use crate::discover::{OutsideOwners, Source, Survey, Target, probes};
+use crate::execute::{Context, Driver, Ends, Fates, Session};
 use crate::model::capi::CLUSTER;
-use crate::model::marks::Brand;
+use crate::model::marks::MoveId;
 use crate::model::rules::Trait;
 use crate::model::{Catalog, Object};
 use crate::plan::Plan;
+use crate::protocol::{Header, Reach};
 
 pub struct Destination {
     pub survey: Survey,
     pub offered: Target,
     unsteady: Option<Finding>,
     /// Whether the user may do anything.
-    almighty: bool,
+    is_admin: bool,
 }
 
 impl Destination {
     pub async fn read(session: &Session, api: &Arc<Api>, namespace: &str) -> Result<Self> {
         let more = async {
-            let (offered, unsteady, almighty) =
+            let (offered, unsteady, is_admin) =
                 tokio::join!(Target::read(api), unsteady(session, api), probes::may_do_anything(api));
-            Ok((offered?, unsteady, almighty?))
+            Ok((offered?, unsteady, is_admin?))
         };
-        let (survey, (offered, unsteady, almighty)) = Survey::read(session, api, namespace, more).await?;
-        Ok(Self { survey, offered, unsteady, almighty })
+        let (survey, (offered, unsteady, is_admin)) =
+            Survey::read(api, namespace, &session.ledger, more).await?;
+        Ok(Self { survey, offered, unsteady, is_admin })
     }
 
     pub async fn read_for(&mut self, namespace: &str, plan: &Plan) -> Result<()> {
@@ -52,9 +52,8 @@ impl Destination {
 
     /// Cluster API's webhooks are served by its controllers, so where they are, those run.
     pub fn waits(&self, session: &Session) -> bool {
-        let has_webhooks = || {
-            self.offered.catalog.named(CLUSTER).is_some_and(|kind| self.survey.end().has_webhook_for(kind))
-        };
+        let has_webhooks =
+            || self.offered.catalog.named(CLUSTER).is_some_and(|kind| self.survey.has_webhook_for(kind));
         session.settings.wait.unwrap_or_else(has_webhooks)
     }
 
@@ -73,13 +72,20 @@ impl Destination {
                 .catalog
                 .kinds()
                 .filter(|kind| offered.catalog.serves(kind) && !kind.is_ruled(Trait::Left));
-            let (creates, observes) =
-                (offered.missing_namespaces().next().is_some(), !session.settings.observe.is_zero());
-            let needed =
-                rbac::on_target(plan, namespace, &served.cloned().collect::<Vec<_>>(), creates, observes);
-            let missing =
-                probes::missing_permissions(api, if self.almighty { Vec::new() } else { needed }).await?;
-            Ok(rbac::findings("target", missing))
+            let served: Vec<_> = served.cloned().collect();
+            let mut needed = rbac::on_target(plan, namespace, &served);
+            if offered.missing_namespaces().next().is_some() {
+                needed.extend(rbac::for_new_namespace());
+            }
+            if !session.settings.observe.is_zero() {
+                needed.extend(rbac::for_watch(namespace, &served));
+            }
+            let (needed, fence) =
+                if self.is_admin { Default::default() } else { (needed, rbac::for_fence()) };
+            let missing = async { Ok(probes::missing_permissions(api, needed).await?) };
+            let (missing, unfenced) =
+                tokio::try_join!(missing, unfenced(&self.survey, fence, plan.objects()))?;
+            Ok([rbac::findings("target", missing), unfenced].concat())
         };
         let hooks =
             hooks::check(&self.survey, &offered.catalog, plan.objects().collect(), &offered.namespaces);
@@ -94,7 +100,9 @@ impl Destination {
             findings.extend(compatibility::namespaces(&offered.namespaces));
             let shared: BTreeSet<_> = plan.shared_objects().map(|object| &object.key).collect();
             let conflict = |(object, existing): (&Object, &Object)| {
-                conflicts::conflict(object, existing, shared.contains(&object.key))
+                let conflict =
+                    if shared.contains(&object.key) { conflicts::of_shared } else { conflicts::of_member };
+                conflict(object, existing)
             };
             findings.extend(self.namesakes(plan, header, namespace).into_iter().filter_map(conflict));
         }
@@ -107,8 +115,8 @@ impl Destination {
         header: &Header,
         namespace: &str,
     ) -> Vec<(&'a Object, &'a Object)> {
-        let brand = Brand::shared(&header.source, namespace);
-        conflicts::namesakes(plan, &self.offered.snapshot, &brand, |object| header.spares(object))
+        let move_id = MoveId::new(&header.source, namespace);
+        conflicts::namesakes(plan, &self.offered.snapshot, &move_id, |object| header.spares(object))
     }
 
     async fn outside_owners(&self, plan: &Plan) -> Result<Vec<Finding>> {
@@ -126,6 +134,21 @@ impl Destination {
                 }
             });
         Ok(try_join_all(lookups).await?.into_iter().flatten().collect())
+    }
+
+    /// The driver of a restore or a drill.
+    pub fn restorer<'a>(
+        &'a self,
+        session: &'a Session,
+        namespace: &'a str,
+        header: Header,
+        plan: &'a Plan,
+    ) -> Driver<'a> {
+        let ends = Ends { source: Reach::NoSuchSide, target: Reach::Seen(&self.survey) };
+        Driver::new(
+            Context::new(session, ends, namespace, header, &self.survey.journal.units(), plan),
+            Fates::new(),
+        )
     }
 
     /// Adds to `header` all that a later run must know of this plan and of what the target had.

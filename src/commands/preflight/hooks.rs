@@ -7,8 +7,7 @@ use anyhow::Result;
 use crate::api::Side;
 use crate::check::admission::namespace_labels;
 use crate::check::{Check, Finding, webhooks};
-use crate::commands::survey::Survey;
-use crate::discover;
+use crate::discover::{self, Survey};
 use crate::model::{Catalog, Object};
 
 pub async fn check(

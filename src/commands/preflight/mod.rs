@@ -3,6 +3,7 @@
 mod destination;
 mod hooks;
 mod restoring;
+mod retry;
 mod trial;
 
 use std::time::Duration;
@@ -11,34 +12,51 @@ use anyhow::Result;
 pub use destination::Destination;
 use futures::{StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
-pub use restoring::Restoring;
+pub use restoring::{Prepared, Restoring};
+pub use retry::{Retry, Verdict};
 
-use super::survey::{self, Survey};
+use super::sides;
 use crate::api::{Api, Error, Fault};
+use crate::check::rbac::Permission;
 use crate::check::{
-    Check, Finding, compatibility, gitops, others, providers, rbac, readiness, references, rollouts, workload,
+    Check, Finding, compatibility, fence, gitops, others, providers, rbac, readiness, references, rollouts,
+    workload,
 };
-use crate::cli::args::Options;
-use crate::discover::{self, Source, probes};
+use crate::discover::{self, Source, Survey, probes};
 use crate::execute::Session;
-use crate::journal::{Header, Journal, State};
+use crate::flags::Options;
+use crate::journal::Journal;
 use crate::model::Object;
 use crate::model::capi::ADDRESS_CLAIM;
 use crate::plan::{Pins, Plan, Unit};
+use crate::protocol::{Header, State};
 use crate::sync::Locked;
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Aim {
+    /// End after the preflight, and pass over a run that has begun.
+    Check,
+    Execute,
+}
+
 pub struct Sides {
-    pub source: (Survey, Source),
+    pub source: Survey,
+    /// On the source.
+    pub found: Source,
     /// A dry run may have none.
     pub target: Option<Destination>,
     pub unsteady: Option<Finding>,
     /// Whether the user may do anything on the source.
-    pub almighty: bool,
+    pub is_admin: bool,
 }
 
 impl Sides {
+    pub fn surveys(&self) -> Vec<&Survey> {
+        [&self.source].into_iter().chain(self.target.iter().map(|target| &target.survey)).collect()
+    }
+
     fn denied(&self) -> impl Iterator<Item = &Error> {
-        self.source.0.denied.iter().chain(&self.source.1.denied.0)
+        self.source.denied.iter().chain(&self.found.denied.0)
     }
 
     pub fn is_readable(&self) -> bool {
@@ -48,7 +66,7 @@ impl Sides {
 
 pub async fn unsteady(session: &Session, api: &Api) -> Option<Finding> {
     let window = if session.skips(Check::ApiStable) { Duration::ZERO } else { session.settings.stable_for };
-    let error = probes::steady(api, window, api.limits().retry_budget).await.err()?;
+    let error = probes::steady(api, window, api.client.limits().retry_budget).await.err()?;
     let message = format!("the {} does not answer steadily: {}", error.side, error.fault);
     Some(Check::ApiStable.error(message, "wait until its API server has settled"))
 }
@@ -82,15 +100,15 @@ pub async fn check(
     (whole, pins): (&Plan, &Pins),
     namespace: &str,
 ) -> Result<Vec<Finding>> {
-    let plan = &undecided(whole, &sides.source.0.journal);
+    let plan = &undecided(whole, &sides.source.journal);
     if let Some(target) = &mut sides.target {
         target.read_for(namespace, plan).await?;
     }
     let sides = &*sides;
-    let (source, found) = &sides.source;
+    let Sides { source, found, .. } = sides;
     let on_target = async {
         let Some(target) = &sides.target else { return Ok(Vec::new()) };
-        let earlier = survey::header(Some(source), Some(&target.survey)).unwrap_or_default();
+        let earlier = sides::header(Some(source), Some(&target.survey)).unwrap_or_default();
         target
             .check(session, plan, namespace, &Header { source: source.identity.clone(), ..earlier }, found)
             .await
@@ -113,7 +131,7 @@ pub async fn check(
 }
 
 fn of_source(sides: &Sides, plan: &Plan, pins: &Pins) -> Vec<Finding> {
-    let (journal, found) = (&sides.source.0.journal, &sides.source.1);
+    let (journal, found) = (&sides.source.journal, &sides.found);
     let mut fresh = plan.clone();
     fresh.units.retain(|unit| journal.unit(&unit.name).is_none());
     if fresh.units.is_empty() && !journal.is_empty() {
@@ -137,8 +155,28 @@ fn of_source(sides: &Sides, plan: &Plan, pins: &Pins) -> Vec<Finding> {
 }
 
 async fn permissions(sides: &Sides, plan: &Plan, namespace: &str) -> Result<Vec<Finding>> {
-    let needed = if sides.almighty { Vec::new() } else { rbac::on_source(plan, namespace) };
-    Ok(rbac::findings("source", probes::missing_permissions(&sides.source.0.api, needed).await?))
+    let needed = if sides.is_admin { Vec::new() } else { rbac::on_source(plan, namespace) };
+    let missing = probes::missing_permissions(&sides.source.api, needed);
+    let fence = if sides.is_admin { Vec::new() } else { rbac::for_fence() };
+    let (missing, unfenced) =
+        tokio::try_join!(async { Ok(missing.await?) }, unfenced(&sides.source, fence, plan.leaving()))?;
+    Ok([rbac::findings("source", missing), unfenced].concat())
+}
+
+/// Warns if a side cannot be fenced while `removed` are deleted there. `needed` is what to ask RBAC for.
+async fn unfenced(
+    side: &Survey,
+    needed: Vec<Permission>,
+    removed: impl Iterator<Item = &Object>,
+) -> Result<Vec<Finding>> {
+    let reason = if !probes::missing_permissions(&side.api, needed).await?.is_empty() {
+        "this user may not manage ValidatingAdmissionPolicies"
+    } else if side.admission.policies.is_none() {
+        "it serves no ValidatingAdmissionPolicies, or this user may not list them"
+    } else {
+        return Ok(Vec::new());
+    };
+    Ok(fence::missing(&side.api.side.to_string(), reason, removed))
 }
 
 async fn syncers(source: &Api, plan: &Plan) -> Result<Vec<Finding>> {
@@ -148,7 +186,7 @@ async fn syncers(source: &Api, plan: &Plan) -> Result<Vec<Finding>> {
 }
 
 async fn pools(sides: &Sides, plan: &Plan) -> Result<Vec<Finding>> {
-    let (source, found) = &sides.source;
+    let Sides { source, found, .. } = sides;
     let is_global = |pool| found.snapshot.referent(pool).is_some_and(|pool| !pool.kind.namespaced);
     let claims =
         found.catalog.named(ADDRESS_CLAIM).filter(|_| plan.objects().flat_map(Object::pools).any(is_global));
@@ -166,9 +204,9 @@ async fn pools(sides: &Sides, plan: &Plan) -> Result<Vec<Finding>> {
 /// Notes each workload cluster's health, if the move is to be verified.
 async fn workloads(session: &Session, sides: &Sides, plan: &Plan) -> Result<Vec<Finding>> {
     let waits = sides.target.as_ref().is_some_and(|target| target.waits(session));
-    let verifies = session.settings.verifies(waits) && !session.skips(Check::Workload);
+    let verifies = (waits || session.settings.watches_or_records()) && !session.skips(Check::Workload);
     let read = async |cluster: &Object| match discover::workload::read(
-        &sides.source.0.api,
+        &sides.source.api,
         &cluster.key,
         Duration::ZERO,
     )

@@ -3,17 +3,17 @@
 use anyhow::{Result, bail};
 use serde_json::json;
 
-use super::{Destination, sorted, undecided};
+use super::{Aim, Destination, Retry, Verdict, sorted, trial, undecided};
 use crate::backup::{Provider, Saved};
 use crate::check::Finding;
-use crate::cli::args::Options;
-use crate::commands::patience::{Patience, Verdict};
-use crate::commands::{Connections, survey};
-use crate::discover::Source;
-use crate::execute::{Restorer, Session};
-use crate::journal::{Header, Phase, Purpose};
+use crate::commands::recovery::{Seen, Unfinished};
+use crate::commands::{Connections, sides};
+use crate::discover::{self, Source};
+use crate::execute::Session;
+use crate::flags::Options;
 use crate::model::{Kind, Object};
 use crate::plan::Plan;
+use crate::protocol::{Header, Phase, Purpose};
 use crate::report::{Outcome, PlanReport};
 
 /// One namespace of a restore or a drill.
@@ -21,51 +21,71 @@ pub struct Restoring<'a> {
     pub saved: &'a Saved,
     pub plan: &'a Plan,
     pub purpose: Purpose,
-    pub only_check: bool,
+    pub aim: Aim,
+}
+
+pub enum Prepared {
+    Ready(Box<Destination>, Box<Header>),
+    Ended(Outcome),
 }
 
 impl Restoring<'_> {
-    /// Settles an earlier run, checks the target and locks it. Gives the outcome if that is the end.
+    /// Settles an earlier run, checks the target and locks it.
     pub async fn prepare(
         &self,
         options: &Options,
         session: &Session,
         connections: &Connections,
         offline: Vec<Finding>,
-    ) -> Result<Result<(Destination, Header), Outcome>> {
-        let (namespace, mut patience) = (&connections.part.namespace, Patience::default());
+    ) -> Result<Prepared> {
+        let (namespace, mut retry) = (&connections.part.namespace, Retry::default());
         session.recorder.edit(|report| report.plan = Some(PlanReport::from(self.plan)));
         let Some(api) = &connections.target else {
-            let verdict = patience.judge(options, session, sorted(session, offline)).await?;
-            return Ok(Err(if matches!(verdict, Verdict::Go) { Outcome::Done } else { Outcome::Refused }));
+            let verdict = retry.judge(options, session, sorted(session, offline)).await?;
+            return Ok(Prepared::Ended(if matches!(verdict, Verdict::Go) {
+                Outcome::Done
+            } else {
+                Outcome::Refused
+            }));
         };
         let (identity, source) = (format!("{}-{}", self.purpose, self.saved.identity()), self.source());
+        let mut has_aborted = false;
         loop {
             let mut target = session.until_stopped(Destination::read(session, api, namespace)).await?;
+            // A journal in a namespace that is being deleted goes with that. The checks wait for it.
+            if has_aborted && target.survey.namespace.as_ref().is_some_and(Object::is_terminating) {
+                target.survey.journal.keep_in_memory();
+            }
             let (earlier, survey) = (target.survey.journal.header(), &target.survey);
             // What an earlier drill has left is of no use, whichever backup it was of.
             let leftover = self.purpose == Purpose::Drill && survey.is_journal_of(Purpose::Drill);
             let foreign = survey
                 .foreign_journal(Some(&identity), None)
                 .or_else(|| survey.other_renaming(&survey.renamed()));
-            session
-                .recorder
-                .edit(|report| report.unfinished &= !self.only_check && (leftover || foreign.is_none()));
+            if self.aim == Aim::Check || (foreign.is_some() && !leftover) {
+                session.ledger.disown(namespace);
+            }
             if let Some(finding) = foreign.filter(|_| !leftover) {
                 bail!(finding);
             }
-            if survey.has_traces() && !self.only_check && survey::lacks_lock(session, &[survey]) {
-                survey::lock(session, &[survey], namespace).await?;
+            if survey.has_traces() && self.aim == Aim::Execute && sides::lacks_lock(session, &[survey]) {
+                sides::lock(session, &[survey], namespace).await?;
                 continue;
             }
             if earlier.as_ref().is_some_and(|header| leftover || header.phase != Phase::Open) {
-                if self.only_check {
-                    return Ok(Err(Outcome::Done));
+                if self.aim == Aim::Check {
+                    return Ok(Prepared::Ended(Outcome::Done));
                 }
-                Restorer::abort(session, survey.end(), namespace).await?;
-                if earlier.is_some_and(|header| header.has_moved()) {
-                    return Ok(Err(Outcome::Done));
+                if let Some(unfinished) = Unfinished::find(session, namespace, None, Some(survey)).await? {
+                    unfinished.abort(session, namespace, Seen { source: None, target: Some(survey) }).await?;
                 }
+                // That run may have been asked for other Clusters.
+                let found = discover::clusters(api, Some(namespace)).await?.unwrap_or_default();
+                let has_all = self.plan.clusters().all(|own| found.iter().any(|found| found.key == own.key));
+                if earlier.is_some_and(|header| header.phase.has_moved()) && has_all {
+                    return Ok(Prepared::Ended(Outcome::Done));
+                }
+                has_aborted = true;
                 continue;
             }
 
@@ -78,26 +98,28 @@ impl Restoring<'_> {
                     [offline.clone(), target.check(session, plan, namespace, &header, &source).await?]
                         .concat();
                 if options.dry_run {
-                    findings.extend(target.try_creates(plan, &findings).await?);
+                    findings.extend(trial::creates(&target, plan, &findings).await?);
                 }
                 Ok(sorted(session, findings))
             };
-            match patience.judge(options, session, session.until_stopped(check).await?).await? {
+            match retry.judge(options, session, session.until_stopped(check).await?).await? {
                 Verdict::LookAgain => continue,
-                Verdict::Refused => return Ok(Err(Outcome::Refused)),
-                Verdict::Go if self.only_check => return Ok(Err(Outcome::Done)),
+                Verdict::Refused => return Ok(Prepared::Ended(Outcome::Refused)),
+                Verdict::Go if self.aim == Aim::Check => return Ok(Prepared::Ended(Outcome::Done)),
+                // The namespace that was being deleted has gone since, and its successor needs a real journal.
+                Verdict::Go if target.survey.is_lost() => continue,
                 Verdict::Go => {}
             }
-            if !survey::lock(session, &[&target.survey], namespace).await? {
+            if !sides::lock(session, &[&target.survey], namespace).await? {
                 let header = target.opening_header(session, header, &source.catalog, plan, namespace);
-                return Ok(Ok((target, header)));
+                return Ok(Prepared::Ready(Box::new(target), Box::new(header)));
             }
         }
     }
 
     /// The backup's kinds and providers, as a source would show its own.
     fn source(&self) -> Source {
-        let kind = Kind::new("clusterctl.cluster.x-k8s.io/v1alpha3", "Provider", "providers", true);
+        let kind = Kind::new("clusterctl.cluster.x-k8s.io/v1alpha3", "Provider", "providers");
         let entry = |provider: &Provider| {
             let metadata = json!({ "name": format!("{} ({})", provider.name, provider.r#type) });
             Object::new(

@@ -7,9 +7,9 @@ use futures::future::try_join_all;
 use super::{Destination, Sides};
 use crate::api::{Api, Fault};
 use crate::check::{Check, Finding, acceptance, admission};
-use crate::cli::args::Options;
 use crate::discover::Target;
 use crate::discover::probes::refused_deletes;
+use crate::flags::Options;
 use crate::model::content::{self, compare, some_of};
 use crate::model::rules::Trait;
 use crate::model::{Object, Renaming};
@@ -27,40 +27,38 @@ fn webhook_is_down(findings: &[Finding]) -> bool {
     findings.iter().any(|finding| finding.check == Check::Webhook && finding.blocks())
 }
 
-impl Destination {
-    /// `earlier` are the findings so far.
-    pub async fn try_creates(&self, plan: &Plan, earlier: &[Finding]) -> Result<Vec<Finding>> {
-        if webhook_is_down(earlier) {
-            return Ok(vec![unchecked("any create or delete, as a webhook is not ready")]);
-        }
-        let target = &self.offered;
-        let new = plan.objects().filter(|object| {
-            target.catalog.serves(&object.kind) && target.snapshot.get(&object.key).is_none()
-        });
-        let mut findings =
-            try_join_all(new.map(|object| create(&self.survey.api, target, object))).await?.concat();
-        if target.missing_namespaces().next().is_some() {
-            let missing =
-                some_of(target.missing_namespaces().map(|name| self.survey.api.real_namespace(name)));
-            let what = format!(
-                "what webhooks and policies make of objects in {missing}, which the target does not have yet"
-            );
-            findings.push(unchecked(&what));
-        }
-        Ok(findings)
+/// `earlier` are the findings so far.
+pub async fn creates(destination: &Destination, plan: &Plan, earlier: &[Finding]) -> Result<Vec<Finding>> {
+    if webhook_is_down(earlier) {
+        return Ok(vec![unchecked("any create or delete, as a webhook is not ready")]);
     }
+    let target = &destination.offered;
+    let new = plan
+        .objects()
+        .filter(|object| target.catalog.serves(&object.kind) && target.snapshot.get(&object.key).is_none());
+    let mut findings =
+        try_join_all(new.map(|object| create(&destination.survey.api, target, object))).await?.concat();
+    if target.missing_namespaces().next().is_some() {
+        let missing =
+            some_of(target.missing_namespaces().map(|name| destination.survey.api.real_namespace(name)));
+        let what = format!(
+            "what webhooks and policies make of objects in {missing}, which the target does not have yet"
+        );
+        findings.push(unchecked(&what));
+    }
+    Ok(findings)
 }
 
 pub async fn run(options: &Options, sides: &Sides, plan: &Plan, earlier: &[Finding]) -> Result<Vec<Finding>> {
     let mut findings =
-        if webhook_is_down(earlier) { Vec::new() } else { deletes(sides, plan, options.dry_run).await? };
+        if webhook_is_down(earlier) { Vec::new() } else { deletes(options, sides, plan).await? };
     match &sides.target {
         _ if !options.dry_run => {}
         None => findings
             .push(Check::TargetAccepts.warning("not checked: anything on the target", "give --to as well")),
-        Some(target) => findings.extend(target.try_creates(plan, earlier).await?),
+        Some(target) => findings.extend(creates(target, plan, earlier).await?),
     }
-    if options.dry_run && sides.source.0.has_traces() {
+    if options.dry_run && sides.source.has_traces() {
         let message =
             "a move of this namespace is under way or has stopped; the plan shows what is left on the source";
         findings.push(Check::UnfinishedMove.warning(message, "see `capi-move status`"));
@@ -68,8 +66,8 @@ pub async fn run(options: &Options, sides: &Sides, plan: &Plan, earlier: &[Findi
     Ok(findings)
 }
 
-async fn deletes(sides: &Sides, plan: &Plan, dry_run: bool) -> Result<Vec<Finding>> {
-    let source = &sides.source.0;
+async fn deletes(options: &Options, sides: &Sides, plan: &Plan) -> Result<Vec<Finding>> {
+    let source = &sides.source;
     let guarded = |object: &&Object| {
         source.admission.may_refuse_delete(object) && !object.has(Trait::DeletableOnceUnused)
     };
@@ -80,7 +78,7 @@ async fn deletes(sides: &Sides, plan: &Plan, dry_run: bool) -> Result<Vec<Findin
             format!("{} (the move asks again with delete-for-move, before it commits)", finding.message);
         let finding = Finding { message, ..finding };
         (!admission::ends_once_marked(&object, &reason))
-            .then(|| if dry_run { finding } else { finding.softened() })
+            .then(|| if options.dry_run { finding } else { finding.softened() })
     };
     Ok(refused.into_iter().filter_map(finding).collect())
 }

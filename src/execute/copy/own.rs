@@ -1,21 +1,112 @@
 //! Creates and updates the copies that are this move's own.
 
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
 use anyhow::{Result, bail};
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
 use super::owners::Owners;
-use super::{Copier, Pass, Synced, Written};
-use crate::api::{Fault, UnknownFields};
+use super::pass::{Pass, Synced};
+use crate::api::{Api, Fault, UnknownFields};
 use crate::check::{Check, acceptance, conflicts};
-use crate::model::capi::{CLUSTER, CLUSTER_CLASS, PAUSED};
-use crate::model::content::{self, Difference, compare};
+use crate::execute::Session;
+use crate::model::capi::{CLUSTER, CLUSTER_CLASS, DELETE_FOR_MOVE, PAUSED};
+use crate::model::content::{self, Difference, compare, essential_difference};
 use crate::model::managers::{Managers, OUR_MANAGER, has_our_manager};
+use crate::model::marks::{self, MoveId};
 use crate::model::rules::Trait;
-use crate::model::{Object, guard, marks};
+use crate::model::{Key, Object, Snapshot, finalizers, guard};
+use crate::protocol::Purpose;
 use crate::sync::Locked;
 
-impl Copier<'_> {
-    pub(super) async fn write(
+pub struct Writer<'a> {
+    session: &'a Session,
+    api: Arc<Api>,
+    move_id: MoveId,
+    /// In a drill every copy is paused, and one that the target alters is compared afterwards.
+    rehearsing: bool,
+    written: Mutex<HashMap<Key, Written>>,
+    /// The marks of each copy that we have sent, whether or not the reply came.
+    sent: Mutex<HashMap<Key, Map<String, Value>>>,
+    /// Some webhook takes our marks off, so only `sent` tells our copies from the target's own objects.
+    loses_marks: AtomicBool,
+}
+
+/// What this run last wrote of an object, and what the target's webhooks made of it.
+#[derive(Clone)]
+struct Written {
+    /// `None` for a shared object.
+    unit: Option<String>,
+    source_uid: String,
+    wanted: Object,
+    accepted: Difference,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(session: &'a Session, api: &Arc<Api>, move_id: &MoveId, purpose: Purpose) -> Self {
+        Self {
+            session,
+            api: api.clone(),
+            move_id: move_id.clone(),
+            rehearsing: purpose == Purpose::Drill,
+            written: Mutex::default(),
+            sent: Mutex::default(),
+            loses_marks: AtomicBool::new(false),
+        }
+    }
+
+    pub fn forget(&self, unit: &str) {
+        self.written.locked().retain(|_, written| written.unit.as_deref() != Some(unit));
+    }
+
+    pub fn has_written(&self, key: &Key) -> bool {
+        self.written.locked().contains_key(key)
+    }
+
+    pub fn has_copied(&self, source: &Object) -> bool {
+        self.written.locked().get(&source.key).is_some_and(|written| written.source_uid == source.uid())
+    }
+
+    /// The shared objects that this run has copied, which may be more than were planned.
+    pub fn shared_keys(&self) -> Vec<Key> {
+        let written = self.written.locked();
+        written.iter().filter(|(_, written)| written.unit.is_none()).map(|(key, _)| key.clone()).collect()
+    }
+
+    /// Whether a copy differs from our last write only by what the webhooks did to that.
+    pub fn is_as_accepted(&self, copy: &Object) -> bool {
+        let written = self.written.locked();
+        written.get(&copy.key).is_some_and(|last| essential_difference(&last.wanted, copy) == last.accepted)
+    }
+
+    pub fn ensure_marks_kept(&self, sent: &Object, stored: &Object) -> Result<()> {
+        let lost: Vec<_> =
+            marks::on(sent).into_iter().filter(|(name, _)| stored.annotation(name).is_none()).collect();
+        if !lost.is_empty() {
+            self.loses_marks.store(true, Ordering::Relaxed);
+            bail!(acceptance::lost_marks(sent, lost.iter().map(|(name, _)| name)));
+        }
+        Ok(())
+    }
+
+    /// A view of the target as it would be if no webhook had taken our marks off.
+    pub fn with_lost_marks(&self, view: Arc<Snapshot>) -> Arc<Snapshot> {
+        if !self.loses_marks.load(Ordering::Relaxed) {
+            return view;
+        }
+        let sent = self.sent.locked();
+        let marked = |object: &Object| match sent.get(&object.key) {
+            Some(marks) if object.annotation(marks::COPY).is_none() => {
+                object.patched(&json!({ "metadata": { "annotations": marks } }))
+            }
+            _ => object.clone(),
+        };
+        Arc::new(view.iter().map(marked).collect())
+    }
+
+    pub async fn write(
         &self,
         pass: &Pass<'_>,
         source: &Object,
@@ -25,12 +116,15 @@ impl Copier<'_> {
         let wanted = self.wanted(pass, source, existing, owners);
         let before = self.written.locked().get(&source.key).cloned();
         let remember = |accepted| {
-            let unit = if pass.is_shared(source) { String::new() } else { pass.batch.unit.into() };
+            let unit = pass.unit_of(source).map(str::to_owned);
             let written = Written { unit, source_uid: source.uid().into(), wanted: wanted.clone(), accepted };
             self.written.locked().insert(source.key.clone(), written);
         };
         let lenient = self.rehearsing || self.session.skips(Check::TargetAccepts);
         let unknown = if lenient { UnknownFields::Drop } else { UnknownFields::Refuse };
+        if wanted.annotation(marks::COPY).is_some() {
+            self.sent.locked().insert(source.key.clone(), marks::on(&wanted));
+        }
         let reply = match existing {
             Some(existing) if existing.is_terminating() => bail!(conflicts::terminating(existing)),
             Some(existing) if is_current(&wanted, existing, before.as_ref()) => {
@@ -39,7 +133,7 @@ impl Copier<'_> {
                 }
                 return Ok(Synced {
                     copy: existing.clone(),
-                    unchecked: before.is_none() || has_our_manager(existing),
+                    needs_managers: before.is_none() || has_our_manager(existing),
                 });
             }
             Some(existing) => {
@@ -53,10 +147,14 @@ impl Copier<'_> {
                     .await
             }
         };
+        if reply.as_ref().is_err_and(|error| error.fault == Fault::AlreadyExists) {
+            self.sent.locked().remove(&source.key);
+        }
         let copy = reply.map_err(|error| match &error.fault {
             Fault::Rejected(reason) => acceptance::rejected(source, reason).into(),
             _ => anyhow::Error::from(error),
         })?;
+        self.ensure_marks_kept(&wanted, &copy)?;
         let difference = compare(&wanted, &copy);
         for finding in acceptance::altered(source, &difference)
             .into_iter()
@@ -66,21 +164,28 @@ impl Copier<'_> {
             self.session.recorder.finding_once(&topic, self.session.tolerate(finding)?);
         }
         remember(difference);
-        pass.written.locked().insert(source.key.clone());
-        Ok(Synced { copy, unchecked: true })
+        pass.note_written(&source.key);
+        Ok(Synced { copy, needs_managers: true })
     }
 
     fn wanted(&self, pass: &Pass, source: &Object, existing: Option<&Object>, owners: &Owners) -> Object {
-        let shared = pass.is_shared(source);
         let mut marks = existing.map(marks::on).unwrap_or_default();
         marks.remove(marks::GUARD);
-        // The brand is how the resume finds what it has to let go.
-        let restrained = source.has(Trait::PausedByAnnotation) || source.rule().guard.is_some();
-        if shared {
-            marks.entry(marks::COPY).or_insert(self.brand.as_str().into());
-            marks.insert(marks::DIGEST.into(), content::digest(source).into());
-        } else if source.is(CLUSTER) || !owners.vouch || restrained {
-            marks.entry(marks::COPY).or_insert(self.brand.unit(pass.batch.unit).as_str().into());
+        // A removal that was cut short has marked it, and now it is wanted again.
+        if existing.and_then(marks::deleted_with).is_some() {
+            marks.retain(|name, _| ![DELETE_FOR_MOVE, PAUSED, marks::FINALIZERS].contains(&name.as_str()));
+        }
+        // The hand-over goes by the copy mark to find what it has to unpause.
+        let is_paused_apart = source.has(Trait::PausedByAnnotation) || source.rule().guard.is_some();
+        match pass.unit_of(source) {
+            None => {
+                marks.entry(marks::COPY).or_insert(self.move_id.as_str().into());
+                marks.insert(marks::DIGEST.into(), content::digest(source).into());
+            }
+            Some(unit) if source.is(CLUSTER) || !owners.has_copied_owner || is_paused_apart => {
+                marks.entry(marks::COPY).or_insert(self.move_id.unit(unit).as_str().into());
+            }
+            Some(_) => {}
         }
         // The commit has fixed what the pause goes back to.
         if source.is(CLUSTER) && !(pass.batch.committed && existing.is_some()) {
@@ -99,15 +204,13 @@ impl Copier<'_> {
         {
             marks.insert(PAUSED.into(), marks::OURS.into());
         }
-        let copy = match existing {
-            // Releasing it has cost the source's object its finalizers, and perhaps owners.
-            Some(existing) if marks::doomed_with(source).is_some() => {
-                content::copy(source, existing, Owners::default().added_to(existing), marks)
-            }
+        let references = match existing {
             // Each unit attaches its own objects as owners, and the source loses them one by one.
-            Some(existing) if shared => content::copy(source, source, owners.added_to(existing), marks),
-            _ => content::copy(source, source, owners.references.clone(), marks),
+            Some(existing) if pass.is_shared(source) || pass.is_leaving(source) => owners.added_to(existing),
+            _ => owners.references.clone(),
         };
+        let kept = existing.filter(|_| pass.is_leaving(source) || pass.batch.committed);
+        let copy = content::copy(source, finalizers::of(kept.into_iter().chain([source])), references, marks);
         let copy = status_annotation(source).map_or(copy.clone(), |patch| copy.patched(&patch));
         guard::set(&copy).map_or(copy.clone(), |patch| copy.patched(&patch))
     }

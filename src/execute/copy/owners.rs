@@ -1,14 +1,19 @@
 //! Points an object's owner references at the target's objects.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{Copier, Pass};
+use super::pass::Pass;
+use crate::api::Api;
 use crate::check::acceptance;
+use crate::discover::OutsideOwners;
+use crate::execute::Session;
 use crate::model::Object;
-use crate::sync::Locked;
+use crate::plan::Plan;
+use crate::protocol::Header;
 
 #[derive(Default)]
 pub struct Owners {
@@ -16,7 +21,7 @@ pub struct Owners {
     /// From the source's UID to the target's.
     pub uids: HashMap<String, String>,
     /// One of them is a copy made for this unit, which shows whose the dependent is.
-    pub vouch: bool,
+    pub has_copied_owner: bool,
     /// One of them has yet to be created.
     pub incomplete: bool,
 }
@@ -30,13 +35,30 @@ impl Owners {
     }
 }
 
-impl Copier<'_> {
-    pub(super) async fn owners(&self, pass: &Pass<'_>, source: &Object) -> Result<Owners> {
+pub struct OwnerFinder<'a> {
+    session: &'a Session,
+    /// The source UIDs of all that moves now or may later. Such an owner is attached by its own unit.
+    planned: HashSet<String>,
+    found: BTreeSet<String>,
+    outside: OutsideOwners,
+}
+
+impl<'a> OwnerFinder<'a> {
+    pub fn new(session: &'a Session, api: &Arc<Api>, header: &Header, plan: &Plan) -> Self {
+        Self {
+            session,
+            planned: plan.known_uids().map(str::to_owned).collect(),
+            found: header.found.clone(),
+            outside: OutsideOwners::new(api.clone()),
+        }
+    }
+
+    pub async fn of(&self, pass: &Pass<'_>, source: &Object) -> Result<Owners> {
         let mut owners = Owners::default();
         for owner in source.owners() {
-            let known = pass.known.contains(owner.uid());
+            let known = pass.knows(owner.uid());
             let copy = if known || self.planned.contains(owner.uid()) {
-                pass.copies.locked().get(owner.uid()).cloned()
+                pass.copy_of(owner.uid())
             } else {
                 let namesake = self.outside.find(owner, &source.key.namespace).await?;
                 if namesake.is_none() {
@@ -46,7 +68,7 @@ impl Copier<'_> {
             };
             owners.incomplete |= known && copy.is_none();
             let Some(copy) = copy else { continue };
-            owners.vouch |= pass.members.contains(owner.uid()) && !self.found.contains(copy.uid());
+            owners.has_copied_owner |= pass.is_member(owner.uid()) && !self.found.contains(copy.uid());
             let mut reference = owner.0.clone();
             reference["uid"] = copy.uid().into();
             // The garbage collector cannot follow a reference to a version that is not served.

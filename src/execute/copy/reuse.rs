@@ -1,93 +1,87 @@
 //! Objects on the target whose content is not this move's to change.
 
-use std::sync::atomic::Ordering;
-
 use anyhow::{Context, Result, bail};
 use serde_json::json;
 
 use super::owners::Owners;
-use super::{Copier, Pass, Synced};
-use crate::check::{Check, conflicts};
-use crate::model::content::{digest, essential_difference};
+use super::pass::{Pass, Synced};
+use crate::api::Api;
+use crate::check::{Check, Finding, conflicts};
+use crate::execute::Session;
+use crate::model::content::digest;
 use crate::model::managers::has_our_manager;
 use crate::model::rules::Trait;
 use crate::model::{Object, marks};
-use crate::sync::Locked;
 
-impl Copier<'_> {
-    /// Uses an object that the target had.
-    pub(super) async fn reuse(
-        &self,
-        pass: &Pass<'_>,
-        source: &Object,
-        found: &Object,
-        owners: &Owners,
-    ) -> Result<Synced> {
-        if let Some(finding) = conflicts::conflict(source, found, pass.is_shared(source)) {
-            self.session.tolerate(finding)?;
-        }
-        if !pass.is_shared(source) && !self.found.contains(found.uid()) {
-            let finding =
-                Check::Conflict.error("appeared on the target during the move", "run the move again");
-            bail!(finding.unskippable().about(&source.key));
-        }
-        // Another move's brand would let that move's undo remove what this one relies on.
-        let unbrand = |now: &Object| {
-            let none = json!({ marks::COPY: null, marks::DIGEST: null });
-            now.annotation(marks::COPY).map(|_| json!({ "metadata": { "annotations": none } }))
-        };
-        let found = self.api.edit(found, unbrand).await?.unwrap_or_else(|| found.clone());
-        // An add-on that came with an earlier move must not act on a Cluster that is half there.
-        let hold = |now: &Object| {
-            marks::hold(now).filter(|_| now.has(Trait::PausedByAnnotation) && now.has(Trait::AlwaysShared))
-        };
-        if hold(&found).is_some() {
-            pass.written.locked().insert(found.key.clone());
-        }
-        let found = self.api.edit(&found, hold).await?.unwrap_or(found);
-        self.attach(pass, &found, owners).await
-    }
+/// For an object that has taken a member's name on the target since the preflight.
+pub fn appeared(source: &Object, found: &Object) -> Finding {
+    conflicts::of_member(source, found).unwrap_or_else(|| {
+        let finding = Check::Conflict.error("appeared on the target during the move", "run the move again");
+        finding.unskippable().about(&source.key)
+    })
+}
 
-    /// Whether the target has changed a shared copy since it began to use it, as when a
-    /// running Cluster claims a spare host. Writing the source's version would take that back.
-    pub(super) fn has_moved_on(&self, pass: &Pass, source: &Object, copy: &Object) -> bool {
-        let by_webhooks = || {
-            let written = self.written.locked();
-            written
-                .get(&source.key)
-                .is_some_and(|last| essential_difference(&last.wanted, copy) == last.accepted)
-        };
-        self.live.load(Ordering::Relaxed)
-            && pass.is_shared(source)
-            && copy.annotation(marks::DIGEST).is_some_and(|copied| copied != digest(copy))
-            && !by_webhooks()
+/// Uses an object that the target had.
+pub async fn found(
+    session: &Session,
+    api: &Api,
+    pass: &Pass<'_>,
+    source: &Object,
+    found: &Object,
+    owners: &Owners,
+) -> Result<Synced> {
+    let conflict = if pass.is_shared(source) { conflicts::of_shared } else { conflicts::of_member };
+    if let Some(finding) = conflict(source, found) {
+        session.tolerate(finding)?;
     }
+    // It may be another move's copy. That move's undo must not remove what this one relies on,
+    // even if it has marked it for deletion already.
+    let claim = |now: &Object| {
+        let none = json!({ "metadata": { "annotations": { marks::COPY: null, marks::DIGEST: null } } });
+        now.annotation(marks::COPY).and_then(|_| marks::both(Some(none), marks::cancel_deletion(now)))
+    };
+    let Some(found) = api.edit(found, claim).await? else {
+        // That undo was quicker, and the next pass makes it again.
+        pass.note_written(&source.key);
+        return Ok(Synced { copy: found.clone(), needs_managers: false });
+    };
+    // An add-on that came with an earlier move must not act on a Cluster that is half there.
+    let pause = |now: &Object| {
+        marks::pause_object(now)
+            .filter(|_| now.has(Trait::PausedByAnnotation) && now.has(Trait::AlwaysShared))
+    };
+    if pause(&found).is_some() {
+        pass.note_written(&found.key);
+    }
+    let found = api.edit(&found, pause).await?.unwrap_or(found);
+    attach(api, pass, &found, owners).await
+}
 
-    pub(super) async fn respect(
-        &self,
-        pass: &Pass<'_>,
-        source: &Object,
-        copy: &Object,
-        owners: &Owners,
-    ) -> Result<Synced> {
-        let untouched = copy.annotation(marks::DIGEST) == Some(&digest(source));
-        if let Some(finding) = conflicts::conflict(source, copy, true).filter(|_| !untouched) {
-            bail!(finding.unskippable());
-        }
-        self.attach(pass, copy, owners).await
+/// Keeps the target's version of a shared copy, unless the source has changed it too.
+pub async fn changed_copy(
+    api: &Api,
+    pass: &Pass<'_>,
+    source: &Object,
+    copy: &Object,
+    owners: &Owners,
+) -> Result<Synced> {
+    let is_untouched = copy.annotation(marks::DIGEST) == Some(&digest(source));
+    if let Some(finding) = conflicts::of_shared(source, copy).filter(|_| !is_untouched) {
+        bail!(finding.unskippable());
     }
+    attach(api, pass, copy, owners).await
+}
 
-    async fn attach(&self, pass: &Pass<'_>, existing: &Object, owners: &Owners) -> Result<Synced> {
-        let attach = |now: &Object| {
-            let references = owners.added_to(now);
-            (references.len() > now.owners().count())
-                .then(|| json!({ "metadata": { "ownerReferences": references } }))
-        };
-        let copy = self.api.edit(existing, attach).await?;
-        let copy = copy.with_context(|| format!("{} has gone from the target", existing.key))?;
-        if copy.resource_version() != existing.resource_version() {
-            pass.written.locked().insert(existing.key.clone());
-        }
-        Ok(Synced { unchecked: has_our_manager(&copy), copy })
+async fn attach(api: &Api, pass: &Pass<'_>, existing: &Object, owners: &Owners) -> Result<Synced> {
+    let attach = |now: &Object| {
+        let references = owners.added_to(now);
+        (references.len() > now.owners().count())
+            .then(|| json!({ "metadata": { "ownerReferences": references } }))
+    };
+    let copy = api.edit(existing, attach).await?;
+    let copy = copy.with_context(|| format!("{} has gone from the target", existing.key))?;
+    if copy.resource_version() != existing.resource_version() {
+        pass.note_written(&existing.key);
     }
+    Ok(Synced { needs_managers: has_our_manager(&copy), copy })
 }

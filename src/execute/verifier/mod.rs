@@ -3,147 +3,111 @@
 
 mod observe;
 mod take_over;
+mod watchlist;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use futures::future::LocalBoxFuture;
+use observe::Observer;
+use serde_json::Value;
+use take_over::{Role, TakeOver};
 use tokio_util::sync::CancellationToken;
+use watchlist::{Stage, Watchlist};
 
-use super::{Session, Site};
+use super::Session;
+use super::context::Site;
 use crate::api::Api;
+use crate::check::admission::Admission;
 use crate::check::baseline::Baseline;
-use crate::discover::{Focus, Viewer};
-use crate::journal::proof::Proof;
-use crate::journal::{Header, UnitRecord};
+use crate::model::capi::CLUSTER;
 use crate::model::content::some_of;
-use crate::model::{Key, Kind, Object, Snapshot, capi};
+use crate::model::{Catalog, Kind};
+use crate::plan::Pins;
+use crate::protocol::{Header, UnitRecord};
+use crate::record_file::{Earlier, RecordFile};
 use crate::report::Step;
-use crate::sync::Locked;
 
 pub struct Verifier<'a> {
     session: &'a Session,
-    api: Arc<Api>,
-    namespace: String,
-    kinds: BTreeSet<Arc<Kind>>,
-    viewer: Viewer,
+    watchlist: Watchlist,
+    role: Role,
     waits: bool,
-    /// Some run of this move may have held health checks.
-    held: bool,
-    /// On its own, it only reads.
-    alone: bool,
-    wards: Mutex<BTreeMap<String, Ward>>,
-}
-
-/// A Cluster that is being verified.
-#[derive(Clone)]
-struct Ward {
-    unit: String,
-    baseline: Arc<Baseline>,
-    stage: Stage,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Stage {
-    /// About to be unpaused.
-    Expected,
-    Awaited {
-        since: Instant,
-        nudged: Option<Instant>,
-    },
-    Running,
-    TimedOut,
 }
 
 impl<'a> Verifier<'a> {
+    /// For `verify`, which only reads. `labels` are those of the namespace.
     pub fn alone(
         session: &'a Session,
-        api: &Arc<Api>,
+        target: &Arc<Api>,
         namespace: &str,
-        mut kinds: BTreeSet<Arc<Kind>>,
-        waits: bool,
+        catalog: &Catalog,
+        admission: &Admission,
+        labels: &Value,
     ) -> Self {
-        kinds.retain(|kind| kind.namespaced && !kind.group.is_empty());
-        let viewer = Viewer::new(api.clone(), namespace, BTreeSet::new(), &BTreeSet::new());
-        let namespace = namespace.into();
+        let kinds: BTreeSet<Arc<Kind>> = catalog.kinds().cloned().collect();
+        let has_controllers =
+            || catalog.named(CLUSTER).is_some_and(|kind| admission.has_webhook_for(kind, labels));
         Self {
             session,
-            api: api.clone(),
-            namespace,
-            kinds,
-            viewer,
-            waits,
-            held: false,
-            alone: true,
-            wards: Mutex::default(),
+            watchlist: Watchlist::new(target, namespace, kinds, BTreeSet::new()),
+            role: Role::Reader,
+            waits: session.settings.wait.unwrap_or_else(has_controllers),
         }
     }
 
-    pub(super) fn of_move(session: &'a Session, target: &Site, header: &Header) -> Self {
-        let (api, namespace, held) = (&target.api, &target.namespace, header.holds_health_checks);
-        let viewer = Viewer::new(
-            api.clone(),
-            namespace,
-            target.pins.units.keys().cloned().collect(),
-            &BTreeSet::new(),
-        );
-        let waits = session.settings.wait.unwrap_or(held);
+    pub(super) fn of_move(
+        session: &'a Session,
+        target: &Site,
+        namespace: &str,
+        header: &Header,
+        pins: &Pins,
+    ) -> Self {
+        let (kinds, clusters) = (target.everything.kinds.clone(), pins.units.keys().cloned().collect());
         Self {
-            viewer,
-            held,
-            alone: false,
-            ..Self::alone(session, api, namespace, target.everything.kinds.clone(), waits)
+            session,
+            watchlist: Watchlist::new(target.api, namespace, kinds, clusters),
+            role: if header.holds_health_checks { Role::HolderOfHealthChecks } else { Role::Mover },
+            waits: session.settings.wait.unwrap_or(header.holds_health_checks),
         }
     }
 
     pub fn is_active(&self) -> bool {
-        self.alone || self.held || self.session.settings.verifies(self.waits)
+        self.role != Role::Mover || self.waits || self.session.settings.watches_or_records()
     }
 
     pub fn holds_health_checks(&self) -> bool {
-        self.held && self.waits
+        self.role == Role::HolderOfHealthChecks && self.waits
     }
 
     /// From now on, a change to these Clusters' Machines counts.
     pub fn expect(&self, record: &UnitRecord) {
-        let baselines = record.clusters.values().map(|recorded| &recorded.baseline);
-        baselines
-            .filter(|_| self.is_active())
-            .for_each(|baseline| self.add(&record.name, baseline, Stage::Expected));
+        for baseline in baselines(record).filter(|_| self.is_active()) {
+            self.watchlist.add(&record.name, baseline, Stage::Expected);
+        }
     }
 
     /// A unit has been unpaused.
     pub fn begin(&self, record: &UnitRecord) {
-        if !self.is_active() {
+        self.session.recorder.expect_recorded(record);
+        if !self.is_active() || baselines(record).next().is_none() {
             return self.session.recorder.step(&record.name, Step::Moved);
         }
-        self.session.recorder.expect_recorded(record);
         self.session.recorder.step(&record.name, Step::TakeOver);
-        record.clusters.values().for_each(|recorded| self.await_cluster(&record.name, &recorded.baseline));
+        baselines(record).for_each(|baseline| self.await_cluster(&record.name, baseline));
     }
 
     pub fn await_cluster(&self, unit: &str, baseline: &Baseline) {
-        self.add(unit, baseline, Stage::Awaited { since: Instant::now(), nudged: None });
-    }
-
-    fn add(&self, unit: &str, baseline: &Baseline, stage: Stage) {
-        let ward = Ward { unit: unit.into(), baseline: Arc::new(baseline.clone()), stage };
-        self.wards.locked().insert(baseline.cluster.clone(), ward);
-    }
-
-    fn wards(&self, wanted: impl Fn(Stage) -> bool) -> Vec<Ward> {
-        self.wards.locked().values().filter(|ward| wanted(ward.stage)).cloned().collect()
+        self.watchlist.add(unit, baseline, Stage::Awaited { since: Instant::now(), nudged: None });
     }
 
     /// Runs `work`, which unpauses units, and returns once they too have been verified. A rollout
     /// is a finding and no error: the move is over all the same.
     pub async fn beside<T>(&self, work: LocalBoxFuture<'_, Result<T>>) -> Result<T> {
-        if !self.is_active() {
-            return work.await;
-        }
+        let (session, watchlist) = (self.session, &self.watchlist);
         let all_begun = CancellationToken::new();
         let (watching, begin) = tokio::sync::oneshot::channel();
         let work = async {
@@ -152,57 +116,44 @@ impl<'a> Verifier<'a> {
             let _done = all_begun.clone().drop_guard();
             work.await.and_then(|done| self.write_record().map(|()| done))
         };
-        let verify = async {
-            let steps = async {
-                self.take_over(&all_begun).await?;
-                let late: Vec<_> = self.wards(|stage| stage == Stage::TimedOut);
-                let names = some_of(late.iter().map(|ward| &ward.baseline.cluster));
-                ensure!(self.alone || late.is_empty(), "the target has not taken over Cluster {names}");
-                self.observe().await
-            };
-            self.session.until_stopped(self.watched(watching, steps)).await
+        let observer = Observer { session, watchlist };
+        let steps = async {
+            TakeOver { session, watchlist, role: self.role, waits: self.waits }.await_all(&all_begun).await?;
+            let late = watchlist.at(|stage| stage == Stage::TimedOut);
+            let names = some_of(late.iter().map(|cluster| &cluster.key.name));
+            ensure!(
+                self.role == Role::Reader || late.is_empty(),
+                "the target has not taken over Cluster {names}"
+            );
+            observer.observe().await
         };
-        let (done, verified) = tokio::join!(work, verify);
+        let (done, verified) = tokio::join!(work, session.until_stopped(observer.watch(watching, steps)));
         // With nothing unpaused there is nothing to verify, and so nothing that a signal cut short.
-        done.and_then(|done| if self.wards.locked().is_empty() { Ok(done) } else { verified.map(|()| done) })
+        done.and_then(
+            |done| if watchlist.at(|_| true).is_empty() { Ok(done) } else { verified.map(|()| done) },
+        )
     }
 
     fn write_record(&self) -> Result<()> {
-        let baselines: Vec<_> = self.wards(|_| true).iter().map(|ward| (*ward.baseline).clone()).collect();
-        let settings = &self.session.settings;
-        match settings.record.as_ref().filter(|_| !self.alone && !baselines.is_empty()) {
-            Some(path) => Proof::write(
-                path,
-                self.api.real_namespace(&self.namespace),
-                baselines,
-                self.session.has_recorded.swap(true, Ordering::Relaxed) || settings.all_namespaces,
-            ),
-            None => Ok(()),
-        }
-    }
-
-    /// The objects of each of these Clusters, as the target has them now.
-    async fn look(&self, wards: &[Ward]) -> Result<Vec<Vec<Object>>> {
-        let labels = wards.iter().map(|ward| ward.baseline.cluster.clone()).collect();
-        let view = self
-            .viewer
-            .view(&Focus { kinds: self.kinds.clone(), labels, ..Focus::default() }.cached())
-            .await?;
-        Ok(objects_of(wards, &view, &self.namespace))
+        let (settings, watchlist) = (&self.session.settings, &self.watchlist);
+        let baselines: Vec<_> =
+            watchlist.at(|_| true).iter().map(|cluster| (*cluster.baseline).clone()).collect();
+        let Some(path) =
+            settings.record.as_ref().filter(|_| self.role != Role::Reader && !baselines.is_empty())
+        else {
+            return Ok(());
+        };
+        let is_begun = self.session.has_recorded.swap(true, Ordering::Relaxed) || settings.all_namespaces;
+        let earlier = if is_begun { Earlier::Keep } else { Earlier::Replace };
+        RecordFile::write(path, watchlist.api.real_namespace(&watchlist.namespace), baselines, earlier)
     }
 }
 
-fn objects_of(wards: &[Ward], view: &Snapshot, namespace: &str) -> Vec<Vec<Object>> {
-    let mut by_cluster: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    view.iter()
-        .for_each(|object| by_cluster.entry(capi::cluster_name(object)).or_default().push(object.clone()));
-    let of = |ward: &Ward| {
-        let name = ward.baseline.cluster.as_str();
-        let mut objects = by_cluster.get(&Some(name)).cloned().unwrap_or_default();
-        let cluster = view.get(&Key::new(capi::CLUSTER, namespace, name));
-        let plane = cluster.and_then(capi::control_plane_of).and_then(|key| view.get(key));
-        objects.extend(plane.filter(|plane| capi::cluster_name(plane) != Some(name)).cloned());
-        objects
-    };
-    wards.iter().map(of).collect()
+/// A unit that only marks have told of may have none.
+fn baselines(record: &UnitRecord) -> impl Iterator<Item = &Baseline> {
+    record
+        .clusters
+        .values()
+        .map(|recorded| &recorded.baseline)
+        .filter(|baseline| !baseline.cluster.is_empty())
 }

@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use bollard::Docker;
 use bollard::container::LogOutput;
 use bollard::exec::StartExecResults;
 use bollard::models::ExecConfig;
@@ -14,7 +15,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 use tracing::{debug, trace};
 
-use super::{Engine, REQUEST_TIMEOUT, patiently};
+use super::{REQUEST_TIMEOUT, patiently};
 
 /// Far above any listing. It bounds the progress that `ctr` 2 prints for as long as it imports.
 const MOST_OUTPUT: usize = 8 << 20;
@@ -35,49 +36,47 @@ impl Exit {
     }
 }
 
-impl Engine {
-    pub async fn run(
-        &self,
-        container: &str,
-        command: &[&str],
-        stdin: Option<LocalBoxStream<'_, Result<Bytes>>>,
-    ) -> Result<Exit> {
-        trace!("{container}: {}", command.join(" "));
-        // No terminal: the engine would scan the input for its detach keys.
-        let config = ExecConfig {
-            cmd: Some(command.iter().map(|&word| word.into()).collect()),
-            attach_stdin: Some(stdin.is_some()),
-            attach_stdout: Some(true),
-            attach_stderr: Some(true),
-            ..ExecConfig::default()
-        };
-        let id = self.docker.create_exec(container, config).await?.id;
-        let StartExecResults::Attached { output, input } = self.docker.start_exec(&id, None).await? else {
-            bail!("the engine did not attach to the program");
-        };
-        // Both at once, or each side could wait for the other to read.
-        let mut printed = pin!(collect(output));
-        let (stdout, stderr) = tokio::select! {
-            printed = &mut printed => printed,
-            fed = feed(stdin, input) => {
-                fed?;
-                patiently(async { anyhow::Ok(printed.await) }).await?
-            }
-        };
-        let code = timeout(REQUEST_TIMEOUT, self.exit_code(&id)).await;
-        let code = code.map_err(|_| anyhow!("the stream was cut short, and the program still runs"))??;
-        Ok(Exit { code, stdout, stderr })
-    }
-
-    /// The end of the output does not mean that the program has ended, let alone well.
-    async fn exit_code(&self, id: &str) -> Result<i64> {
-        loop {
-            let state = self.docker.inspect_exec(id).await?;
-            if state.running != Some(true) {
-                return state.exit_code.context("the engine gives no exit code");
-            }
-            sleep(Duration::from_millis(20)).await;
+pub async fn run(
+    docker: &Docker,
+    container: &str,
+    command: &[&str],
+    stdin: Option<LocalBoxStream<'_, Result<Bytes>>>,
+) -> Result<Exit> {
+    trace!("{container}: {}", command.join(" "));
+    // No terminal: the engine would scan the input for its detach keys.
+    let config = ExecConfig {
+        cmd: Some(command.iter().map(|&word| word.into()).collect()),
+        attach_stdin: Some(stdin.is_some()),
+        attach_stdout: Some(true),
+        attach_stderr: Some(true),
+        ..ExecConfig::default()
+    };
+    let id = docker.create_exec(container, config).await?.id;
+    let StartExecResults::Attached { output, input } = docker.start_exec(&id, None).await? else {
+        bail!("the engine did not attach to the program");
+    };
+    // Both at once, or each side could wait for the other to read.
+    let mut printed = pin!(collect(output));
+    let (stdout, stderr) = tokio::select! {
+        printed = &mut printed => printed,
+        fed = feed(stdin, input) => {
+            fed?;
+            patiently(async { anyhow::Ok(printed.await) }).await?
         }
+    };
+    let code = timeout(REQUEST_TIMEOUT, exit_code(docker, &id)).await;
+    let code = code.map_err(|_| anyhow!("the stream was cut short, and the program still runs"))??;
+    Ok(Exit { code, stdout, stderr })
+}
+
+/// The end of the output does not mean that the program has ended, let alone well.
+async fn exit_code(docker: &Docker, id: &str) -> Result<i64> {
+    loop {
+        let state = docker.inspect_exec(id).await?;
+        if state.running != Some(true) {
+            return state.exit_code.context("the engine gives no exit code");
+        }
+        sleep(Duration::from_millis(20)).await;
     }
 }
 

@@ -16,6 +16,7 @@ use bollard::{API_DEFAULT_VERSION, Docker};
 use bytes::Bytes;
 use endpoint::Endpoint;
 pub use exec::Exit;
+use futures::stream::LocalBoxStream;
 use futures::{Stream, TryStreamExt};
 use tokio::time::timeout;
 use tracing::debug;
@@ -104,6 +105,15 @@ impl Engine {
             DockerResponseServerError { .. } => error.into(),
             broken => anyhow!(broken).context("the stream is cut short"),
         })
+    }
+
+    pub async fn run(
+        &self,
+        container: &str,
+        command: &[&str],
+        stdin: Option<LocalBoxStream<'_, Result<Bytes>>>,
+    ) -> Result<Exit> {
+        exec::run(&self.docker, container, command, stdin).await
     }
 }
 

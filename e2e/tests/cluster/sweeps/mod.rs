@@ -7,11 +7,10 @@ mod writes;
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use capi_move_e2e::fleet;
-use capi_move_e2e::wire::Verdict;
+use capi_move_e2e::wire::{Call, Verdict};
 use futures::{StreamExt, TryStreamExt, stream};
-use rustix::process::Signal;
 use scenario::{Scenario, Trial};
 pub use writes::{SIDE_BY_SIDE, Then, Writes};
 
@@ -26,6 +25,7 @@ crate::tests![
     waiting_for_the_take_over,
     to_another_namespace,
     races_lost_to_a_finalizer,
+    races_lost_without_a_fence,
     an_abort_killed_at_every_write,
     the_reply_to_every_write_is_lost,
     killed_while_it_makes_the_namespace,
@@ -33,6 +33,19 @@ crate::tests![
 
 /// The small cluster and what it shares take more writes than this.
 const FEWEST_WRITES: usize = 50;
+
+/// Names the build whose runs are killed, so that the one under test settles what an older release left.
+const FIRST_PROGRAM: &str = "CAPI_MOVE_FIRST_PROGRAM";
+
+/// Call it before each run that is to be killed.
+pub fn use_first_program(case: &Case) -> Result<()> {
+    if let Some(named) = std::env::var_os(FIRST_PROGRAM) {
+        case.run_next_with(
+            std::fs::canonicalize(named).with_context(|| format!("cannot find ${FIRST_PROGRAM}"))?,
+        );
+    }
+    Ok(())
+}
 
 async fn kill_moves(scenario: Scenario, writes: Writes) -> Result<()> {
     let swept = writes.sweep(async |write, then| {
@@ -72,18 +85,17 @@ async fn races_lost_to_a_finalizer() -> Result<()> {
     kill_moves(Scenario::LostRaces, Writes::sample()?).await
 }
 
+async fn races_lost_without_a_fence() -> Result<()> {
+    kill_moves(Scenario::Unfenced, Writes::sample()?).await
+}
+
 async fn an_abort_killed_at_every_write() -> Result<()> {
     let swept = Writes::EveryOnce.sweep(async |write, then| {
         let case = Case::new().await?;
-        case.hook(async |case, call| {
-            Ok(if call.is_commit() {
-                case.signal(Signal::KILL).map(|()| Verdict::Reset)?
-            } else {
-                Verdict::Pass
-            })
-        });
-        assert_eq!(case.run("--lock-term 1s").await?.code, None);
+        use_first_program(&case)?;
+        case.kill_before(Call::is_commit).await?;
         case.kill_at_write(write);
+        use_first_program(&case)?;
         let killed = case.run("abort --lock-term 1s").await?.was_killed();
         case.wire.set_hook(None);
         case.run(if then == Then::Abort { "abort" } else { "move" }).await?.exits(0);
@@ -121,6 +133,7 @@ async fn killed_while_it_makes_the_namespace() -> Result<()> {
             [fleet::shared()?, fleet::cluster("alpha")?].concat(),
         )
         .await?;
+        use_first_program(&case)?;
         case.kill_at(move |call| call.write == Some(write)).await?;
         case.run("abort").await?.exits(0);
         case.ensure_as_before().await?;

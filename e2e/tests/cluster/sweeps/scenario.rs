@@ -11,10 +11,11 @@ use capi_move_e2e::wire::{Call, Side, Verdict};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::Then;
+use super::{Then, use_first_program};
 use crate::case::{Case, object, with};
-use crate::finalizers::{STUBBORN, put_finalizer_back, stubborn};
+use crate::finalizers::{SERVER, STUBBORN, put_finalizer_back, stubborn};
 use crate::lab::Lab;
+use crate::roles;
 use crate::take_over::{is_held, is_unpause, rebuild_status};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -28,8 +29,10 @@ pub enum Scenario {
     GuardedKinds,
     Wait,
     ToNamespace,
-    /// A controller with no `Paused` condition gets its finalizer back before every delete.
+    /// A controller with no `Paused` condition tries to get its finalizer back before every delete.
     LostRaces,
+    /// The user may not raise a fence, and a controller that reports the pause wins every race.
+    Unfenced,
 }
 
 impl Scenario {
@@ -43,7 +46,7 @@ impl Scenario {
                 with(object("ResourceGroup/alpha", &["LabCluster/alpha"]), &policy, "manage"),
             ],
             Self::LostRaces => vec![stubborn(STUBBORN)],
-            Self::OneCluster | Self::FinalizersComeBack | Self::ToNamespace => Vec::new(),
+            Self::OneCluster | Self::FinalizersComeBack | Self::ToNamespace | Self::Unfenced => Vec::new(),
         };
         Ok([fleet::shared()?, fleet::cluster("alpha")?, more].concat())
     }
@@ -70,6 +73,7 @@ impl Trial {
             Scenario::FinalizersComeBack => {
                 case.manage(Manner { restores_finalizers: true, ..Manner::default() })
             }
+            Scenario::Unfenced => roles::forbid_fence(&case).await?,
             Scenario::Wait => flags = "--wait".into(),
             Scenario::ToNamespace => {
                 case.patch_source(
@@ -101,12 +105,14 @@ impl Trial {
                 }
                 match scenario {
                     Scenario::LostRaces => put_finalizer_back(&case, &call, STUBBORN).await?,
+                    Scenario::Unfenced => put_finalizer_back(&case, &call, SERVER).await?,
                     Scenario::Wait => take_over(&case, &call, &is_unpaused).await?,
                     _ => {}
                 }
                 Ok(Verdict::Pass)
             }
         });
+        use_first_program(&self.case)?;
         let run = self.case.run(&format!("{} --lock-term 1s", self.flags)).await?;
         has_ended.store(true, Ordering::SeqCst);
         Ok(run.was_killed())
@@ -133,6 +139,7 @@ impl Trial {
             return case.ensure_holds(&left, &arrived).await;
         }
         case.ensure_holds(&left, &State::default()).await?;
+        case.ensure_no_fence(&self.namespace).await?;
         case.target()
             .snapshot(&self.namespace)
             .await?

@@ -1,0 +1,305 @@
+//! One long-lived connection to an API server, with the one policy for timeouts and retries.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::Context;
+use bytes::Bytes;
+use http::{HeaderMap, Response, header};
+use serde::de::DeserializeOwned;
+use tokio::sync::RwLock;
+use tokio::time::{sleep, timeout};
+use tracing::{debug, trace, warn};
+
+use super::throttle::{Signal, Throttle};
+use super::{Error, Fault, Gate, Request, Side, transport};
+use crate::kubeconfig::{Credentials, Endpoint};
+use crate::sync::Locked;
+
+/// How long to try a server that has never answered: its address is probably wrong.
+const FIRST_CONTACT: Duration = Duration::from_secs(10);
+/// For this long after an outage a 401 or 403 may come from a server that is still starting.
+const WARM_UP: Duration = Duration::from_secs(15);
+pub const FIRST_DELAY: Duration = Duration::from_millis(100);
+const LONGEST_DELAY: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub concurrency: usize,
+    pub request_timeout: Duration,
+    pub retry_budget: Duration,
+    /// The server's warnings that contain this text are not shown.
+    pub hidden_warnings: Option<&'static str>,
+}
+
+pub struct Client {
+    side: Side,
+    pub gate: Gate,
+    endpoint: Endpoint,
+    limits: Limits,
+    link: tokio::sync::Mutex<Arc<Link>>,
+    throttle: Throttle,
+    /// Read-locked by each write that is on the wire.
+    in_flight: Arc<RwLock<()>>,
+    requests: AtomicU64,
+    history: Mutex<History>,
+}
+
+struct Link {
+    client: kube::Client,
+    credentials: Credentials,
+    made: Instant,
+}
+
+#[derive(Default)]
+struct History {
+    answered: bool,
+    last_outage: Option<Instant>,
+    /// Since when no request has had a reply. Requests share the budget for one outage.
+    down_since: Option<Instant>,
+    last_retry_shown: Option<Instant>,
+    warnings: HashSet<String>,
+}
+
+struct Failure {
+    fault: Fault,
+    retry_after: Option<Duration>,
+    throttled: bool,
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self { fault, retry_after: None, throttled: false }
+    }
+}
+
+impl Link {
+    async fn new(endpoint: &Endpoint) -> anyhow::Result<Arc<Self>> {
+        let credentials = endpoint.credentials().await?;
+        let client = transport::client(endpoint, &credentials)?;
+        Ok(Arc::new(Self { client, credentials, made: Instant::now() }))
+    }
+
+    /// The age keeps a plugin with a wrong clock from running for every request.
+    fn is_expired(&self) -> bool {
+        self.credentials.expires.is_some_and(|at| at <= SystemTime::now())
+            && self.made.elapsed() > Duration::from_secs(1)
+    }
+}
+
+impl Client {
+    pub async fn new(side: Side, endpoint: Endpoint, limits: Limits) -> anyhow::Result<Self> {
+        let link = Link::new(&endpoint).await.with_context(|| format!("cannot log in to the {side}"))?;
+        Ok(Self {
+            side,
+            gate: Gate::default(),
+            endpoint,
+            limits,
+            link: link.into(),
+            throttle: Throttle::new(side, limits.concurrency),
+            in_flight: Arc::default(),
+            requests: AtomicU64::new(0),
+            history: Mutex::default(),
+        })
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    pub fn server(&self) -> String {
+        self.endpoint.server.to_string().trim_end_matches('/').to_owned()
+    }
+
+    pub fn requests(&self) -> u64 {
+        self.requests.load(Ordering::Relaxed)
+    }
+
+    /// How long the server has been silent, or zero if it answers.
+    pub fn down_for(&self) -> Duration {
+        self.history.locked().down_since.map(|since| since.elapsed()).unwrap_or_default()
+    }
+
+    /// Waits for writes whose callers were cancelled, so that an undo sees what they did.
+    pub async fn drain(&self) {
+        drop(self.in_flight.write().await);
+    }
+
+    /// Sends a request, and repeats it through passing faults until the budget is spent.
+    ///
+    /// Every write is a create or carries a precondition, so a repeat after a lost reply
+    /// fails as "exists", "changed" or "gone", and the caller looks the object up.
+    pub async fn send<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Error> {
+        let started = Instant::now();
+        let (mut delay, mut may_have_landed) = (FIRST_DELAY, false);
+        loop {
+            let slot = self.throttle.slot().await;
+            // Boxed here, since every future of the program holds some of these.
+            let outcome = Box::pin(self.attempt(request)).await;
+            slot.end(match &outcome {
+                Ok(_) if request.writes => Signal::Written,
+                Ok(_) => Signal::Read,
+                Err(failure) if failure.throttled => Signal::Throttled,
+                Err(_) => Signal::Failed,
+            });
+            let Failure { fault, retry_after, throttled } = match outcome {
+                Ok(reply) => return Ok(reply),
+                Err(failure) => failure,
+            };
+            may_have_landed |= fault.leaves_doubt() && !throttled;
+            let wait = delay.mul_f64(0.75 + fastrand::f64() / 2.0).max(retry_after.unwrap_or_default());
+            if started.elapsed().max(self.down_for()).saturating_add(wait) > self.budget(request, &fault) {
+                return Err(Error { may_have_landed, ..self.error(request, fault) });
+            }
+            self.show_retry(request, &fault);
+            sleep(wait).await;
+            delay = LONGEST_DELAY.min(delay * 2);
+        }
+    }
+
+    /// Sends a request once, ahead of the queue: for probes and the lock's renewal.
+    pub async fn send_once<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Error> {
+        Box::pin(self.attempt(request)).await.map_err(|failure| self.error(request, failure.fault))
+    }
+
+    /// Sends a request once, and leaves the reading of its body to the caller.
+    pub async fn stream(&self, request: &Request) -> Result<Response<kube::client::Body>, Fault> {
+        let client = self.link.lock().await.client.clone();
+        let message = request.to_http().map_err(|error| Fault::Unusable(error.to_string()))?;
+        self.requests.fetch_add(1, Ordering::Relaxed);
+        client.send(message).await.map_err(|error| Fault::of_transport(&error))
+    }
+
+    pub fn error(&self, request: &Request, fault: Fault) -> Error {
+        Error::new(self.side, request.action.clone(), fault)
+    }
+
+    fn budget(&self, request: &Request, fault: &Fault) -> Duration {
+        let history = self.history.locked();
+        let warming_up = history.last_outage.is_some_and(|at| at.elapsed() < WARM_UP);
+        match fault {
+            Fault::Unavailable(_) | Fault::NotServed if request.impatient && !warming_up => {
+                self.limits.retry_budget.min(FIRST_CONTACT)
+            }
+            _ if fault.is_transient() && !history.answered => self.limits.retry_budget.min(FIRST_CONTACT),
+            _ if fault.is_transient() => self.limits.retry_budget,
+            Fault::Unauthorized | Fault::Forbidden(_) if warming_up => self.limits.retry_budget,
+            // A token file is rewritten a moment after its token has expired.
+            Fault::Unauthorized if history.answered => self.limits.retry_budget.min(FIRST_CONTACT),
+            _ => Duration::ZERO,
+        }
+    }
+
+    fn show_retry(&self, request: &Request, fault: &Fault) {
+        let message = format!("retrying: cannot {} on the {}: {fault}", request.action, self.side);
+        let shown = &mut self.history.locked().last_retry_shown;
+        if shown.is_some_and(|at| at.elapsed() < LONGEST_DELAY) {
+            debug!("{message}");
+        } else {
+            *shown = Some(Instant::now());
+            warn!("{message}");
+        }
+    }
+
+    async fn attempt<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Failure> {
+        let mut link = self.link.lock().await.clone();
+        if link.is_expired() {
+            link = self.log_in_again(&link).await?;
+        }
+        let mut reply = self.exchange(&link, request).await?;
+        if reply.status() == 401 {
+            let fresh = self.log_in_again(&link).await?;
+            if fresh.credentials != link.credentials {
+                link = fresh;
+                reply = self.exchange(&link, request).await?;
+            }
+        }
+        // A listing would warn of every deprecated kind, even one with no objects.
+        if request.method != http::Method::GET && !request.muted {
+            self.show_warnings(request, reply.headers());
+        }
+        if reply.status().is_success() {
+            self.history.locked().answered = true;
+            // The parser's message may quote the reply.
+            return serde_json::from_slice(reply.body()).map_err(|_| {
+                Fault::Unavailable("the reply is not the JSON that was expected".into()).into()
+            });
+        }
+        let mut body = String::from_utf8_lossy(reply.body()).into_owned();
+        if let Some(token) = link.credentials.token.as_ref().filter(|token| token.len() >= 8) {
+            body = body.replace(token, "[token]");
+        }
+        let retry_after = reply.headers().get(header::RETRY_AFTER);
+        Err(Failure {
+            throttled: reply.status() == 429,
+            fault: Fault::of_reply(request, reply.status().as_u16(), body.as_bytes()),
+            retry_after: retry_after.and_then(|v| v.to_str().ok()?.parse().ok()).map(Duration::from_secs),
+        })
+    }
+
+    /// Of many requests that find the same credentials stale, only the first renews them.
+    async fn log_in_again(&self, stale: &Arc<Link>) -> Result<Arc<Link>, Fault> {
+        let mut link = self.link.lock().await;
+        if Arc::ptr_eq(&link, stale) {
+            debug!("renewing the credentials for the {}", self.side);
+            let renewed = Link::new(&self.endpoint).await;
+            *link = renewed.map_err(|error| Fault::Unavailable(format!("{error:#}")))?;
+        }
+        Ok(link.clone())
+    }
+
+    async fn exchange(&self, link: &Link, request: &Request) -> Result<Response<Bytes>, Fault> {
+        let limit = self.limits.request_timeout;
+        let mut on_wire = None;
+        if request.writes {
+            on_wire = Some(self.in_flight.clone().read_owned().await);
+            match timeout(LONGEST_DELAY, self.gate.pass()).await {
+                Ok(true) => {}
+                Ok(false) => return Err(Fault::LockLost),
+                Err(_) => return Err(Fault::Unavailable("the lock could not be renewed".into())),
+            }
+        }
+        let message = request.to_http().map_err(|error| Fault::Unusable(error.to_string()))?;
+        let (client, started) = (link.client.clone(), Instant::now());
+        self.requests.fetch_add(1, Ordering::Relaxed);
+        // Its own task, so that `drain` can wait for a write whose caller has gone.
+        let task = tokio::spawn(timeout(limit, async move {
+            let _on_wire = on_wire;
+            let (head, body) = client.send(message).await?.into_parts();
+            Ok::<_, kube::Error>(Response::from_parts(head, body.collect_bytes().await?))
+        }));
+        let fault = match task.await {
+            Ok(Ok(Ok(reply))) => {
+                let (code, took) = (reply.status().as_u16(), started.elapsed().as_millis());
+                trace!("{} {} {} {code} {took} ms", self.side, request.method, request.path);
+                self.history.locked().down_since = None;
+                return Ok(reply);
+            }
+            Ok(Ok(Err(error))) => Fault::of_transport(&error),
+            _ => Fault::Network(format!("no answer in {}", humantime::format_duration(limit))),
+        };
+        let mut history = self.history.locked();
+        history.last_outage = history.answered.then(Instant::now);
+        history.down_since.get_or_insert(started);
+        Err(fault)
+    }
+
+    fn show_warnings(&self, request: &Request, headers: &HeaderMap) {
+        for warning in headers.get_all(header::WARNING) {
+            let text = String::from_utf8_lossy(warning.as_bytes());
+            if self.limits.hidden_warnings.is_some_and(|hidden| text.contains(hidden)) {
+                continue;
+            }
+            let text = match text.split_once('"') {
+                _ if request.confidential => "something about a Secret; the text is withheld".into(),
+                Some((_, quoted)) => quoted.strip_suffix('"').unwrap_or(quoted).replace("\\\"", "\""),
+                None => text.into_owned(),
+            };
+            if self.history.locked().warnings.insert(text.clone()) {
+                warn!("the {} says: {text}", self.side);
+            }
+        }
+    }
+}

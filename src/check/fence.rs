@@ -1,0 +1,155 @@
+//! The admission policy that keeps finalizers off the objects marked for deletion, and whose
+//! controller may see an object terminate where there is none.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use k8s_openapi::api::admissionregistration::v1::{
+    ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding,
+};
+use k8s_openapi::api::coordination::v1::Lease;
+use serde_json::json;
+
+use super::{Check, Finding};
+use crate::model::capi::{self, DELETE_FOR_MOVE, MACHINE, RESOURCE_SET};
+use crate::model::content::some_of;
+use crate::model::marks::{Group, OURS};
+use crate::model::rules::Trait;
+use crate::model::{Kind, Object};
+
+pub const PREFIX: &str = "capi-move-fence-";
+/// How often a controller must have put its finalizer back before we stop taking it off first.
+const RACES: usize = 3;
+const HOOKS: [&str; 2] =
+    ["pre-drain.delete.hook.machine.cluster.x-k8s.io", "pre-terminate.delete.hook.machine.cluster.x-k8s.io"];
+/// KubeadmControlPlane sets it on its own Machines, and honours the pause.
+const OWN_HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/kcp-cleanup";
+const REMEDY: &str =
+    "grant templates/rbac-fence.yaml on Kubernetes 1.30 or later, or stop those controllers for the move";
+
+/// The lock of a namespace covers its fence too, so two moves never share one.
+pub fn name(namespace: &str) -> String {
+    format!("{PREFIX}{namespace}")
+}
+
+/// Those of the policy, and of its binding.
+pub fn kinds() -> [Arc<Kind>; 2] {
+    [Kind::built_in::<ValidatingAdmissionPolicy>(), Kind::built_in::<ValidatingAdmissionPolicyBinding>()]
+}
+
+/// The policy and its binding. Leases are covered so that a dry run on the lock can show it in force.
+pub fn objects(name: &str, namespaces: &BTreeSet<String>, moved: &BTreeSet<Arc<Kind>>) -> [Object; 2] {
+    let (lease, mut resources) = (Kind::built_in::<Lease>(), BTreeMap::<_, Vec<_>>::new());
+    moved
+        .iter()
+        .chain([&lease])
+        .for_each(|kind| resources.entry(&kind.group).or_default().push(&kind.plural));
+    let rules = resources.into_iter().map(|(group, resources)| {
+        json!({"apiGroups": [group], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": resources})
+    });
+    let marked = |object| {
+        let annotations = format!("{object}.metadata.annotations");
+        format!(
+            "has({annotations}) && '{DELETE_FOR_MOVE}' in {annotations} && {annotations}['{DELETE_FOR_MOVE}'].startsWith('{OURS}/')"
+        )
+    };
+    let in_namespaces = json!({"key": "kubernetes.io/metadata.name", "operator": "In", "values": namespaces});
+    let is_marked = format!("{} && (request.dryRun || {})", marked("object"), marked("oldObject"));
+    let adds_none = "!has(object.metadata.finalizers) || object.metadata.finalizers.all(name, \
+                     has(oldObject.metadata.finalizers) && name in oldObject.metadata.finalizers)";
+    let policy = json!({
+        // A fault in the policy must not stop the cluster's writes. Each delete is safe without it.
+        "failurePolicy": "Ignore",
+        "matchConstraints": {
+            "namespaceSelector": {"matchExpressions": [in_namespaces]},
+            "resourceRules": Vec::from_iter(rules),
+        },
+        "matchConditions": [{"name": "marked-for-deletion", "expression": is_marked}],
+        "validations": [{"expression": adds_none, "message": "capi-move is removing this object, so it takes no new finalizer"}],
+    });
+    let binding = json!({"policyName": name, "validationActions": ["Deny"]});
+    let [policy_kind, binding_kind] = kinds();
+    [(policy_kind, policy), (binding_kind, binding)]
+        .map(|(kind, spec)| Object::new(&kind, json!({"metadata": {"name": name}, "spec": spec})))
+}
+
+/// Whether a side's fence is in force.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cover {
+    Fenced,
+    Unfenced,
+}
+
+/// Whether an object may be deleted with its finalizer on, which shows its controller that it
+/// terminates. `races` is how often that finalizer has come back.
+pub fn may_be_seen_terminating(object: &Object, group: Group, cover: Cover, races: usize) -> bool {
+    let reports_pause = capi::condition_is(object, "Paused", "True");
+    let is_upstreams = object.key.group == capi::CORE
+        || (capi::is_cluster_api_group(&object.key.group) && object.key.kind.starts_with("Kubeadm"))
+        || (object.is(RESOURCE_SET) && reports_pause);
+    if is_upstreams {
+        races >= RACES || (reports_pause && cover == Cover::Unfenced && !has_foreign_hook(object))
+    } else {
+        // A LinodeFirewall reports the pause, and ignores it once it terminates with no Cluster.
+        races >= RACES && reports_pause && group != Group::Shared && !object.has(Trait::ActsWhilePaused)
+    }
+}
+
+fn has_foreign_hook(object: &Object) -> bool {
+    let mut names = object.metadata()["annotations"].as_object().into_iter().flat_map(|all| all.keys());
+    object.is(MACHINE)
+        && names.any(|name| name != OWN_HOOK && HOOKS.iter().any(|hook| name.starts_with(hook)))
+}
+
+/// For a side on which no fence can be raised. `removed` are the objects that may be deleted there.
+pub fn missing<'a>(side: &str, reason: &str, removed: impl Iterator<Item = &'a Object>) -> Vec<Finding> {
+    let message = format!(
+        "the {side} cannot be fenced, since {reason}; the move stops at any controller that keeps putting its finalizer back and does not report the pause"
+    );
+    let hooked: Vec<_> =
+        removed.filter(|object| has_foreign_hook(object)).map(|object| &object.key).collect();
+    let hooks = (!hooked.is_empty()).then(|| {
+        let message = format!(
+            "a third party's deletion hook is on {}, and with no fence its controller may see them terminate on the {side}",
+            some_of(hooked)
+        );
+        Check::Fence.warning(message, REMEDY)
+    });
+    [Check::Fence.warning(message, REMEDY)].into_iter().chain(hooks).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::samples::{object, of_group};
+
+    fn reporting(object: Object) -> Object {
+        object.with("/status/conditions", json!([{"type": "Paused", "status": "True"}]))
+    }
+
+    fn races_until_trusted(object: &Object, group: Group, cover: Cover) -> Option<usize> {
+        (0..100).find(|&races| may_be_seen_terminating(object, group, cover, races))
+    }
+
+    #[test]
+    fn only_a_sign_of_honouring_the_pause_earns_trust() {
+        let (unit, machine) = (Group::Unit("a"), reporting(object("Machine", "m")));
+        let server = of_group("infrastructure.cluster.x-k8s.io", "MetalMachine", "m");
+        for (object, group, cover, races) in [
+            (machine.clone(), unit, Cover::Unfenced, Some(0)),
+            (machine.clone(), unit, Cover::Fenced, Some(RACES)),
+            (machine.annotated(OWN_HOOK, ""), unit, Cover::Unfenced, Some(0)),
+            (machine.annotated(HOOKS[0], ""), unit, Cover::Unfenced, Some(RACES)),
+            (reporting(server.clone()), unit, Cover::Unfenced, Some(RACES)),
+            (reporting(server.clone()), Group::Shared, Cover::Unfenced, None),
+            (server, unit, Cover::Unfenced, None),
+        ] {
+            assert_eq!(
+                races_until_trusted(&object, group, cover),
+                races,
+                "{} {group:?} {cover:?}",
+                object.key
+            );
+        }
+    }
+}

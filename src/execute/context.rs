@@ -1,0 +1,188 @@
+//! What every step of one namespace's run works with.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context as _, Result};
+use futures::future::join_all;
+use tokio::sync::SetOnce;
+
+use super::copy::Copier;
+use super::fence::Fence;
+use super::{Collected, Saver, Session, Verifier, recollect};
+use crate::api::Api;
+use crate::discover::{self, Focus, Survey, Viewer};
+use crate::journal::Journal;
+use crate::model::capi::CLUSTER;
+use crate::model::marks::MoveId;
+use crate::model::{Catalog, Kind, Object, Snapshot};
+use crate::plan::{Pins, Plan};
+use crate::protocol::ending::Standing;
+use crate::protocol::{Header, Reach, State, UnitRecord, Waivers};
+
+/// The sides as the survey found them.
+#[derive(Clone, Copy)]
+pub struct Ends<'a> {
+    /// With the kinds that it serves.
+    pub source: Reach<(&'a Survey, &'a Catalog)>,
+    pub target: Reach<&'a Survey>,
+}
+
+pub struct Context<'a> {
+    pub session: &'a Session,
+    pub namespace: &'a str,
+    pub header: Header,
+    pub move_id: MoveId,
+    pub plan: &'a Plan,
+    pub pins: Pins,
+    pub source: Reach<Site<'a>>,
+    pub target: Reach<Target<'a>>,
+    /// For `--backup-to`.
+    pub saver: Option<Arc<Saver>>,
+    /// What a backup has read.
+    pub collected: Mutex<Collected>,
+    /// Whether the sides have been made ready for the units, once that is known.
+    pub prepared: SetOnce<bool>,
+}
+
+/// One side, in the namespace of the move.
+pub struct Site<'a> {
+    pub api: &'a Arc<Api>,
+    pub survey: &'a Survey,
+    pub journal: &'a Journal,
+    namespace: String,
+    pub viewer: Viewer,
+    pub everything: Focus,
+    pub fence: Fence<'a>,
+}
+
+pub struct Target<'a> {
+    pub site: Site<'a>,
+    pub copier: Copier<'a>,
+    pub verifier: Verifier<'a>,
+}
+
+impl<'a> Context<'a> {
+    /// `records` are those of earlier runs.
+    pub fn new(
+        session: &'a Session,
+        ends: Ends<'a>,
+        namespace: &'a str,
+        header: Header,
+        records: &[UnitRecord],
+        plan: &'a Plan,
+    ) -> Self {
+        let mut pins = recollect::pins(Some(&header), records);
+        pins.add(plan);
+        let move_id = MoveId::new(&header.source, namespace);
+        let source = ends
+            .source
+            .map(|(survey, catalog)| Site::new(survey, namespace, catalog.kinds().cloned().collect(), &pins));
+        let target = ends.target.map(|survey| {
+            let site = Site::new(survey, namespace, header.copied_kinds(&session.table), &pins);
+            let copier = Copier::new(session, site.api, &move_id, &header, plan);
+            if records.iter().any(|record| record.state == State::Committed) {
+                copier.note_commit();
+            }
+            let verifier = Verifier::of_move(session, &site, namespace, &header, &pins);
+            Target { site, copier, verifier }
+        });
+        Self {
+            session,
+            namespace,
+            header,
+            move_id,
+            plan,
+            pins,
+            source,
+            target,
+            saver: None,
+            collected: Mutex::default(),
+            prepared: SetOnce::new(),
+        }
+    }
+
+    pub fn seen_source(&self) -> Option<&Site<'a>> {
+        self.source.as_ref().seen()
+    }
+
+    pub fn seen_target(&self) -> Option<&Target<'a>> {
+        self.target.as_ref().seen()
+    }
+
+    /// For a step that the decision tables give only where the source is seen.
+    pub fn source(&self) -> Result<&Site<'a>> {
+        self.seen_source().context("this step needs the source: give --from")
+    }
+
+    pub fn target(&self) -> Result<&Target<'a>> {
+        self.seen_target().context("this step needs the target: give --to")
+    }
+
+    /// The source first.
+    pub fn sites(&self) -> impl Iterator<Item = &Site<'a>> {
+        self.seen_source().into_iter().chain(self.seen_target().map(|target| &target.site))
+    }
+
+    pub fn journals(&self) -> impl Iterator<Item = &'a Journal> {
+        self.sites().map(|site| site.journal)
+    }
+
+    /// Waits for the requests that were given up on, so that none lands after what follows.
+    pub async fn drain(&self) {
+        join_all(self.sites().map(|site| site.api.client.drain())).await;
+    }
+
+    pub fn conclude(&self, standing: Standing) {
+        self.session.ledger.conclude(self.namespace, standing);
+    }
+
+    /// The journal whose record decides: the source's, or else the target's.
+    pub fn deciding_journal(&self) -> Result<&Journal> {
+        Ok(self.sites().next().context("neither side answers")?.journal)
+    }
+
+    pub fn waivers(&self) -> Waivers {
+        self.session.waivers()
+    }
+}
+
+impl<'a> Site<'a> {
+    fn new(survey: &'a Survey, namespace: &str, kinds: BTreeSet<Arc<Kind>>, pins: &Pins) -> Self {
+        survey.api.keep_native(&pins.shared);
+        let clusters = pins.units.keys().chain(&pins.bystanders).cloned().collect();
+        Self {
+            api: &survey.api,
+            survey,
+            journal: &survey.journal,
+            namespace: namespace.into(),
+            viewer: Viewer::new(survey.api.clone(), namespace, clusters, &pins.shared),
+            fence: Fence::new(survey, namespace, &kinds, &pins.shared),
+            everything: Focus { kinds, whole: true, ..Focus::default() },
+        }
+    }
+
+    /// The objects of a namespace that is being deleted look sound for some seconds more, and take updates.
+    pub async fn notice_lost_namespace(&self) -> Result<()> {
+        if !self.journal.is_empty()
+            && discover::namespace(self.api, &self.namespace)
+                .await?
+                .is_none_or(|namespace| namespace.is_terminating())
+        {
+            self.journal.keep_in_memory();
+        }
+        Ok(())
+    }
+
+    /// All that it has of the moved kinds.
+    pub async fn view(&self) -> Result<Arc<Snapshot>> {
+        Ok(self.viewer.view(&self.everything).await?)
+    }
+
+    /// The Clusters of every namespace.
+    pub async fn all_clusters(&self) -> Result<Vec<Object>> {
+        let kind = self.everything.kinds.iter().find(|kind| kind.is(CLUSTER));
+        let kind = kind.with_context(|| format!("the {} does not serve Clusters", self.api.side))?;
+        Ok(self.api.list(kind, None, "").await?)
+    }
+}

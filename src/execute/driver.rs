@@ -1,0 +1,235 @@
+//! One namespace's run as a whole: it opens the journals, gives each unit its turn, and ends.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use anyhow::{Result, bail};
+use futures::future::LocalBoxFuture;
+use futures::{FutureExt, StreamExt, stream};
+use tokio::sync::RwLock;
+use tracing::warn;
+
+use super::context::Context;
+use super::job::{Job, Look};
+use super::reading::Overview;
+use super::shared::Breadth;
+use super::steps::pause;
+use super::turn::{Fate, Turn};
+use super::{ending, opening, recollect};
+use crate::discover;
+use crate::model::content::some_of;
+use crate::plan::Unit;
+use crate::protocol::ending::{self as table, MoveFacts, Standing, Units};
+use crate::protocol::{Goal, Purpose, State, UnitRecord};
+use crate::sync::Locked;
+
+/// By unit.
+pub type Fates = BTreeMap<String, Fate>;
+
+pub struct Driver<'a> {
+    pub cx: Context<'a>,
+    fates: Mutex<Fates>,
+    /// Read-locked by each committed unit, so that a shutdown can let those go first.
+    finishing: RwLock<()>,
+}
+
+/// How the work before the ending has gone.
+struct Opened {
+    result: Result<()>,
+    is_only_shared: bool,
+}
+
+impl<'a> Driver<'a> {
+    /// `fates` are those of the units that this run has recovered.
+    pub fn new(cx: Context<'a>, fates: Fates) -> Self {
+        Self { cx, fates: Mutex::new(fates), finishing: RwLock::default() }
+    }
+
+    /// Takes each unit of the plan to `goal`. Returns the worst outcome of those that are not stuck.
+    pub async fn run(&self, goal: Goal) -> Result<Units> {
+        let cx = &self.cx;
+        let records = recollect::records(cx.journals());
+        let is_resumed = cx.sites().any(|site| !site.journal.is_empty());
+        cx.conclude(if records.is_empty() { Standing::AtRest } else { Standing::Unfinished });
+        let (units, others) = self.due(records, goal);
+        units.iter().for_each(|unit| cx.session.recorder.expect(unit, None));
+        opening::record_on_source(cx).await?;
+
+        let open = async {
+            let opened = opening::prepare(cx).await;
+            let _ = cx.prepared.set(opened.is_ok());
+            opened
+        };
+        let turns = async {
+            // The target is prepared while the first pauses settle, unless that may take long.
+            if cx.seen_source().is_none() || !opening::classes_to_await(cx).is_empty() {
+                cx.prepared.wait().await;
+            }
+            let turns = stream::iter(&units).map(|unit| self.planned_turn(unit, goal));
+            turns.buffer_unordered(cx.session.settings.max_paused).count().await;
+        };
+        let work = async {
+            let (opened, ()) = tokio::join!(open, turns);
+            let result = opened.and(self.recorded_turns(others, Goal::Abort).await);
+            Opened {
+                is_only_shared: goal == Goal::Finish && result.is_ok() && cx.plan.units.is_empty(),
+                result,
+            }
+        };
+        self.end(work.boxed_local(), goal, if is_resumed { Breadth::Everything } else { Breadth::Planned })
+            .await
+    }
+
+    /// Settles what earlier runs have decided, and leaves the journals open.
+    pub async fn recover(self, records: Vec<UnitRecord>) -> Result<Fates> {
+        self.cx.conclude(Standing::Unfinished);
+        let settled = self.recorded_turns(records, Goal::Recover).await;
+        ending::lower_fences(&self.cx).await.and(settled)?;
+        Ok(self.fates.locked().clone())
+    }
+
+    /// Undoes what is not committed, finishes the rest, and erases the journals.
+    pub async fn abort(&self, records: Vec<UnitRecord>) -> Result<()> {
+        self.cx.conclude(Standing::Unfinished);
+        self.fates.locked().clear();
+        let work =
+            self.recorded_turns(records, Goal::Abort).map(|result| Opened { result, is_only_shared: false });
+        self.end(work.boxed_local(), Goal::Abort, Breadth::Everything).await.map(drop)
+    }
+
+    /// The plan's units that are to get a turn, and the records of others that must not be left as they are.
+    fn due(&self, mut records: Vec<UnitRecord>, goal: Goal) -> (Vec<&'a Unit>, Vec<UnitRecord>) {
+        let (cx, fates) = (&self.cx, self.fates.locked());
+        let is_open = |name: &str| fates.get(name).is_none_or(|fate| fate.is_open());
+        for record in records.iter().filter(|record| fates.get(&record.name) == Some(&Fate::Moved)) {
+            cx.seen_target().inspect(|target| target.verifier.begin(record));
+        }
+        let mut units: Vec<_> = cx.plan.units.iter().filter(|unit| is_open(&unit.name)).collect();
+        // Those that an earlier run left paused have waited longest.
+        units.sort_by_cached_key(|unit| records.iter().all(|record| record.name != unit.name));
+        // A restore holds a Cluster until it is asked for by name.
+        let is_due = |record: &UnitRecord| {
+            cx.seen_source().is_some() || (goal == Goal::Finish && record.state == State::Committed)
+        };
+        records.retain(|record| {
+            is_open(&record.name) && is_due(record) && cx.plan.unit(&record.name).members.is_empty()
+        });
+        (units, records)
+    }
+
+    async fn planned_turn(&self, unit: &Unit, goal: Goal) {
+        let cx = &self.cx;
+        let earlier = cx.sites().next().and_then(|site| site.journal.unit(&unit.name));
+        let record = earlier.clone().unwrap_or_else(|| pause::record(unit, None));
+        let mut job = Job::new(unit.clone(), record, cx.plan.shared_objects().cloned().collect());
+        if let Some(target) = cx.seen_target().filter(|_| earlier.is_some()) {
+            job.seen.kinds.clone_from(&target.site.everything.kinds);
+        }
+        let look = if cx.seen_source().is_some() { Look::Exact } else { Look::Confirming };
+        let fate = match (self.may_start().await, earlier) {
+            (true, None) => Turn::new(cx, &self.finishing, job, goal).take().await,
+            (true, Some(_)) => Turn::new(cx, &self.finishing, job, goal).take_after(look).await,
+            (false, Some(_)) if cx.seen_source().is_some() => {
+                Turn::new(cx, &self.finishing, job, goal).give_up().await
+            }
+            (false, _) => Fate::Failed,
+        };
+        self.fates.locked().insert(unit.name.clone(), fate);
+    }
+
+    /// Pausing a Cluster is no use while a server is down, so this waits out an outage.
+    async fn may_start(&self) -> bool {
+        let session = self.cx.session;
+        for site in self.cx.sites() {
+            if !site.api.client.down_for().is_zero()
+                && let Err(error) = session.until_stopped(discover::identity(site.api)).await
+            {
+                warn!("starting no more Clusters: {error:#}");
+                return false;
+            }
+        }
+        self.cx.prepared.get() != Some(&false) && !session.stop.is_cancelled()
+    }
+
+    async fn recorded_turns(&self, mut records: Vec<UnitRecord>, goal: Goal) -> Result<()> {
+        let cx = &self.cx;
+        if records.is_empty() {
+            return Ok(());
+        }
+        // Until its turn has shown otherwise, a unit may be anywhere.
+        self.fates
+            .locked()
+            .extend(records.iter().map(|record| (record.name.clone(), Fate::StuckAfterCommit)));
+        let overview = Overview::read(cx).await?;
+        records.sort_by_key(|record| record.state != State::Committed);
+        let turns = stream::iter(records).map(async |record| {
+            let (name, job) = (record.name.clone(), overview.job(cx, record));
+            cx.session.recorder.expect(&job.unit, Some(&job.record));
+            let is_outdated = overview.is_old() && !(job.unit.members.is_empty() && job.copies.is_empty());
+            let turn = Turn::new(cx, &self.finishing, job, goal);
+            let fate = if is_outdated { turn.take_after(Look::Whole).await } else { turn.take().await };
+            self.fates.locked().insert(name, fate);
+        });
+        turns.buffer_unordered(cx.session.settings.max_paused).count().await;
+        Ok(())
+    }
+
+    /// Runs `work` beside the take-over, settles the shared objects, and erases the journals if all is at rest.
+    async fn end(&self, work: LocalBoxFuture<'_, Opened>, goal: Goal, breadth: Breadth) -> Result<Units> {
+        let cx = &self.cx;
+        let verifier =
+            cx.seen_target().map(|target| &target.verifier).filter(|verifier| verifier.is_active());
+        let settle = async {
+            let opened = work.await;
+            let facts = self.facts(&opened);
+            let decided = table::close(&facts, goal);
+            let settled = ending::settle(cx, decided, breadth).await;
+            let settled = self.ensure_none_stuck(settled);
+            if settled.is_err() || verifier.is_some() || !decided.erases_journal() {
+                ending::lower_fences(cx).await.unwrap_or_else(|error| warn!("{error:#}"));
+            }
+            match (settled, opened.result) {
+                (Ok(()), opened) => Ok((decided, facts.units, opened)),
+                (Err(then), Ok(())) => Err(then),
+                (Err(then), Err(cause)) => Err(cause.context(then)),
+            }
+        };
+        let (decided, units, opened) = match verifier {
+            Some(verifier) => verifier.beside(settle.boxed_local()).await?,
+            None => settle.await?,
+        };
+        ending::erase(cx, decided).await?;
+        cx.conclude(table::standing(decided, units));
+        opened.map(|()| units)
+    }
+
+    fn facts(&self, opened: &Opened) -> MoveFacts {
+        let (cx, fates) = (&self.cx, self.fates.locked());
+        let records = || cx.sites().flat_map(|site| site.journal.units());
+        let failed = opened.result.is_err().then_some(Units::SomeFailed);
+        MoveFacts {
+            source: cx.source.as_ref().map(drop),
+            target: cx.target.as_ref().map(drop),
+            phase: cx.header.phase,
+            units: fates.values().map(|fate| fate.outcome()).chain(failed).max().unwrap_or(Units::AtRest),
+            has_commit: records().any(|record| record.state == State::Committed),
+            has_held: fates.values().any(|&fate| fate == Fate::Held)
+                || (cx.header.purpose.restores() && records().any(|record| record.state != State::Committed)),
+            is_only_shared: opened.is_only_shared && cx.header.purpose != Purpose::Backup,
+        }
+    }
+
+    fn ensure_none_stuck(&self, settled: Result<()>) -> Result<()> {
+        let fates = self.fates.locked();
+        let stuck: Vec<_> = fates.iter().filter(|(_, fate)| fate.is_stuck()).map(|(name, _)| name).collect();
+        if stuck.is_empty() {
+            return settled;
+        }
+        self.cx.conclude(Standing::Unfinished);
+        settled.unwrap_or_else(|error| warn!("{error:#}"));
+        bail!(
+            "neither finished nor undone: {}; `capi-move status` shows what is paused, and what a rerun would do",
+            some_of(stuck)
+        )
+    }
+}

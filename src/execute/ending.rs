@@ -1,0 +1,88 @@
+//! Carries out the end of a run: the phase, the shared objects, the fences and the journals.
+
+use anyhow::Result;
+use futures::future::try_join_all;
+
+use super::context::{Context, Site};
+use super::namespaces;
+use super::shared::{Breadth, Settlement};
+use crate::api::Side;
+use crate::protocol::ending::Ending;
+use crate::protocol::{Header, Phase, Purpose};
+
+/// Takes the shared objects where `ending` says.
+pub async fn settle(cx: &Context<'_>, ending: Ending, breadth: Breadth) -> Result<()> {
+    cx.drain().await;
+    let phase = cx.header.phase;
+    // In a take-over the source may have new objects under the old names.
+    let is_settled = phase == Phase::TakingOver && cx.seen_source().is_some();
+    if ending == Ending::Wait || cx.header.purpose == Purpose::Backup || is_settled {
+        return Ok(());
+    }
+    let next = match ending {
+        Ending::Forward if cx.header.purpose.restores() => Phase::TakingOver,
+        Ending::Forward if !phase.has_moved() => Phase::Finishing,
+        Ending::Back => Phase::Undoing,
+        Ending::Forward | Ending::ForwardSoFar | Ending::BackSoFar | Ending::Wait => phase,
+    };
+    let (entered, settlement) = tokio::join!(enter(cx, next), Settlement::read(cx, ending, breadth));
+    entered?;
+    settlement?.carry_out().await?;
+    if ending == Ending::Forward && cx.seen_target().is_some_and(|target| target.verifier.is_active()) {
+        enter(cx, Phase::TakingOver).await?;
+    }
+    Ok(())
+}
+
+/// A new header would claim to know that no unit was committed, so a side without one gets none.
+async fn enter(cx: &Context<'_>, phase: Phase) -> Result<()> {
+    for site in cx.sites().filter(|_| phase != cx.header.phase) {
+        if let Some(header) = site.journal.header() {
+            site.journal.write_header(&Header { phase, ..header }).await?;
+        }
+    }
+    Ok(())
+}
+
+/// A side that is down keeps its fence for the next run.
+pub async fn lower_fences(cx: &Context<'_>) -> Result<()> {
+    let sites = cx.sites().filter(|site| site.api.client.down_for().is_zero());
+    try_join_all(sites.map(|site| site.fence.lower())).await.map(drop)
+}
+
+pub async fn erase(cx: &Context<'_>, ending: Ending) -> Result<()> {
+    match ending {
+        Ending::Forward => {
+            // The records go before the headers, which say what became of them.
+            let journals = async {
+                try_join_all(cx.sites().map(|site| site.journal.erase_units())).await?;
+                try_join_all(cx.sites().map(|site| site.journal.erase_header())).await
+            };
+            tokio::try_join!(journals, lower_fences(cx)).map(drop)
+        }
+        Ending::Back => {
+            lower_fences(cx).await?;
+            if let Some(target) = cx.seen_target() {
+                leave(cx, &target.site).await?;
+            }
+            // It goes last, since only it knows of a namespace that was made before the target's journal.
+            match cx.seen_source() {
+                Some(source) => source.journal.erase().await,
+                None => Ok(()),
+            }
+        }
+        Ending::ForwardSoFar | Ending::BackSoFar | Ending::Wait => Ok(()),
+    }
+}
+
+async fn leave(cx: &Context<'_>, target: &Site<'_>) -> Result<()> {
+    target.journal.erase().await?;
+    // With the source out of sight, the shared copies stay in them.
+    if cx.seen_source().is_some() || cx.header.purpose.restores() {
+        cx.session.locks.release(Side::Target).await;
+        for name in &cx.header.created_namespaces {
+            namespaces::remove_if_empty(target.api, name).await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,145 @@
+//! Raises one side's fence, shows that it is in force, and takes it down.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use futures::future::try_join_all;
+use serde_json::json;
+use tokio::sync::Mutex;
+use tokio::time::sleep;
+use tracing::{debug, warn};
+
+use super::POLL;
+use crate::api::{Api, Error, Fault, UnknownFields, is_refusal};
+use crate::check::fence::{self, Cover};
+use crate::discover::Survey;
+use crate::journal::lock;
+use crate::model::content::compare;
+use crate::model::managers::OUR_MANAGER;
+use crate::model::marks::{self, Group};
+use crate::model::{Key, Kind, Object};
+
+/// An API server takes up a new policy within about a second.
+const IN_FORCE_WITHIN: Duration = Duration::from_secs(5);
+
+/// One for all the units of a namespace.
+pub struct Fence<'a> {
+    survey: &'a Survey,
+    namespace: String,
+    /// The policy, and its binding.
+    parts: [Object; 2],
+    /// Known from its raising to its lowering.
+    cover: Mutex<Option<Cover>>,
+    may_exist: AtomicBool,
+}
+
+impl<'a> Fence<'a> {
+    pub fn new(
+        survey: &'a Survey,
+        namespace: &str,
+        kinds: &BTreeSet<Arc<Kind>>,
+        shared: &BTreeSet<Key>,
+    ) -> Self {
+        let namespaces = shared.iter().map(|key| key.namespace.as_str()).filter(|name| !name.is_empty());
+        let namespaces = namespaces.chain([namespace]).map(|name| survey.api.real_namespace(name)).collect();
+        Self {
+            survey,
+            namespace: namespace.into(),
+            parts: fence::objects(&fence::name(&survey.api.real_namespace(namespace)), &namespaces, kinds),
+            cover: Mutex::default(),
+            may_exist: AtomicBool::new(survey.fence.is_some()),
+        }
+    }
+
+    /// Only the first call does anything. Where no fence can be had, the work goes on without.
+    pub async fn raise(&self) -> Result<Cover> {
+        let raise = async || {
+            if self.survey.admission.policies.is_none() {
+                return Ok(Cover::Unfenced);
+            }
+            let (api, existed) = (&*self.survey.api, self.may_exist.swap(true, Ordering::Relaxed));
+            let [policy, binding] = &self.parts;
+            let (policy, binding) = tokio::join!(put(api, policy), put(api, binding));
+            let is_untouched = [&policy, &binding].iter().all(|put| put.as_ref().is_err_and(is_refusal));
+            self.may_exist.store(existed || !is_untouched, Ordering::Relaxed);
+            match policy.and(binding) {
+                Ok(()) => self.await_force().await,
+                Err(error) if is_refusal(&error) => {
+                    debug!("going on with no fence: {error:#}");
+                    Ok(Cover::Unfenced)
+                }
+                Err(error) => Err(error),
+            }
+        };
+        let mut cover = self.cover.lock().await;
+        match *cover {
+            Some(known) => Ok(known),
+            None => Ok(*cover.insert(raise().await?)),
+        }
+    }
+
+    async fn await_force(&self) -> Result<Cover> {
+        let (api, started) = (&self.survey.api, Instant::now());
+        let lease = lock::outline(&self.namespace);
+        let finalizer = json!({ "metadata": { "finalizers": ["capi-move/probe"] } });
+        let patch =
+            marks::both(marks::for_deletion(&lease, Group::Shared), Some(finalizer)).unwrap_or_default();
+        while started.elapsed() < IN_FORCE_WITHIN {
+            match api.probe_edit(&lease, &patch).await {
+                Err(Error { fault: Fault::Rejected(reason), .. })
+                    if reason.contains(&self.parts[0].key.name) =>
+                {
+                    return Ok(Cover::Fenced);
+                }
+                // The lock has gone with its namespace.
+                Ok(None) => return Ok(Cover::Unfenced),
+                Ok(Some(_)) | Err(Error { fault: Fault::Rejected(_) | Fault::Forbidden(_), .. }) => {
+                    sleep(POLL).await
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        warn!("the fence on the {} has not come into force, so the work goes on without it", api.side);
+        Ok(Cover::Unfenced)
+    }
+
+    /// The policy goes last, since that is what a later run looks for.
+    pub async fn lower(&self) -> Result<()> {
+        let (api, [policy, binding]) = (&self.survey.api, &self.parts);
+        self.cover.lock().await.take();
+        if !self.may_exist.swap(false, Ordering::Relaxed) {
+            return Ok(());
+        }
+        let lower = async {
+            api.delete_by_name(&binding.kind, &binding.key).await?;
+            api.delete_by_name(&policy.kind, &policy.key).await
+        };
+        match lower.await {
+            Err(error) if matches!(error.fault, Fault::Forbidden(_) | Fault::Rejected(_)) => {
+                warn!(
+                    "{error}; it affects only objects that capi-move has marked, and an administrator can delete it"
+                );
+                Ok(())
+            }
+            lowered => Ok(lowered?),
+        }
+    }
+}
+
+/// Creates a part, or brings the one that a killed run left up to date.
+async fn put(api: &Api, wanted: &Object) -> Result<()> {
+    match api.create(wanted, OUR_MANAGER, UnknownFields::Refuse).await {
+        Err(error) if error.fault == Fault::AlreadyExists => {}
+        created => return Ok(created.map(drop)?),
+    }
+    let left = api.get(&wanted.kind, &wanted.key).await?;
+    let outdated = left.iter().filter(|left| !compare(wanted, left).lost.is_empty());
+    let replace = async |left: &Object| {
+        api.replace(&wanted.with_metadata("resourceVersion", left.resource_version()), UnknownFields::Refuse)
+            .await
+    };
+    Ok(try_join_all(outdated.map(replace)).await.map(drop)?)
+}

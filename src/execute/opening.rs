@@ -1,0 +1,109 @@
+//! What a run does before its first unit: the journals, and the shared objects stilled and copied.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use futures::future::try_join_all;
+use tokio::time::sleep;
+use tracing::info;
+
+use super::context::{Context, Site, Target};
+use super::copy::Batch;
+use super::{CATCH_UP, POLL, namespaces, probes};
+use crate::check::pause::blocks_move;
+use crate::model::marks::{self, Group};
+use crate::model::rules::Trait;
+use crate::model::{Object, Snapshot, capi};
+use crate::plan::Shared;
+
+/// The first write of a move or a backup.
+pub async fn record_on_source(cx: &Context<'_>) -> Result<()> {
+    match cx.seen_source() {
+        Some(source) => source.journal.write_header(&cx.header).await,
+        None => Ok(()),
+    }
+}
+
+/// Makes both sides ready for the units, which may be pausing meanwhile.
+pub async fn prepare(cx: &Context<'_>) -> Result<()> {
+    let Some(target) = cx.seen_target() else { return Ok(()) };
+    let api = target.site.api;
+    try_join_all(cx.header.created_namespaces.iter().map(|name| namespaces::ensure(api, name))).await?;
+    cx.session.locks.acquire(api, cx.namespace).await?;
+    target.site.journal.write_header(&cx.header).await?;
+
+    let shared: Vec<_> = cx.plan.shared_objects().cloned().collect();
+    // Each unit saves them again, but there may be none.
+    if let Some(saver) = cx.saver.as_ref().filter(|_| cx.plan.units.is_empty() && !shared.is_empty()) {
+        saver.save(shared.iter(), None).await?;
+    }
+    let prepare = async {
+        if let Some(source) = cx.seen_source() {
+            let leaving: Vec<_> = cx.plan.leaving_shared().cloned().collect();
+            let (exclusive, others) =
+                (still(cx, source, Object::may_run_only_once), still(cx, source, |o| !o.may_run_only_once()));
+            // A target that finished alone would let the copy of an exclusive object run.
+            let copy = async {
+                exclusive.await?;
+                copy_ahead(cx, target, &shared).await
+            };
+            let view = Snapshot::from_iter(shared.iter().cloned());
+            tokio::try_join!(others, copy, probes::removal(cx, Group::Shared, &leaving, &view)).map(drop)
+        } else {
+            copy_ahead(cx, target, &shared).await
+        }
+    };
+    cx.session.until_stopped(prepare).await
+}
+
+/// Pauses the shared objects that no Cluster's pause reaches.
+async fn still(cx: &Context<'_>, source: &Site<'_>, is_meant: fn(&Object) -> bool) -> Result<()> {
+    let is_due = |shared: &&Shared| {
+        is_meant(&shared.object) && (shared.kept.is_none() || shared.object.has(Trait::AlwaysShared))
+    };
+    let due = cx.plan.shared.iter().filter(is_due);
+    try_join_all(due.map(|shared| source.api.edit(&shared.object, marks::pause_or_guard))).await?;
+    Ok(())
+}
+
+/// Each unit confirms these again. Copying them first finds trouble before more are paused.
+async fn copy_ahead(cx: &Context<'_>, target: &Target<'_>, shared: &[Object]) -> Result<()> {
+    // A provider may lift block-move only in answer to a pause.
+    if shared.iter().any(blocks_move) {
+        return Ok(());
+    }
+    let copied = target.copier.sync(&Batch { shared, ..Batch::default() }, &Snapshot::default()).await?;
+    tokio::try_join!(probes::hand_over(cx, copied.copies.iter()), await_classes(cx, &target.site)).map(drop)
+}
+
+/// Each write to a Cluster whose class is not reconciled costs 4 s in the webhooks.
+pub fn classes_to_await<'a>(cx: &Context<'a>) -> Vec<&'a Object> {
+    let is_guarded = |cluster: &&Object| {
+        cx.seen_target().is_some_and(|target| target.site.survey.has_webhook_for(&cluster.kind))
+    };
+    let used: Vec<_> = cx.plan.clusters().filter(is_guarded).filter_map(capi::class_of).collect();
+    let is_awaited = |class: &&Object| used.contains(&class.key) && class.annotation(capi::PAUSED).is_none();
+    cx.plan.shared_objects().filter(is_awaited).collect()
+}
+
+async fn await_classes(cx: &Context<'_>, target: &Site<'_>) -> Result<()> {
+    let started = Instant::now();
+    for class in classes_to_await(cx) {
+        while !target
+            .api
+            .get(&class.kind, &class.key)
+            .await?
+            .is_some_and(|copy| capi::class_is_reconciled(&copy))
+        {
+            if started.elapsed() > CATCH_UP {
+                info!(
+                    "{} is not reconciled on the target yet; writes to its Clusters will be slow",
+                    class.key
+                );
+                return Ok(());
+            }
+            sleep(POLL).await;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,301 @@
+//! One unit's turn: read the facts, ask the decision table, do what it says, and ask again.
+
+use anyhow::{Error, Result, anyhow};
+use tokio::sync::{RwLock, RwLockReadGuard};
+use tokio::time::timeout;
+use tracing::{debug, warn};
+
+use super::context::Context;
+use super::job::{Job, Look};
+use super::steps::{backup, copy, pause, release, restore, undo};
+use super::{DECISIONS, evidence, outlook, reading};
+use crate::api::is_refusal;
+use crate::check::{Finding, Severity};
+use crate::protocol::ending::Units;
+use crate::protocol::unit::{self, Action, Rest};
+use crate::protocol::{Goal, Progress, Purpose, State, UnitFacts, Waivers, stops};
+use crate::report::Step;
+
+/// Where a turn has left its unit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate {
+    /// It runs on the target.
+    Moved,
+    /// It runs on the source, as was asked.
+    OnSource,
+    /// Gone from the source, which is the only side that is seen.
+    Released,
+    Held,
+    /// Paused on the source, for this run to take up.
+    Undecided,
+    /// It is where it was, though it was to move.
+    Failed,
+    StuckBeforeCommit,
+    StuckAfterCommit,
+}
+
+impl Fate {
+    pub fn outcome(self) -> Units {
+        match self {
+            Self::Moved | Self::OnSource | Self::Released | Self::Held => Units::AtRest,
+            Self::Failed => Units::SomeFailed,
+            Self::Undecided | Self::StuckBeforeCommit => Units::StuckBeforeCommit,
+            Self::StuckAfterCommit => Units::StuckAfterCommit,
+        }
+    }
+
+    pub fn is_stuck(self) -> bool {
+        self.outcome() >= Units::StuckBeforeCommit
+    }
+
+    /// Whether the same run may give the unit another turn.
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::OnSource | Self::Undecided)
+    }
+}
+
+pub struct Turn<'t, 'a> {
+    cx: &'t Context<'a>,
+    finishing: &'t RwLock<()>,
+    first_in_line: Option<RwLockReadGuard<'t, ()>>,
+    job: Job,
+    goal: Goal,
+    /// It was to move, and is being undone.
+    has_failed: bool,
+    /// A commit was sent, and may yet land.
+    may_be_committed: bool,
+    announced: Step,
+}
+
+impl<'t, 'a> Turn<'t, 'a> {
+    pub fn new(cx: &'t Context<'a>, finishing: &'t RwLock<()>, job: Job, goal: Goal) -> Self {
+        let (has_failed, may_be_committed, announced) = (false, false, Step::NotStarted);
+        Self { cx, finishing, first_in_line: None, job, goal, has_failed, may_be_committed, announced }
+    }
+
+    pub async fn take_after(mut self, look: Look) -> Fate {
+        if let Err(error) = reading::read(self.cx, &mut self.job, look).await
+            && let Some(fate) = self.meet(error).await
+        {
+            return fate;
+        }
+        self.take().await
+    }
+
+    /// For a unit that an earlier run has paused, and that this one cannot take further.
+    pub async fn give_up(mut self) -> Fate {
+        match self.turn_back().await {
+            Ok(()) => self.take().await,
+            Err(error) => self.stuck(error),
+        }
+    }
+
+    pub async fn take(mut self) -> Fate {
+        for _ in 0..DECISIONS {
+            let fate = match self.decide_and_act().await {
+                Ok(fate) => fate,
+                Err(error) => self.meet(error).await,
+            };
+            if let Some(fate) = fate {
+                self.cx.seen_target().inspect(|target| target.copier.writer.forget(self.job.name()));
+                return fate;
+            }
+        }
+        self.stuck(anyhow!("it keeps changing; stop whatever writes to it, on either side"))
+    }
+
+    /// Returns the fate once the turn is over.
+    async fn decide_and_act(&mut self) -> Result<Option<Fate>> {
+        reading::notice_lost_namespace(self.cx, &self.job).await?;
+        let facts = evidence::facts(self.cx, &self.job);
+        let action = unit::next(&facts, self.goal);
+        debug!("{}: {action:?}, since {facts:?}", self.job.name());
+        self.note_waiver(&facts, action);
+        if unit::is_committed(&facts) {
+            self.note_commit().await;
+        }
+        if action == Action::BeginUndo && self.is_going_forward() {
+            self.cx
+                .session
+                .recorder
+                .failed(self.job.name(), &undo::reason(self.cx, &self.job, &facts).into());
+            (self.goal, self.has_failed) = (Goal::Abort, true);
+        }
+        self.announce(&facts, action);
+
+        let (cx, job) = (self.cx, &mut self.job);
+        let (is_restoring, is_backup) = (facts.purpose.restores(), facts.purpose == Purpose::Backup);
+        match action {
+            Action::Pause if is_restoring => restore::begin(cx, job).await?,
+            Action::Pause if is_backup => pause::pause(cx, job).await?,
+            Action::Pause => copy::begin(cx, job).await?,
+            Action::PauseAgain => release::pause_again(cx, job).await?,
+            Action::Copy if is_restoring => restore::copy(cx, job).await?,
+            Action::Copy if is_backup => backup::read(cx, job).await?,
+            Action::Copy if unit::is_committed(&facts) => copy::after_commit(cx, job).await?,
+            Action::Copy => copy::before_commit(cx, job).await?,
+            Action::AwaitPause => release::await_pause(cx, job).await?,
+            Action::Commit => return self.commit().await,
+            Action::Mark => release::mark(cx, job).await?,
+            Action::Mirror => release::mirror(cx, job).await?,
+            Action::DeleteMembers => release::delete_members(cx, job).await?,
+            Action::DeleteClusters => release::delete_clusters(cx, job).await?,
+            Action::Resume => return release::resume(cx, job).await.map(|()| Some(Fate::Moved)),
+            Action::BeginUndo => {
+                let begun = undo::begin(cx, job).await;
+                self.unless_committed(begun).await?;
+            }
+            Action::Unpause => undo::unpause(cx, job).await?,
+            Action::RemoveCopies => undo::remove_copies(cx, job).await?,
+            Action::Erase => {
+                undo::erase(cx, job).await?;
+                // A restore that a kill caught in its undo starts over.
+                return Ok((!is_restoring || !self.is_going_forward()).then(|| self.undone()));
+            }
+            Action::Rest(rest) => return Ok(Some(self.rest(rest))),
+            Action::Stop(stop) => {
+                let finding =
+                    stops::of_unit(stop, facts.purpose, job.name(), &evidence::particulars(cx, job));
+                cx.session.recorder.found_at(job.name(), outlook::step(&facts));
+                return Ok(Some(self.stuck(finding.into())));
+            }
+        }
+        Ok(None)
+    }
+
+    fn is_going_forward(&self) -> bool {
+        matches!(self.goal, Goal::Finish | Goal::Hold)
+    }
+
+    async fn commit(&mut self) -> Result<Option<Fate>> {
+        if let Some(saver) = &self.cx.saver {
+            saver.save_unit(&self.job).await?;
+        }
+        let written = release::commit(self.cx, &mut self.job).await;
+        self.may_be_committed = written.as_ref().is_err_and(|error| !is_refusal(error));
+        self.unless_committed(written).await.map(|()| None)
+    }
+
+    /// A commit may have landed unseen. Then an undo loses to it, and the unit goes forward.
+    async fn unless_committed(&mut self, written: Result<()>) -> Result<()> {
+        let journal = self.cx.deciding_journal()?;
+        let error = match written {
+            Err(error) if !is_refusal(&error) && self.job.record.state != State::Committed => error,
+            written => return written.inspect(|()| self.may_be_committed = false),
+        };
+        let is_read = journal.read_again(self.job.name()).await.is_ok();
+        match journal.unit(self.job.name()).filter(|record| is_read && record.state == State::Committed) {
+            Some(record) => self.job.record = record,
+            None => return Err(error),
+        }
+        reading::read(self.cx, &mut self.job, Look::Whole).await
+    }
+
+    async fn note_commit(&mut self) {
+        if self.job.record.state != State::Committed {
+            // Only the objects tell of it, so nothing says that none has been deleted.
+            (self.job.record.state, self.job.record.deleting) = (State::Committed, true);
+        }
+        self.cx.seen_target().inspect(|target| target.copier.note_commit());
+        if self.first_in_line.is_none() {
+            self.first_in_line = Some(self.finishing.read().await);
+        }
+    }
+
+    /// Says what `--skip-check` has let pass.
+    fn note_waiver(&self, facts: &UnitFacts, action: Action) {
+        let strict = unit::next(&UnitFacts { waivers: Waivers::default(), ..*facts }, self.goal);
+        if let (Action::Stop(stop), true) = (strict, strict != action) {
+            let particulars = evidence::particulars(self.cx, &self.job);
+            let finding = stops::of_unit(stop, facts.purpose, self.job.name(), &particulars);
+            let topic = format!("{} {} {stop:?}", self.cx.namespace, self.job.name());
+            self.cx.session.recorder.finding_once(&topic, Finding { severity: Severity::Skipped, ..finding });
+        }
+    }
+
+    fn announce(&mut self, facts: &UnitFacts, action: Action) {
+        let step = match action {
+            Action::Copy | Action::Unpause if facts.purpose == Purpose::Backup => return,
+            Action::Pause | Action::Copy if facts.purpose.restores() => Step::Copy,
+            Action::Pause => Step::Pause,
+            Action::Copy if unit::is_committed(facts) => Step::Release,
+            Action::Copy if self.job.copy_passes == 0 => Step::Copy,
+            Action::Copy => Step::Confirm,
+            Action::Commit => Step::Commit,
+            Action::PauseAgain
+            | Action::AwaitPause
+            | Action::Mark
+            | Action::Mirror
+            | Action::DeleteMembers
+            | Action::DeleteClusters => Step::Release,
+            Action::Resume => Step::Resume,
+            Action::Unpause | Action::RemoveCopies => Step::Undo,
+            Action::BeginUndo | Action::Erase | Action::Rest(_) | Action::Stop(_) => return,
+        };
+        if std::mem::replace(&mut self.announced, step) != step {
+            self.cx.session.recorder.step(self.job.name(), step);
+        }
+    }
+
+    /// An error before the commit undoes the unit. Any other leaves it as it is, and ends the turn.
+    async fn meet(&mut self, error: Error) -> Option<Fate> {
+        if !self.is_going_forward() || self.job.record.state == State::Committed {
+            return Some(self.stuck(error));
+        }
+        // What a held restore has on the target may have been put right by hand.
+        if self.cx.header.purpose.restores()
+            && self.job.progress == Progress::Nothing
+            && self.job.record.objects > 0
+        {
+            return Some(self.stuck(error));
+        }
+        self.cx.session.recorder.failed(self.job.name(), &error);
+        self.turn_back().await.err().map(|error| self.stuck(error))
+    }
+
+    async fn turn_back(&mut self) -> Result<()> {
+        let session = self.cx.session;
+        (self.goal, self.has_failed) = (Goal::Abort, true);
+        if session.stop.is_cancelled() {
+            // A committed unit that is stuck must not keep the others paused.
+            drop(timeout(session.settings.grace_period / 2, self.finishing.write()).await);
+        }
+        self.cx.drain().await;
+        reading::read_what_answers(self.cx, &mut self.job).await
+    }
+
+    fn undone(&self) -> Fate {
+        let is_saved = self.cx.header.purpose == Purpose::Backup && self.is_going_forward();
+        self.cx.session.recorder.step(self.job.name(), if is_saved { Step::Saved } else { Step::Undone });
+        if self.has_failed || (self.is_going_forward() && !is_saved) { Fate::Failed } else { Fate::OnSource }
+    }
+
+    fn rest(&self, rest: Rest) -> Fate {
+        let (step, fate) = match rest {
+            Rest::Untouched if self.has_failed || self.is_going_forward() => (Step::NotStarted, Fate::Failed),
+            Rest::Untouched => (Step::NotStarted, Fate::OnSource),
+            Rest::Undecided => (Step::Pause, Fate::Undecided),
+            Rest::Held => (Step::Held, Fate::Held),
+            Rest::Released => (Step::Moved, Fate::Released),
+        };
+        match self.announced {
+            Step::NotStarted => self.cx.session.recorder.found_at(self.job.name(), step),
+            _ => self.cx.session.recorder.step(self.job.name(), step),
+        }
+        fate
+    }
+
+    fn stuck(&self, error: Error) -> Fate {
+        let is_committed = self.job.record.state == State::Committed;
+        if self.may_be_committed && !is_committed {
+            warn!(
+                "it is not known whether Cluster {} was committed; the next run finds out",
+                self.job.name()
+            );
+        }
+        let is_undoing = self.has_failed && !is_committed && !error.is::<Finding>();
+        let error = if is_undoing { error.context("it could not be undone") } else { error };
+        self.cx.session.recorder.failed(self.job.name(), &error);
+        if is_committed || self.may_be_committed { Fate::StuckAfterCommit } else { Fate::StuckBeforeCommit }
+    }
+}

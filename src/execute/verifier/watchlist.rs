@@ -1,0 +1,97 @@
+//! The Clusters that are being verified, and how far each has come.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use anyhow::Result;
+
+use crate::api::Api;
+use crate::check::baseline::Baseline;
+use crate::discover::{Focus, Viewer};
+use crate::model::{Key, Kind, Object, Snapshot, capi};
+use crate::sync::Locked;
+
+pub struct Watchlist {
+    pub api: Arc<Api>,
+    pub namespace: String,
+    pub kinds: BTreeSet<Arc<Kind>>,
+    viewer: Viewer,
+    clusters: Mutex<BTreeMap<String, Watched>>,
+}
+
+#[derive(Clone)]
+pub struct Watched {
+    pub key: Key,
+    pub unit: String,
+    pub baseline: Arc<Baseline>,
+    pub stage: Stage,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    /// About to be unpaused.
+    Expected,
+    Awaited {
+        since: Instant,
+        nudged: Option<Instant>,
+    },
+    Running,
+    TimedOut,
+}
+
+impl Watchlist {
+    /// `clusters` are those whose objects a listing may leave out.
+    pub fn new(
+        api: &Arc<Api>,
+        namespace: &str,
+        mut kinds: BTreeSet<Arc<Kind>>,
+        clusters: BTreeSet<String>,
+    ) -> Self {
+        kinds.retain(|kind| kind.namespaced && !kind.group.is_empty());
+        let viewer = Viewer::new(api.clone(), namespace, clusters, &BTreeSet::new());
+        Self { api: api.clone(), namespace: namespace.into(), kinds, viewer, clusters: Mutex::default() }
+    }
+
+    pub fn add(&self, unit: &str, baseline: &Baseline, stage: Stage) {
+        let key = Key::new(capi::CLUSTER, &self.namespace, &baseline.cluster);
+        let watched = Watched { key, unit: unit.into(), baseline: Arc::new(baseline.clone()), stage };
+        self.clusters.locked().insert(baseline.cluster.clone(), watched);
+    }
+
+    pub fn advance(&self, cluster: &Watched, stage: Stage) {
+        self.clusters.locked().entry(cluster.key.name.clone()).and_modify(|cluster| cluster.stage = stage);
+    }
+
+    pub fn at(&self, wanted: impl Fn(Stage) -> bool) -> Vec<Watched> {
+        self.clusters.locked().values().filter(|cluster| wanted(cluster.stage)).cloned().collect()
+    }
+
+    /// The Cluster that an object is part of.
+    pub fn covering(&self, object: &Object) -> Option<Watched> {
+        let clusters = self.clusters.locked();
+        let named = capi::cluster_name(object).and_then(|name| clusters.get(name));
+        named.or_else(|| clusters.values().find(|cluster| cluster.baseline.covers(object))).cloned()
+    }
+
+    /// The objects of each of these Clusters, as the target has them now.
+    pub async fn look(&self, clusters: &[Watched]) -> Result<Vec<Vec<Object>>> {
+        let labels = clusters.iter().map(|cluster| cluster.key.name.clone()).collect();
+        let focus = Focus { kinds: self.kinds.clone(), labels, ..Focus::default() };
+        Ok(objects_of(clusters, &*self.viewer.view(&focus.cached()).await?))
+    }
+}
+
+fn objects_of(clusters: &[Watched], view: &Snapshot) -> Vec<Vec<Object>> {
+    let mut by_cluster: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    view.iter()
+        .for_each(|object| by_cluster.entry(capi::cluster_name(object)).or_default().push(object.clone()));
+    let of = |cluster: &Watched| {
+        let name = cluster.key.name.as_str();
+        let mut objects = by_cluster.get(&Some(name)).cloned().unwrap_or_default();
+        let plane = view.get(&cluster.key).and_then(capi::control_plane_of).and_then(|key| view.get(key));
+        objects.extend(plane.filter(|plane| capi::cluster_name(plane) != Some(name)).cloned());
+        objects
+    };
+    clusters.iter().map(of).collect()
+}

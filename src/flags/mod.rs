@@ -1,0 +1,271 @@
+//! The command line. Every flag here is released, and has to keep working.
+
+pub mod images;
+mod limits;
+pub mod scope;
+mod values;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use self::images::{LoadImages, image};
+use self::limits::Limits;
+use self::scope::Scope;
+use self::values::{duration, go_bool, kind_and_name, place};
+use crate::backup::{KeyFlags, Place};
+use crate::check::Check;
+use crate::report::graph::Style;
+
+/// Moves Cluster API objects between management clusters.
+#[derive(Parser)]
+#[command(version, after_help = EXIT_CODES, args_override_self = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub options: Options,
+}
+
+const EXIT_CODES: &str = "\
+Exit codes:
+  0  done
+  1  refused or failed; every Cluster is whole and running on one side
+  2  wrong usage
+  3  stopped midway: run it again, or abort
+  4  a verification or a drill found a difference";
+
+#[derive(Default, Subcommand)]
+pub enum Command {
+    /// Move a namespace's Clusters, or finish a move that stopped (the default)
+    #[default]
+    Move,
+    /// Show each Cluster's step in an unfinished move
+    Status,
+    /// Undo the Clusters of an unfinished move that are not committed, and finish the rest
+    Abort,
+    /// Show what would move, and why
+    Graph(Graph),
+    /// Make a Cluster manage itself: load images, install the providers, move and verify
+    Pivot(Pivot),
+    /// Check that the target runs the Clusters of a record or a backup, and that nothing rolled
+    Verify(Verify),
+    /// Save the Clusters to a directory, an archive or stdout
+    Backup(Backup),
+    /// Restore a backup, or finish or activate a restore
+    Restore(Restore),
+    /// Rehearse a restore on a scratch management cluster, and remove it again
+    Drill(Drill),
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages, or the command reference, into a directory
+    Manual(Manual),
+    /// Load images into the nodes of a kind or Docker-provider cluster
+    LoadImages(LoadImages),
+}
+
+impl Command {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Move => "move",
+            Self::Status => "status",
+            Self::Abort => "abort",
+            Self::Graph(_) => "graph",
+            Self::Pivot(_) => "pivot",
+            Self::Verify(_) => "verify",
+            Self::Backup(_) => "backup",
+            Self::Restore(_) => "restore",
+            Self::Drill(_) => "drill",
+            Self::Completions { .. } => "completions",
+            Self::Manual(_) => "manual",
+            Self::LoadImages(_) => "load-images",
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+    Junit,
+}
+
+#[derive(Args)]
+pub struct Graph {
+    /// A backup to read, in place of the source
+    #[arg(value_name = "PATH")]
+    pub backup: Option<PathBuf>,
+    /// How to draw it
+    #[arg(long, default_value = "tree")]
+    pub format: Style,
+    /// Show only the chain that includes this object, or why it is left
+    #[arg(long, value_name = "KIND/NAME", value_parser = kind_and_name)]
+    pub explain: Option<(String, String)>,
+}
+
+#[derive(Args)]
+pub struct Pivot {
+    /// An image to load into the Cluster's nodes, if they are Docker containers; may be repeated
+    #[arg(long, value_name = "IMAGE", value_parser = image)]
+    pub image: Vec<String>,
+    /// The same, but a missing one only warns
+    #[arg(long, value_name = "IMAGE", value_parser = image)]
+    pub optional_image: Vec<String>,
+    /// Pull the images that the Docker engine lacks
+    #[arg(long)]
+    pub pull: bool,
+    /// A shell command that installs the providers, run with KUBECONFIG set to the Cluster's
+    #[arg(long, value_name = "COMMAND")]
+    pub init_command: Option<String>,
+    /// How long to wait for the Cluster's kubeconfig and infrastructure, and then for the providers
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
+    pub provider_timeout: Duration,
+}
+
+#[derive(Args)]
+pub struct Backup {
+    /// A directory, a name in .tar.zst or .age, or - for stdout
+    #[arg(value_name = "PATH", value_parser = place)]
+    pub place: Place,
+    /// Write nothing to the source, and read until two readings agree
+    #[arg(long)]
+    pub no_pause: bool,
+}
+
+#[derive(Args)]
+pub struct Restore {
+    /// A backup of capi-move's or clusterctl's, or - for stdin
+    #[arg(value_name = "PATH", value_parser = place)]
+    pub place: Place,
+    /// Leave the Clusters paused; the same command without this activates them
+    #[arg(long)]
+    pub hold: bool,
+}
+
+#[derive(Args)]
+pub struct Drill {
+    /// The backup to rehearse; with none, --from is read
+    #[arg(value_name = "PATH")]
+    pub backup: Option<PathBuf>,
+    /// Name each certificate that expires within this time
+    #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = duration)]
+    pub expiry_warning: Duration,
+}
+
+#[derive(Args)]
+pub struct Manual {
+    pub directory: PathBuf,
+    /// Write commands.md in place of the man pages
+    #[arg(long)]
+    pub markdown: bool,
+}
+
+#[derive(Args)]
+pub struct Verify {
+    /// What a move's --record wrote, or a backup
+    #[arg(long, value_name = "PATH")]
+    pub against: PathBuf,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Take-over")]
+pub struct TakeOver {
+    /// Wait until the target runs each Cluster, holding its MachineHealthChecks [default: if the target has Cluster API's webhooks]
+    #[arg(long, global = true, overrides_with = "no_wait")]
+    pub wait: bool,
+    /// Do not wait, and let go of any that an earlier run holds
+    #[arg(long, global = true)]
+    pub no_wait: bool,
+    /// How long the target has to take a Cluster over
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration, global = true)]
+    pub take_over_timeout: Duration,
+    /// How long to watch for a rollout afterwards [default: 0s, for a pivot 30s]
+    #[arg(long, value_name = "DURATION", value_parser = duration, global = true)]
+    pub observe: Option<Duration>,
+    /// Write what the Clusters were before the move to this file, for `verify`
+    #[arg(long, value_name = "PATH", global = true)]
+    pub record: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Options {
+    /// The source's kubeconfig [default: as kubectl finds it]
+    #[arg(long, visible_alias = "kubeconfig", value_name = "FILE", global = true)]
+    pub from: Option<OsString>,
+    /// The target's kubeconfig
+    #[arg(long, visible_alias = "to-kubeconfig", value_name = "FILE", global = true)]
+    pub to: Option<OsString>,
+    /// The source's context [default: the current one]
+    #[arg(long, visible_alias = "kubeconfig-context", value_name = "NAME", global = true)]
+    pub from_context: Option<String>,
+    /// The target's context [default: the current one]
+    #[arg(long, visible_alias = "to-kubeconfig-context", value_name = "NAME", global = true)]
+    pub to_context: Option<String>,
+    /// Print the plan and run the checks, but write nothing
+    #[arg(long, global = true, require_equals = true, num_args = 0..=1, value_name = "BOOL")]
+    #[arg(default_value = "false", default_missing_value = "true", value_parser = go_bool)]
+    #[arg(action = clap::ArgAction::Set, hide_default_value = true)]
+    pub dry_run: bool,
+    /// On a move, save each Cluster here before it leaves the source
+    #[arg(long, value_name = "PATH", global = true)]
+    pub backup_to: Option<PathBuf>,
+    /// As in clusterctl: the same as `backup DIRECTORY`
+    #[arg(long, value_name = "DIRECTORY", global = true)]
+    pub to_directory: Option<OsString>,
+    /// As in clusterctl: the same as `restore DIRECTORY`
+    #[arg(long, value_name = "DIRECTORY", global = true)]
+    pub from_directory: Option<OsString>,
+    /// Go on although this check fails; may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',', global = true)]
+    pub skip_check: Vec<Check>,
+
+    /// The format of the result on stdout
+    #[arg(short, long, default_value = "text", global = true, help_heading = "Output")]
+    pub output: Format,
+    /// Log more: 1 adds details, 5 every request
+    #[arg(
+        short = 'v',
+        long = "v",
+        value_name = "N",
+        default_value_t = 0,
+        global = true,
+        help_heading = "Output"
+    )]
+    pub verbosity: i32,
+    /// Which warnings of the API servers to hide
+    #[arg(long, default_value = "default", value_name = "SET", global = true, help_heading = "Output")]
+    pub hide_api_warnings: Hidden,
+    /// Accepted as clusterctl does; nothing in its configuration bears on a move
+    #[arg(long, value_name = "FILE", global = true)]
+    pub config: Option<OsString>,
+
+    #[command(flatten)]
+    pub scope: Scope,
+    #[command(flatten)]
+    pub take_over: TakeOver,
+    #[command(flatten)]
+    pub limits: Limits,
+    #[command(flatten)]
+    pub keys: KeyFlags,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Hidden {
+    /// The one about the names of Cluster API's finalizers
+    Default,
+    All,
+    None,
+}
+
+impl Options {
+    pub fn names_source(&self) -> bool {
+        self.from.is_some() || self.from_context.is_some()
+    }
+
+    pub fn has_target(&self) -> bool {
+        self.to.as_ref().is_some_and(|path| !path.is_empty())
+            || self.to_context.as_ref().is_some_and(|name| !name.is_empty())
+    }
+}

@@ -1,0 +1,73 @@
+//! What this run knows to be unfinished. The exit code is derived from it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
+
+use crate::api::Side;
+use crate::protocol::ending::Standing;
+use crate::sync::Locked;
+
+#[derive(Default)]
+pub struct Ledger(Mutex<BTreeMap<String, Namespace>>);
+
+#[derive(Default)]
+struct Namespace {
+    /// The sides that have a journal. A write whose outcome is unknown counts.
+    journals: BTreeSet<Side>,
+    /// What the driver made of the Clusters. They can be unfinished with no journal left.
+    concluded: Standing,
+}
+
+impl Ledger {
+    fn edit(&self, namespace: &str, change: impl FnOnce(&mut Namespace)) {
+        change(self.0.locked().entry(namespace.into()).or_default());
+    }
+
+    pub fn note_journal(&self, namespace: &str, side: Side) {
+        self.edit(namespace, |entry| entry.journals.extend([side]));
+    }
+
+    /// The journal is gone, or is not this run's to finish.
+    pub fn drop_journal(&self, namespace: &str, side: Side) {
+        self.edit(namespace, |entry| entry.journals.retain(|&other| other != side));
+    }
+
+    /// This run leaves the namespace alone, whatever it holds.
+    pub fn disown(&self, namespace: &str) {
+        self.0.locked().remove(namespace);
+    }
+
+    pub fn conclude(&self, namespace: &str, standing: Standing) {
+        self.edit(namespace, |entry| entry.concluded = standing);
+    }
+
+    /// That of the worst namespace.
+    pub fn standing(&self) -> Standing {
+        let of = |entry: &Namespace| match entry.concluded {
+            Standing::AtRest if !entry.journals.is_empty() => Standing::Unfinished,
+            concluded => concluded,
+        };
+        self.0.locked().values().map(of).max().unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_journal_on_either_side_is_unfinished_unless_it_is_held() {
+        let ledger = Ledger::default();
+        ledger.note_journal("a", Side::Source);
+        ledger.note_journal("a", Side::Target);
+        ledger.drop_journal("a", Side::Source);
+        ledger.conclude("b", Standing::AtRest);
+        assert_eq!(ledger.standing(), Standing::Unfinished);
+        ledger.conclude("a", Standing::Held);
+        assert_eq!(ledger.standing(), Standing::Held);
+        ledger.disown("a");
+        assert_eq!(ledger.standing(), Standing::AtRest);
+        ledger.conclude("b", Standing::Unfinished);
+        assert_eq!(ledger.standing(), Standing::Unfinished);
+    }
+}

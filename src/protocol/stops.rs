@@ -1,0 +1,103 @@
+//! What each stop says to the operator, and the way on from it.
+
+#![deny(clippy::wildcard_enum_match_arm)]
+
+use super::Purpose;
+use super::unit::Stop;
+use crate::check::{Check, Finding};
+use crate::model::Key;
+use crate::model::content::some_of;
+
+/// The objects that a stop is about.
+#[derive(Default)]
+pub struct Particulars {
+    /// What the target lacks of the inventory. `None` if no journal has one.
+    pub lost_on_target: Option<String>,
+    pub only_on_source: Vec<Key>,
+    pub only_on_target: Vec<Key>,
+}
+
+pub fn of_unit(stop: Stop, purpose: Purpose, unit: &str, particulars: &Particulars) -> Finding {
+    match stop {
+        Stop::NeedsTarget => Check::UnfinishedMove.error(
+            format!("Cluster {unit} is committed to the target, so the source cannot take it back; it stays paused"),
+            "run `abort` with both sides; if the target is gone for good, run `abort --skip-check two-managers` with only --from",
+        ),
+        Stop::NeedsSource => Check::UnfinishedMove.error(
+            format!("the target has a copy of Cluster {unit} that, as far as it knows, was never committed; the source may be running it"),
+            "run `abort` with both sides; with only --to, `--skip-check two-managers` lets the copy run if the source is gone for good, \
+             and `--skip-check last-copy` deletes it if the source runs the Cluster",
+        ),
+        Stop::RunsOnTarget => match purpose {
+            Purpose::Move | Purpose::Backup => Check::TwoManagers
+                .error(
+                    format!("Cluster {unit} runs on the target: someone has unpaused its copy, which was never committed"),
+                    "set spec.paused on the target's Cluster again, and then run this again",
+                )
+                .unskippable(),
+            Purpose::Restore | Purpose::Drill => Check::WholeCopy
+                .error(
+                    format!("Cluster {unit} was unpaused before it was whole, and runs on the target"),
+                    "set spec.paused on it again, and then run this again",
+                )
+                .unskippable(),
+        },
+        Stop::RunsOnBoth => Check::TwoManagers
+            .error(
+                format!("Cluster {unit} has been handed over to the target, and the source has it too"),
+                "set spec.paused on the source's Cluster and run this again, which removes it from the source",
+            )
+            .unskippable(),
+        Stop::OnlyOnTarget => Check::LastCopy.error(
+            format!("only the target has {} of Cluster {unit}, so nothing is deleted there", some_of(&particulars.only_on_target)),
+            "they may be the last record of running servers: save them with kubectl, or create them on the source; \
+             skipping this check deletes them and leaves the servers running. If the source has lost the Cluster and the copy \
+             is to run, run `abort --skip-check two-managers` with only --to",
+        ),
+        Stop::OnlyOnSource => Check::WholeCopy.error(
+            format!("Cluster {unit} already runs on the target, and only the source has {}", some_of(&particulars.only_on_source)),
+            "create them on the target if they are wanted, and look for servers that only the source knows of",
+        ),
+        Stop::TargetIncomplete => match &particulars.lost_on_target {
+            Some(lost) => Check::WholeCopy.error(
+                format!("Cluster {unit} stays paused on the target, which has lost {lost}"),
+                "put back what is missing from a backup, and run this again; unpaused without it, controllers would replace Machines or certificates",
+            ),
+            None => Check::WholeCopy.error(
+                format!("Cluster {unit} stays paused on the target: no journal says what it consisted of, so its copy may lack objects"),
+                "compare the target's Machines and Secrets with a backup or with the workload cluster, and then skip this check",
+            ),
+        },
+        Stop::NeitherWhole => Check::WholeCopy
+            .error(
+                format!("the target has lost Cluster {unit}, and the source is not known to have all of it; what is left stays paused"),
+                "docs/recovery.md, \"Neither side has the whole Cluster\", says how to go on from a backup",
+            )
+            .unskippable(),
+        Stop::Vanished => Check::LastCopy.error(
+            format!("Cluster {unit} was committed, and neither side has anything of it now"),
+            "if it was deleted or moved on purpose, skip this check; otherwise do that too, and then restore it from a backup",
+        ),
+        Stop::SourceBeingDeleted => Check::LastCopy.error(
+            format!("Cluster {unit} is being deleted on the source, and unpausing it would destroy its servers"),
+            "if the servers are to stay, take a backup with --no-pause now, and restore it on the target; if they are to go, skip this check",
+        ),
+        Stop::NamesakeOnSource => Check::SourceChanged.error(
+            format!("Cluster {unit} was created again on the source after it had moved, so its copy stays paused"),
+            "stop whatever creates it, pause and remove the new one, and run this again",
+        ),
+        Stop::NamesakeOnTarget => Check::TwoManagers.error(
+            format!("the target has a Cluster {unit} that is not known to be this {purpose}'s copy, so nothing is deleted or unpaused"),
+            "find out whose it is; if it stands for the same servers, remove it from one side as docs/recovery.md describes, and run this again. \
+             If it is this move's copy and already runs, `--skip-check last-copy` finishes the move",
+        ),
+    }
+}
+
+pub fn of_shared(key: &Key) -> Finding {
+    let remedy = "run `abort` with both sides, with it paused on one of them. Skip this if the other side is gone for good, or if \
+        Clusters on both sides use it: then move the rest before either side hands out a host or an address";
+    Check::TwoManagers
+        .error("must run on one side only, and the other side may be running it", remedy)
+        .about(key)
+}
