@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use futures::future::LocalBoxFuture;
 use futures::{FutureExt, StreamExt, stream};
 use tokio::sync::RwLock;
@@ -48,6 +48,7 @@ impl<'a> Driver<'a> {
     /// Takes each unit of the plan to `goal`. Returns the worst outcome of those that are not stuck.
     pub async fn run(&self, goal: Goal) -> Result<Units> {
         let cx = &self.cx;
+        self.ensure_locked()?;
         let records = recollect::records(cx.journals());
         let is_resumed = cx.sites().any(|site| !site.journal.is_empty());
         cx.conclude(if records.is_empty() { Standing::AtRest } else { Standing::Unfinished });
@@ -82,6 +83,7 @@ impl<'a> Driver<'a> {
 
     /// Settles what earlier runs have decided, and leaves the journals open.
     pub async fn recover(self, records: Vec<UnitRecord>) -> Result<Fates> {
+        self.ensure_locked()?;
         self.cx.conclude(Standing::Unfinished);
         let settled = self.recorded_turns(records, Goal::Recover).await;
         ending::lower_fences(&self.cx).await.and(settled)?;
@@ -90,11 +92,24 @@ impl<'a> Driver<'a> {
 
     /// Undoes what is not committed, finishes the rest, and erases the journals.
     pub async fn abort(&self, records: Vec<UnitRecord>) -> Result<()> {
+        self.ensure_locked()?;
         self.cx.conclude(Standing::Unfinished);
         self.fates.locked().clear();
         let work =
             self.recorded_turns(records, Goal::Abort).map(|result| Opened { result, is_only_shared: false });
         self.end(work.boxed_local(), Goal::Abort, Breadth::Everything).await.map(drop)
+    }
+
+    /// A client lets writes through until its lock is taken. A namespace that the target lacks is locked once it is made.
+    fn ensure_locked(&self) -> Result<()> {
+        for site in self.cx.sites().filter(|site| site.survey.can_be_locked()) {
+            let side = site.api.side;
+            ensure!(
+                self.cx.session.locks.holds(side),
+                "this run does not hold the lock on the {side}; run it again"
+            );
+        }
+        Ok(())
     }
 
     /// The plan's units that are to get a turn, and the records of others that must not be left as they are.
