@@ -336,7 +336,7 @@ impl<'a> Attempt<'a> {
 fn has_copies(sides: &Sides, namespace: &str) -> bool {
     let move_id = MoveId::new(&sides.source.identity, namespace);
     let mut on_target = sides.target.iter().flat_map(|target| target.offered.snapshot.iter());
-    on_target.any(|object| move_id.is_on(object) || move_id.unit_of(object).is_some())
+    on_target.any(|object| move_id.has_made(object))
 }
 
 fn name_latecomers(session: &Session, left: &[Object]) -> Option<Outcome> {

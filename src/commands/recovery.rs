@@ -13,7 +13,7 @@ use crate::execute::{Context, Driver, Ends, Fates, Fence, Session, recollect};
 use crate::model::capi::CLUSTER;
 use crate::model::rules::Trait;
 use crate::model::{Catalog, Kind, Object, Snapshot, marks};
-use crate::plan::Plan;
+use crate::plan::{Pins, Plan};
 use crate::protocol::{Header, Phase, Purpose, Reach, UnitRecord};
 
 /// The sides that answer.
@@ -144,7 +144,7 @@ fn reconstruct(
     let origin = source.map(|source| source.identity.as_str()).or(named).unwrap_or_default();
     let move_id = marks::MoveId::new(origin, namespace);
     let is_shared_original = |object: &&Object| recollect::is_marked_original(object, namespace);
-    let units = Plan::new(originals, namespace, &[], &recollect::pins(None, &[]));
+    let units = Plan::new(originals, namespace, &[], &Pins::default());
     let marked = units.shared_objects().filter(is_shared_original);
     let shared = marked.chain(copies.iter().filter(|copy| move_id.is_on(copy)));
     Header {

@@ -17,6 +17,7 @@ use super::steps::pause;
 use super::turn::{Fate, Turn};
 use super::{ending, opening, recollect};
 use crate::discover;
+use crate::journal::Journal;
 use crate::model::content::some_of;
 use crate::plan::Unit;
 use crate::protocol::ending::{self as table, MoveFacts, Standing, Units};
@@ -134,19 +135,18 @@ impl<'a> Driver<'a> {
 
     async fn planned_turn(&self, unit: &Unit, goal: Goal) {
         let cx = &self.cx;
-        let earlier = cx.sites().next().and_then(|site| site.journal.unit(&unit.name));
+        let earlier = cx.journals().next().and_then(|journal| journal.unit(&unit.name));
         let record = earlier.clone().unwrap_or_else(|| pause::record(unit, None));
         let mut job = Job::new(unit.clone(), record, cx.plan.shared_objects().cloned().collect());
         if let Some(target) = cx.seen_target().filter(|_| earlier.is_some()) {
             job.seen.kinds.clone_from(&target.site.everything.kinds);
         }
         let look = if cx.seen_source().is_some() { Look::Exact } else { Look::Confirming };
+        let turn = Turn::new(cx, &self.finishing, job, goal);
         let fate = match (self.may_start().await, earlier) {
-            (true, None) => Turn::new(cx, &self.finishing, job, goal).take().await,
-            (true, Some(_)) => Turn::new(cx, &self.finishing, job, goal).take_after(look).await,
-            (false, Some(_)) if cx.seen_source().is_some() => {
-                Turn::new(cx, &self.finishing, job, goal).give_up().await
-            }
+            (true, None) => turn.take().await,
+            (true, Some(_)) => turn.take_after(look).await,
+            (false, Some(_)) if cx.seen_source().is_some() => turn.give_up().await,
             (false, _) => Fate::Failed,
         };
         self.fates.locked().insert(unit.name.clone(), fate);
@@ -220,7 +220,7 @@ impl<'a> Driver<'a> {
 
     fn facts(&self, opened: &Opened) -> MoveFacts {
         let (cx, fates) = (&self.cx, self.fates.locked());
-        let records = || cx.sites().flat_map(|site| site.journal.units());
+        let records = || cx.journals().flat_map(Journal::units);
         let failed = opened.result.is_err().then_some(Units::SomeFailed);
         MoveFacts {
             source: cx.source.as_ref().map(drop),

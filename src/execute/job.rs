@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::copy::Batch;
 use crate::discover::Focus;
 use crate::model::{Key, Object, Snapshot};
 use crate::plan::Unit;
@@ -81,6 +82,16 @@ impl Job {
 
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
         self.unit.members.iter().chain(&self.shared)
+    }
+
+    /// All of it, for a copy pass before the commit.
+    pub fn batch(&self) -> Batch<'_> {
+        Batch {
+            unit: Some(self.name()),
+            members: &self.unit.members,
+            shared: &self.shared,
+            ..Batch::default()
+        }
     }
 
     /// How long the pause had held when the last look began.

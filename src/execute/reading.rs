@@ -9,7 +9,7 @@ use futures::future::OptionFuture;
 use serde_json::json;
 use tracing::debug;
 
-use super::context::{Context, Target};
+use super::context::{Context, Site, Target};
 use super::job::{Job, Look};
 use crate::discover::Focus;
 use crate::model::capi::{self, CLUSTER};
@@ -32,7 +32,7 @@ pub struct Overview {
 impl Overview {
     pub async fn read(cx: &Context<'_>) -> Result<Self> {
         let at = Instant::now();
-        let source = cx.seen_source().map(|site| site.viewer.view(&site.everything));
+        let source = cx.seen_source().map(Site::view);
         let target = cx.seen_target().map(|target| target_view(target, &target.site.everything));
         let (source, target) = tokio::join!(OptionFuture::from(source), OptionFuture::from(target));
         let (source, target) =

@@ -50,8 +50,8 @@ fn is_claimed(seen: &Object, now: &Object) -> bool {
     seen.annotation(marks::COPY) != now.annotation(marks::COPY)
 }
 
-pub fn first_unmarked<'o>(group: Group, objects: &'o [Object]) -> Option<&'o Object> {
-    objects.iter().find(|object| marks::for_deletion(object, group).is_some())
+pub fn are_marked(group: Group, objects: &[Object]) -> bool {
+    objects.iter().all(|object| marks::for_deletion(object, group).is_none())
 }
 
 /// Deletes `objects`, dependents first, and frees whatever else in `view` they own.
@@ -65,7 +65,7 @@ pub async fn remove(
         return Ok(Removal::Complete);
     }
     let marked = mark(site, group, objects).await?;
-    if first_unmarked(group, &marked).is_some() {
+    if !are_marked(group, &marked) {
         return Ok(Removal::Overtaken);
     }
     let detached = detachments(objects, view)

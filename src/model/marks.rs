@@ -45,6 +45,11 @@ impl MoveId {
         object.annotation(COPY) == Some(&self.0)
     }
 
+    /// Whether this move has marked it as a copy, shared or of any unit.
+    pub fn has_made(&self, object: &Object) -> bool {
+        self.is_on(object) || self.unit_of(object).is_some()
+    }
+
     /// The unit of this move that a copy was made for.
     pub fn unit_of<'a>(&self, object: &'a Object) -> Option<&'a str> {
         object.annotation(COPY)?.strip_prefix(&self.0)?.strip_prefix('/')

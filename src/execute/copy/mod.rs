@@ -144,7 +144,7 @@ impl<'a> Copier<'a> {
     /// The same rule as [`crate::plan::copies::of_unit`], for an object that no view has shown.
     fn is_ours(&self, pass: &Pass, source: &Object, existing: &Object) -> bool {
         if existing.annotation(marks::COPY).is_some() {
-            return self.move_id.is_on(existing) || self.move_id.unit_of(existing).is_some();
+            return self.move_id.has_made(existing);
         }
         if pass.is_shared(source) || source.is(CLUSTER) || self.found.contains(existing.uid()) {
             return false;

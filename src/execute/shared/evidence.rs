@@ -39,6 +39,13 @@ pub struct Entry {
     pub facts: SharedFacts,
 }
 
+impl Entry {
+    /// It may run on one side only, and nothing that stays on the source needs it.
+    pub fn must_leave_source(&self) -> bool {
+        self.facts.is_exclusive && self.original.is_some() && !self.facts.is_needed_on_source
+    }
+}
+
 impl Reading {
     pub async fn take(cx: &Context<'_>, ending: Ending, breadth: Breadth) -> Result<Self> {
         let mut keys = cx.pins.shared.clone();

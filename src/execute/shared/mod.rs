@@ -128,8 +128,8 @@ impl<'s, 'a> Settlement<'s, 'a> {
             );
             bail!(Check::Namespace.error(message, "find out who did that, and what has gone with it"));
         }
-        let is_leaving_alone = |entry: &&&Entry| entry.facts.is_exclusive && !entry.facts.is_needed_on_source;
-        let running = due.iter().filter(is_leaving_alone).filter_map(|entry| entry.original.as_ref());
+        let running =
+            due.iter().filter(|entry| entry.must_leave_source()).filter_map(|entry| entry.original.as_ref());
         let running: Vec<_> = running.filter(|original| marks::pause_or_guard(original).is_some()).collect();
         if !running.is_empty() || originals.iter().any(blocks_move) {
             try_join_all(
@@ -182,11 +182,8 @@ impl<'s, 'a> Settlement<'s, 'a> {
 
     /// The Clusters have moved, so a finding on objects that may run twice is only a warning.
     fn keep_originals(&mut self, error: anyhow::Error, action: Action) -> Result<()> {
-        let is_leaving_alone = |entry: &Entry| {
-            entry.facts.is_exclusive && entry.original.is_some() && !entry.facts.is_needed_on_source
-        };
         if !matches!(action, Action::Copy | Action::DeleteOriginal)
-            || self.reading.entries.iter().any(is_leaving_alone)
+            || self.reading.entries.iter().any(Entry::must_leave_source)
         {
             return Err(error);
         }

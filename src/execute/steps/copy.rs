@@ -53,7 +53,8 @@ pub async fn begin(cx: &Context<'_>, job: &mut Job) -> Result<()> {
 fn unready(cx: &Context, job: &Job) -> Option<Finding> {
     readiness::unit(&job.unit)
         .into_iter()
-        .find_map(|finding| cx.session.tolerate(finding).err()?.downcast().ok())
+        .map(|finding| finding.unless_skipped(&cx.session.settings.skipped))
+        .find(Finding::blocks)
 }
 
 /// With `--wait-ready`, work that began after the preflight gets its time too.
@@ -86,8 +87,7 @@ pub async fn before_commit(cx: &Context<'_>, job: &mut Job) -> Result<()> {
         return session.until_stopped(reading::read(cx, job, Look::Cached)).await;
     }
 
-    let batch =
-        Batch { unit: Some(job.name()), members: &job.unit.members, shared: &job.shared, ..Batch::default() };
+    let batch = job.batch();
     let copied = session.until_stopped(target.copier.sync(&batch, &job.target)).await?;
     note_copies(cx, job, &copied.copies);
     let record = job.record.clone();

@@ -80,8 +80,7 @@ pub async fn await_pause(cx: &Context<'_>, job: &mut Job) -> Result<()> {
 pub async fn mark(cx: &Context<'_>, job: &mut Job) -> Result<()> {
     let (source, group) = (cx.source()?, Group::Unit(&job.record.name));
     let marked = remove::mark(source, group, &job.unit.members).await?;
-    let is_complete =
-        marked.len() == job.unit.members.len() && remove::first_unmarked(group, &marked).is_none();
+    let is_complete = marked.len() == job.unit.members.len() && remove::are_marked(group, &marked);
     let is_announced = source.journal.stage(job.name()) == Stage::Deleting
         && cx.target()?.site.journal.stage(job.name()).is_committed();
     if !is_complete || is_announced {

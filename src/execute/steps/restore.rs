@@ -8,7 +8,6 @@ use tokio::time::sleep;
 use super::copy::{MOST_PASSES, inventory, note_copies};
 use super::pause;
 use crate::execute::context::Context;
-use crate::execute::copy::Batch;
 use crate::execute::job::{Job, Look};
 use crate::execute::{probes, reading};
 use crate::model::content::some_of;
@@ -35,8 +34,7 @@ pub async fn begin(cx: &Context<'_>, job: &mut Job) -> Result<()> {
 pub async fn copy(cx: &Context<'_>, job: &mut Job) -> Result<()> {
     let target = cx.target()?;
     job.progress = Progress::Begun;
-    let batch =
-        Batch { unit: Some(job.name()), members: &job.unit.members, shared: &job.shared, ..Batch::default() };
+    let batch = job.batch();
     let copied = cx.session.until_stopped(target.copier.sync(&batch, &job.target)).await?;
     if copied.written.is_empty() {
         note_copies(cx, job, &copied.copies);

@@ -89,7 +89,7 @@ pub async fn remove_copies(cx: &Context<'_>, job: &mut Job) -> Result<()> {
     let (last, first): (Vec<_>, Vec<_>) = job.copies.iter().cloned().partition(goes_last);
     if first.is_empty() {
         remove::remove(site, group, &last, &job.target).await?;
-    } else if remove::first_unmarked(group, &remove::mark(site, group, &last).await?).is_none() {
+    } else if remove::are_marked(group, &remove::mark(site, group, &last).await?) {
         remove::remove(site, group, &first, &job.target).await?;
     }
     reading::read_target(cx, job).await
