@@ -23,6 +23,13 @@ impl Admission {
         self.may_refuse(object, "DELETE")
     }
 
+    /// Those of `objects` whose delete is worth a dry run now. One that is still in use would be refused anyway.
+    pub fn deletes_to_try<'o>(&self, objects: impl IntoIterator<Item = &'o Object>) -> Vec<Object> {
+        let is_due =
+            |object: &&Object| self.may_refuse_delete(object) && !object.has(Trait::DeletableOnceUnused);
+        objects.into_iter().filter(is_due).cloned().collect()
+    }
+
     pub fn may_refuse_update(&self, object: &Object) -> bool {
         self.may_refuse(object, "UPDATE")
     }

@@ -165,12 +165,7 @@ impl<'a> Attempt<'a> {
             return Ok(None);
         }
         if matches!(self.recovered, Recovered::Ended) {
-            // A journal in a namespace that is being deleted goes with that, and has been settled.
-            let dying = sides
-                .surveys()
-                .into_iter()
-                .filter(|side| side.namespace.as_ref().is_some_and(Object::is_terminating));
-            dying.for_each(|side| side.journal.keep_in_memory());
+            sides.surveys().into_iter().for_each(Survey::forget_dying_journal);
             if !sides.source.can_be_locked() {
                 let left: Vec<_> = sides.found.snapshot.of(CLUSTER).cloned().collect();
                 let message = "has not moved, and its namespace is being deleted on the source";

@@ -54,9 +54,7 @@ impl Unfinished {
                 header.kinds = served_kinds(target, source.as_ref().map(|(_, found)| &found.catalog)).await?;
             }
             let viewer = Viewer::new(target.api.clone(), namespace, BTreeSet::new(), &header.shared);
-            copies = viewer
-                .view(&Focus { kinds: header.copied_kinds(&session.table), whole: true, ..Focus::default() })
-                .await?;
+            copies = viewer.view(&Focus::everything(header.copied_kinds(&session.table))).await?;
         }
         if begun.is_none() {
             header = reconstruct(header, namespace, from, target, &originals, &copies);

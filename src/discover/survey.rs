@@ -79,6 +79,13 @@ impl Survey {
         self.journal.is_in_memory()
     }
 
+    /// For a journal that has been settled: in a namespace that is being deleted, it goes with that.
+    pub fn forget_dying_journal(&self) {
+        if self.namespace.as_ref().is_some_and(Object::is_terminating) {
+            self.journal.keep_in_memory();
+        }
+    }
+
     /// A Lease cannot be made in a namespace that is missing or being deleted.
     pub fn can_be_locked(&self) -> bool {
         self.namespace.as_ref().is_some_and(|namespace| !namespace.is_terminating())

@@ -38,6 +38,10 @@ pub struct Focus {
 }
 
 impl Focus {
+    pub fn everything(kinds: BTreeSet<Arc<Kind>>) -> Self {
+        Self { kinds, whole: true, ..Self::default() }
+    }
+
     pub fn on<'a>(objects: impl IntoIterator<Item = &'a Object>) -> Self {
         let mut focus = Self::default();
         for object in objects {

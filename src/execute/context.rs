@@ -158,7 +158,7 @@ impl<'a> Site<'a> {
             namespace: namespace.into(),
             viewer: Viewer::new(survey.api.clone(), namespace, clusters, &pins.shared),
             fence: Fence::new(survey, namespace, &kinds, &pins.shared),
-            everything: Focus { kinds, whole: true, ..Focus::default() },
+            everything: Focus::everything(kinds),
         }
     }
 

@@ -12,7 +12,6 @@ use crate::check::{Check, Finding, acceptance, admission};
 use crate::discover::probes::refused_deletes;
 use crate::model::capi::{self, HEALTH_CHECK};
 use crate::model::marks::{self, Group};
-use crate::model::rules::Trait;
 use crate::model::{Object, Snapshot};
 use crate::protocol::Purpose;
 
@@ -43,10 +42,7 @@ pub async fn removal(cx: &Context<'_>, group: Group<'_>, objects: &[Object], vie
 
 /// Some webhooks agree only once they see delete-for-move, so a refusal is tried again with that.
 async fn deletes(source: &Site<'_>, objects: &[Object]) -> Result<Vec<(Object, String)>> {
-    let is_guarded = |object: &&Object| {
-        source.survey.admission.may_refuse_delete(object) && !object.has(Trait::DeletableOnceUnused)
-    };
-    let refused = refused_deletes(source.api, objects.iter().filter(is_guarded).cloned().collect()).await?;
+    let refused = refused_deletes(source.api, source.survey.admission.deletes_to_try(objects)).await?;
     let mark = |now: &Object| {
         now.annotation(capi::DELETE_FOR_MOVE)
             .is_none()

@@ -55,7 +55,7 @@ pub async fn running(
 ) -> Result<Plan> {
     let outside = plan.shared_objects().map(|object| object.key.clone()).collect();
     let viewer = Viewer::new(api.clone(), namespace, [].into(), &outside);
-    let everything = Focus { kinds: catalog.kinds().cloned().collect(), whole: true, ..Focus::default() };
+    let everything = Focus::everything(catalog.kinds().cloned().collect());
     let (mut before, mut steady, since) = (plan.clone(), BTreeMap::new(), Instant::now());
     loop {
         sleep(GAP).await;

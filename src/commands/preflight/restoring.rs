@@ -52,9 +52,9 @@ impl Restoring<'_> {
         let mut has_aborted = false;
         loop {
             let mut target = session.until_stopped(Destination::read(session, api, namespace)).await?;
-            // A journal in a namespace that is being deleted goes with that. The checks wait for it.
-            if has_aborted && target.survey.namespace.as_ref().is_some_and(Object::is_terminating) {
-                target.survey.journal.keep_in_memory();
+            // The checks wait for its namespace to go.
+            if has_aborted {
+                target.survey.forget_dying_journal();
             }
             let (earlier, survey) = (target.survey.journal.header(), &target.survey);
             // What an earlier drill has left is of no use, whichever backup it was of.

@@ -11,7 +11,6 @@ use crate::discover::Target;
 use crate::discover::probes::refused_deletes;
 use crate::flags::Options;
 use crate::model::content::{self, compare, some_of};
-use crate::model::rules::Trait;
 use crate::model::{Object, Renaming};
 use crate::plan::Plan;
 
@@ -68,10 +67,7 @@ pub async fn run(options: &Options, sides: &Sides, plan: &Plan, earlier: &[Findi
 
 async fn deletes(options: &Options, sides: &Sides, plan: &Plan) -> Result<Vec<Finding>> {
     let source = &sides.source;
-    let guarded = |object: &&Object| {
-        source.admission.may_refuse_delete(object) && !object.has(Trait::DeletableOnceUnused)
-    };
-    let refused = refused_deletes(&source.api, plan.leaving().filter(guarded).cloned().collect()).await?;
+    let refused = refused_deletes(&source.api, source.admission.deletes_to_try(plan.leaving())).await?;
     let finding = |(object, reason): (Object, String)| {
         let finding = admission::refused_delete(&object, &reason);
         let message =

@@ -34,16 +34,12 @@ fn replace<T: PartialEq>(decision: T, right: T, wrong: T) -> T {
     if decision == right { wrong } else { decision }
 }
 
-fn misread<T>(side: Reach<T>, change: fn(T) -> T) -> Reach<T> {
-    if let Reach::Seen(found) = side { Reach::Seen(change(found)) } else { side }
-}
-
 fn misread_source(facts: &UnitFacts, goal: Goal, change: fn(Originals) -> Originals) -> Action {
-    unit::next(&UnitFacts { source: misread(facts.source, change), ..*facts }, goal)
+    unit::next(&UnitFacts { source: facts.source.map(change), ..*facts }, goal)
 }
 
 fn misread_target(facts: &UnitFacts, goal: Goal, change: fn(Copies) -> Copies) -> Action {
-    unit::next(&UnitFacts { target: misread(facts.target, change), ..*facts }, goal)
+    unit::next(&UnitFacts { target: facts.target.map(change), ..*facts }, goal)
 }
 
 #[test]
