@@ -19,6 +19,7 @@ pub struct Node {
     pub name: String,
     pub platform: Platform,
     snapshotter_flag: String,
+    needs_local_import: bool,
     /// As the survey found them.
     pub holdings: Holdings,
 }
@@ -30,7 +31,8 @@ impl Node {
             // The file on disk may be of an older version, and leaves out the defaults.
             let dump =
                 engine.run(name, &["containerd", "config", "dump"], None).await.and_then(Exit::success);
-            let snapshotter = output::snapshotter(&dump.context("cannot read its configuration")?)?;
+            let output::Config { snapshotter, needs_local_import } =
+                output::config(&dump.context("cannot read its configuration")?)?;
             let platform = engine.platform_of(&container).await?;
             debug!("{name} runs {platform}, with the snapshotter {snapshotter}");
             let node = Self {
@@ -38,6 +40,7 @@ impl Node {
                 name: name.into(),
                 platform,
                 snapshotter_flag: format!("--snapshotter={snapshotter}"),
+                needs_local_import,
                 holdings: Holdings::default(),
             };
             anyhow::Ok(Self { holdings: node.current_holdings().await?, ..node })
@@ -60,7 +63,10 @@ impl Node {
     }
 
     pub async fn import(&self, archive: LocalBoxStream<'_, Result<Bytes>>) -> Result<()> {
-        let exit = self.images(&["import", &self.snapshotter_flag, "-"], Some(archive)).await;
+        let local = self.needs_local_import.then_some("--local");
+        let arguments: Vec<_> =
+            ["import", &self.snapshotter_flag].into_iter().chain(local).chain(["-"]).collect();
+        let exit = self.images(&arguments, Some(archive)).await;
         exit.and_then(Exit::success).map(drop).context("the import failed")
     }
 

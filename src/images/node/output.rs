@@ -5,8 +5,17 @@ use std::collections::HashMap;
 use anyhow::{Result, anyhow, bail};
 use serde_json::Value;
 
-/// The one that pods use, from `containerd config dump`.
-pub fn snapshotter(dump: &str) -> Result<String> {
+#[derive(Debug)]
+pub struct Config {
+    /// The one that pods use.
+    pub snapshotter: String,
+    /// containerd 2 imports through its transfer service, which unpacks only for overlayfs
+    /// (containerd/containerd#11606). kind picks another snapshotter on ZFS and on rootless hosts.
+    pub needs_local_import: bool,
+}
+
+/// From `containerd config dump`.
+pub fn config(dump: &str) -> Result<Config> {
     // Only the message: the error itself quotes the text, which may hold registry credentials.
     let config: Value = toml::from_str(dump)
         .map_err(|error| anyhow!("its configuration is not TOML: {}", error.message()))?;
@@ -15,7 +24,8 @@ pub fn snapshotter(dump: &str) -> Result<String> {
         Some(3 | 4) => &config["plugins"]["io.containerd.cri.v1.images"],
         _ => bail!("its configuration has version {}, and only 2 to 4 are supported", config["version"]),
     };
-    Ok(images["snapshotter"].as_str().filter(|name| !name.is_empty()).unwrap_or("overlayfs").into())
+    let snapshotter = images["snapshotter"].as_str().filter(|name| !name.is_empty()).unwrap_or("overlayfs");
+    Ok(Config { snapshotter: snapshotter.into(), needs_local_import: config["version"] != 2 })
 }
 
 /// The images that a pod could start from. containerd's CRI plugin keeps each under its ID as
@@ -74,7 +84,7 @@ mod tests {
     #[test]
     fn the_snapshotter_is_read_where_the_version_keeps_it() {
         let read = |version| {
-            snapshotter(&format!(
+            config(&format!(
                 "version = {version}
                  [plugins.\"io.containerd.grpc.v1.cri\".containerd]
                  snapshotter = \"native\"
@@ -83,18 +93,19 @@ mod tests {
             ))
         };
         assert_eq!(
-            [2, 3, 4].map(|version| read(version).unwrap()),
+            [2, 3, 4].map(|version| read(version).unwrap().snapshotter),
             ["native", "fuse-overlayfs", "fuse-overlayfs"]
         );
+        assert_eq!([2, 3, 4].map(|version| read(version).unwrap().needs_local_import), [false, true, true]);
         for version in [1, 5] {
             assert!(read(version).unwrap_err().to_string().contains(&format!("has version {version}")));
         }
-        assert_eq!(snapshotter("version = 3").unwrap(), "overlayfs");
+        assert_eq!(config("version = 3").unwrap().snapshotter, "overlayfs");
     }
 
     #[test]
     fn a_broken_configuration_is_not_quoted() {
-        let error = format!("{:#}", snapshotter("password = \"hunter2").unwrap_err());
+        let error = format!("{:#}", config("password = \"hunter2").unwrap_err());
         assert!(error.contains("not TOML") && !error.contains("hunter2"), "{error}");
     }
 
