@@ -7,6 +7,7 @@ mod listing;
 mod request;
 mod throttle;
 mod transport;
+mod versions;
 mod watch;
 
 use std::fmt;
@@ -24,6 +25,7 @@ use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use tracing::warn;
+use versions::Versions;
 pub use watch::Watch;
 
 use crate::kubeconfig::Endpoint;
@@ -66,12 +68,19 @@ pub struct Api {
     pub client: Client,
     minimum_versions: Mutex<MinimumVersions>,
     renaming: Mutex<Option<Arc<Renaming>>>,
+    versions: Versions,
 }
 
 impl Api {
     pub async fn new(side: Side, endpoint: Endpoint, limits: Limits) -> anyhow::Result<Arc<Self>> {
         let client = Client::new(side, endpoint, limits).await?;
-        Ok(Arc::new(Self { side, client, minimum_versions: Mutex::default(), renaming: Mutex::default() }))
+        Ok(Arc::new(Self {
+            side,
+            client,
+            minimum_versions: Mutex::default(),
+            renaming: Mutex::default(),
+            versions: Versions::default(),
+        }))
     }
 
     /// From now on, callers go by the source's namespace and the server by the other.
@@ -114,7 +123,15 @@ impl Api {
         manager: &str,
         unknown: UnknownFields,
     ) -> Result<Object, Error> {
-        self.fetch(&object.kind, self.whole(Method::POST, object, manager, unknown)).await
+        let request = self.whole(Method::POST, object, manager, unknown);
+        // A ResourceQuota answers "conflict" when it loses a race for its own counter. Nothing is stored then.
+        for _ in 1..EDIT_ATTEMPTS {
+            match self.fetch(&object.kind, request.clone()).await {
+                Err(error) if error.fault == Fault::Conflict => tokio::time::sleep(client::FIRST_DELAY).await,
+                result => return result,
+            }
+        }
+        self.fetch(&object.kind, request).await
     }
 
     /// `object` carries the resource version that it replaces.
@@ -131,6 +148,9 @@ impl Api {
     ) -> Result<Option<Object>, Error> {
         let (mut current, mut attempts) = (object.clone(), 0);
         while let Some(mut patch) = change(&current) {
+            if let Some(entries) = patch.pointer_mut("/metadata/managedFields") {
+                self.versions.fit(&self.client, &current.kind, entries).await?;
+            }
             patch["metadata"]["resourceVersion"] = current.resource_version().into();
             let request = Request::object(Method::PATCH, &current.kind, &current.key);
             attempts += 1;
@@ -144,6 +164,15 @@ impl Api {
             }
         }
         Ok(Some(current))
+    }
+
+    /// Merges fields into the status. A field that the schema lacks is refused.
+    pub async fn set_status(&self, object: &Object, status: Value, manager: &str) -> Result<Object, Error> {
+        let patch = json!({"metadata": {"resourceVersion": object.resource_version()}, "status": status});
+        let mut request = Request::object(Method::PATCH, &object.kind, &object.key).body(&patch);
+        request.path.push_str("/status");
+        self.fetch(&object.kind, request.query("fieldManager", manager).query("fieldValidation", "Strict"))
+            .await
     }
 
     /// The object as it is now, unless it is gone or another has taken its name.

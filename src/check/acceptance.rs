@@ -36,6 +36,16 @@ pub fn altered(object: &Object, Difference { lost, added }: &Difference) -> Vec<
     lost.into_iter().chain(added).map(|finding| finding.about(&object.key)).collect()
 }
 
+pub fn lost_managers(object: &Object, names: impl IntoIterator<Item = String>) -> Finding {
+    let message = format!(
+        "has lost the field managers {} on the target, as may others of its kind, so a server-side apply that omits one of their fields no longer removes it",
+        some_of(names)
+    );
+    Check::TargetAccepts
+        .warning(message, "apply its manifest again under each of those managers")
+        .about(&object.key)
+}
+
 pub fn lost_marks<'a>(object: &Object, names: impl Iterator<Item = &'a String>) -> Finding {
     let message = format!(
         "loses the annotations {} on the target, by which a move knows its own copies",

@@ -19,6 +19,7 @@ pub mod references;
 pub mod rollouts;
 #[cfg(test)]
 mod samples;
+mod skips;
 pub mod take_over;
 pub mod webhooks;
 pub mod workload;
@@ -27,6 +28,7 @@ use std::fmt;
 
 use clap::ValueEnum;
 use serde::Serialize;
+pub use skips::{Skip, Skips};
 
 use crate::model::Key;
 
@@ -119,22 +121,35 @@ pub struct Finding {
     pub message: String,
     pub remedy: String,
     pub skippable: bool,
+    /// The narrowest value of `--skip-check` that passes over it.
+    pub skip: Option<String>,
+    /// The objects that a narrowed skip must reach.
+    #[serde(skip)]
+    pub subjects: Vec<Key>,
 }
 
 impl Check {
     pub fn error(self, message: impl Into<String>, remedy: impl Into<String>) -> Finding {
+        let skippable = self.to_possible_value().is_some();
         Finding {
             severity: Severity::Error,
             check: self,
             object: None,
             message: message.into(),
             remedy: remedy.into(),
-            skippable: self.to_possible_value().is_some(),
+            skippable,
+            skip: skippable.then(|| self.to_string()),
+            subjects: Vec::new(),
         }
     }
 
     pub fn warning(self, message: impl Into<String>, remedy: impl Into<String>) -> Finding {
         self.error(message, remedy).softened()
+    }
+
+    fn is_about_objects(self) -> bool {
+        ![Self::ApiStable, Self::Rbac, Self::Provider, Self::Webhook, Self::OtherKind, Self::Steady]
+            .contains(&self)
     }
 }
 
@@ -142,35 +157,31 @@ impl Finding {
     /// Names the object, which also begins the message.
     pub fn about(self, key: &Key) -> Self {
         Self { message: format!("{key} {}", self.message), object: Some(key.clone()), ..self }
+            .concerning([key])
+    }
+
+    /// For a message that names its objects itself.
+    pub fn concerning<'a>(self, keys: impl IntoIterator<Item = &'a Key>) -> Self {
+        let subjects: Vec<_> = keys.into_iter().filter(|_| self.check.is_about_objects()).cloned().collect();
+        Self { skip: self.skippable.then(|| skips::narrowest(self.check, &subjects)), subjects, ..self }
     }
 
     pub fn softened(self) -> Self {
-        Self { severity: Severity::Warning, skippable: false, ..self }
+        Self { severity: Severity::Warning, ..self.unskippable() }
     }
 
     pub fn unskippable(self) -> Self {
-        Self { skippable: false, ..self }
+        Self { skippable: false, skip: None, ..self }
     }
 
-    pub fn unless_skipped(self, skipped: &[Check]) -> Self {
-        let skip = self.skippable && skipped.contains(&self.check);
+    pub fn unless_skipped(self, skips: &Skips) -> Self {
+        let reaches_all =
+            !self.subjects.is_empty() && self.subjects.iter().all(|key| skips.has(self.check, key));
+        let skip = self.skippable && (reaches_all || skips.has_whole(self.check));
         Self { severity: if skip { Severity::Skipped } else { self.severity }, ..self }
     }
 
     pub fn blocks(&self) -> bool {
         self.severity == Severity::Error
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn skipping_reaches_only_the_named_check_and_never_what_cannot_be_skipped() {
-        let finding = Check::Conflict.error("message", "remedy");
-        assert!(!finding.clone().unless_skipped(&[Check::Conflict]).blocks());
-        assert!(finding.clone().unless_skipped(&[Check::Webhook]).blocks());
-        assert!(finding.unskippable().unless_skipped(&[Check::Conflict]).blocks());
     }
 }

@@ -9,8 +9,11 @@ use crate::model::Object;
 use crate::model::capi::{self, CLUSTER};
 use crate::model::rules::{Trait, applies};
 
-fn answer(object: &Object) -> Option<Cow<'_, Value>> {
-    capi::condition(object, "Paused").filter(|_| !object.has(Trait::SlowToAcknowledge))
+/// Its `Paused` condition, if that can be waited for. A template runs no server, and its controller
+/// may never look at it again: CAPA reports on an AWSMachineTemplate only until it has its capacity.
+pub fn answer(object: &Object) -> Option<Cow<'_, Value>> {
+    let is_idle = object.key.is_template() && !object.has(Trait::PausedByAnnotation);
+    capi::condition(object, "Paused").filter(|_| !is_idle && !object.has(Trait::SlowToAcknowledge))
 }
 
 /// By UID, the `Paused=True` conditions left over from an earlier pause of running objects.
@@ -29,7 +32,7 @@ pub fn is_stale(object: &Object, stale: &BTreeMap<String, Value>) -> bool {
 /// Whether it has a way to show that it is paused, and has not done so for this pause.
 pub fn is_silent(object: &Object, stale: &BTreeMap<String, Value>) -> bool {
     let lacks_annotation = object.rule().awaits.iter().any(|awaits| {
-        applies(object, &awaits.when, &None)
+        applies(object, &awaits.when, &awaits.unless)
             && awaits.annotations.iter().any(|name| object.annotation(name).is_none())
     });
     lacks_annotation
@@ -57,6 +60,10 @@ mod tests {
         assert!(!is_silent(&machine, &none));
         assert!(is_silent(&machine.reporting("Paused", "False"), &none));
         assert!(!is_silent(&object("MachineHealthCheck", "h").reporting("Paused", "False"), &none));
+        let template =
+            |kind| of_group("infrastructure.cluster.x-k8s.io", kind, "t").reporting("Paused", "False");
+        assert!(!is_silent(&template("AWSMachineTemplate"), &none));
+        assert!(is_silent(&template("Metal3DataTemplate"), &none));
         let v1beta1 =
             machine.with("/status/v1beta2/conditions", json!([{"type": "Paused", "status": "False"}]));
         assert!(is_silent(&v1beta1, &none));
@@ -82,10 +89,12 @@ mod tests {
     fn a_claimed_host_is_silent_until_its_provider_has_passed_the_pause_on() {
         let spare = of_group("metal3.io", "BareMetalHost", "h");
         let claimed = spare.with("/spec/consumerRef/kind", "Metal3Machine");
-        let paused = claimed.annotated("baremetalhost.metal3.io/paused", "");
+        let paused = claimed.annotated("baremetalhost.metal3.io/paused", "metal3.io/capm3");
+        let by_user = claimed.annotated("baremetalhost.metal3.io/paused", "");
         let saved = paused.annotated("baremetalhost.metal3.io/status", "{}");
-        let silent = [&spare, &claimed, &paused, &saved].map(|host| is_silent(host, &BTreeMap::new()));
-        assert_eq!(silent, [false, true, true, false]);
+        let silent =
+            [&spare, &claimed, &paused, &saved, &by_user].map(|host| is_silent(host, &BTreeMap::new()));
+        assert_eq!(silent, [false, true, true, false, false]);
         assert!(blocks_move(&spare.annotated(capi::BLOCK_MOVE, "")) && !blocks_move(&spare));
     }
 }

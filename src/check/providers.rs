@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::{Check, Finding};
-use crate::model::capi::{CLUSTER, CLUSTER_CLASS};
+use crate::model::capi::{self, CLUSTER, CLUSTER_CLASS};
 use crate::model::content::some_of;
 use crate::model::rules::{Trait, applies};
-use crate::model::{Object, Renaming};
+use crate::model::{Key, Object, Renaming};
 use crate::plan::Plan;
 
 pub fn refusals(object: &Object) -> Vec<Finding> {
@@ -30,6 +30,26 @@ pub fn managed_twice(plan: &Plan) -> Vec<Finding> {
         Check::ProviderRule.warning(message, "before you delete the source's object, set the field that docs/providers.md names as its guard, so that its controller leaves the real resource alone").about(&object.key)
     };
     kept.filter(|object| object.rule().guard.is_some()).map(finding).collect()
+}
+
+const FIND_BY_UID: &str =
+    "rename or retag them to the new UID, or the provider will not find them, and may make others";
+
+/// Before a move, when the new UID is not known yet.
+pub fn named_after_uid(plan: &Plan) -> Vec<Finding> {
+    let finding = |object: &Object| {
+        let what = object.rule().named_after_uid.as_ref()?;
+        let message = format!("puts its Cluster's UID in {what}, and the Cluster will get a new UID");
+        Some(Check::Renamed.warning(message, format!("once it has moved, {FIND_BY_UID}")).about(&object.key))
+    };
+    plan.objects().filter_map(finding).collect()
+}
+
+pub fn changed_uid(object: &Object, cluster: &Key, (old, new): (&str, &str)) -> Option<Finding> {
+    let is_its = capi::cluster_name(object).is_none_or(|name| name == cluster.name);
+    let what = object.rule().named_after_uid.as_ref().filter(|_| is_its)?;
+    let message = format!("has the UID of {cluster} in {what}: that was {old}, and is now {new}");
+    Some(Check::Renamed.warning(message, FIND_BY_UID).about(&object.key))
 }
 
 pub fn renamed(plan: &Plan, Renaming { from, to, native }: &Renaming) -> Vec<Finding> {

@@ -18,6 +18,8 @@ pub struct Permission {
     namespace: String,
     group: String,
     resource: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    subresource: Option<&'static str>,
     verb: &'static str,
 }
 
@@ -38,6 +40,7 @@ impl Needs {
             namespace: namespace.into(),
             group: kind.group.clone(),
             resource: kind.plural.clone(),
+            subresource: None,
             verb,
         }));
     }
@@ -66,6 +69,17 @@ pub fn on_source(plan: &Plan, namespace: &str) -> Vec<Permission> {
 pub fn on_target(plan: &Plan, namespace: &str, kinds: &[Arc<Kind>]) -> Vec<Permission> {
     let mut needs = Needs::new(namespace);
     needs.add_each(plan.objects(), &["get", "create", "update", "patch", "delete"]);
+    for kind in plan.kinds().iter().filter(|kind| kind.is_ruled(Trait::CarriesStatus)) {
+        let subresource = Some("status");
+        let namespace = if kind.namespaced { namespace.into() } else { String::new() };
+        needs.0.insert(Permission {
+            namespace,
+            group: kind.group.clone(),
+            resource: kind.plural.clone(),
+            subresource,
+            verb: "patch",
+        });
+    }
     for kind in kinds {
         needs.add(kind, if kind.is(CLUSTER) { "" } else { namespace }, &["list"]);
     }
@@ -97,7 +111,8 @@ pub fn for_fence() -> Vec<Permission> {
 
 pub fn findings(side: &str, missing: Vec<Permission>) -> Vec<Finding> {
     let mut verbs: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for Permission { namespace, group, resource, verb } in missing {
+    for Permission { namespace, group, resource, subresource, verb } in missing {
+        let resource = subresource.map_or(resource.clone(), |part| format!("{resource}/{part}"));
         let place = if namespace.is_empty() { "cluster-wide".into() } else { format!("in {namespace}") };
         verbs
             .entry(format!("{} {place}", format!("{resource}.{group}").trim_end_matches('.')))

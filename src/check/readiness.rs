@@ -65,7 +65,15 @@ pub fn unit(unit: &Unit) -> Vec<Finding> {
                 Check::Provisioning.error(format!("is still provisioning: {lack}"), WAIT).about(&object.key),
             );
         }
-        let signs = work_in_flight(object, activity);
+        let (mut signs, counts) = (work_in_flight(object, activity), miscounts(object));
+        if !object.key.kind.ends_with("MachinePool") {
+            signs.extend(counts);
+        } else if !counts.is_empty() {
+            // The cloud's autoscaler changes a pool's size and, as on GKE, may leave the spec alone.
+            let message =
+                format!("may have work in flight, or may have been autoscaled: {}", counts.join("; "));
+            findings.push(Check::InFlight.warning(message, "nothing, if it autoscales").about(&object.key));
+        }
         if !signs.is_empty() {
             findings.push(
                 Check::InFlight
@@ -98,7 +106,8 @@ pub fn provisioning(object: &Object, activity: Activity) -> Option<&'static str>
             && !object.owners().any(|owner| owner.key("").is(MACHINE))
     };
     if object.is(MACHINE) {
-        let proof = if dormant { "/spec/providerID" } else { "/status/nodeRef/name" };
+        let is_nodeless = object.rule().without_node.iter().any(|condition| condition.holds(object));
+        let proof = if dormant || is_nodeless { "/spec/providerID" } else { "/status/nodeRef/name" };
         text(object.at(proof)).is_empty().then_some("it has no node")
     } else if !object.is(CLUSTER) {
         unadopted().then_some("it has no Machine")
@@ -136,17 +145,26 @@ fn work_in_flight(object: &Object, activity: Activity) -> Vec<String> {
             text(&topology["reason"])
         ));
     }
-    if let Some(wanted) = object.at("/spec/replicas").as_i64() {
-        let counts = ["replicas", "upToDateReplicas", "updatedReplicas"].into_iter().filter_map(|name| {
-            let count = object.at("/status")[name].as_i64().filter(|&count| count != wanted)?;
-            Some(format!("{name} is {count} of {wanted}"))
-        });
-        signs.extend(counts);
-    }
     if is_behind(object) && !paused && !object.is(CLUSTER) {
         signs.push("a change that its controller has not yet seen".into());
     }
     signs
+}
+
+/// The counts in a status that are not what the spec asks for.
+fn miscounts(object: &Object) -> Vec<String> {
+    // Only a MachineDeployment calls a MachineSet's Machines up to date.
+    let is_bare =
+        object.is(MACHINE_SET) && !object.owners().any(|owner| owner.key("").is(capi::MACHINE_DEPLOYMENT));
+    let names: &[&str] =
+        if is_bare { &["replicas"] } else { &["replicas", "upToDateReplicas", "updatedReplicas"] };
+    let wanted =
+        object.at("/spec/replicas").as_i64().filter(|_| capi::is_cluster_api_group(&object.key.group));
+    let miscount = |name: &&str| {
+        let (count, wanted) = (object.at("/status")[name].as_i64()?, wanted?);
+        (count != wanted).then(|| format!("{name} is {count} of {wanted}"))
+    };
+    names.iter().filter_map(miscount).collect()
 }
 
 fn split_deployments(unit: &Unit) -> Vec<Finding> {
@@ -211,6 +229,28 @@ mod tests {
             refusals(&[cluster(), machine().with("/metadata/deletionTimestamp", "now")]),
             [Check::Deleting]
         );
+    }
+
+    #[test]
+    fn a_bare_set_an_autoscaled_pool_and_a_k0s_controller_are_at_rest_and_their_like_are_not() {
+        let counting = |kind, field: &str| {
+            object(kind, "o").with("/spec/replicas", 3).with(&format!("/status/{field}"), 0)
+        };
+        let (set, deployment) =
+            (counting("MachineSet", "upToDateReplicas"), object("MachineDeployment", "d"));
+        let nodeless = object("Machine", "m").with("/spec/providerID", "p");
+        let k0s = nodeless.with("/spec/bootstrap/configRef/kind", "K0sControllerConfig");
+        for (object, expected) in [
+            (set.clone(), &[][..]),
+            (set.owned_by(&deployment), &["error in-flight: upToDateReplicas is 0 of 3"]),
+            (counting("MachineSet", "replicas"), &["error in-flight: replicas is 0 of 3"]),
+            (counting("MachinePool", "replicas"), &["warning in-flight: autoscaled: replicas is 0 of 3"]),
+            (k0s.clone(), &[]),
+            (k0s.with("/spec/providerID", ""), &["error provisioning: no node"]),
+            (nodeless, &["error provisioning: no node"]),
+        ] {
+            assert_findings(unit(&Unit { name: "a".into(), members: vec![cluster(), object] }), expected);
+        }
     }
 
     #[test]

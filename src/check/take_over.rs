@@ -1,11 +1,12 @@
 //! Whether the target's controllers run a Cluster.
 
 use super::baseline::Baseline;
+use super::pause::answer;
 use super::readiness::is_behind;
+use crate::model::Object;
 use crate::model::capi::{self, CLUSTER, MACHINE};
 use crate::model::content::some_of;
 use crate::model::rules::Trait;
-use crate::model::{Object, text};
 
 /// What is still missing. `objects` are those of the Cluster.
 pub fn lacks(baseline: &Baseline, objects: &[Object]) -> Vec<String> {
@@ -38,9 +39,9 @@ pub fn lacks(baseline: &Baseline, objects: &[Object]) -> Vec<String> {
     lacks
 }
 
-/// A Machine that had no server before the move may never get a node.
+/// A Machine that had no node before the move may never get one, as a k0s controller does not.
 fn lacks_node(baseline: &Baseline, object: &Object) -> bool {
-    let had_one = |(server, node): &(String, String)| !server.is_empty() || !node.is_empty();
+    let had_one = |(_, node): &(String, String)| !node.is_empty();
     object.is(MACHINE)
         && !object.is_terminating()
         && object.annotation(capi::PAUSED).is_none()
@@ -49,9 +50,8 @@ fn lacks_node(baseline: &Baseline, object: &Object) -> bool {
 }
 
 fn believes_paused(object: &Object) -> bool {
-    capi::condition(object, "Paused").is_some_and(|condition| text(&condition["status"]) == "True")
+    answer(object).is_some_and(|answer| answer["status"] == "True")
         && object.annotation(capi::PAUSED).is_none()
-        && !object.has(Trait::SlowToAcknowledge)
 }
 
 /// The objects whose controllers may not have noticed the unpause. Never the Cluster, whose
@@ -121,11 +121,11 @@ mod tests {
     }
 
     #[test]
-    fn a_node_is_awaited_only_for_a_machine_that_had_a_server() {
+    fn a_node_is_awaited_only_for_a_machine_that_had_one() {
         let [cluster, plane, machine] = running();
-        for (server, woken) in [("", ""), ("lab://m", "m")] {
-            let machine = machine.with("/status", ()).with("/spec/providerID", server);
-            assert_eq!(awaited(&[cluster.clone(), plane.clone(), machine.clone()], machine).1, woken);
+        let nodeless = machine.with("/status", ()).with("/spec/providerID", "lab://m");
+        for (before, woken) in [(nodeless.clone(), ""), (machine, "m")] {
+            assert_eq!(awaited(&[cluster.clone(), plane.clone(), before], nodeless.clone()).1, woken);
         }
     }
 }

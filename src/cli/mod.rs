@@ -92,7 +92,7 @@ fn settings(command: &Command, options: &Options) -> Settings {
         pause_timeout: limits.pause_timeout,
         block_timeout: limits.block_move_timeout,
         grace_period: limits.grace_period,
-        skipped: options.skip_check.clone(),
+        skipped: crate::check::Skips(options.skip_check.clone()),
         wait_ready: limits.wait_ready,
         stable_for: limits.stable_for.unwrap_or(stable_for),
         provider_timeout,

@@ -55,11 +55,12 @@ pub async fn verify(verify: &Verify, options: &Options, session: &Session) -> Re
             let verifier = Verifier::alone(session, target, namespace, &catalog, &admission, &labels);
             for baseline in baselines {
                 verifier.await_cluster(&baseline.cluster, baseline);
-                if baseline.workload.is_none() && !session.skips(Check::Workload) {
+                let cluster = Key::new(CLUSTER, namespace, &baseline.cluster);
+                if baseline.workload.is_none() && !session.skips_for(Check::Workload, &cluster) {
                     let message = "has no record of its Nodes from before, so they are not checked";
                     let finding = Check::Workload
                         .warning(message, "use --record on a move that can reach the workload cluster");
-                    session.recorder.finding(finding.about(&Key::new(CLUSTER, namespace, &baseline.cluster)));
+                    session.recorder.finding(finding.about(&cluster));
                 }
             }
             verifier.beside(Box::pin(check_references(session, target, namespace, baselines))).await

@@ -15,7 +15,7 @@ use crate::discover::{self, Focus, Survey, Viewer};
 use crate::journal::Journal;
 use crate::model::capi::CLUSTER;
 use crate::model::marks::MoveId;
-use crate::model::{Catalog, Kind, Object, Snapshot};
+use crate::model::{Catalog, Key, Kind, Object, Snapshot};
 use crate::plan::{Pins, Plan};
 use crate::protocol::ending::Standing;
 use crate::protocol::{Header, Reach, State, UnitRecord, Waivers};
@@ -142,8 +142,13 @@ impl<'a> Context<'a> {
         Ok(self.sites().next().context("neither side answers")?.journal)
     }
 
-    pub fn waivers(&self) -> Waivers {
-        self.session.waivers()
+    /// The Cluster that a unit is named after.
+    pub fn key_of(&self, unit: &str) -> Key {
+        Key::new(CLUSTER, self.namespace, unit)
+    }
+
+    pub fn waivers(&self, unit: &str) -> Waivers {
+        self.session.waivers(&self.key_of(unit))
     }
 }
 

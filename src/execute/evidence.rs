@@ -23,7 +23,7 @@ pub fn facts(cx: &Context, job: &Job) -> UnitFacts {
             false => Reach::Unreachable,
         },
         progress: job.progress,
-        waivers: cx.waivers(),
+        waivers: cx.waivers(job.name()),
     }
 }
 
@@ -170,7 +170,7 @@ fn runs_only_in_part(cx: &Context, job: &Job, states: &[TargetCluster]) -> bool 
     job.record.state == State::Committed
         && has_any([TargetCluster::Running, TargetCluster::HandedOver])
         && has_any([TargetCluster::Paused, TargetCluster::Absent])
-        && !cx.waivers().whole_copy
+        && !cx.waivers(job.name()).whole_copy
         && lacks_something()
 }
 

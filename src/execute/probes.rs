@@ -72,7 +72,7 @@ pub async fn mirror(cx: &Context<'_>, unit: &str) -> Result<()> {
     let site = &cx.target()?.site;
     let Some(stored) = site.journal.config_map(unit) else { return Ok(()) };
     let refused = refusal(site, &stored, Some(json!({ "data": { "record": "{}" } })), |_| false).await?;
-    report(cx, refused.map(|(stored, reason)| acceptance::rejected(stored, &reason)).into_iter())
+    refused.map_or(Ok(()), |(stored, reason)| bail!(acceptance::rejected(stored, &reason).unskippable()))
 }
 
 async fn refusal<'o>(
@@ -95,8 +95,10 @@ async fn refusal<'o>(
     }
 }
 
-/// Fails with the first, and records the others.
-fn report(cx: &Context, mut findings: impl Iterator<Item = Finding>) -> Result<()> {
+/// Of those that are not skipped, fails with the first and records the others.
+fn report(cx: &Context, findings: impl Iterator<Item = Finding>) -> Result<()> {
+    let mut findings =
+        findings.filter(|found| found.clone().unless_skipped(&cx.session.settings.skipped).blocks());
     let Some(first) = findings.next() else { return Ok(()) };
     findings.for_each(|finding| cx.session.recorder.finding(finding));
     bail!(first)

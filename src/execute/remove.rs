@@ -2,19 +2,23 @@
 //! and the copies in an undo.
 
 use std::collections::HashSet;
+use std::time::Instant;
 
 use anyhow::{Result, bail};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
+use tokio::time::sleep;
 use tracing::info;
 
 use super::context::Site;
 use super::schedule::in_order;
-use crate::api::{Api, Fault};
+use super::{CATCH_UP, POLL};
+use crate::api::{Api, Error, Fault};
 use crate::check::fence::{Cover, may_be_seen_terminating};
 use crate::model::capi::CLUSTER;
 use crate::model::content::same_essence;
 use crate::model::marks::{self, Group};
+use crate::model::rules::Trait;
 use crate::model::{Key, Object, Snapshot, finalizers};
 use crate::plan::Order;
 
@@ -105,6 +109,21 @@ pub fn detach(object: &Object, owners: &[Object]) -> Option<Value> {
     (kept.len() < object.owners().count()).then(|| json!({ "metadata": { "ownerReferences": kept } }))
 }
 
+/// A pool's webhook counts its addresses from a cache, which may still hold those just deleted.
+async fn delete_once_unused(api: &Api, object: &Object) -> Result<Option<Object>, Error> {
+    let started = Instant::now();
+    loop {
+        match api.delete(object).await {
+            Err(Error { fault: Fault::Rejected(_), .. })
+                if object.has(Trait::DeletableOnceUnused) && started.elapsed() < CATCH_UP =>
+            {
+                sleep(POLL).await
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
 /// The delete names the version that had no finalizer. So one that comes back makes it fail, and
 /// its controller never sees the object terminate.
 async fn delete(api: &Api, group: Group<'_>, cover: Cover, seen: &Object, mut current: Object) -> Result<()> {
@@ -123,7 +142,7 @@ async fn delete(api: &Api, group: Group<'_>, cover: Cover, seen: &Object, mut cu
             races += 1;
             api.edit(&current, strip).await?
         } else {
-            match api.delete(&current).await {
+            match delete_once_unused(api, &current).await {
                 Err(error) if error.fault == Fault::Conflict => api.refresh(&current).await?,
                 left => left?,
             }

@@ -11,7 +11,7 @@ use futures::FutureExt;
 use tokio_util::sync::CancellationToken;
 
 use crate::check::workload::Workload;
-use crate::check::{Check, Finding};
+use crate::check::{Check, Finding, Skips};
 use crate::journal::Ledger;
 use crate::journal::lock::Locks;
 use crate::model::Key;
@@ -26,7 +26,7 @@ pub struct Settings {
     pub pause_timeout: Duration,
     pub block_timeout: Duration,
     pub grace_period: Duration,
-    pub skipped: Vec<Check>,
+    pub skipped: Skips,
     pub wait_ready: Duration,
     pub stable_for: Duration,
     /// How long the target's providers have to come up.
@@ -68,14 +68,19 @@ impl Session {
     }
 
     pub fn skips(&self, check: Check) -> bool {
-        self.settings.skipped.contains(&check)
+        self.settings.skipped.has_whole(check)
     }
 
-    pub fn waivers(&self) -> Waivers {
+    pub fn skips_for(&self, check: Check, key: &Key) -> bool {
+        self.settings.skipped.has(check, key)
+    }
+
+    /// For a shared object, or for a unit by its first Cluster.
+    pub fn waivers(&self, key: &Key) -> Waivers {
         Waivers {
-            whole_copy: self.skips(Check::WholeCopy),
-            last_copy: self.skips(Check::LastCopy),
-            two_managers: self.skips(Check::TwoManagers),
+            whole_copy: self.skips_for(Check::WholeCopy, key),
+            last_copy: self.skips_for(Check::LastCopy, key),
+            two_managers: self.skips_for(Check::TwoManagers, key),
         }
     }
 

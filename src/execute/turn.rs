@@ -155,7 +155,8 @@ impl<'t, 'a> Turn<'t, 'a> {
             Action::Rest(rest) => return Ok(Some(self.rest(rest))),
             Action::Stop(stop) => {
                 let finding =
-                    stops::of_unit(stop, facts.purpose, job.name(), &evidence::particulars(cx, job));
+                    stops::of_unit(stop, facts.purpose, job.name(), &evidence::particulars(cx, job))
+                        .concerning([&cx.key_of(job.name())]);
                 cx.session.recorder.found_at(job.name(), outlook::step(&facts));
                 return Ok(Some(self.stuck(finding.into())));
             }

@@ -16,7 +16,7 @@ use self::limits::Limits;
 use self::scope::Scope;
 use self::values::{duration, go_bool, kind_and_name, place};
 use crate::backup::{KeyFlags, Place};
-use crate::check::Check;
+use crate::check::Skip;
 use crate::report::graph::Style;
 
 /// Moves Cluster API objects between management clusters.
@@ -217,9 +217,9 @@ pub struct Options {
     /// As in clusterctl: the same as `restore DIRECTORY`
     #[arg(long, value_name = "DIRECTORY", global = true)]
     pub from_directory: Option<OsString>,
-    /// Go on although this check fails; may be repeated
+    /// Go on although this check fails. NAME:KIND or NAME:KIND/[NAMESPACE/]OBJECT narrows it, and each finding prints its own form; may be repeated
     #[arg(long, value_name = "NAME", value_delimiter = ',', global = true)]
-    pub skip_check: Vec<Check>,
+    pub skip_check: Vec<Skip>,
 
     /// The format of the result on stdout
     #[arg(short, long, default_value = "text", global = true, help_heading = "Output")]

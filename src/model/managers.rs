@@ -2,7 +2,7 @@
 //! that applies can no longer remove a field that it has lost.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use serde_json::{Value, json};
 
@@ -89,6 +89,14 @@ impl Managers {
         self
     }
 
+    /// The names of these that `object` lacks.
+    pub fn missing_from(&self, object: &Object) -> BTreeSet<String> {
+        let names =
+            |managers: &Self| managers.0.iter().map(|entry| text(&entry["manager"]).to_owned()).collect();
+        let (own, present): (BTreeSet<_>, BTreeSet<_>) = (names(self), names(&Self::of(object)));
+        &own - &present
+    }
+
     /// The manager to create under, if that alone would give it what it had.
     pub fn sole_updater(&self) -> Option<&str> {
         match self.0.as_slice() {
@@ -116,6 +124,27 @@ impl Managers {
         let entries = if entries.is_empty() { json!([{}]) } else { json!(entries) };
         Some(json!({ "metadata": { "managedFields": entries } }))
     }
+}
+
+/// The entries, with each that is at none of the `known` API versions moved to `instead`. Most fields
+/// keep their paths from one version to the next, so its manager keeps them.
+pub fn at_versions(entries: &[Value], known: &[String], instead: &str) -> Value {
+    let mut entries = entries.to_vec();
+    for version in entries.iter_mut().filter_map(|entry| entry.get_mut("apiVersion")) {
+        if !known.iter().any(|known| version == known) {
+            *version = instead.into();
+        }
+    }
+    json!(Managers::default().and(Managers(entries)))
+}
+
+/// The manager that last wrote the status.
+pub fn of_status(object: &Object) -> Option<String> {
+    object
+        .managed_fields()
+        .filter(|entry| is_status(entry))
+        .last()
+        .map(|entry| text(&entry["manager"]).into())
 }
 
 pub fn has_our_manager(object: &Object) -> bool {
@@ -217,6 +246,22 @@ mod tests {
         let managers = Managers(vec![entry("a", both), entry("a", only.clone()), entry("b", only.clone())]);
         let left = [entry("a", json!({"f:spec": {".": {}, "f:size": {}}})), entry("b", only)];
         assert_eq!(managers.without("a", &PAUSE_FIELD).0, left);
+    }
+
+    #[test]
+    fn an_entry_at_a_dropped_version_joins_its_managers_entry_at_the_current_one() {
+        let at = |manager, version: &str, fields| {
+            let mut entry = entry(manager, json!({ "f:spec": fields }));
+            entry["apiVersion"] = version.into();
+            entry
+        };
+        let other = at("b", "g/v2", json!({"f:z": {}}));
+        let entries =
+            [at("a", "g/v1", json!({"f:x": {}})), at("a", "g/v3", json!({"f:y": {}})), other.clone()];
+        assert_eq!(
+            at_versions(&entries, &["g/v2".into(), "g/v3".into()], "g/v3"),
+            json!([at("a", "g/v3", json!({"f:x": {}, "f:y": {}})), other])
+        );
     }
 
     #[test]

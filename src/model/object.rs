@@ -66,6 +66,11 @@ impl Object {
         Self::new(kind, json)
     }
 
+    /// The same object, of a kind about which more is known.
+    pub fn of_kind(&self, kind: &Arc<Kind>) -> Self {
+        Self::new(kind, self.json().clone())
+    }
+
     /// Parts of it may be [packed](packing).
     pub fn json(&self) -> &Value {
         &self.body.json

@@ -56,6 +56,8 @@ providers:
       awaits:
         annotations: [baremetalhost.metal3.io/paused, baremetalhost.metal3.io/status]
         when: {at: /spec/consumerRef/kind, is: Metal3Machine}
+        # It writes neither on a host that someone else has paused.
+        unless: {at: /metadata/annotations/baremetalhost.metal3.io~1paused, isNot: metal3.io/capm3, orEmpty: true}
       guard:
         at: /metadata/annotations/baremetalhost.metal3.io~1paused
         value: capi-move
@@ -239,3 +241,35 @@ providers:
 
   k0smotron:
     - {group: "*.cluster.x-k8s.io", kinds: [K0s*, RemoteMachine, RemoteCluster], traits: [sleeps-through-unpause]}
+    # A controller joins as a Node only if it is told to be a worker too.
+    - group: cluster.x-k8s.io
+      kinds: [Machine]
+      withoutNode:
+        - {at: /spec/bootstrap/configRef/kind, is: K0sControllerConfig}
+        - {at: /metadata/ownerReferences/kind, is: K0sControlPlane}
+
+  kubevirt:
+    - group: infrastructure.cluster.x-k8s.io
+      kinds: [KubevirtCluster]
+      refuse:
+        - unless: {at: /spec/infraClusterSecretRef}
+          because: has no infraClusterSecretRef, so its VMs live on the source, and the target would make blank ones
+          remedy: if the source is to go on running the VMs, set spec.infraClusterSecretRef here and on its KubevirtMachines to a Secret with the source's kubeconfig
+
+  sidero:
+    # Sidero wipes an accepted Server that has no binding.
+    - {group: infrastructure.cluster.x-k8s.io, kinds: [ServerBinding], traits: [root, acts-while-paused], createdBefore: [Server]}
+    - {group: infrastructure.cluster.x-k8s.io, kinds: [MetalMachine], traits: [acts-while-paused]}
+    - {group: metal.sidero.dev, kinds: [Server], traits: [acts-while-paused]}
+
+  ibm-cloud:
+    - {group: infrastructure.cluster.x-k8s.io, kinds: [IBMPowerVSImage], traits: [acts-while-paused]}
+
+  cloud-director:
+    # Without status.infraId, the provider builds the cluster's network again.
+    - {group: infrastructure.cluster.x-k8s.io, kinds: [VCDCluster], traits: [carries-status]}
+
+  digitalocean:
+    - group: infrastructure.cluster.x-k8s.io
+      kinds: [DOCluster]
+      namedAfterUid: the tags of its droplets and its load balancer

@@ -24,10 +24,16 @@ pub struct Rule {
     /// Kinds that are created before it, and deleted after it, even if it owns them.
     pub created_after: Vec<String>,
     pub refuse: Vec<Refusal>,
+    /// Conditions under which a Machine that has its server may never get a Node.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub without_node: Vec<When>,
     /// Fields beside its references that hold its namespace.
     pub namespace_fields: Vec<String>,
     /// What its provider names after the namespace.
     pub named_after_namespace: Option<String>,
+    /// What its provider names after the UID of its Cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub named_after_uid: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -56,6 +62,8 @@ pub enum Trait {
     /// Controllers make one for each Cluster they see, paused or not. It stays with its
     /// Cluster, and the source's replaces the target's.
     MadeOnSight,
+    /// Its provider keeps its only record of a real resource in the status.
+    CarriesStatus,
     /// Its webhook refuses a delete until what the plan deletes earlier is gone.
     DeletableOnceUnused,
     /// Its webhook refuses a delete without the delete-for-move annotation.
@@ -110,6 +118,8 @@ pub struct Guard {
 pub struct Awaits {
     pub annotations: Vec<String>,
     pub when: Option<When>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unless: Option<When>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -161,6 +171,8 @@ impl Rule {
         self.created_after.extend_from_slice(&more.created_after);
         self.namespace_fields.extend_from_slice(&more.namespace_fields);
         self.refuse.extend_from_slice(&more.refuse);
+        self.without_node.extend_from_slice(&more.without_node);
+        self.named_after_uid = more.named_after_uid.clone().or(self.named_after_uid.take());
         self.guard = more.guard.clone().or(self.guard.take());
         self.awaits = more.awaits.clone().or(self.awaits.take());
         self.status_annotation = more.status_annotation.clone().or(self.status_annotation.take());
@@ -176,11 +188,11 @@ impl Rule {
         let conditions = references
             .chain(self.refuse.iter().flat_map(|refusal| [&refusal.when, &refusal.unless]))
             .chain(self.guard.iter().map(|guard| &guard.unless))
-            .chain(self.awaits.iter().map(|awaits| &awaits.when));
+            .chain(self.awaits.iter().flat_map(|awaits| [&awaits.when, &awaits.unless]));
         (self.references.iter().map(|reference| &reference.at))
             .chain(self.guard.iter().map(|guard| &guard.at))
             .chain(&self.namespace_fields)
-            .chain(conditions.flatten().map(|condition| &condition.at))
+            .chain(conditions.flatten().chain(&self.without_node).map(|condition| &condition.at))
     }
 }
 

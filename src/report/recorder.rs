@@ -59,7 +59,7 @@ impl Recorder {
             return;
         }
         let Finding { check, message, remedy, .. } = &finding;
-        let skip = if finding.skippable { format!(" (or --skip-check {check})") } else { String::new() };
+        let skip = finding.skip.as_ref().map(|skip| format!(" (or --skip-check {skip})")).unwrap_or_default();
         match finding.severity {
             Severity::Error => error!("[{check}] {message}\n  remedy: {remedy}{skip}"),
             Severity::Skipped => warn!("[{check}, skipped] {message}"),

@@ -84,12 +84,15 @@ pub async fn await_cluster(
     // A node that comes later would lack the images. The move itself refuses what is still not ready.
     let limit =
         options.limits.wait_ready.max(if looks > 1 { pivot.provider_timeout } else { Duration::ZERO });
-    outlast(if session.skips(Check::Provisioning) { Duration::ZERO } else { limit }, async || {
+    outlast(limit, async || {
         let mut objects = discover::all_of(source, "machines.cluster.x-k8s.io", Some(&key.namespace))
             .await?
             .unwrap_or_default();
         objects.retain(|machine| capi::cluster_name(machine) == Some(&key.name));
         objects.insert(0, read().await?);
+        let mut objects: Vec<_> =
+            objects.iter().map(|object| object.of_kind(&session.table.attach(&object.kind))).collect();
+        objects.retain(|object| !session.skips_for(Check::Provisioning, &object.key));
         Ok(objects.iter().find_map(|object| {
             Some(format!(
                 "{} is still provisioning: {}",

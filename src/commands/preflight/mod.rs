@@ -144,6 +144,7 @@ fn of_source(sides: &Sides, plan: &Plan, pins: &Pins) -> Vec<Finding> {
         rollouts::plan(&fresh, Timestamp::now()),
         references::parted_units(&fresh, pins),
         providers::managed_twice(plan),
+        providers::named_after_uid(&fresh),
         others::findings(plan, &found.snapshot, &found.others),
         compatibility::left_behind(plan),
     ]
@@ -204,7 +205,9 @@ async fn pools(sides: &Sides, plan: &Plan) -> Result<Vec<Finding>> {
 /// Notes each workload cluster's health, if the move is to be verified.
 async fn workloads(session: &Session, sides: &Sides, plan: &Plan) -> Result<Vec<Finding>> {
     let waits = sides.target.as_ref().is_some_and(|target| target.waits(session));
-    let verifies = (waits || session.settings.watches_or_records()) && !session.skips(Check::Workload);
+    let verifies = |cluster: &&Object| {
+        (waits || session.settings.watches_or_records()) && !session.skips_for(Check::Workload, &cluster.key)
+    };
     let read = async |cluster: &Object| match discover::workload::read(
         &sides.source.api,
         &cluster.key,
@@ -219,6 +222,6 @@ async fn workloads(session: &Session, sides: &Sides, plan: &Plan) -> Result<Vec<
         }
         Err(error) => vec![workload::unreadable(&cluster.key, &error).softened()],
     };
-    let reads = stream::iter(plan.clusters().filter(|_| verifies)).map(read);
+    let reads = stream::iter(plan.clusters().filter(verifies)).map(read);
     Ok(reads.buffer_unordered(discover::workload::SIDE_BY_SIDE).concat().await)
 }

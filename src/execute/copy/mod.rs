@@ -19,7 +19,7 @@ use pass::{Pass, Synced};
 use super::Session;
 use super::schedule::in_order;
 use crate::api::{Api, Error, Fault};
-use crate::check::Check;
+use crate::check::{Check, acceptance};
 use crate::model::capi::CLUSTER;
 use crate::model::content::digest;
 use crate::model::managers::{FINALIZERS_FIELD, Managers, OWNERS_FIELD};
@@ -170,11 +170,11 @@ impl<'a> Copier<'a> {
             return Ok(());
         };
         let theirs = Managers::of(source).with_owner_uids(&owners);
-        let mut patched = copy.clone();
+        let (mut patched, mut sent) = (copy.clone(), Managers::default());
         let restore = |now: &Object| {
             patched = now.clone();
             let current = Managers::of(now);
-            let wanted = if claims == Claims::OnOwners {
+            sent = if claims == Claims::OnOwners {
                 current.and(theirs.on(OWNERS_FIELD))
             } else if pass.is_leaving(source) || (pass.batch.committed && !pass.is_shared(source)) {
                 // 0.1.0 took a guarded field from its managers on the source, and only the copy knows them.
@@ -186,10 +186,15 @@ impl<'a> Copier<'a> {
             } else {
                 theirs.clone()
             };
-            wanted.patch(now)
+            sent.patch(now)
         };
         if let Some(reply) = self.api.edit(&copy, restore).await? {
             self.writer.ensure_marks_kept(&patched, &reply)?;
+            let lost = sent.missing_from(&reply);
+            if !lost.is_empty() {
+                let topic = format!("{} {lost:?}", source.key.kind);
+                self.session.recorder.finding_once(&topic, acceptance::lost_managers(source, lost));
+            }
             pass.note_copy(source, reply);
         }
         Ok(())

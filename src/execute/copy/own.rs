@@ -14,7 +14,7 @@ use crate::check::{Check, acceptance, conflicts};
 use crate::execute::Session;
 use crate::model::capi::{CLUSTER, CLUSTER_CLASS, DELETE_FOR_MOVE, PAUSED};
 use crate::model::content::{self, Difference, compare, essential_difference};
-use crate::model::managers::{Managers, OUR_MANAGER, has_our_manager};
+use crate::model::managers::{self, Managers, OUR_MANAGER, has_our_manager};
 use crate::model::marks::{self, MoveId};
 use crate::model::rules::Trait;
 use crate::model::{Key, Object, Snapshot, finalizers, guard};
@@ -113,6 +113,26 @@ impl<'a> Writer<'a> {
         existing: Option<&Object>,
         owners: &Owners,
     ) -> Result<Synced> {
+        let mut synced = self.write_content(pass, source, existing, owners).await?;
+        if let Some(status) = missing_status(source, &synced.copy) {
+            // A backup does not say who wrote it, and this is the name that controllers have by default.
+            let manager = managers::of_status(source).unwrap_or("manager".into());
+            let written = self.api.set_status(&synced.copy, status, &manager).await;
+            synced.copy = written.map_err(|error| match &error.fault {
+                Fault::Rejected(reason) => acceptance::rejected(source, reason).unskippable().into(),
+                _ => anyhow::Error::from(error),
+            })?;
+        }
+        Ok(synced)
+    }
+
+    async fn write_content(
+        &self,
+        pass: &Pass<'_>,
+        source: &Object,
+        existing: Option<&Object>,
+        owners: &Owners,
+    ) -> Result<Synced> {
         let wanted = self.wanted(pass, source, existing, owners);
         let before = self.written.locked().get(&source.key).cloned();
         let remember = |accepted| {
@@ -120,7 +140,7 @@ impl<'a> Writer<'a> {
             let written = Written { unit, source_uid: source.uid().into(), wanted: wanted.clone(), accepted };
             self.written.locked().insert(source.key.clone(), written);
         };
-        let lenient = self.rehearsing || self.session.skips(Check::TargetAccepts);
+        let lenient = self.rehearsing || self.session.skips_for(Check::TargetAccepts, &source.key);
         let unknown = if lenient { UnknownFields::Drop } else { UnknownFields::Refuse };
         if wanted.annotation(marks::COPY).is_some() {
             self.sent.locked().insert(source.key.clone(), marks::on(&wanted));
@@ -214,6 +234,15 @@ impl<'a> Writer<'a> {
         let copy = status_annotation(source).map_or(copy.clone(), |patch| copy.patched(&patch));
         guard::set(&copy).map_or(copy.clone(), |patch| copy.patched(&patch))
     }
+}
+
+/// The status to carry, if the copy lacks a field of it. The rest tells of the source's controller alone.
+fn missing_status(source: &Object, copy: &Object) -> Option<Value> {
+    let mut status = source.at("/status").as_object().filter(|_| source.has(Trait::CarriesStatus))?.clone();
+    status.retain(|name, _| {
+        !["conditions", "observedGeneration", "v1beta2", "deprecated"].contains(&name.as_str())
+    });
+    status.keys().any(|name| copy.at("/status")[name].is_null()).then(|| status.into())
 }
 
 /// The patch that gives a copy its status in the form that its controller reads back.

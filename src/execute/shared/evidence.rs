@@ -77,9 +77,9 @@ impl Reading {
         let is_known_uncommitted = cx.seen_source().is_some_and(is_known_uncommitted);
         let entry = |key: &Key| {
             let (original, counterpart) = (source.get(key), target.get(key));
-            let mut waivers = cx.waivers();
+            let mut waivers = cx.session.waivers(key);
             // The preflight has had its say on these.
-            waivers.two_managers |= cx.session.skips(Check::SplitPool)
+            waivers.two_managers |= cx.session.skips_for(Check::SplitPool, key)
                 || cx.plan.shared.iter().any(|shared| &shared.object.key == key && shared.kept.is_some());
             let facts = SharedFacts {
                 source: cx.source.as_ref().map(|site| state_of_original(cx, site, original)),

@@ -129,7 +129,7 @@ fn is_awaited(cx: &Context, job: &Job, object: &Object) -> bool {
     blocks_move(object)
         || (asked
             && !is_fenced_in
-            && !cx.session.skips(Check::PauseAck)
+            && !cx.session.skips_for(Check::PauseAck, &object.key)
             && is_silent(object, &job.record.stale_answers))
 }
 
@@ -184,13 +184,13 @@ async fn nudge(cx: &Context<'_>, job: &Job, object: &Object) -> Result<()> {
 fn ensure_time_left(cx: &Context, job: &mut Job, awaited: &[Object]) -> Result<()> {
     let settings = &cx.session.settings;
     let (blocking, silent): (Vec<_>, Vec<_>) = awaited.iter().partition(|object| blocks_move(object));
-    let names = |objects: Vec<&Object>| some_of(objects.into_iter().map(|object| &object.key));
+    let names = |objects: &[&Object]| some_of(objects.iter().map(|object| &object.key));
     if !silent.is_empty() && job.paused_at.elapsed() > settings.pause_timeout {
         let limit = format_duration(settings.pause_timeout);
         bail!(Check::PauseAck.error(
-            format!("no answer to the pause of Cluster {} in {limit} from {}", job.name(), names(silent)),
+            format!("no answer to the pause of Cluster {} in {limit} from {}", job.name(), names(&silent)),
             "check that the source's controllers are running, or raise --pause-timeout; skip this only if they are stopped",
-        ));
+        ).concerning(silent.iter().map(|object| &object.key)));
     }
     if !blocking.is_empty()
         && job.blocked_since.get_or_insert_with(Instant::now).elapsed() > settings.block_timeout
@@ -200,7 +200,7 @@ fn ensure_time_left(cx: &Context, job: &mut Job, awaited: &[Object]) -> Result<(
             format!(
                 "after {limit}, block-move still holds back Cluster {} on {}",
                 job.name(),
-                names(blocking)
+                names(&blocking)
             ),
             "see what the provider is waiting for, or raise --block-move-timeout",
         ));

@@ -9,8 +9,8 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::pause::{self, SETTLE};
-use crate::check::Check;
 use crate::check::pause::blocks_move;
+use crate::check::{Check, providers};
 use crate::execute::context::{Context, Site};
 use crate::execute::job::{Job, Look};
 use crate::execute::remove::{self, Removal};
@@ -164,6 +164,10 @@ pub async fn resume(cx: &Context<'_>, job: &mut Job) -> Result<()> {
     let was_paused =
         !clusters.is_empty() && clusters.iter().all(|(copy, _)| is_marked(copy) && capi::is_paused(copy));
 
+    for (cluster, recorded) in clusters.iter().filter(|_| cx.header.purpose != Purpose::Drill) {
+        let changed = |copy| providers::changed_uid(copy, &cluster.key, (&recorded.uid, cluster.uid()));
+        job.copies.iter().filter_map(changed).for_each(|finding| cx.session.recorder.finding(finding));
+    }
     target.verifier.expect(record);
     let is_due =
         |copy: &&Object| !copy.is(CLUSTER) && (is_marked(copy) || marks::deleted_with(copy).is_some());

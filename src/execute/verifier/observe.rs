@@ -76,8 +76,11 @@ impl Observer<'_> {
     }
 
     async fn check_workload(&self, watched: &Watched) {
-        let Some(before) =
-            watched.baseline.workload.as_ref().filter(|_| !self.session.skips(Check::Workload))
+        let Some(before) = watched
+            .baseline
+            .workload
+            .as_ref()
+            .filter(|_| !self.session.skips_for(Check::Workload, &watched.key))
         else {
             return;
         };
