@@ -85,11 +85,12 @@ fn each_convention_is_followed_and_only_some_are_required() {
         ("/spec/infrastructureRef", template, "BoxTemplate", kept, true),
         ("/spec/patches", json!([{"value": {"files": files}}]), "Secret", kept, false),
         ("/spec/variables", json!([{"value": {"infrastructureRef": typed}}]), "Box", kept, false),
+        // Guesses.
+        ("/spec/content/secret", named.clone(), "Secret", kept, false),
+        ("/spec/box", typed.clone(), "Box", kept, false),
         // These only look like references.
-        ("/spec/content/secret", named.clone(), "Secret", None, false),
         ("/spec/contentFrom/other", named.clone(), "Secret", None, false),
         ("/spec/sshKeyRef", named, "Secret", None, false),
-        ("/spec/box", typed.clone(), "Box", None, false),
         ("/status/secretName", json!(REFERENT), "Secret", None, false),
     ];
     let contract = [
@@ -169,6 +170,52 @@ fn a_missing_secret_is_to_be_created_in_the_namespace_of_the_restore() {
     let reader = with(cluster(), "/spec/contentFrom/secret/name", REFERENT);
     let report = report(&["restore", "--dry-run", "--to-namespace", "new"], &[reader]);
     assert!(report["findings"].to_string().contains("create that Secret in namespace new on the target"));
+}
+
+/// Backups that hold these objects have no CRD to go by, so the fields' names alone must find them.
+#[test]
+fn the_references_that_need_no_row_are_followed() {
+    let (named, plane) = (json!({ "name": REFERENT }), "controlplane.cluster.x-k8s.io");
+    let identity = json!({"kind": "AWSClusterRoleIdentity", "name": REFERENT});
+    for (group, kind, at, value, their_group, their_kind) in [
+        ("metal3.io", "BareMetalHost", "/spec/image/ociAuthSecretName", &json!(REFERENT), "", "Secret"),
+        (
+            "metal3.io",
+            "BareMetalHost",
+            "/spec/networkInterfaces/hostNetworkAttachment",
+            &named,
+            "metal3.io",
+            "HostNetworkAttachment",
+        ),
+        (
+            INFRASTRUCTURE,
+            "Metal3MachineTemplate",
+            "/spec/template/spec/dataTemplate",
+            &named,
+            INFRASTRUCTURE,
+            "Metal3DataTemplate",
+        ),
+        (INFRASTRUCTURE, "Metal3DataClaim", "/spec/template", &named, INFRASTRUCTURE, "Metal3DataTemplate"),
+        (INFRASTRUCTURE, "Metal3Data", "/spec/claim", &named, INFRASTRUCTURE, "Metal3DataClaim"),
+        ("ipam.metal3.io", "IPAddress", "/spec/claim", &named, "ipam.metal3.io", "IPClaim"),
+        (INFRASTRUCTURE, "AzureClusterIdentity", "/spec/clientSecret", &named, "", "Secret"),
+        ("bmc.tinkerbell.org", "Machine", "/spec/connection/authSecretRef", &named, "", "Secret"),
+        (plane, "ROSAControlPlane", "/spec/rosaNetworkRef", &named, INFRASTRUCTURE, "ROSANetwork"),
+        (plane, "ROSAControlPlane", "/spec/rosaRoleConfigRef", &named, INFRASTRUCTURE, "ROSARoleConfig"),
+        (
+            plane,
+            "AWSManagedControlPlane",
+            "/spec/identityRef",
+            &identity,
+            INFRASTRUCTURE,
+            "AWSClusterRoleIdentity",
+        ),
+    ] {
+        let referrer = with(owned_by(object(group, kind, REFERRER), &cluster()), at, value.clone());
+        let objects = [cluster(), referrer, object(their_group, their_kind, REFERENT)];
+        assert_eq!(fate_under(&objects, REFERRER, REFERENT).as_deref(), Some("copied-and-kept"), "{at}");
+        assert!(!is_referent_missed(&objects), "{at}");
+    }
 }
 
 /// Checks one reference of a row, on the row's first kind.

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::{Backup, Origin};
 use crate::model::capi::{self, CLUSTER, CLUSTER_CLASS, PAUSED};
+use crate::model::guesses::Names;
 use crate::model::managers::{Managers, PAUSE_FIELD};
 use crate::model::rules::Trait;
 use crate::model::table::Table;
@@ -93,13 +94,16 @@ impl Saved {
                 || (key.is_secret() && !inhabited.contains(&key.namespace))
         };
         let mut snapshot: Snapshot = self.objects.iter().filter(is_near).cloned().collect();
+        let names: Names =
+            self.objects.iter().filter(|object| !is_near(object) && object.key.group != capi::CORE).collect();
         loop {
             let plan = Plan::new(&snapshot, namespace, &[], &pins);
-            let missing =
-                plan.objects().flat_map(Object::links).filter(|link| snapshot.get(&link.key).is_none());
-            let far: Vec<_> = missing
-                .filter_map(|link| self.objects.get(&link.key))
-                .filter(|far| !far.is(CLUSTER))
+            let declared =
+                plan.objects().flat_map(Object::links).filter_map(|link| self.objects.get(&link.key));
+            let guessed = plan.objects().flat_map(|object| names.guesses(object)).map(|guess| guess.referent);
+            let far: Vec<_> = declared
+                .chain(guessed)
+                .filter(|far| !far.is(CLUSTER) && snapshot.get(&far.key).is_none())
                 .cloned()
                 .collect();
             if far.is_empty() {

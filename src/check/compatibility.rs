@@ -6,7 +6,7 @@ use std::sync::Arc;
 use semver::Version;
 
 use super::{Check, Finding};
-use crate::model::{Catalog, Kind, Object, capi, text};
+use crate::model::{Catalog, Kind, Object, text};
 use crate::plan::Plan;
 
 pub fn same_cluster() -> Finding {
@@ -83,21 +83,12 @@ pub fn namespaces(target: &BTreeMap<String, Option<Object>>) -> Vec<Finding> {
     target.values().flatten().filter(|namespace| namespace.is_terminating()).map(finding).collect()
 }
 
-pub fn left_behind(plan: &Plan) -> Vec<Finding> {
-    let finding = |object: &Object| {
-        let remedy = format!("label it {} if it should move", capi::MOVE);
-        let message =
-            "stays on the source: it is tied to the move, but no Cluster or move-hierarchy object owns it";
-        Check::LeftBehind.warning(message, remedy).about(&object.key)
-    };
-    plan.left.iter().map(finding).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::check::Severity;
     use crate::check::samples::assert_findings;
+    use crate::model::capi;
     use crate::model::samples::object;
     use crate::plan::samples::plan;
 
@@ -140,17 +131,12 @@ mod tests {
     }
 
     #[test]
-    fn a_namespace_that_is_going_and_an_object_that_stays_are_named() {
+    fn a_namespace_that_is_going_is_named() {
         let going = object("Namespace", "going").with("/metadata/deletionTimestamp", "now");
         let target = [("a", Some(going)), ("b", Some(object("Namespace", "b"))), ("c", None)];
         assert_findings(
             namespaces(&target.map(|(name, found)| (name.into(), found)).into()),
             &["final namespace: going is being deleted"],
-        );
-        let stray = object("Secret", "stray").labelled(capi::CLUSTER_NAME, "a");
-        assert_findings(
-            left_behind(&plan(&[object("Cluster", "a"), stray])),
-            &["warning left-behind: stray stays"],
         );
     }
 }

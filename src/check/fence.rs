@@ -134,7 +134,7 @@ mod tests {
     #[test]
     fn only_a_sign_of_honouring_the_pause_earns_trust() {
         let (unit, machine) = (Group::Unit("a"), reporting(object("Machine", "m")));
-        let server = of_group("infrastructure.cluster.x-k8s.io", "MetalMachine", "m");
+        let server = of_group("infrastructure.cluster.x-k8s.io", "BoxMachine", "m");
         for (object, group, cover, races) in [
             (machine.clone(), unit, Cover::Unfenced, Some(0)),
             (machine.clone(), unit, Cover::Fenced, Some(RACES)),
@@ -142,6 +142,8 @@ mod tests {
             (machine.annotated(HOOKS[0], ""), unit, Cover::Unfenced, Some(RACES)),
             (reporting(server.clone()), unit, Cover::Unfenced, Some(RACES)),
             (reporting(server.clone()), Group::Shared, Cover::Unfenced, None),
+            (reporting(of_group(&server.key.group, "MetalMachine", "m")), unit, Cover::Unfenced, None),
+            (reporting(of_group(&server.key.group, "IBMPowerVSImage", "i")), unit, Cover::Unfenced, None),
             (server, unit, Cover::Unfenced, None),
         ] {
             assert_eq!(

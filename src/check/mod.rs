@@ -10,6 +10,7 @@ pub mod drill;
 pub mod fence;
 pub mod gitops;
 pub mod interference;
+pub mod left_behind;
 pub mod others;
 pub mod pause;
 pub mod providers;

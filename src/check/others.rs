@@ -10,8 +10,14 @@ use crate::plan::Plan;
 
 #[derive(Default)]
 pub struct Others {
-    /// With only their names and owners.
+    /// With their names and owners, and the spec of each custom resource.
     pub objects: Vec<Object>,
+    /// Outlines of Secrets and ConfigMaps in other namespaces, which a field may name.
+    pub namesakes: Vec<Object>,
+    /// The reads on a guess that RBAC refused, each with the field that led to it.
+    pub unread: Vec<(String, String)>,
+    /// Cluster-scoped kinds that could not be listed.
+    pub unlisted: Vec<String>,
     /// Kinds that RBAC hides.
     pub hidden: Vec<String>,
     /// API versions whose server is down.
@@ -32,14 +38,15 @@ pub fn findings(plan: &Plan, source: &Snapshot, others: &Others) -> Vec<Finding>
         format!("move them with --include-kind {kind}, or keep them there with --leave-kind {kind}")
     };
 
+    let is_doomed = |object: &&Object| object.kind.namespaced && owned_by(&leaving, object);
     let mut findings = Vec::new();
-    for (kind, names) in by_kind(others.objects.iter().filter(|object| owned_by(&leaving, object))) {
+    for (kind, names) in by_kind(others.objects.iter().filter(is_doomed)) {
         let message =
             format!("the source would garbage-collect {names}, whose owner moves while the kind does not");
         findings.push(Check::OtherKind.error(message, remedy(&kind)).unskippable());
     }
     let is_tied = |object: &&Object| {
-        !owned_by(&leaving, object) && (owned_by(&planned, object) || referred.contains(&object.key))
+        !is_doomed(object) && (owned_by(&planned, object) || referred.contains(&object.key))
     };
     for (kind, names) in by_kind(others.objects.iter().filter(is_tied)) {
         let message = format!("the target will lack {names}, which an object in the move owns or refers to");
@@ -47,9 +54,16 @@ pub fn findings(plan: &Plan, source: &Snapshot, others: &Others) -> Vec<Finding>
     }
     let is_left = |object: &&Object| object.has(Trait::Left) && owned_by(&planned, object);
     for (kind, names) in by_kind(source.iter().filter(is_left)) {
+        let keys = source
+            .iter()
+            .filter(is_left)
+            .filter(|object| object.kind.qualified_name() == kind)
+            .map(|o| &o.key);
         let message = format!("leaving {names} on the source, with no reference to an owner that moves");
         findings.push(
-            Check::LeftBehind.warning(message, format!("delete each {kind} there that you no longer need")),
+            Check::LeftBehind
+                .warning(message, format!("delete each {kind} there that you no longer need"))
+                .concerning(keys),
         );
     }
     findings.extend(unseen(others));
@@ -91,6 +105,15 @@ pub fn unseen(others: &Others) -> Vec<Finding> {
             &others.unavailable,
             &|names| format!("the source does not serve {names} now; {RISK}"),
             "repair those APIs",
+        ),
+        warning(
+            &others.unlisted,
+            &|names| {
+                format!(
+                    "not checked: whether an object of {names} names one that moves, as those cannot be listed"
+                )
+            },
+            "allow listing them, if a provider keeps its hosts there",
         ),
         warning(
             &others.unknown_names,
@@ -149,7 +172,7 @@ mod tests {
         let [hidden, unavailable, failed, unknown_names] =
             ["pods", "metrics/v1", "timeout", "typo"].map(|word| vec![word.into()]);
         assert_findings(
-            unseen(&Others { objects: Vec::new(), hidden, unavailable, failed, unknown_names }),
+            unseen(&Others { hidden, unavailable, failed, unknown_names, ..Others::default() }),
             &[
                 "warning other-kind: pods",
                 "warning other-kind: metrics/v1",

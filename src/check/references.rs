@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use super::{Check, Finding};
 use crate::model::capi::{self, CLUSTER_CLASS, MACHINE};
 use crate::model::content::some_of;
+use crate::model::guesses::Names;
 use crate::model::references::Link;
 use crate::model::rules::Trait;
 use crate::model::{Key, Object, Snapshot, marks};
@@ -36,7 +37,13 @@ pub fn missing<'a>(plan: &'a Plan, snapshot: &Snapshot) -> Vec<Missing<'a>> {
     let mut referrers: BTreeMap<&Key, Vec<&Key>> = BTreeMap::new();
     for object in plan.objects().filter(|object| !idle.contains(&object.key) && !has_booted(object, snapshot))
     {
-        let is_missing = |link: &&Link| link.required && snapshot.referent(&link.key).is_none();
+        // A reference with no group is taken to be in its own, and the kind may be in another.
+        let is_guessed = |link: &Link| {
+            let names: Names = snapshot.iter().filter(|other| other.key.name == link.key.name).collect();
+            names.guesses(object).any(|guess| link.at.as_ref() == Some(&guess.at))
+        };
+        let is_missing =
+            |link: &&Link| link.required && snapshot.referent(&link.key).is_none() && !is_guessed(link);
         for link in object.links().iter().filter(is_missing).filter(|link| !owns_namesake(object, link)) {
             referrers.entry(&link.key).or_default().push(&object.key);
         }

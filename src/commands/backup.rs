@@ -9,7 +9,7 @@ use tracing::info;
 use super::recovery::{self, Seen, Unfinished};
 use super::{Connections, Need, parts, preflight, sides, store};
 use crate::backup::{self, Keys, Origin};
-use crate::check::{Check, Finding, backups, compatibility, others, references};
+use crate::check::{Check, Finding, backups, left_behind, others, references};
 use crate::discover::{self, Source, Survey};
 use crate::execute::{Collected, Context, Driver, Ends, Fates, Session, steady};
 use crate::flags::{self, Options};
@@ -186,7 +186,7 @@ fn warnings(plan: &Plan, source: &Source) -> Vec<Finding> {
         backups::health(plan),
         references::missing_on_source(plan, &source.snapshot),
         others::unsaved(plan, &source.others),
-        compatibility::left_behind(plan),
+        left_behind::findings(plan, source.seen(), left_behind::Of::Backup),
     ];
     findings.concat().into_iter().map(Finding::softened).collect()
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
+use super::login::Login;
 use super::parts::Part;
 use crate::api::{Api, Limits, Side};
 use crate::execute::Session;
@@ -17,6 +18,8 @@ pub struct Connections {
     pub source: Option<Arc<Api>>,
     pub target: Option<Arc<Api>>,
     pub source_named: bool,
+    /// How the target is reached, if that is by a Cluster's own kubeconfig Secret.
+    pub login: Option<Arc<Login>>,
     pub part: Part,
 }
 
@@ -53,8 +56,13 @@ impl Connections {
         let namespace = options.scope.namespace().or(fallback).unwrap_or_default().to_owned();
         session.recorder.edit(|report| report.namespace.clone_from(&namespace));
 
-        let mut connections =
-            Self { source: None, target: None, source_named: named, part: Part::whole(namespace) };
+        let mut connections = Self {
+            source: None,
+            target: None,
+            source_named: named,
+            login: None,
+            part: Part::whole(namespace),
+        };
         // One after the other, since either plugin may talk to the user.
         if let Some(endpoint) = source {
             connections.source = Some(connect(options, session, Side::Source, endpoint).await?);

@@ -88,6 +88,7 @@ fn entries(graph: &Graph, snapshot: &Snapshot, others: &[Object], plan: &Plan, p
                 parent: None,
                 via: "not in the move",
                 reason,
+                cause: None,
             });
         }
         for entry in chain.into_iter().rev() {

@@ -7,17 +7,17 @@ use tracing::info;
 
 use super::preflight::{self, Aim, Destination, Retry, Sides, Verdict};
 use super::recovery::{self, Seen, Unfinished};
-use super::{Connections, Need, parts, sides, store};
+use super::{Connections, Need, parts, remainder, sides, store};
 use crate::api::Side;
-use crate::check::Check;
+use crate::check::left_behind::{self, Of};
 use crate::discover::{self, Source, Survey, probes};
 use crate::execute::{Context, Driver, Ends, Fates, Session, recollect};
 use crate::flags::Options;
+use crate::model::Snapshot;
 use crate::model::capi::CLUSTER;
 use crate::model::marks::MoveId;
 use crate::model::table::Overrides;
-use crate::model::{Object, Snapshot};
-use crate::plan::Pins;
+use crate::plan::{Pins, Plan};
 use crate::protocol::ending::Units;
 use crate::protocol::{Goal, Header, Reach};
 use crate::record_file::RecordFile;
@@ -54,8 +54,9 @@ pub async fn move_scope(options: &Options, session: &Session) -> Result<Outcome>
     if outcome > Outcome::Done || session.has_stopped_midway() {
         return Ok(outcome);
     }
-    let left = discover::clusters(connections.source()?, None).await?;
-    Ok(name_latecomers(session, &left.unwrap_or_default()).unwrap_or(outcome))
+    let source = connections.source()?;
+    let catalog = discover::kinds::movable(source).await?.under(&session.table);
+    Ok(remainder::name_all(session, source, &catalog, None).await?.unwrap_or(outcome))
 }
 
 pub(super) async fn move_part(
@@ -170,7 +171,9 @@ impl<'a> Attempt<'a> {
                 let left: Vec<_> = sides.found.snapshot.of(CLUSTER).cloned().collect();
                 let message = "has not moved, and its namespace is being deleted on the source";
                 let remedy = "if its servers are to stay, pause it and take a backup with --no-pause now";
-                return Ok(Some(name_left(session, &left, message, remedy).unwrap_or(Outcome::Done)));
+                return Ok(Some(
+                    remainder::name_clusters(session, &left, message, remedy).unwrap_or(Outcome::Done),
+                ));
             }
         }
         self.check_and_execute(sides).await
@@ -238,7 +241,7 @@ impl<'a> Attempt<'a> {
             None => !plan.objects().any(|object| object.key.namespace == namespace),
         };
         if is_empty && earlier.is_none() && sides.is_readable() {
-            return self.nothing_to_move(&mut sides).await;
+            return self.nothing_to_move(&mut sides, &plan).await;
         }
 
         let findings = preflight::check(options, session, &mut sides, (&plan, &pins), namespace);
@@ -288,14 +291,19 @@ impl<'a> Attempt<'a> {
             return Ok(Outcome::Failed);
         }
         let is_whole_namespace = self.connections.part.chosen.is_none() && !self.options.scope.all_namespaces;
-        let Some(kind) = sides.found.catalog.named(CLUSTER).filter(|_| is_whole_namespace) else {
+        if !is_whole_namespace {
             return Ok(Outcome::Done);
-        };
+        }
         let (left, ()) = tokio::join!(
-            sides.source.api.list(kind, Some(self.namespace()), ""),
+            remainder::name_all(
+                self.session,
+                &sides.source.api,
+                &sides.found.catalog,
+                Some(self.namespace())
+            ),
             self.session.locks.release_both()
         );
-        Ok(name_latecomers(self.session, &left?).unwrap_or(Outcome::Done))
+        Ok(left?.unwrap_or(Outcome::Done))
     }
 
     fn may_suspect(&self) -> bool {
@@ -303,7 +311,7 @@ impl<'a> Attempt<'a> {
     }
 
     /// A source that was emptied, with both journals deleted, looks like this too.
-    async fn nothing_to_move(&mut self, sides: &mut Sides) -> Result<Option<Outcome>> {
+    async fn nothing_to_move(&mut self, sides: &mut Sides, plan: &Plan) -> Result<Option<Outcome>> {
         if let Some(target) =
             sides.target.as_ref().filter(|target| self.may_suspect() && target.survey.namespace.is_some())
         {
@@ -318,6 +326,8 @@ impl<'a> Attempt<'a> {
                 return Ok(None);
             }
         }
+        let left = left_behind::findings(plan, sides.found.seen(), Of::Move);
+        left.into_iter().for_each(|finding| self.session.recorder.finding(finding));
         if matches!(self.recovered, Recovered::Resumed(_) | Recovered::Ended) {
             return Ok(Some(Outcome::Done));
         }
@@ -332,21 +342,4 @@ fn has_copies(sides: &Sides, namespace: &str) -> bool {
     let move_id = MoveId::new(&sides.source.identity, namespace);
     let mut on_target = sides.target.iter().flat_map(|target| target.offered.snapshot.iter());
     on_target.any(|object| move_id.has_made(object))
-}
-
-fn name_latecomers(session: &Session, left: &[Object]) -> Option<Outcome> {
-    name_left(
-        session,
-        left,
-        "was created on the source during the move, and is still there",
-        "run the move again to take it too",
-    )
-}
-
-/// Exit code 0 lets a script destroy the source, so it must not hide a Cluster that is still there.
-fn name_left(session: &Session, left: &[Object], message: &str, remedy: &str) -> Option<Outcome> {
-    left.iter().for_each(|cluster| {
-        session.recorder.finding(Check::LeftBehind.error(message, remedy).about(&cluster.key))
-    });
-    (!left.is_empty()).then_some(Outcome::Failed)
 }

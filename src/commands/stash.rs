@@ -6,10 +6,10 @@ use futures::FutureExt;
 use serde_json::json;
 use tracing::{debug, info, warn};
 
-use crate::api::{Api, Error, Fault, Side, UnknownFields};
+use crate::api::{Api, Error, Fault, UnknownFields};
 use crate::commands::Connections;
-use crate::commands::connections::connect;
-use crate::discover::{self, workload};
+use crate::commands::login::Login;
+use crate::discover;
 use crate::execute::Session;
 use crate::flags::Options;
 use crate::journal::Journal;
@@ -67,9 +67,11 @@ pub async fn with_stashed_target(
     if options.has_target() || options.scope.all_namespaces {
         return Ok(connections);
     }
-    if let [(_, stash)] = session.until_stopped(stashes(options, &connections).map(Ok)).await?.as_slice() {
-        connections.target =
-            Some(connect(options, session, Side::Target, workload::kubeconfig_in(stash)?.1).await?);
+    if let [(cluster, stash)] =
+        session.until_stopped(stashes(options, &connections).map(Ok)).await?.as_slice()
+    {
+        let login = Login::new(connections.source()?, cluster, stash.clone());
+        (connections.target, connections.login) = (Some(login.connect(options, session).await?), Some(login));
     }
     Ok(connections)
 }

@@ -1,4 +1,4 @@
-//! Reads which kinds there are. The schemas of CRDs run to megabytes, and are skipped unparsed.
+//! Reads which kinds there are. The schemas of CRDs run to megabytes, so only one version's is parsed.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,8 +8,10 @@ use http::Method;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::api::{Api, Error, Fault, Request};
+use crate::model::hints::Hints;
 use crate::model::{Catalog, Definition, Kind, capi, items, text};
 
 #[derive(Deserialize)]
@@ -42,6 +44,7 @@ struct Version {
     storage: bool,
     #[serde(default)]
     subresources: Value,
+    schema: Option<Box<RawValue>>,
 }
 
 impl Crd {
@@ -60,8 +63,10 @@ impl Crd {
             moves_hierarchy: metadata.labels.contains_key(capi::MOVE_HIERARCHY),
             ..Kind::default()
         };
+        let schema = version.schema.as_ref().filter(|_| spec.group != capi::CORE);
+        let schema: Value = schema.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default();
         Some(Definition {
-            kind: Arc::new(kind),
+            kind: kind.with_hints(Hints::of_schema(&schema["openAPIV3Schema"])),
             served: served().map(|version| version.name.clone()).collect(),
             conversion: spec.conversion["webhook"].get("clientConfig").cloned(),
         })
@@ -69,7 +74,7 @@ impl Crd {
 }
 
 /// The kinds whose CRDs have clusterctl's label. An install by other means has none, so Cluster
-/// API's groups and its contract labels count as that label.
+/// API's groups, its contract labels and the move labels count as that label.
 pub async fn movable(api: &Api) -> Result<Catalog, Error> {
     #[derive(Deserialize)]
     struct Named {
@@ -81,7 +86,11 @@ pub async fn movable(api: &Api) -> Result<Catalog, Error> {
         let others: Vec<Named> = api.pages(others).await?;
         let counts = |crd: &&Named| {
             crd.metadata.name.split_once('.').is_some_and(|(_, group)| capi::is_cluster_api_group(group))
-                || crd.metadata.labels.keys().any(|label| label.starts_with(capi::CONTRACT))
+                || crd
+                    .metadata
+                    .labels
+                    .keys()
+                    .any(|label| label.starts_with(capi::CONTRACT) || label.starts_with(capi::MOVE))
         };
         try_join_all(others.iter().filter(counts).map(|crd| named(api, &crd.metadata.name))).await
     };

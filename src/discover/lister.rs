@@ -9,6 +9,7 @@ use futures::future::try_join_all;
 use crate::api::{Api, Error, Freshness, Request};
 use crate::journal;
 use crate::model::capi::{self, CLUSTER_NAME};
+use crate::model::guesses::Names;
 use crate::model::{Key, Kind, Object, Snapshot, marks};
 use crate::sync::Locked;
 
@@ -104,6 +105,9 @@ impl Lister {
             let owners: HashSet<_> = snapshot.iter().map(Object::uid).collect();
             let referred: HashSet<_> =
                 snapshot.iter().flat_map(Object::links).map(|link| &link.key).collect();
+            let names: Names = outlines.iter().collect();
+            let guessed = snapshot.iter().flat_map(|object| names.guesses(object));
+            let guessed: HashSet<_> = guessed.map(|guess| guess.referent.key.clone()).collect();
             let is_tied = |outline: &mut Object| {
                 outline.owners().any(|owner| owners.contains(owner.uid()))
                     || capi::named_cluster(outline).is_some_and(|cluster| snapshot.get(&cluster).is_some())
@@ -111,6 +115,7 @@ impl Lister {
                     || outline.moves_hierarchy()
                     || !marks::on(outline).is_empty()
                     || referred.contains(&outline.key)
+                    || guessed.contains(&outline.key)
                     || named(&outline.key)
             };
             let tied: Vec<_> = outlines.extract_if(.., is_tied).collect();

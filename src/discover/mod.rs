@@ -1,7 +1,9 @@
 //! Reads the two clusters. Nothing here changes either.
 
 pub mod admission;
+mod controllers;
 pub mod gitops;
+mod guessed;
 pub mod kinds;
 mod lister;
 mod others;

@@ -1,14 +1,16 @@
-//! Looks, by metadata alone, through the kinds that a move would not otherwise read.
+//! Looks through the kinds that a move would not otherwise read, for what is tied to it.
 
 use std::sync::Arc;
 
 use futures::future::join_all;
+use serde_json::{Value, json};
 
 use super::kinds::Served;
 use crate::api::{Api, Error, Fault, Freshness, Request};
 use crate::check::others::Others;
+use crate::model::rules::Trait;
 use crate::model::table::Table;
-use crate::model::{Catalog, Kind};
+use crate::model::{Catalog, Kind, Object};
 
 pub async fn read(
     api: &Api,
@@ -17,13 +19,18 @@ pub async fn read(
     catalog: &Catalog,
     table: &Table,
 ) -> Result<Others, Error> {
-    let unread = served.kinds.iter().filter(|kind| kind.namespaced && catalog.definition(kind).is_none());
-    let kinds: Vec<Arc<Kind>> = unread.map(|kind| table.attach(kind)).collect();
-    let list = |kind| api.outlines(kind, Request::list(kind, Some(namespace)).impatient(), Freshness::Exact);
+    let unread =
+        served.kinds.iter().filter(|kind| catalog.definition(kind).is_none()).map(|kind| table.attach(kind));
+    let is_ruled = |kind: &Kind| kind.is_ruled(Trait::Included) || kind.is_ruled(Trait::Left);
+    let kinds: Vec<_> =
+        unread.filter(|kind| kind.namespaced || (kind.is_custom() && !is_ruled(kind))).collect();
+    let list = |kind| list(api, kind, namespace);
     let mut others = Others { unavailable: served.unavailable.clone(), ..Others::default() };
     for (kind, listing) in kinds.iter().zip(join_all(kinds.iter().map(list)).await) {
         match listing {
             Ok(objects) => others.objects.extend(objects),
+            // Nothing in the namespace can own these, so the garbage collector is no danger to them.
+            Err(_) if !kind.namespaced => others.unlisted.push(kind.resource()),
             Err(Error { fault: Fault::Forbidden(_), .. }) => others.hidden.push(kind.resource()),
             Err(
                 error @ Error { fault: Fault::Unavailable(_) | Fault::NotServed | Fault::Rejected(_), .. },
@@ -34,4 +41,17 @@ pub async fn read(
         }
     }
     Ok(others)
+}
+
+/// A custom resource may name a moved object in its spec, as a host names its consumer.
+async fn list(api: &Api, kind: &Arc<Kind>, namespace: &str) -> Result<Vec<Object>, Error> {
+    let request = Request::list(kind, Some(namespace)).impatient();
+    if !kind.is_custom() {
+        return api.outlines(kind, request, Freshness::Exact).await;
+    }
+    let trimmed = |object: Object| {
+        let object = object.with_metadata("managedFields", Value::Null);
+        Object::new(kind, json!({"metadata": object.metadata(), "spec": object.at("/spec")}))
+    };
+    Ok(api.objects(kind, request, Freshness::Exact).await?.into_iter().map(trimmed).collect())
 }

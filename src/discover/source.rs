@@ -6,11 +6,14 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use futures::future::join_all;
 
+use super::controllers::{self, Search};
 use super::lister::{Labels, Lister, Listing};
-use super::{Denied, inventory, kinds, others};
+use super::{Denied, guessed, inventory, kinds, others};
 use crate::api::{Api, Freshness};
+use crate::check::left_behind::Seen;
 use crate::check::others::Others;
 use crate::model::capi::CLUSTER;
+use crate::model::hints::Hints;
 use crate::model::rules::{Relation, Trait};
 use crate::model::table::Table;
 use crate::model::{Catalog, Definition, Key, Kind, Object, Snapshot, text};
@@ -44,8 +47,7 @@ impl Source {
         let secret = Kind::secret();
         let provider_namespaces: BTreeSet<_> = (source.inventory.iter().flatten())
             .filter(|provider| text(provider.at("/type")) == "InfrastructureProvider")
-            .map(|provider| provider.key.namespace.as_str())
-            .filter(|&other| other != namespace)
+            .map(|provider| provider.key.namespace.clone())
             .collect();
         let lister = Lister::new(api, namespace);
         let here = source.catalog.kinds().map(async |kind| match kind.is(CLUSTER) {
@@ -54,7 +56,11 @@ impl Source {
         });
         let (here, of_providers, others) = tokio::join!(
             join_all(here),
-            join_all(provider_namespaces.into_iter().map(|other| api.list(&secret, Some(other), ""))),
+            join_all(provider_namespaces.iter().filter(|&other| other != namespace).map(|other| api.list(
+                &secret,
+                Some(other),
+                ""
+            ))),
             others::read(api, namespace, &served, &source.catalog, table)
         );
         for listing in
@@ -72,7 +78,37 @@ impl Source {
         source.others.unknown_names = table.unknown_names(&known);
         let global = served.kinds.iter().filter(|kind| !kind.namespaced).map(|kind| table.attach(kind));
         source.read_ruled_kinds(api, namespace, global.collect(), table).await?;
+        source.find_controllers(api, &provider_namespaces).await?;
         Ok(source)
+    }
+
+    pub fn seen(&self) -> Seen<'_> {
+        Seen { snapshot: &self.snapshot, outlines: &self.outlines, others: &self.others }
+    }
+
+    async fn find_controllers(&mut self, api: &Api, installed: &BTreeSet<String>) -> Result<()> {
+        let global = self
+            .catalog
+            .kinds()
+            .filter(|kind| !kind.namespaced)
+            .filter_map(|kind| self.catalog.definition(kind));
+        for definition in global.cloned().collect::<Vec<_>>() {
+            let objects: Vec<_> =
+                self.snapshot.iter().filter(|object| definition.kind.has(&object.key)).collect();
+            match controllers::namespace_of(api, &definition, &objects, installed).await? {
+                Search::Found(namespace) => {
+                    let hints =
+                        Hints { controller_namespace: Some(namespace), ..(*definition.kind.hints.0).clone() };
+                    let kind = definition.kind.with_hints(hints);
+                    let objects: Vec<_> = objects.iter().map(|object| object.of_kind(&kind)).collect();
+                    self.snapshot.extend(objects);
+                    self.catalog.extend([Definition { kind, ..definition }]);
+                }
+                Search::Undecided(namesakes) => self.others.namesakes.extend(namesakes),
+                Search::Denied(error, place) => self.others.unread.push((error.to_string(), place)),
+            }
+        }
+        Ok(())
     }
 
     /// Takes in the other kinds that the table or a flag has decided on. Only those with objects
@@ -104,7 +140,7 @@ impl Source {
 
     /// Plans, reading what the plan refers to in other namespaces until it needs no more.
     pub async fn plan(&mut self, api: &Arc<Api>, namespace: &str, pins: &Pins) -> Result<Plan> {
-        let mut asked = BTreeSet::new();
+        let (mut asked, mut guessed) = (BTreeSet::new(), guessed::Asked::default());
         loop {
             let completed = Lister::new(api, namespace)
                 .complete(&mut self.snapshot, &mut self.outlines, |key| pins.shared.contains(key))
@@ -120,9 +156,11 @@ impl Source {
                     Some((self.catalog.kind_of(key).filter(|kind| kind.namespaced)?, key.clone()))
                 })
                 .collect();
-            if keys.is_empty() {
+            let questions = guessed.next(&plan, namespace, &self.catalog, &self.snapshot);
+            if keys.is_empty() && questions.is_empty() {
                 return Ok(plan);
             }
+            self.snapshot.extend(guessed::read(api, questions, &mut self.others).await?);
             for read in join_all(keys.iter().map(|(kind, key)| api.get(kind, key))).await {
                 self.snapshot.extend(self.denied.or_empty(read)?);
             }

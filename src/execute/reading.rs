@@ -13,6 +13,7 @@ use super::context::{Context, Site, Target};
 use super::job::{Job, Look};
 use crate::discover::Focus;
 use crate::model::capi::{self, CLUSTER};
+use crate::model::guesses::Names;
 use crate::model::managers::Managers;
 use crate::model::{Key, Kind, Object, Snapshot, marks};
 use crate::plan::{Plan, Unit, copies};
@@ -198,6 +199,9 @@ pub fn needs(view: &Snapshot, members: &[Object]) -> BTreeSet<Key> {
     let classes = copies::classes_used_by(view, members.iter().filter(|member| member.is(CLUSTER)));
     let owners: HashSet<_> = members.iter().flat_map(Object::owners).map(|owner| owner.uid()).collect();
     let referred = members.iter().flat_map(Object::links).filter_map(|link| view.referent(&link.key));
+    let names: Names = view.iter().collect();
+    let referred =
+        referred.chain(members.iter().flat_map(|member| names.guesses(member)).map(|guess| guess.referent));
     let owners = view.iter().filter(|object| owners.contains(object.uid()));
     classes.iter().chain(owners).chain(referred).map(|object| object.key.clone()).collect()
 }

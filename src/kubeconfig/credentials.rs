@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use futures::future::OptionFuture;
 use secrecy::ExposeSecret;
 
 use super::{Endpoint, exec, file};
@@ -28,7 +29,9 @@ impl Endpoint {
 
     /// Reads the credentials anew, so a second call picks up rotated ones.
     pub async fn credentials(&self) -> Result<Credentials> {
-        let user = &self.user;
+        let renewed = OptionFuture::from(self.renewal.as_ref().map(|renew| renew())).await.flatten();
+        // Credentials for another server must not be sent to this one.
+        let user = &renewed.as_ref().filter(|renewed| renewed.server == self.server).unwrap_or(self).user;
         let inline = user.token.as_ref().map(|token| token.expose_secret().to_owned());
         let token = match user.token_file.as_deref().map(read_text) {
             Some(Ok(token)) => Some(token),

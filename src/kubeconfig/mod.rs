@@ -13,8 +13,10 @@ mod tests;
 use std::env;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use futures::future::BoxFuture;
 use http::Uri;
 use kube::config::{AuthInfo, Cluster, Kubeconfig};
 
@@ -32,7 +34,11 @@ pub struct Endpoint {
     pub proxy: Option<Proxy>,
     pub cluster: Cluster,
     pub user: AuthInfo,
+    pub renewal: Option<Renewal>,
 }
+
+/// Reads a kubeconfig again that someone keeps renewing. `None` leaves the credentials as they were.
+pub type Renewal = Arc<dyn Fn() -> BoxFuture<'static, Option<Endpoint>> + Send + Sync>;
 
 /// Loads `path`, or with no path `$KUBECONFIG`, `~/.kube/config` or the pod's service account.
 pub fn load(path: Option<&OsStr>, context: Option<&str>) -> Result<Endpoint> {
@@ -124,6 +130,7 @@ fn select(configs: &[Kubeconfig], wanted: Option<&str>) -> Result<Endpoint> {
         server,
         cluster,
         user,
+        renewal: None,
     })
 }
 
@@ -165,5 +172,6 @@ fn in_cluster() -> Option<Endpoint> {
             ..Cluster::default()
         },
         user: AuthInfo { token_file: Some(format!("{SERVICE_ACCOUNT}/token")), ..AuthInfo::default() },
+        renewal: None,
     })
 }

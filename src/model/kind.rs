@@ -1,12 +1,14 @@
 //! The names of kinds and objects, and their paths.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::sync::Arc;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
-use super::rules::{Attached, Trait};
+use super::hints::Hints;
+use super::rules::{Rule, Trait};
 
 const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
@@ -32,7 +34,39 @@ pub struct Kind {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub moves_hierarchy: bool,
     #[serde(skip)]
-    pub rule: Attached,
+    pub rule: Attached<Rule>,
+    #[serde(default, skip_serializing_if = "Attached::is_empty")]
+    pub hints: Attached<Hints>,
+}
+
+/// What is known of a kind, and plays no part in telling it from another.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Attached<T>(pub Arc<T>);
+
+impl<T: Default + PartialEq> Attached<T> {
+    fn is_empty(&self) -> bool {
+        *self.0 == T::default()
+    }
+}
+
+impl<T> PartialEq for Attached<T> {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl<T> Eq for Attached<T> {}
+
+impl<T> PartialOrd for Attached<T> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl<T> Ord for Attached<T> {
+    fn cmp(&self, _: &Self) -> Ordering {
+        Ordering::Equal
+    }
 }
 
 impl Kind {
@@ -51,6 +85,10 @@ impl Kind {
 
     pub fn cluster_scoped(&self) -> Arc<Self> {
         Arc::new(Self { namespaced: false, ..self.clone() })
+    }
+
+    pub fn with_hints(&self, hints: Hints) -> Arc<Self> {
+        Arc::new(Self { hints: Attached(Arc::new(hints)), ..self.clone() })
     }
 
     pub fn built_in<K: k8s_openapi::Resource<Scope: Scope>>() -> Arc<Self> {
@@ -81,6 +119,11 @@ impl Kind {
     /// A Secret or a ConfigMap.
     pub fn is_data(&self) -> bool {
         self.is(("", "Secret")) || self.is(("", "ConfigMap"))
+    }
+
+    /// Whether it is none of Kubernetes's own.
+    pub fn is_custom(&self) -> bool {
+        self.group.contains('.') && !self.group.ends_with(".k8s.io")
     }
 
     pub fn has(&self, key: &Key) -> bool {

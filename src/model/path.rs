@@ -1,5 +1,7 @@
 //! The paths of the provider table: JSON pointers that pass through every item of a list.
 
+use std::borrow::Cow;
+
 use serde_json::{Value, json};
 
 pub fn segments(pointer: &str) -> impl DoubleEndedIterator<Item = String> {
@@ -8,8 +10,16 @@ pub fn segments(pointer: &str) -> impl DoubleEndedIterator<Item = String> {
     parts.map(|part| part.replace("~1", "/").replace("~0", "~"))
 }
 
-pub fn escape(segment: &str) -> String {
-    segment.replace('~', "~0").replace('/', "~1")
+pub fn escape(segment: &str) -> Cow<'_, str> {
+    match segment.contains(['~', '/']) {
+        true => segment.replace('~', "~0").replace('/', "~1").into(),
+        false => segment.into(),
+    }
+}
+
+/// Whether a field at the top of an object is one that every kind has, and not what its user asks for.
+pub fn is_envelope(field: &str) -> bool {
+    ["apiVersion", "kind", "metadata", "status"].contains(&field)
 }
 
 /// Every value that is set at `path`, with its exact pointer.

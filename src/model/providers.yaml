@@ -1,5 +1,7 @@
 # The built-in provider table, in the format of a profile. docs/providers.md explains each field,
-# and names the source that each row was checked against.
+# and names the source that each row was checked against. A reference has a row only if it is required,
+# has another relation than `needs`, names a host, a pool or a guarded kind, or can be told only from its
+# CRD, which a backup by clusterctl does not have. The general rules find the others.
 format: 1
 providers:
   core:
@@ -47,8 +49,6 @@ providers:
         - {at: /spec/consumerRef, relation: belongs-to}
         - {at: /spec/bmc/credentialsName, kind: Secret, required: true}
         - {at: /spec/preprovisioningNetworkDataName, kind: Secret}
-        - {at: /spec/image/ociAuthSecretName, kind: Secret}
-        - {at: /spec/networkInterfaces/hostNetworkAttachment, kind: HostNetworkAttachment}
         - &user-data {at: /spec/userData, kind: Secret}
         - &meta-data {at: /spec/metaData, kind: Secret}
         - &network-data {at: /spec/networkData, kind: Secret}
@@ -81,17 +81,12 @@ providers:
     - group: infrastructure.cluster.x-k8s.io
       kinds: [Metal3MachineTemplate]
       references:
-        - {at: /spec/template/spec/dataTemplate, kind: Metal3DataTemplate}
         - {at: /spec/template/spec/userData, kind: Secret}
         - {at: /spec/template/spec/metaData, kind: Secret}
         - {at: /spec/template/spec/networkData, kind: Secret}
     - group: infrastructure.cluster.x-k8s.io
-      kinds: [Metal3Data, Metal3DataClaim]
-      references:
-        - {at: /spec/template, kind: Metal3DataTemplate}
-        - {at: /spec/claim, kind: Metal3DataClaim}
-        - *meta-data
-        - *network-data
+      kinds: [Metal3Data]
+      references: [*meta-data, *network-data]
     - group: infrastructure.cluster.x-k8s.io
       kinds: [Metal3DataTemplate]
       traits: [paused-by-annotation]
@@ -105,7 +100,7 @@ providers:
       references: [{at: /spec/pool, kind: IPPool, relation: allocates-from, required: true}]
     - group: ipam.metal3.io
       kinds: [IPAddress]
-      references: [{at: /spec/pool, kind: IPPool}, {at: /spec/claim, kind: IPClaim}]
+      references: [{at: /spec/pool, kind: IPPool}]
     # A pool that sees a claim before its address hands out another address.
     - {group: ipam.metal3.io, kinds: [IPPool], traits: [exclusive, goes-with-claims], createdAfter: [IPClaim, IPAddress]}
 
@@ -120,7 +115,6 @@ providers:
     - group: infrastructure.cluster.x-k8s.io
       kinds: [AzureClusterIdentity]
       references:
-        - {at: /spec/clientSecret, kind: Secret}
         - {at: /spec/clientSecret, kind: Secret, required: true, when: {at: /spec/type, is: ServicePrincipal}}
       namedAfterNamespace: the list of namespaces that may use it
     - {group: infrastructure.cluster.x-k8s.io, kinds: [AzureManagedMachinePool], traits: [deletable-once-marked]}
@@ -183,7 +177,6 @@ providers:
     - group: bmc.tinkerbell.org
       kinds: [Machine]
       traits: [included, exclusive, acts-while-paused]
-      references: [{at: /spec/connection/authSecretRef, kind: Secret}]
     - group: infrastructure.cluster.x-k8s.io
       kinds: [TinkerbellMachine]
       references: [{at: /spec/hardwareName, group: tinkerbell.org, kind: Hardware, required: true}]
@@ -192,12 +185,6 @@ providers:
       references: [{at: /spec/templateOverrideRef, group: tinkerbell.org, kind: Template}]
 
   aws:
-    - group: controlplane.cluster.x-k8s.io
-      kinds: [AWSManagedControlPlane, ROSAControlPlane]
-      references:
-        - {at: /spec/identityRef, group: infrastructure.cluster.x-k8s.io, required: true}
-        - {at: /spec/rosaNetworkRef, group: infrastructure.cluster.x-k8s.io, kind: ROSANetwork}
-        - {at: /spec/rosaRoleConfigRef, group: infrastructure.cluster.x-k8s.io, kind: ROSARoleConfig}
     - {group: infrastructure.cluster.x-k8s.io, kinds: [ROSANetwork, ROSARoleConfig], traits: [acts-while-paused]}
     - group: infrastructure.cluster.x-k8s.io
       kinds: [AWSClusterStaticIdentity]
@@ -259,7 +246,11 @@ providers:
   sidero:
     # Sidero wipes an accepted Server that has no binding.
     - {group: infrastructure.cluster.x-k8s.io, kinds: [ServerBinding], traits: [root, acts-while-paused], createdBefore: [Server]}
-    - {group: infrastructure.cluster.x-k8s.io, kinds: [MetalMachine], traits: [acts-while-paused]}
+    - group: infrastructure.cluster.x-k8s.io
+      kinds: [MetalMachine]
+      traits: [acts-while-paused]
+      # A binding has its Server's name. A backup by clusterctl has the Servers alone.
+      references: [{at: /spec/serverRef/name, kind: ServerBinding, required: true}]
     - {group: metal.sidero.dev, kinds: [Server], traits: [acts-while-paused]}
 
   ibm-cloud:

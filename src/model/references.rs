@@ -5,6 +5,7 @@ use std::fmt::Write;
 use serde_json::Value;
 
 use super::capi::{self, ADDRESS_CLAIM};
+use super::mentions::namespace_field;
 use super::rules::{Reference, Relation, applies};
 use super::{Key, Object, group_of, path};
 
@@ -17,6 +18,8 @@ pub struct Link {
     pub key: Key,
     pub relation: Relation,
     pub required: bool,
+    /// A row of the table gives it, and not a convention.
+    pub is_ruled: bool,
     /// The field's pointer, unless it is part of a patch or a variable, which only look like it.
     pub at: Option<String>,
 }
@@ -25,7 +28,8 @@ pub fn of(object: &Object) -> Vec<Link> {
     let mut links = Vec::new();
     for reference in object.rule().references.iter().filter(|r| applies(object, &r.when, &r.unless)) {
         let found = path::find(object.json(), &reference.at).into_iter();
-        links.extend(found.filter_map(|(at, value)| link(object, reference, at, value)));
+        let found = found.filter_map(|(at, value)| link(object, reference, at, value));
+        links.extend(found.map(|link| Link { is_ruled: true, ..link }));
     }
     if capi::is_cluster_api_group(&object.key.group) {
         let mut walk = Walk { object, pointer: "/spec".into(), fields: vec!["spec"], links: Vec::new() };
@@ -35,7 +39,13 @@ pub fn of(object: &Object) -> Vec<Link> {
     }
     let class = capi::class_of(object).filter(|_| object.is(capi::CLUSTER));
     let at = Some("/spec/topology/classRef".into());
-    links.extend(class.map(|key| Link { key, relation: Relation::Needs, required: true, at }));
+    links.extend(class.map(|key| Link {
+        key,
+        relation: Relation::Needs,
+        required: true,
+        is_ruled: false,
+        at,
+    }));
     // A MachineSet that a rollout has emptied may outlive its templates.
     if capi::is_emptied_set(object) {
         links.iter_mut().for_each(|link| link.required = false);
@@ -63,7 +73,11 @@ impl<'a> Walk<'a> {
         } else if let Some(found) = self.link(value) {
             self.links.push(found);
         } else {
-            for (inner, field) in value.as_object().into_iter().flatten() {
+            // A name with its namespace beside it is left to the guesses, which read both.
+            let is_whole = |(inner, field): &(&String, &Value)| {
+                !field.is_string() || namespace_field(value, inner).is_none()
+            };
+            for (inner, field) in value.as_object().into_iter().flatten().filter(is_whole) {
                 self.pointer.push('/');
                 self.pointer.push_str(&path::escape(inner));
                 self.fields.push(inner);
@@ -126,13 +140,16 @@ fn link(object: &Object, reference: &Reference, at: String, value: &Value) -> Op
             .or(reference.group.as_deref())
             .unwrap_or(&object.key.group),
     };
-    let namespace = namespace.or(reference.namespace.as_deref()).unwrap_or(&object.key.namespace);
+    let controllers = object.kind.hints.0.controller_namespace.as_deref().filter(|_| kind == "Secret");
+    let namespace =
+        namespace.or(controllers).or(reference.namespace.as_deref()).unwrap_or(&object.key.namespace);
     let key = Key::new((group, kind), namespace, name);
     let is_name = |text: &str| !text.contains(['/', ' ', '{']) && !matches!(text, "." | "..");
     (!name.is_empty() && is_name(name) && is_name(namespace)).then_some(Link {
         key,
         relation: reference.relation,
         required: reference.required,
+        is_ruled: false,
         at: Some(at),
     })
 }

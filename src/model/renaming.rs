@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Key, Object, path};
+use super::{Key, Object, guesses, mentions, path};
 
 #[derive(Clone)]
 pub struct Renaming {
@@ -16,6 +16,12 @@ pub struct Renaming {
 }
 
 impl Renaming {
+    /// What `object` names in `to` already, as far as a guess goes. The kinds are not known, and play no part.
+    pub fn guessed_natives(&self, object: &Object) -> Vec<Key> {
+        let found = mentions::of(object, &|namespace, _| namespace == Some(&self.to));
+        found.iter().map(|mention| Key::new(("", ""), &self.to, mention.name)).collect()
+    }
+
     pub fn outward(&self, object: &Object) -> Object {
         translate(object, &self.from, &self.to, &BTreeSet::new())
     }
@@ -54,11 +60,18 @@ fn translate(object: &Object, old: &str, new: &str, except: &BTreeSet<Key>) -> O
             rename("/spec/topology/classNamespace");
         }
     }
-    for (link, at) in links().filter_map(|link| Some((link, link.at.as_ref()?))) {
+    let is_meant = |namespace: Option<&str>, name: &str| {
+        namespace == Some(old) && !except.iter().any(|native| native.name == name)
+    };
+    let mut guessed = mentions::of(object, &is_meant);
+    guessed.retain(|mention| guesses::is_reference(mention) && !mention.is_declared());
+    guessed.iter().filter_map(|mention| mention.namespace_at.as_deref()).for_each(&mut rename);
+    let declared = links().filter_map(|link| Some((link.key.name.as_str(), link.at.as_ref()?)));
+    for (name, at) in declared.chain(guessed.iter().map(|mention| (mention.name, &mention.at))) {
         if let Some(Value::String(joined)) = json.pointer_mut(at)
             && joined.contains('/')
         {
-            *joined = format!("{new}/{}", link.key.name);
+            *joined = format!("{new}/{name}");
         }
     }
     Object::new(&object.kind, json)
@@ -69,7 +82,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::model::samples::{object, of_group};
+    use crate::model::samples::{described, object, of_group};
 
     #[test]
     fn references_change_with_the_namespace_and_come_back_and_nothing_else_does() {
@@ -88,6 +101,24 @@ mod tests {
         assert_eq!((sent.key.to_string().as_str(), sent.at("/spec")), ("Cluster new/fleet", &spec("new")));
         assert_eq!(renaming.inward(sent).json(), cluster.json());
         assert_ne!(renaming.inward(cluster.clone()).key, cluster.key);
+    }
+
+    #[test]
+    fn a_guessed_reference_changes_with_the_namespace_and_a_weak_one_does_not() {
+        let spec = |own: &str| {
+            json!({
+                "credentialsRef": {"name": "a", "namespace": own}, "loginSecret": format!("{own}/b"),
+                "secretName": "c", "secretNamespace": own, "endpoint": {"name": "d", "namespace": own},
+                "tokenSecret": {"name": "native", "namespace": "new"}, "chart": {"name": "cni", "namespace": "fleet"},
+            })
+        };
+        let cluster = of_group("boxes.test", "BoxCluster", "b").with("/spec", spec("fleet"));
+        let cluster = described(&cluster, "/spec/endpoint", "Secret");
+        let mut renaming = Renaming { from: "fleet".into(), to: "new".into(), native: BTreeSet::new() };
+        renaming.native.extend(renaming.guessed_natives(&cluster));
+        let sent = renaming.outward(&cluster);
+        assert_eq!(sent.at("/spec"), &spec("new"));
+        assert_eq!(renaming.inward(sent).json(), cluster.json());
     }
 
     #[test]

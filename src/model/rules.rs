@@ -1,9 +1,7 @@
 //! How a kind differs from the rest. docs/providers.md describes these as a profile's fields,
 //! and the journal stores them, so their names are released.
 
-use std::cmp::Ordering;
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -193,30 +191,6 @@ impl Rule {
             .chain(self.guard.iter().map(|guard| &guard.at))
             .chain(&self.namespace_fields)
             .chain(conditions.flatten().chain(&self.without_node).map(|condition| &condition.at))
-    }
-}
-
-/// A kind's rule, which plays no part in telling one kind from another.
-#[derive(Clone, Debug, Default)]
-pub struct Attached(pub Arc<Rule>);
-
-impl PartialEq for Attached {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
-}
-
-impl Eq for Attached {}
-
-impl PartialOrd for Attached {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl Ord for Attached {
-    fn cmp(&self, _: &Self) -> Ordering {
-        Ordering::Equal
     }
 }
 

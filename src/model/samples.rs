@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
+use super::hints::Hints;
 use super::table::Table;
 use super::{Kind, Object, items};
 
@@ -25,6 +26,13 @@ pub fn of_group(group: &str, kind: &str, name: &str) -> Object {
     let kind = Kind::new(&format!("{group}/v1"), kind, &plural);
     let kind = if kind.name.starts_with("Global") { kind.cluster_scoped() } else { kind };
     Object::new(&TABLE.attach(&kind), json!({ "metadata": metadata }))
+}
+
+/// The object, of a kind whose CRD says that the field at `path` names a `kind`.
+pub fn described(object: &Object, path: &str, kind: &str) -> Object {
+    object.of_kind(
+        &object.kind.with_hints(Hints { fields: [(path.into(), kind.into())].into(), ..Hints::default() }),
+    )
 }
 
 impl Object {

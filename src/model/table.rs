@@ -7,7 +7,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::rules::{Attached, Rule, Trait};
+use super::kind::Attached;
+use super::rules::{Rule, Trait};
 use super::{Kind, capi};
 
 const FORMAT: u32 = 1;

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::graph::{Node, Tie};
 use super::layout::Layout;
-use super::{Pins, Plan};
+use super::{Cause, Pins, Plan};
 use crate::model::capi::{self, CLUSTER};
 use crate::model::rules::Trait;
 use crate::model::{Key, Object, Snapshot};
@@ -33,6 +33,8 @@ pub struct Entry {
     pub via: &'static str,
     /// Why it is kept or left.
     pub reason: Option<String>,
+    #[serde(flatten)]
+    pub cause: Option<Cause>,
 }
 
 /// The plan as a forest, with the objects that are tied to it and left. `others` are the
@@ -67,6 +69,7 @@ pub fn forest(source: &Snapshot, others: &[Object], plan: &Plan, pins: &Pins) ->
                 parent,
                 via,
                 reason: reason.map(|kept| kept.to_string()),
+                cause: Some(plan.cause(&object.key)),
             });
 
             let is_near = |next: Node| {
@@ -76,7 +79,9 @@ pub fn forest(source: &Snapshot, others: &[Object], plan: &Plan, pins: &Pins) ->
             let mut below: Vec<_> = graph.edges.edges(node).filter(|edge| is_near(edge.target())).collect();
             below.sort_by_key(|edge| (edge.target(), *edge.weight() != Tie::Owns));
             open.extend(below.iter().map(|edge| (edge.target(), here, describe(*edge.weight()))));
-            let needed = (graph.referents(node).map(|(_, referent)| (referent, describe(Tie::RefersTo))))
+            let needed = (graph.referents(node).map(|(_, referent)| referent))
+                .chain(layout.guesses(node).map(|&(_, referent)| referent))
+                .map(|referent| (referent, describe(Tie::RefersTo)))
                 .chain(graph.owners(node).map(|owner| (owner, "owner of")));
             referred.extend(needed.filter(|&(next, _)| is_near(next)).map(|(next, via)| (next, here, via)));
         }
@@ -88,7 +93,14 @@ pub fn forest(source: &Snapshot, others: &[Object], plan: &Plan, pins: &Pins) ->
         if loose.contains(&object.key) || (parent.is_some() && !in_graph) {
             let via = if parent.is_some() { describe(Tie::Owns) } else { "labelled with a Cluster's name" };
             let reason = Some(reason_left(object, source, plan).into());
-            entries.push(Entry { key: object.key.clone(), fate: Fate::Left, parent, via, reason });
+            entries.push(Entry {
+                key: object.key.clone(),
+                fate: Fate::Left,
+                parent,
+                via,
+                reason,
+                cause: None,
+            });
         }
     }
     entries

@@ -1,9 +1,12 @@
 //! Which unit each object is part of, and what a set of units cannot do without.
 
+use std::collections::HashMap;
+
 use super::graph::{Flags, Graph, Node};
 use super::units::{self, Home};
 use super::{Pins, links};
 use crate::model::capi::{self, CLUSTER};
+use crate::model::guesses::{Guess, Names};
 use crate::model::rules::{Relation, Trait};
 use crate::model::{Object, Snapshot};
 
@@ -18,6 +21,14 @@ pub struct Layout<'a> {
     /// Classes and resource sets, and all under them.
     pub common: Flags,
     addons: Vec<Node>,
+    guesses: HashMap<Node, Vec<(Guess<'a>, Node)>>,
+}
+
+/// Which references a search follows.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Follow {
+    Declared,
+    GuessesToo,
 }
 
 impl<'a> Layout<'a> {
@@ -42,22 +53,31 @@ impl<'a> Layout<'a> {
         let mut units: Vec<_> = graph.edges.node_indices().map(unit).collect();
         // One Cluster may own a Secret, a template or an identity that another reads.
         let movers = graph.edges.node_indices().filter(|&node| moving.has(node)).collect();
-        let readers = graph
-            .reach(movers, |node, open| open.extend(graph.referents(node).map(|(_, referent)| referent)));
+        let guesses = guesses(&graph);
+        let guessed = |node: Node| guesses.get(&node).into_iter().flatten().map(|&(_, referent)| referent);
+        let readers = graph.reach(movers, |node, open| {
+            open.extend(graph.referents(node).map(|(_, referent)| referent).chain(guessed(node)))
+        });
         for node in graph.edges.node_indices().filter(|&node| readers.has(node)) {
-            for (link, referent) in graph.referents(node) {
+            let needed = graph.referents(node).filter(|(link, _)| link.relation == Relation::Needs);
+            // A guess is not enough to take a server's own object from its Cluster.
+            let is_read_only = |&referent: &Node| {
+                let Object { kind, key, .. } = graph.object(referent);
+                kind.is_data() || key.is_template() || key.kind.ends_with("Identity")
+            };
+            for referent in needed.map(|(_, referent)| referent).chain(guessed(node).filter(is_read_only)) {
                 let lent = graph.object(referent);
                 let lendable = !lent.has(Trait::Exclusive)
                     && lent.key.group != capi::CORE
                     && lent.pools().next().is_none();
                 let inside = homes[node.index()] == homes[referent.index()];
-                if lendable && !inside && link.relation == Relation::Needs {
+                if lendable && !inside {
                     units[referent.index()] = None;
                 }
             }
         }
         let addons = graph.nodes(|object| object.has(Trait::AlwaysShared));
-        Self { graph, moving, homes, units, global, common, addons }
+        Self { graph, moving, homes, units, global, common, addons, guesses }
     }
 
     pub fn unit(&self, node: Node) -> Option<&'a str> {
@@ -76,8 +96,17 @@ impl<'a> Layout<'a> {
         self.graph.edges.node_indices().filter(|&node| wanted(node)).collect()
     }
 
+    pub fn guesses(&self, node: Node) -> impl Iterator<Item = &(Guess<'a>, Node)> {
+        self.guesses.get(&node).into_iter().flatten()
+    }
+
+    /// All that some guess names.
+    pub fn guessed(&self) -> Vec<Node> {
+        self.guesses.values().flatten().map(|&(_, referent)| referent).collect()
+    }
+
     /// `start`, and all that it needs. The search does not enter another unit.
-    pub fn needs(&self, start: Vec<Node>) -> Flags {
+    pub fn needs(&self, start: Vec<Node>, follow: Follow) -> Flags {
         let graph = &self.graph;
         graph.reach(start, |node, open| {
             let object = graph.object(node);
@@ -86,10 +115,28 @@ impl<'a> Layout<'a> {
             let kin = graph.owners(node).chain(graph.edges.neighbors(node));
             let next = (kin.filter(|&kin| self.is_moving(node) && self.is_moving(kin)))
                 .chain(graph.referents(node).map(|(_, referent)| referent))
+                .chain(
+                    self.guesses(node)
+                        .filter(|_| follow == Follow::GuessesToo)
+                        .map(|&(_, referent)| referent),
+                )
                 .chain(serving);
             open.extend(next.filter(|&next| self.unit(next).is_none() && !graph.object(next).is(CLUSTER)));
         })
     }
+}
+
+/// A host or a pool is never copied on a guess, since both sides would then hand it out.
+fn guesses<'a>(graph: &Graph<'a>) -> HashMap<Node, Vec<(Guess<'a>, Node)>> {
+    let may_be_copied = |object: &&Object| !object.may_run_only_once() && object.key.group != capi::CORE;
+    let names: Names = graph.edges.node_weights().copied().filter(may_be_copied).collect();
+    let of = |node: Node| {
+        let found = names
+            .guesses(graph.object(node))
+            .filter_map(|guess| graph.node(&guess.referent.key).map(|referent| (guess, referent)));
+        (node, found.collect::<Vec<_>>())
+    };
+    graph.edges.node_indices().map(of).filter(|(_, found)| !found.is_empty()).collect()
 }
 
 /// `roots` and all under them that is not some Cluster's own.

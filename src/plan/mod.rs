@@ -1,5 +1,6 @@
 //! Decides what moves, with what, and what stays. A pure function of a snapshot.
 
+mod causes;
 pub mod copies;
 pub mod explain;
 mod graph;
@@ -13,11 +14,12 @@ mod selection;
 mod tests;
 mod units;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde_json::{Map, json};
 
+pub use causes::{Cause, Rule};
 pub use order::Order;
 pub use selection::Kept;
 use selection::Selection;
@@ -33,8 +35,11 @@ pub struct Plan {
     pub shared: Vec<Shared>,
     /// Objects that look as if they belong to the move, but that no rule takes.
     pub left: Vec<Object>,
+    /// Objects of the namespace, other than Secrets and ConfigMaps, that nothing ties to any Cluster.
+    pub strays: Vec<Object>,
     /// The units of the namespace that were not chosen.
     pub staying: Vec<Unit>,
+    pub causes: Arc<HashMap<Key, Cause>>,
 }
 
 /// One Cluster with all that belongs to it, or several that cannot be parted.
@@ -101,8 +106,11 @@ impl Plan {
                 plan.shared.push(Shared { object, kept: selection.reason_to_keep(node) });
             } else if selection.leaves_behind(node) {
                 plan.left.push(object);
+            } else if selection.is_stray(node) {
+                plan.strays.push(object);
             }
         }
+        plan.causes = Arc::new(causes::of(&layout, |node| selection.takes(node)));
         let units = units.into_iter().map(|(name, members)| Unit { name: name.into(), members });
         (plan.units, plan.staying) = units.partition(|unit| selection.takes_unit(&unit.name));
         plan
@@ -110,6 +118,11 @@ impl Plan {
 
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
         self.shared_objects().chain(self.units.iter().flat_map(|unit| &unit.members))
+    }
+
+    /// Why an object of the plan is in it.
+    pub fn cause(&self, key: &Key) -> Cause {
+        self.causes.get(key).cloned().unwrap_or_default()
     }
 
     pub fn clusters(&self) -> impl Iterator<Item = &Object> {

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::Pins;
 use super::graph::{Flags, Node};
-use super::layout::{Layout, below};
+use super::layout::{Follow, Layout, below};
 use crate::model::capi::{self, CLUSTER, CLUSTER_CLASS};
 use crate::model::rules::Trait;
 use crate::model::{Key, Object};
@@ -44,6 +44,8 @@ pub struct Selection<'a> {
     pins: &'a Pins,
     unchosen: HashSet<&'a str>,
     taken: Flags,
+    /// What would be taken if nothing were guessed. Nothing else may leave the source.
+    declared: Flags,
     needed_by_staying: Flags,
     /// Pools and hosts, and all under them.
     exclusive: Flags,
@@ -72,7 +74,8 @@ impl<'a> Selection<'a> {
         let neighbours = &unchosen | &units_where(&|cluster| known.contains(&cluster.key));
         let is_in = |units: &HashSet<&str>, node| layout.unit(node).is_some_and(|unit| units.contains(unit));
 
-        let needed_by_staying = layout.needs(layout.nodes(|node| is_in(&neighbours, node)));
+        let staying_members = layout.nodes(|node| is_in(&neighbours, node));
+        let named_by_staying = layout.needs(staying_members.clone(), Follow::Declared);
         let exclusive = below(graph, graph.nodes(|object| object.has(Trait::Exclusive)));
         // Nothing says who uses it, so a provider may read it in a way that no rule knows of.
         let is_untied = |node: Node| {
@@ -80,14 +83,23 @@ impl<'a> Selection<'a> {
                 capi::cluster_name(graph.object(node)).is_some_and(|name| unchosen.contains(name));
             let has_known_users =
                 layout.common.has(node) || exclusive.has(node) || layout.is_under_a_cluster(node);
-            !(has_known_users || is_anothers || needed_by_staying.has(node))
+            !(has_known_users || is_anothers || named_by_staying.has(node))
         };
         // The last Cluster takes what is left, as a move of the whole namespace would have.
-        let taken = layout.needs(layout.nodes(|node| match layout.unit(node) {
+        let roots = layout.nodes(|node| match layout.unit(node) {
             Some(unit) => !unchosen.contains(unit),
             None if pins.shared.contains(&graph.object(node).key) => true,
             None => layout.is_moving(node) && (unchosen.is_empty() || is_untied(node)),
-        }));
+        });
+        // An object of another namespace may have been read only because of a guess, whatever its labels.
+        let guessed = layout.needs(layout.guessed(), Follow::GuessesToo);
+        let is_declared = |&node: &Node| {
+            let key = &graph.object(node).key;
+            !guessed.has(node)
+                || ["", namespace].contains(&key.namespace.as_str())
+                || pins.shared.contains(key)
+        };
+        let declared = layout.needs(roots.iter().copied().filter(is_declared).collect(), Follow::Declared);
 
         let remaining = || {
             staying.iter().chain(
@@ -99,7 +111,7 @@ impl<'a> Selection<'a> {
         let has_far_clusters = remaining().any(|cluster| cluster.key.namespace != namespace);
         let identities = graph.nodes(|object| has_far_clusters && object.key.kind.ends_with("Identity"));
         Self {
-            used_from_afar: layout.needs([identities, used.clone()].concat()),
+            used_from_afar: layout.needs([identities, used.clone()].concat(), Follow::GuessesToo),
             has_neighbours: remaining().any(|cluster| cluster.key.namespace == namespace),
             has_other_clusters: remaining().next().is_some(),
             classes_in_use: below(graph, used),
@@ -108,8 +120,9 @@ impl<'a> Selection<'a> {
             namespace,
             pins,
             unchosen,
-            taken,
-            needed_by_staying,
+            taken: layout.needs(roots, Follow::GuessesToo),
+            declared,
+            needed_by_staying: layout.needs(staying_members, Follow::GuessesToo),
             exclusive,
         }
     }
@@ -125,6 +138,7 @@ impl<'a> Selection<'a> {
     pub fn reason_to_keep(&self, node: Node) -> Option<Kept> {
         let key = &self.layout.graph.object(node).key;
         let borrowed = self.pins.borrowed.contains(key)
+            || !self.declared.has(node)
             || !(self.layout.is_moving(node) || self.pins.shared.contains(key));
         let (exclusive, needed) = (self.exclusive.has(node), self.needed_by_staying.has(node));
         let reasons = [
@@ -158,6 +172,13 @@ impl<'a> Selection<'a> {
         let label = object.label(capi::CLUSTER_NAME);
         let cluster = label.and_then(|name| graph.node(&Key::new(CLUSTER, &object.key.namespace, name)));
         graph.owners(node).chain(cluster).any(|upper| self.takes(upper))
+    }
+
+    /// Whether an object that is not taken is one that no later move of the namespace would take either.
+    pub fn is_stray(&self, node: Node) -> bool {
+        let object = self.layout.graph.object(node);
+        object.key.namespace == self.namespace
+            && !(object.kind.is_data() || self.layout.is_moving(node) || self.needed_by_staying.has(node))
     }
 }
 
@@ -213,6 +234,24 @@ mod tests {
         assert_eq!(fates(&objects), "key:shared map:kept");
         let other = object("Cluster", "b").with("/metadata/namespace", "other");
         assert_eq!(fates_with(&objects, &[other], &Pins::default()), "key:kept map:kept");
+    }
+
+    #[test]
+    fn a_guess_keeps_an_object_on_the_source_and_never_takes_one_from_it() {
+        let (a, b, class) = (object("Cluster", "a"), object("Cluster", "b"), object("ClusterClass", "idle"));
+        let naming =
+            |owner: &Object, spec| of_group("boxes.test", "Box", "box").owned_by(owner).with("/spec", spec);
+        let template = of_group("boxes.test", "BoxTemplate", "t").owned_by(&class);
+        assert_eq!(
+            fates_beside(b.clone(), &[naming(&a, json!({"templateName": "t"})), template, class]),
+            "a:a box:a idle:kept t:kept"
+        );
+        let owned = object("Secret", "s").owned_by(&a);
+        assert_eq!(fates_beside(b.clone(), &[naming(&b, json!({"loginSecret": "s"})), owned]), "a:a s:kept");
+        let far = object("Secret", "s").labelled(MOVE, "").with("/metadata/namespace", "far");
+        assert_eq!(fates(&[naming(&a, json!({"loginSecret": "far/s"})), far, a.clone()]), "a:a box:a s:kept");
+        let server = of_group("boxes.test", "BoxServer", "s").owned_by(&a);
+        assert_eq!(fates(&[naming(&b, json!({"serverName": "s"})), server, a, b]), "a:a b:b box:b s:a");
     }
 
     #[test]

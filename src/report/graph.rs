@@ -65,8 +65,9 @@ impl GraphReport {
             }
         }
         while let Some((index, indent, branch, trunk)) = open.pop() {
-            let Entry { key, fate, parent, via, reason } = &self.objects[index];
+            let Entry { key, fate, parent, via, reason, cause } = &self.objects[index];
             let tie = if parent.is_some() { format!("{via} the above") } else { (*via).into() };
+            let tie = cause.as_ref().filter(|cause| cause.field.is_some()).map_or(tie, ToString::to_string);
             let why = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
             let name = key.to_string();
             writeln!(f, "{indent}{branch}{}  [{}{why}]  ({tie})", name.escape_debug(), words(*fate))?;
@@ -119,7 +120,8 @@ mod tests {
     #[test]
     fn a_name_stays_text_in_every_format() {
         let key = Key::new(("rbac.authorization.k8s.io", "Role"), "fleet", "a\"];\n\u{1b}[2J<b>\\N`x`");
-        let objects = vec![Entry { key, fate: Fate::Left, parent: None, via: "root", reason: None }];
+        let objects =
+            vec![Entry { key, fate: Fate::Left, parent: None, via: "root", reason: None, cause: None }];
         let show = |style| GraphReport { style, objects: objects.clone() }.to_string();
         assert_eq!(show(Style::Tree).lines().count(), 1);
         assert!(!show(Style::Tree).contains('\u{1b}'));

@@ -17,7 +17,7 @@ pub use text::rounded;
 use crate::api::Side;
 use crate::check::{Check, Finding};
 use crate::model::Key;
-use crate::plan::{Kept, Order, Plan};
+use crate::plan::{Cause, Kept, Order, Plan};
 
 const SCHEMA_VERSION: u32 = 1;
 
@@ -143,18 +143,21 @@ pub struct PlannedObject {
     pub key: Key,
     /// Why it stays on the source as well.
     pub kept: Option<Kept>,
+    #[serde(flatten)]
+    pub cause: Cause,
 }
 
 impl From<&Plan> for PlanReport {
     fn from(plan: &Plan) -> Self {
+        let planned = |key: &Key, kept| PlannedObject { key: key.clone(), kept, cause: plan.cause(key) };
         let shared: Vec<_> = plan.shared_objects().cloned().collect();
         let shared = (Order::of_creation(&shared).sequence().into_iter())
-            .map(|index| PlannedObject { key: shared[index].key.clone(), kept: plan.shared[index].kept });
+            .map(|index| planned(&shared[index].key, plan.shared[index].kept));
         let units = plan.units.iter().map(|unit| PlannedUnit {
             name: unit.name.clone(),
             clusters: unit.clusters().map(|cluster| cluster.key.name.clone()).collect(),
             objects: (Order::of_creation(&unit.members).sequence().into_iter())
-                .map(|index| PlannedObject { key: unit.members[index].key.clone(), kept: None })
+                .map(|index| planned(&unit.members[index].key, None))
                 .collect(),
         });
         Self { shared: shared.collect(), units: units.collect() }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::{ClusterReport, Outcome, PlanReport, PlannedObject, Report, Step};
 use crate::model::content::some_of;
+use crate::plan::Rule;
 
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter) -> Result {
@@ -226,9 +227,11 @@ impl Display for PlanReport {
 
 impl Display for PlannedObject {
     fn fmt(&self, f: &mut Formatter) -> Result {
-        match self.kept {
-            Some(reason) => writeln!(f, "  copy  {}  (kept: {reason})", self.key),
-            None => writeln!(f, "  move  {}", self.key),
+        let Self { key, kept, cause } = self;
+        match kept {
+            Some(reason) => writeln!(f, "  copy  {key}  (kept: {reason})\n          {cause}"),
+            None if matches!(cause.rule, Rule::Cluster | Rule::Owned) => writeln!(f, "  move  {key}"),
+            None => writeln!(f, "  move  {key}  ({cause})"),
         }
     }
 }

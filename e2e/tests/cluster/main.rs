@@ -21,6 +21,7 @@ mod losses;
 mod namespaces;
 mod pausing;
 mod pivot;
+mod provider_crds;
 mod providers;
 mod random;
 mod recovery;
@@ -62,6 +63,7 @@ fn main() -> Result<std::process::ExitCode> {
     let runtime = tokio::runtime::Runtime::new()?;
     let modules = [
         rig::TESTS,
+        provider_crds::TESTS,
         contract::TESTS,
         pausing::TESTS,
         checks::TESTS,
@@ -100,6 +102,7 @@ fn main() -> Result<std::process::ExitCode> {
     // In CI the upstream files and the engine are required, and their tests fail without them.
     let may_skip = std::env::var_os("CI").is_none();
     let lacks_upstream = may_skip && capi_move_e2e::fleet::Upstream::find().is_none();
+    let lacks_provider_crds = lacks_upstream || (may_skip && provider_crds::folder().is_none());
     let lacks_nodes = runtime.block_on(capi_move_e2e::nodes::unavailable()).filter(|_| may_skip);
     lacks_nodes.iter().for_each(|cause| eprintln!("ignoring the tests that need nodes: {cause}"));
     let trial = |&(name, test): &Test| {
@@ -107,6 +110,7 @@ fn main() -> Result<std::process::ExitCode> {
         Trial::test(name, move || runtime.block_on(test()).map_err(|error| format!("{error:?}").into()))
             .with_ignored_flag(
                 (lacks_upstream && name.starts_with("upstream::"))
+                    || (lacks_provider_crds && name.starts_with("provider_crds::"))
                     || (lacks_nodes.is_some() && name.starts_with("images::")),
             )
     };

@@ -13,7 +13,7 @@ use crate::lab::Lab;
 
 crate::tests![the_captured_cluster_moves_and_is_restored_whole, a_v1beta1_source_moves_to_a_v1beta2_target];
 
-fn upstream() -> Result<Upstream> {
+pub fn upstream() -> Result<Upstream> {
     Upstream::find().with_context(|| format!("{UPSTREAM} is not set; see docs/testing.md"))
 }
 

@@ -3,12 +3,13 @@
 mod prepare;
 
 use anyhow::{Context, Result, anyhow, bail};
+use futures::future::OptionFuture;
+use tracing::warn;
 
-use super::connections::connect;
+use super::login::Login;
 use super::moving::move_part;
 use super::stash::{self, forget_stashes, with_stashed_target};
 use super::{Connections, Need, parts};
-use crate::api::Side;
 use crate::check::compatibility;
 use crate::discover::{self, workload};
 use crate::execute::Session;
@@ -33,14 +34,13 @@ pub async fn pivot(pivot: &Pivot, options: &Options, session: &Session) -> Resul
     if is_here && (!begun || connections.target.is_none()) {
         let prepare = async {
             let cluster = prepare::await_cluster(pivot, options, session, &source, &key).await?;
-            let mut secret = None;
             if !options.has_target() {
                 let found =
                     workload::secret_of(&source, &key).await?.context("its kubeconfig Secret has gone")?;
-                let (_, endpoint) =
-                    workload::kubeconfig_in(&found).map_err(|error| anyhow!("{error:#}; give --to"))?;
-                (connections.target, secret) =
-                    (Some(connect(options, session, Side::Target, endpoint).await?), Some(found));
+                workload::kubeconfig_in(&found).map_err(|error| anyhow!("{error:#}; give --to"))?;
+                let login = Login::new(&source, &key, found);
+                (connections.target, connections.login) =
+                    (Some(login.connect(options, session).await?), Some(login));
             }
             let target = connections.target()?;
             let (from, to) = tokio::try_join!(discover::identity(&source), discover::identity(target))?;
@@ -48,20 +48,37 @@ pub async fn pivot(pivot: &Pivot, options: &Options, session: &Session) -> Resul
                 bail!(compatibility::same_cluster());
             }
             prepare::load_images(pivot, options, session, &source, &cluster).await?;
-            if !options.dry_run {
-                prepare::initialize(pivot, options, secret.as_ref()).await?;
-                prepare::await_providers(pivot, session, target).await?;
+            if options.dry_run {
+                return Ok(None);
             }
-            Ok(secret.filter(|_| !options.dry_run))
+            // Each of these steps may outlast a token.
+            let secret = || OptionFuture::from(connections.login.as_ref().map(|login| login.read()));
+            prepare::initialize(pivot, options, secret().await.as_ref()).await?;
+            prepare::await_providers(pivot, session, target).await?;
+            Ok(secret().await)
         };
         if let Some(secret) = session.until_stopped(prepare).await? {
             stash::keep(&source, &key, &secret).await?;
         }
     }
-    let moved = parts::each(options, session, &connections, parts, async |part| {
+    let moving = parts::each(options, session, &connections, parts, async |part| {
         move_part(options, session, part).await
-    })
-    .await;
+    });
+    let following = connections
+        .login
+        .as_ref()
+        .zip(connections.target.as_ref())
+        .map(|(login, target)| login.follow(target));
+    let moved = tokio::select! {
+        moved = moving => moved,
+        Some(never) = OptionFuture::from(following) => match never {},
+    };
+    if let Some(login) = connections.login.as_ref().filter(|_| session.has_stopped_midway()) {
+        warn!(
+            "if the kubeconfig of {} holds a token that expires, as on EKS, give the next run --to with one of your own",
+            login.cluster
+        );
+    }
     if !options.dry_run && !moved.as_ref().is_err_and(|error| error.is::<Held>()) {
         forget_stashes(options, &connections).await;
     }

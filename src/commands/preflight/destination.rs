@@ -43,6 +43,11 @@ impl Destination {
             .objects()
             .flat_map(|object| object.links().iter().map(|link| &link.key).chain([&object.key]));
         self.survey.api.keep_native(named);
+        if let Some(renaming) = self.survey.api.renaming() {
+            let guessed: Vec<_> =
+                plan.objects().flat_map(|object| renaming.guessed_natives(object)).collect();
+            self.survey.api.keep_native(&guessed);
+        }
         self.offered.read_for(&self.survey.api, namespace, plan).await
     }
 

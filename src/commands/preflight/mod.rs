@@ -17,9 +17,10 @@ pub use retry::{Retry, Verdict};
 
 use super::sides;
 use crate::api::{Api, Error, Fault};
+use crate::check::left_behind::Of;
 use crate::check::rbac::Permission;
 use crate::check::{
-    Check, Finding, compatibility, fence, gitops, others, providers, rbac, readiness, references, rollouts,
+    Check, Finding, fence, gitops, left_behind, others, providers, rbac, readiness, references, rollouts,
     workload,
 };
 use crate::discover::{self, Source, Survey, probes};
@@ -124,13 +125,13 @@ pub async fn check(
         on_target
     )?;
     let mut findings =
-        [permissions, hooks, syncers, pools, workloads, target, of_source(sides, plan, pins)].concat();
+        [permissions, hooks, syncers, pools, workloads, target, of_source(sides, whole, plan, pins)].concat();
     findings.extend(sides.denied().map(denial).chain(sides.unsteady.clone()));
     findings.extend(trial::run(options, sides, plan, &findings).await?);
     Ok(sorted(session, findings))
 }
 
-fn of_source(sides: &Sides, plan: &Plan, pins: &Pins) -> Vec<Finding> {
+fn of_source(sides: &Sides, whole: &Plan, plan: &Plan, pins: &Pins) -> Vec<Finding> {
     let (journal, found) = (&sides.source.journal, &sides.found);
     let mut fresh = plan.clone();
     fresh.units.retain(|unit| journal.unit(&unit.name).is_none());
@@ -146,7 +147,7 @@ fn of_source(sides: &Sides, plan: &Plan, pins: &Pins) -> Vec<Finding> {
         providers::managed_twice(plan),
         providers::named_after_uid(&fresh),
         others::findings(plan, &found.snapshot, &found.others),
-        compatibility::left_behind(plan),
+        left_behind::findings(whole, found.seen(), Of::Move),
     ]
     .concat();
     if found.denied.0.is_empty() {

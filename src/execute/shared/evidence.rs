@@ -129,7 +129,10 @@ async fn read_target(
 fn plan(cx: &Context, source: &Snapshot, staying: &[Object], keys: &BTreeSet<Key>) -> Plan {
     let mut pins = cx.pins.clone();
     // What a unit came to refer to after the plan was made is borrowed like the rest.
-    let is_loose = |object: &Object| !object.moves_hierarchy() && object.owners().next().is_none();
+    let is_loose = |object: &Object| {
+        let is_shared = |owner: Key| keys.contains(&owner) || keys.contains(&owner.cluster_scoped());
+        !object.moves_hierarchy() && !object.owners().any(|owner| is_shared(owner.key(&object.key.namespace)))
+    };
     let late = keys.difference(&cx.pins.shared).filter(|key| source.get(key).is_some_and(is_loose));
     pins.borrowed.extend(late.cloned());
     pins.shared.clone_from(keys);

@@ -1,0 +1,2 @@
+- {kind: DOCluster, replaces: LabCluster, spec: {region: ams3}}
+- {kind: DOMachine, replaces: LabMachine, spec: {image: ubuntu, size: s-2vcpu-2gb, sshKeys: [1]}}

@@ -1,0 +1,252 @@
+//! Names what a plan does not take and a Cluster may need, since exit code 0 lets a script destroy the source.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use super::others::Others;
+use super::{Check, Finding};
+use crate::model::capi::{self, CLUSTER};
+use crate::model::content::some_of;
+use crate::model::guesses::Names;
+use crate::model::rules::Trait;
+use crate::model::{Key, Kind, Object, Snapshot};
+use crate::plan::Plan;
+
+/// These describe the management cluster itself, and the target has its own.
+const OF_THE_INSTALLATION: [&str; 2] = [capi::CLUSTERCTL, "operator.cluster.x-k8s.io"];
+
+/// All that was read of a source.
+#[derive(Clone, Copy)]
+pub struct Seen<'a> {
+    pub snapshot: &'a Snapshot,
+    /// Secrets and ConfigMaps that were not read whole.
+    pub outlines: &'a [Object],
+    pub others: &'a Others,
+}
+
+/// What is left out of.
+#[derive(Clone, Copy)]
+pub enum Of {
+    Move,
+    Backup,
+}
+
+impl Of {
+    fn fate(self) -> &'static str {
+        match self {
+            Self::Move => "stays on the source",
+            Self::Backup => "is not in the backup",
+        }
+    }
+}
+
+pub fn findings(plan: &Plan, seen: Seen, of: Of) -> Vec<Finding> {
+    let Seen { snapshot, outlines, others } = seen;
+    let names: Names =
+        snapshot.iter().chain(outlines).chain(&others.objects).chain(&others.namesakes).collect();
+    let planned: HashSet<_> = plan.objects().map(|object| &object.key).collect();
+    let mut findings = tied(plan, of);
+    findings.extend(not_copied(plan, seen, &names, &planned, of));
+
+    let leaving: HashSet<_> = plan.leaving().map(|object| &object.key).collect();
+    let planned_uids: HashSet<_> = plan.objects().map(Object::uid).collect();
+    let mut named: HashSet<_> = findings.iter().filter_map(|finding| finding.object.clone()).collect();
+    // The other checks name what a planned object owns.
+    let is_loose = |object: &&Object| {
+        !planned.contains(&object.key) && object.owners().all(|owner| !planned_uids.contains(owner.uid()))
+    };
+    let mut groups: HashSet<_> =
+        snapshot.iter().filter(|object| !object.has(Trait::Left)).map(|o| &o.key.group).collect();
+    for object in snapshot.iter().chain(&others.objects).filter(is_loose).filter(|o| !o.key.group.is_empty())
+    {
+        if !named.contains(&object.key)
+            && let Some(finding) = naming(object, seen, &names, &leaving, of)
+        {
+            findings.push(finding);
+            named.insert(object.key.clone());
+            groups.insert(&object.key.group);
+        }
+    }
+
+    let known: HashSet<_> = plan.known_uids().collect();
+    let is_unowned = |object: &&Object| object.owners().all(|owner| !known.contains(owner.uid()));
+    let of_unmoved_kinds = (snapshot.iter().filter(|object| object.has(Trait::Left)))
+        .chain(others.objects.iter().filter(|object| groups.contains(&object.key.group)))
+        .filter(|object| object.kind.namespaced && is_providers(&object.kind))
+        .filter(is_unowned);
+    findings
+        .extend(strays(plan.strays.iter().chain(of_unmoved_kinds).filter(|o| !named.contains(&o.key)), of));
+    findings
+}
+
+/// Of a kind that moves or could, whether it is a provider's or Cluster API's.
+pub fn is_providers(kind: &Kind) -> bool {
+    kind.is_custom() && !OF_THE_INSTALLATION.contains(&kind.group.as_str())
+}
+
+/// Objects that nothing ties to a Cluster, such as a spare host. Each is named, however many there are.
+pub fn strays<'a>(objects: impl Iterator<Item = &'a Object>, of: Of) -> Vec<Finding> {
+    let mut kinds: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+    for object in objects {
+        kinds.entry(&object.kind).or_default().insert(&object.key);
+    }
+    let finding = |(kind, keys): (&std::sync::Arc<Kind>, BTreeSet<&Key>)| {
+        let all = keys.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        let message =
+            format!("each of these {}, as nothing in the move owns it or refers to it: {all}", of.fate());
+        Check::LeftBehind.warning(message, how_to_take(kind, kind.is_ruled(Trait::Left))).concerning(keys)
+    };
+    kinds.into_iter().map(finding).collect()
+}
+
+fn how_to_take(kind: &Kind, needs_flag: bool) -> String {
+    let label = format!("to take it along, label it {}", capi::MOVE_HIERARCHY);
+    let needs_flag = needs_flag
+        || !(kind.is_data() || capi::is_cluster_api_group(&kind.group) || kind.is_ruled(Trait::Included));
+    if needs_flag { format!("{label} and give --include-kind {}", kind.qualified_name()) } else { label }
+}
+
+fn tied(plan: &Plan, of: Of) -> Vec<Finding> {
+    let finding = |object: &Object| {
+        let message =
+            format!("{}: it is tied to the move, but no Cluster or move-hierarchy object owns it", of.fate());
+        Check::LeftBehind
+            .warning(message, format!("label it {} if it should move", capi::MOVE))
+            .about(&object.key)
+    };
+    plan.left.iter().map(finding).collect()
+}
+
+/// What a planned object may name, on a guess that was not good enough or not safe to copy on.
+fn not_copied(plan: &Plan, seen: Seen, names: &Names, planned: &HashSet<&Key>, of: Of) -> Vec<Finding> {
+    let mut referrers: BTreeMap<&Key, (&Object, BTreeSet<String>)> = BTreeMap::new();
+    for object in plan.objects() {
+        let is_found = |at: &String| {
+            let mut links = object.links().iter().filter(|link| link.at.as_ref() == Some(at));
+            links.any(|link| seen.snapshot.referent(&link.key).is_some())
+        };
+        for guess in names.all_guesses(object) {
+            let key = &guess.referent.key;
+            if !planned.contains(key) && key.group != capi::CORE && !is_found(&guess.at) {
+                let place = format!("{} in {}", object.key, guess.at.escape_debug());
+                referrers.entry(key).or_insert((guess.referent, BTreeSet::new())).1.insert(place);
+            }
+        }
+    }
+    let finding = |(referent, places): (&Object, BTreeSet<String>)| {
+        let message = format!("{}, though it may be what is named by {}", of.fate(), some_of(places));
+        let remedy =
+            format!("nothing, if that field means something else; {}", how_to_take(&referent.kind, false));
+        Check::LeftBehind.warning(message, remedy).about(&referent.key)
+    };
+    let unread = seen.others.unread.iter().map(|(error, place)| {
+        let message = format!("not checked: whether {place} names an object that the Cluster needs: {error}");
+        Check::LeftBehind.warning(message, "allow that read, or copy the object yourself if it exists")
+    });
+    referrers.into_values().map(finding).chain(unread).collect()
+}
+
+/// For an object that stays, if it names one that leaves, as a host names its consumer.
+fn naming(object: &Object, seen: Seen, names: &Names, leaving: &HashSet<&Key>, of: Of) -> Option<Finding> {
+    let declared = object.links().iter().filter_map(|link| Some((link.at.clone()?, &link.key)));
+    let referents: Vec<_> =
+        declared.chain(names.guesses(object).map(|guess| (guess.at, &guess.referent.key))).collect();
+    let label = object.label(capi::CLUSTER_NAME).map(|name| Key::new(CLUSTER, &object.key.namespace, name));
+    let tie = match referents.iter().find(|(_, key)| leaving.contains(key)) {
+        Some((at, key)) => format!("names {key} in {}", at.escape_debug()),
+        None => format!("has the label of {}", label.filter(|cluster| leaving.contains(cluster))?),
+    };
+    let exists = |key: &&Key| {
+        seen.snapshot.get(key).is_some() || seen.outlines.iter().any(|outline| &&outline.key == key)
+    };
+    let needs: BTreeSet<_> =
+        referents.iter().map(|&(_, key)| key).filter(|key| !leaving.contains(key)).filter(exists).collect();
+    let with = if needs.is_empty() { String::new() } else { format!("; it also names {}", some_of(needs)) };
+    let message = format!("{}, though it {tie}{with}", of.fate());
+    Some(
+        Check::LeftBehind
+            .warning(message, how_to_take(&object.kind, object.has(Trait::Left)))
+            .about(&object.key),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::check::samples::assert_findings;
+    use crate::model::samples::{object, of_group};
+    use crate::plan::Pins;
+    use crate::plan::samples::{choosing, plan_with, snapshot};
+
+    const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io";
+
+    /// Of a move of the Cluster `a`, which owns the BoxMachine `m` with `spec`.
+    fn found(spec: serde_json::Value, more: &[Object], unmoved: &[Object], pins: &Pins) -> Vec<Finding> {
+        let a = object("Cluster", "a");
+        let objects =
+            [&[of_group(INFRASTRUCTURE, "BoxMachine", "m").owned_by(&a).with("/spec", spec), a], more]
+                .concat();
+        let others = Others { objects: unmoved.to_vec(), ..Others::default() };
+        findings(
+            &plan_with(&objects, pins),
+            Seen { snapshot: &snapshot(&objects), outlines: &[], others: &others },
+            Of::Move,
+        )
+    }
+
+    #[test]
+    fn a_guess_that_is_weak_or_of_a_host_names_the_object_and_the_field() {
+        let spec = json!({"endpoint": {"name": "x", "namespace": "fleet"}, "loginSecret": "copied", "bareMetalHostName": "h"});
+        let host = of_group("metal3.io", "BareMetalHost", "h");
+        let objects = [object("Secret", "x"), object("Secret", "copied"), host, object("Cluster", "b")];
+        assert_findings(
+            found(spec, &objects, &[], &choosing("a")),
+            &[
+                "warning left-behind: Secret fleet/x stays on the source, though it may be what is named by BoxMachine fleet/m in /spec/endpoint",
+                "warning left-behind: BareMetalHost fleet/h stays",
+            ],
+        );
+    }
+
+    #[test]
+    fn an_object_with_only_a_clusters_label_is_named() {
+        let labelled = object("Secret", "s").labelled(capi::CLUSTER_NAME, "a");
+        assert_findings(
+            found(json!({}), &[labelled], &[], &Pins::default()),
+            &["warning left-behind: s stays"],
+        );
+    }
+
+    #[test]
+    fn whatever_names_an_object_that_leaves_is_named_with_its_needs_and_its_spare_kin() {
+        let consumer = json!({"consumer": {"kind": "BoxMachine", "name": "m"}, "credentialsName": "bmc"});
+        let unmoved = [
+            of_group("hosts.test", "Host", "used").with("/spec", consumer),
+            of_group("hosts.test", "Host", "spare"),
+            of_group("dns.test", "Record", "labelled").labelled(capi::CLUSTER_NAME, "a"),
+            of_group("other.test", "Unrelated", "u").with("/spec/note", "m"),
+        ];
+        assert_findings(
+            found(json!({}), &[object("Secret", "bmc")], &unmoved, &Pins::default()),
+            &[
+                "warning left-behind: Host fleet/used stays on the source, though it names BoxMachine fleet/m in /spec/consumer; it also names Secret fleet/bmc",
+                "warning left-behind: Record fleet/labelled stays on the source, though it has the label of Cluster fleet/a",
+                "warning left-behind: refers to it: Host fleet/spare",
+            ],
+        );
+    }
+
+    #[test]
+    fn every_stray_is_named_and_nothing_that_a_later_move_would_take() {
+        let mut objects: Vec<_> =
+            (10..30).map(|n| of_group(INFRASTRUCTURE, "BoxHost", &format!("h{n}"))).collect();
+        let b = object("Cluster", "b");
+        let theirs =
+            of_group(INFRASTRUCTURE, "BoxMachine", "theirs").owned_by(&b).with("/spec/hostName", "h10");
+        objects.extend([theirs, b, object("ClusterClass", "idle"), object("Secret", "unrelated")]);
+        let findings = found(json!({}), &objects, &[], &choosing("a"));
+        assert_eq!(findings[0].message.matches("BoxHost fleet/").count(), 19);
+        assert_findings(findings, &["warning left-behind: it: BoxHost fleet/h11, "]);
+    }
+}

@@ -1,0 +1,364 @@
+//! The references that no convention and no row declares. Each is a guess: from a field's name, from
+//! its description in the CRD, and from which objects exist. docs/providers.md gives the rules.
+
+use std::collections::HashMap;
+
+use heck::ToSnakeCase;
+
+use super::hints::ELSEWHERE;
+use super::mentions::{self, Mention};
+use super::{Kind, Object, capi};
+
+const REFERENCE_WORDS: [&str; 4] = ["ref", "refs", "reference", "references"];
+const NAME_WORDS: [&str; 4] = ["name", "names", "from", "selector"];
+/// What follows one of these says how a map is keyed, as in `secretsByRegion`.
+const PREPOSITIONS: [&str; 3] = ["by", "per", "for"];
+
+/// Why a field is taken to name an object.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ground {
+    SpelledKind,
+    FieldName,
+    Description,
+    MatchingName,
+    /// Too little to copy on.
+    Weak,
+}
+
+pub struct Guess<'a> {
+    pub at: String,
+    pub ground: Ground,
+    pub referent: &'a Object,
+}
+
+/// The objects that exist, by name.
+pub struct Names<'a>(HashMap<&'a str, Vec<&'a Object>>);
+
+impl<'a> FromIterator<&'a Object> for Names<'a> {
+    fn from_iter<I: IntoIterator<Item = &'a Object>>(objects: I) -> Self {
+        let mut names: HashMap<_, Vec<_>> = HashMap::new();
+        objects
+            .into_iter()
+            .for_each(|object| names.entry(object.key.name.as_str()).or_default().push(object));
+        Self(names)
+    }
+}
+
+impl<'a> Names<'a> {
+    /// The guesses that are good enough to copy on.
+    pub fn guesses(&self, object: &Object) -> impl Iterator<Item = Guess<'a>> + use<'a> {
+        self.all_guesses(object).into_iter().filter(|guess| guess.ground != Ground::Weak)
+    }
+
+    /// With the weak ones of each field that has no better.
+    pub fn all_guesses(&self, object: &Object) -> Vec<Guess<'a>> {
+        let mut all = Vec::new();
+        for mention in mentions::of(object, &|_, name| self.0.contains_key(name)) {
+            let (namespace, is_declared) = (mention.namespace_meant(), mention.is_declared());
+            let guess = |&referent: &&'a Object| {
+                let ground = ground(&mention, &referent.kind).filter(|_| referent.key != object.key)?;
+                let ground = match namespace.filter(|_| referent.kind.namespaced) {
+                    // A cluster-scoped object has no namespace for its Secret to share.
+                    None if referent.kind.is_data() && ground != Ground::Weak => Ground::Weak,
+                    _ if is_declared => return None,
+                    None if !referent.kind.namespaced => ground,
+                    Some(namespace) if namespace == referent.key.namespace => ground,
+                    _ => return None,
+                };
+                Some(Guess { at: mention.at.clone(), ground, referent })
+            };
+            let (weak, good): (Vec<_>, Vec<_>) = self
+                .0
+                .get(mention.name)
+                .into_iter()
+                .flatten()
+                .filter_map(guess)
+                .partition(|guess| guess.ground == Ground::Weak);
+            all.extend(if good.is_empty() { weak } else { good });
+        }
+        all
+    }
+}
+
+/// Whether it names some object of the management cluster, whichever that is.
+pub fn is_reference(mention: &Mention) -> bool {
+    let is_good = |kind: &Kind| ground(mention, kind).is_some_and(|ground| ground != Ground::Weak);
+    let is_typed =
+        mention.kind().is_some() || described(mention).is_some() || Field::of(mention).says_reference;
+    is_good(&Kind::secret()) || is_good(&Kind::config_map()) || (is_typed && !is_elsewhere(mention))
+}
+
+/// Why `mention` would name an object of this kind, if one has that name.
+pub fn ground(mention: &Mention, kind: &Kind) -> Option<Ground> {
+    let ground = match mention.kind() {
+        Some(spelled) => {
+            let is_its_group = kind.is_data() || mention.group().is_none_or(|group| group == kind.group);
+            (spelled.eq_ignore_ascii_case(&kind.name) && is_its_group).then_some(Ground::SpelledKind)
+        }
+        None if kind.is_data() => of_data(mention, kind),
+        None => of_other(mention, kind),
+    };
+    ground.map(|ground| if is_elsewhere(mention) { Ground::Weak } else { ground })
+}
+
+fn described<'a>(mention: &Mention<'a>) -> Option<&'a str> {
+    mention.object.kind.hints.0.kind_at(&mention.fields)
+}
+
+fn described_data<'a>(mention: &Mention<'a>) -> Option<&'a str> {
+    described(mention).filter(|kind| ["Secret", "ConfigMap"].contains(kind))
+}
+
+/// The variable of a pod in the workload cluster, as in kubeadm's `extraEnvs`, reads that cluster's Secret.
+fn is_elsewhere(mention: &Mention) -> bool {
+    let is_variable =
+        matches!(mention.fields[..], [.., list, "valueFrom", _] if list.to_lowercase().contains("env"));
+    is_variable || described(mention) == Some(ELSEWHERE)
+}
+
+fn of_data(mention: &Mention, kind: &Kind) -> Option<Ground> {
+    let field = Field::of(mention);
+    let by_name = field.data_kind().or_else(|| Field::of_map(mention)?.data_kind());
+    match (described_data(mention), by_name) {
+        (described, Some(named))
+            if named == kind.name && described.is_none_or(|described| described == named) =>
+        {
+            Some(Ground::FieldName)
+        }
+        (Some(described), _) => (described == kind.name).then_some(Ground::Description),
+        (None, Some(_)) if !field.ends_with("template") => None,
+        (None, _) => {
+            let says =
+                |word| mention.fields.iter().rev().take(2).any(|name| name.to_lowercase().contains(word));
+            let is_hinted =
+                if kind.name == "Secret" { says("secret") || says("credential") } else { says("configmap") };
+            (is_hinted || looks_like_reference(mention, &field)).then_some(Ground::Weak)
+        }
+    }
+}
+
+fn of_other(mention: &Mention, kind: &Kind) -> Option<Ground> {
+    let field = Field::of_map(mention).unwrap_or_else(|| Field::of(mention));
+    if described(mention) == Some(&kind.name) {
+        return Some(Ground::Description);
+    }
+    if field.ends_with("template") {
+        return (kind.name.ends_with("Template") && described_data(mention).is_none())
+            .then_some(Ground::FieldName);
+    }
+    let own = &mention.object.kind;
+    let (theirs, ours) = (singular_words(&kind.name), singular_words(&own.name));
+    // Providers share Cluster API's groups, and tell their kinds apart by a prefix.
+    let prefix =
+        theirs.iter().zip(&ours).take_while(|(a, b)| a == b).count().min(theirs.len().saturating_sub(1));
+    let is_kin = prefix > 0 || (kind.group == own.group && !capi::is_cluster_api_group(&kind.group));
+    let is_reference = looks_like_reference(mention, &field);
+    let nouns_agree = field.words.last().is_some_and(|noun| theirs.last() == Some(noun));
+    let is_named = field.words.ends_with(&theirs[prefix..])
+        || (is_kin && (is_reference || field.says_name))
+        || (is_reference && kind.group == own.group);
+    match (nouns_agree, is_named) {
+        (true, true) => Some(Ground::MatchingName),
+        (true, false) => is_reference.then_some(Ground::Weak),
+        (false, _) => None,
+    }
+}
+
+fn looks_like_reference(mention: &Mention, field: &Field) -> bool {
+    field.says_reference || ["namespace", "key"].iter().any(|part| mention.value[part].is_string())
+}
+
+fn singular_words(name: &str) -> Vec<String> {
+    name.to_snake_case().split('_').map(|word| word.trim_end_matches('s').to_owned()).collect()
+}
+
+/// A field's name, taken apart.
+struct Field {
+    /// What it holds, without a closing `Ref` or `Name`.
+    words: Vec<String>,
+    says_reference: bool,
+    says_name: bool,
+    is_plural: bool,
+}
+
+impl Field {
+    fn new(name: &str) -> Self {
+        let snake = name.to_snake_case();
+        let mut words: Vec<_> = snake.split('_').collect();
+        words.truncate(
+            words
+                .iter()
+                .skip(1)
+                .position(|word| PREPOSITIONS.contains(word))
+                .map_or(words.len(), |at| at + 1),
+        );
+        // `credentials` is as often one login, with its user name and password inline.
+        let is_plural =
+            words.last().is_some_and(|word| word.ends_with('s')) && !snake.ends_with("credentials");
+        let mut drop = |closing: &[&str]| words.pop_if(|word| closing.contains(word)).is_some();
+        let (says_reference, says_name) = (drop(&REFERENCE_WORDS), drop(&NAME_WORDS));
+        if (says_reference || snake.ends_with("selector"))
+            && matches!(words[..], [.., "secret" | "map", "key"])
+        {
+            words.pop();
+        }
+        Self { words: singular_words(&words.join("_")), says_reference, says_name, is_plural }
+    }
+
+    fn of(mention: &Mention) -> Self {
+        Self::new(mention.fields.last().unwrap_or(&""))
+    }
+
+    /// The field above, if that is a map of references under any keys, such as `secretRefs`.
+    fn of_map(mention: &Mention) -> Option<Self> {
+        let [.., above, _] = mention.fields[..] else { return None };
+        let field = Self::new(above);
+        let is_map = mention.holder["name"].is_null()
+            && (field.is_plural || (mention.value.is_object() && field.ends_with("credential")));
+        (is_map && (field.says_reference || field.says_name || field.data_kind().is_some())).then_some(field)
+    }
+
+    /// By its letters, since an acronym hides where the word begins, as in `endpointCAsecret`.
+    fn ends_with(&self, noun: &str) -> bool {
+        self.words.concat().ends_with(noun)
+    }
+
+    fn data_kind(&self) -> Option<&'static str> {
+        let nouns = [
+            ("secret", "Secret"),
+            ("credential", "Secret"),
+            ("configmap", "ConfigMap"),
+            ("template", "ConfigMap"),
+        ];
+        let is_short_for_credentials = self.words.last().is_some_and(|word| word == "cred");
+        nouns
+            .into_iter()
+            .find(|(noun, _)| self.ends_with(noun))
+            .map(|(_, kind)| kind)
+            .or(is_short_for_credentials.then_some("Secret"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::model::samples::{described, object, of_group};
+
+    const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io";
+
+    /// The kinds that `referrer` is taken to name, where every kind has an object called `x`, here and
+    /// in the namespace `far`. A weak guess ends in `?`.
+    fn guessed(referrer: &Object) -> String {
+        let kinds = [
+            "Secret",
+            "ConfigMap",
+            "BoxNetwork",
+            "BoxMachineTemplate",
+            "BoxFailureDomain",
+            "OtherGateway",
+            "GlobalSite",
+        ];
+        let mut objects = Vec::from(kinds.map(|kind| match kind {
+            "Secret" | "ConfigMap" => object(kind, "x"),
+            _ => of_group(INFRASTRUCTURE, kind, "x"),
+        }));
+        objects.extend([of_group("dns.test", "Record", "x"), of_group("dns.test", "PrivateZone", "x")]);
+        let far: Vec<_> = objects
+            .iter()
+            .filter(|o| o.kind.namespaced)
+            .map(|o| o.with("/metadata/namespace", "far"))
+            .collect();
+        let show = |Guess { ground, referent, .. }: &Guess| {
+            let place = if referent.key.namespace == "far" { "far/" } else { "" };
+            format!("{place}{}{}", referent.key.kind, if *ground == Ground::Weak { "?" } else { "" })
+        };
+        let guesses = Names::from_iter(objects.iter().chain(&far)).all_guesses(referrer);
+        guesses.iter().map(show).collect::<Vec<_>>().join(" ")
+    }
+
+    fn with_spec(spec: Value) -> Object {
+        of_group(INFRASTRUCTURE, "BoxCluster", "b").with("/spec", spec)
+    }
+
+    #[test]
+    fn each_form_takes_its_object_and_none_of_its_namesakes() {
+        let (x, far) = (json!({"name": "x"}), json!({"name": "x", "namespace": "far"}));
+        for (spec, expected) in [
+            (json!({"anything": {"kind": "ConfigMap", "name": "x"}}), "ConfigMap"),
+            (json!({"loginSecret": {"kind": "ConfigMap", "name": "x"}}), "ConfigMap"),
+            (json!({"a": [{"kind": "Record", "name": "x", "namespace": "far"}]}), "far/Record"),
+            (json!({"a": {"apiVersion": "other.test/v1", "kind": "Record", "name": "x"}}), ""),
+            (json!({"identityRef": {"kind": "Record", "name": "x"}}), "Record"),
+            (json!({"credentialsRef": x}), "Secret"),
+            (json!({"principalSecret": far}), "far/Secret"),
+            (json!({"endpointCAsecret": x}), "Secret"),
+            (json!({"cloudCreds": "x"}), "Secret"),
+            (json!({"credentialsName": "far/x"}), "far/Secret"),
+            (json!({"secretName": "x", "secretNamespace": "far"}), "far/Secret"),
+            (json!({"imagePullSecrets": [x, "x"]}), "Secret Secret"),
+            (json!({"mirrors": {"a.test/b": {"authSecret": x}}}), "Secret"),
+            (json!({"secretsByRegion": {"north": "x"}}), "Secret"),
+            (json!({"credentials": {"north": x}}), "Secret"),
+            (json!({"passFrom": {"secretKeyRef": far}}), "far/Secret"),
+            (json!({"manifestsConfigMapReference": x}), "ConfigMap"),
+            (json!({"configMaps": {"north": x}}), "ConfigMap"),
+            (json!({"proxyConfigTemplateRef": x}), "ConfigMap BoxMachineTemplate"),
+            (json!({"templateName": "x"}), "ConfigMap BoxMachineTemplate"),
+            (json!({"networkRef": x}), "BoxNetwork"),
+            (json!({"storageNetworkName": "x"}), "BoxNetwork"),
+            (json!({"networkRefs": {"north": x}}), "BoxNetwork"),
+            (json!({"failureDomain": "x"}), "BoxFailureDomain"),
+            (json!({"gatewayRef": x}), "OtherGateway"),
+            (json!({"siteRef": far}), "GlobalSite"),
+            (json!({"recordRef": x}), "Record"),
+        ] {
+            assert_eq!(guessed(&with_spec(spec.clone())), expected, "{spec}");
+        }
+    }
+
+    #[test]
+    fn what_only_looks_like_a_reference_is_at_most_a_weak_guess() {
+        let x = json!({"name": "x"});
+        for (spec, expected) in [
+            (json!({"region": "x", "sshKeyName": "x", "subnet": x, "gateway": "x", "domain": "x"}), ""),
+            (json!({"template": {"metadata": {"labels": {"secret": "x"}}}}), ""),
+            (json!({"resources": [{"metadata": {"name": "x", "namespace": "fleet"}, "spec": {}}]}), ""),
+            (json!({"loginSecret": {"name": "y", "namespace": "x"}}), ""),
+            (json!({"secretPrefix": "x"}), "Secret?"),
+            (json!({"secretKey": "x"}), "Secret?"),
+            (json!({"credentials": {"username": "x"}}), "Secret?"),
+            (json!({"secretStoreRef": x}), "Secret? ConfigMap?"),
+            (json!({"endpoint": {"name": "x", "namespace": "far"}}), "far/Secret? far/ConfigMap?"),
+            (json!({"zoneRef": x}), "Secret? ConfigMap? PrivateZone?"),
+            (json!({"extraEnvs": [{"valueFrom": {"secretKeyRef": x}}]}), "Secret?"),
+        ] {
+            assert_eq!(guessed(&with_spec(spec.clone())), expected, "{spec}");
+        }
+        assert_eq!(guessed(&with_spec(json!({})).with("/status/credentialsRef", x.clone())), "");
+        assert_eq!(guessed(&object("Cluster", "a").with("/spec/credentialsRef", x)), "");
+    }
+
+    #[test]
+    fn a_description_decides_over_the_name_of_its_field() {
+        for (field, kind, expected) in [
+            ("endpoint", "Secret", "Secret"),
+            ("proxyTemplateRef", "ConfigMap", "ConfigMap"),
+            ("credentials", "ConfigMap", "ConfigMap"),
+            ("place", "PrivateZone", "PrivateZone"),
+            ("clientSecret", ELSEWHERE, "Secret?"),
+        ] {
+            let referrer =
+                described(&with_spec(json!({ field: {"name": "x"} })), &format!("/spec/{field}"), kind);
+            assert_eq!(guessed(&referrer), expected, "{field}");
+        }
+    }
+
+    #[test]
+    fn a_cluster_scoped_object_takes_no_secret_on_its_name_alone() {
+        let identity = of_group(INFRASTRUCTURE, "GlobalIdentity", "i");
+        assert_eq!(guessed(&identity.with("/spec/secretRef", "x")), "Secret? far/Secret?");
+        assert_eq!(guessed(&identity.with("/spec/secretRef", "far/x")), "far/Secret");
+    }
+}
