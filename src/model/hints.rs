@@ -14,11 +14,12 @@ const FILLERS: [&str; 11] =
     ["to", "of", "a", "an", "the", "either", "existing", "referenced", "kubernetes", "k8s", "management"];
 const DATA: [&str; 2] = ["secret", "configmap"];
 /// A description with one of these is of a secret or a map that no management cluster holds.
-const OTHER_STORES: [&str; 7] = [
+const OTHER_STORES: [&str; 8] = [
     "pod's namespace",
     "secrets manager",
     "secret manager",
-    "vault",
+    "key vault",
+    "in vault",
     "secret in the workload cluster",
     "secret in the guest cluster",
     "map in the workload cluster",
@@ -132,7 +133,7 @@ mod tests {
             ("Replaces the defaults. It refers to a config map with one key.", Some("ConfigMap")),
             ("site is the name of the BoxSite to use.", Some("BoxSite")),
             ("The name of the secret in Secrets Manager.", Some(ELSEWHERE)),
-            ("The name of a Kubernetes Secret with the Vault token.", Some("Secret")),
+            ("The name of a Kubernetes Secret that opens the key vault.", Some("Secret")),
             ("The name of the secret or config map to read.", None),
             ("prefix starts the secret name.", None),
             ("The name of the key in the secret.", None),

@@ -1,6 +1,6 @@
 //! What is retried, what is not, and outages.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -18,6 +18,7 @@ use crate::webhook;
 
 crate::tests![
     retry_after_is_obeyed,
+    a_quota_that_loses_a_race_is_not_taken_for_another_run,
     a_request_that_hangs_times_out_and_is_sent_again,
     a_permanent_error_is_not_retried,
     a_404_that_is_not_about_the_object_never_means_gone,
@@ -29,6 +30,19 @@ crate::tests![
     a_commit_that_landed_unseen_is_finished,
     a_brief_outage_between_two_clusters_does_not_end_the_move,
 ];
+
+async fn a_quota_that_loses_a_race_is_not_taken_for_another_run() -> Result<()> {
+    let (case, tried) = (Case::new().await?, Mutex::new(HashSet::new()));
+    case.hook(move |_, call| {
+        let object = format!("{:?} {} {}", call.side, call.path, call.body["metadata"]["name"]);
+        let loses = call.method == "POST" && call.write.is_some() && tried.lock().unwrap().insert(object);
+        let conflict =
+            json!({"kind": "Status", "reason": "Conflict", "message": "the quota has been modified"});
+        std::future::ready(Ok(if loses { Verdict::reply(409, conflict) } else { Verdict::Pass }))
+    });
+    case.run("").await?.exits(0);
+    case.ensure_moved().await
+}
 
 async fn retry_after_is_obeyed() -> Result<()> {
     let case = Case::new().await?;

@@ -69,6 +69,7 @@ impl Lab {
                     "OpenStackMachine",
                     "TinkerbellMachine",
                     "VSphereVM",
+                    "VCDCluster",
                     "AzureClusterIdentity",
                     "AWSClusterStaticIdentity",
                     "VSphereClusterIdentity",

@@ -12,6 +12,7 @@ mod faults;
 mod fence;
 mod finalizers;
 mod formats;
+mod guesses;
 mod images;
 mod interference;
 mod lab;
@@ -34,6 +35,7 @@ mod roles;
 mod scope;
 mod secrecy;
 mod sharing;
+mod skips;
 mod sweeps;
 mod take_over;
 mod two_managers;
@@ -93,6 +95,8 @@ fn main() -> Result<std::process::ExitCode> {
         images::TESTS,
         upstream::TESTS,
         references::TESTS,
+        guesses::TESTS,
+        skips::TESTS,
         reports::TESTS,
         fence::TESTS,
         finalizers::TESTS,

@@ -1,14 +1,14 @@
 //! `pivot`, with the lab's target standing for the workload cluster. scripts/e2e.sh does the rest.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use capi_move_e2e::client::ADMIN_TOKEN;
-use capi_move_e2e::until;
 use capi_move_e2e::wire::{Call, Side, Verdict};
+use capi_move_e2e::{text, until};
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::case::{Case, Run, is_copying};
 use crate::take_over::make_target_the_workload;
@@ -17,6 +17,7 @@ crate::tests![
     it_waits_for_the_infrastructure_and_runs_the_init_command_against_the_cluster,
     it_finds_the_target_again_once_the_kubeconfig_secret_has_gone,
     a_kubeconfig_secret_may_not_run_a_program,
+    it_outlives_each_token_that_the_provider_renews,
 ];
 
 async fn pivotable() -> Result<Arc<Case>> {
@@ -88,6 +89,50 @@ async fn it_finds_the_target_again_once_the_kubeconfig_secret_has_gone() -> Resu
     let case = killed_at(is_copying).await?;
     case.run_alone("abort", Side::Source).await?.exits(0).says("1 Cluster undone");
     case.ensure_as_before().await
+}
+
+/// As on EKS. Each token expires as the next is written: during the init command, in the move, and between two runs.
+async fn it_outlives_each_token_that_the_provider_renews() -> Result<()> {
+    let (case, token) = (pivotable().await?, Arc::new(Mutex::new(ADMIN_TOKEN)));
+    case.stop_audit("the test rewrites a Secret that has been copied").await?;
+    let current = token.clone();
+    case.hook(move |case, call| {
+        let token = current.clone();
+        async move {
+            let next = match *token.lock().unwrap() {
+                ADMIN_TOKEN if call.path.ends_with("/deployments") => Some("second"),
+                "second" if call.is(Side::Target, "POST", "/clusters") => Some("third"),
+                "third" if is_copying(&call) => return case.signal(Signal::KILL).map(|()| Verdict::Reset),
+                _ => None,
+            };
+            if let Some(next) = next {
+                renew(&case, &token, next).await?;
+            }
+            let is_refused = call.side == Side::Target && call.token != *token.lock().unwrap();
+            Ok(if is_refused { Verdict::reply(401, json!({"kind": "Status"})) } else { Verdict::Pass })
+        }
+    });
+    assert_eq!(pivot(&case, &[]).await?.code, None);
+    renew(&case, &token, "fourth").await?;
+    pivot(&case, &[]).await?.exits(0);
+    assert!(
+        !case.is_paused(Side::Target, "Cluster/alpha").await?
+            && case.objects(Side::Source).await?.0.is_empty()
+    );
+    Ok(())
+}
+
+async fn renew(case: &Case, token: &Mutex<&'static str>, next: &'static str) -> Result<()> {
+    let secret = case.on_source("Secret/alpha-kubeconfig").await?;
+    let mut config: Value = serde_json::from_slice(&BASE64_STANDARD.decode(text(&secret["data"]["value"]))?)?;
+    config["users"][0]["user"]["token"] = next.into();
+    case.patch_source(
+        "Secret/alpha-kubeconfig",
+        json!({"data": {"value": BASE64_STANDARD.encode(config.to_string())}}),
+    )
+    .await?;
+    *token.lock().unwrap() = next;
+    Ok(())
 }
 
 async fn a_kubeconfig_secret_may_not_run_a_program() -> Result<()> {

@@ -4,12 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use capi_move_e2e::fleet;
-use capi_move_e2e::wire::{Call, Side};
+use capi_move_e2e::fleet::{self, crd, unlabelled};
+use capi_move_e2e::wire::{Call, Side, Verdict};
+use http::Method;
 use serde_json::{Value, json};
 
+use crate::backups::backup;
 use crate::case::{Case, object, with};
 use crate::lab::{INFRASTRUCTURE, Lab};
+use crate::take_over::rebuild_status;
 
 crate::tests![
     metal3_hosts,
@@ -24,6 +27,10 @@ crate::tests![
     vsphere,
     hosted_control_planes,
     k0smotron,
+    a_k0s_controller_needs_no_node,
+    cloud_director,
+    a_clusters_own_pool_waits_for_its_webhook,
+    an_identitys_secret_is_told_from_its_namesakes,
     a_profile_adds_a_provider,
 ];
 
@@ -338,6 +345,103 @@ async fn k0smotron() -> Result<()> {
         Ok(())
     })
     .await
+}
+
+async fn a_k0s_controller_needs_no_node() -> Result<()> {
+    needs(("k0smotron", "it has no node"), vec![object("K0sControlPlane/one", &["Cluster/alpha"])], async |trial, case| {
+        let plane = case.on_source("K0sControlPlane/one").await?;
+        let owner = json!({"apiVersion": plane["apiVersion"], "kind": "K0sControlPlane", "name": "one", "uid": plane["metadata"]["uid"]});
+        case.patch_source("Machine/alpha-cp", json!({"metadata": {"ownerReferences": [owner]}})).await?;
+        case.patch_source("Machine/alpha-cp/status", json!({"status": {"nodeRef": null}})).await?;
+        case.remember().await?;
+        tokio::try_join!(trial.ends("--wait --take-over-timeout 60s", 0, ""), rebuild_status(case, &["Cluster/alpha"]))?;
+        case.ensure_moved().await
+    })
+    .await
+}
+
+async fn cloud_director() -> Result<()> {
+    let status =
+        json!({"infraId": "urn:vcloud:entity:one", "conditions": [{"type": "Ready", "status": "True"}]});
+    let cluster = with(object("VCDCluster/alpha", &["Cluster/alpha"]), &["status"], status);
+    needs(("cloud-director", "its ID is lost"), vec![cluster], async |trial, case| {
+        let (folder, new) = (case.path("backup"), format!("restored-{}", case.namespace));
+        backup(case, &folder).await?.exits(0);
+        case.run_alone(&format!("restore {folder} --to-namespace {new}"), Side::Target).await?.exits(0);
+        // Between the create and the write of its status.
+        case.kill_with(&trial.flags, |call| call.is(Side::Target, "POST", "/vcdclusters")).await?;
+        trial.ends("", 0, "").await?;
+        for namespace in [&new, &case.namespace] {
+            let copy = case.target().object(namespace, "VCDCluster/alpha").await?;
+            ensure!(copy["status"] == json!({"infraId": "urn:vcloud:entity:one"}), "its ID is lost");
+        }
+        case.ensure_moved().await
+    })
+    .await
+}
+
+/// As under Proxmox's provider. The webhook's cache still holds the addresses when the pool is deleted.
+async fn a_clusters_own_pool_waits_for_its_webhook() -> Result<()> {
+    let pool = object("InClusterIPPool/alpha", &["LabCluster/alpha"]);
+    let case = Case::on(
+        Lab::of_providers().await?,
+        [fleet::shared()?, fleet::cluster("alpha")?, vec![pool]].concat(),
+    )
+    .await?;
+    let is_its_delete = |call: &Call| call.is(Side::Source, "DELETE", "/inclusterippools/");
+    case.hook(move |case, call| {
+        let lags =
+            is_its_delete(&call) && case.wire.calls().iter().filter(|call| is_its_delete(call)).count() < 4;
+        let refusal =
+            json!({"kind": "Status", "message": "admission webhook denied the request: it has addresses"});
+        std::future::ready(Ok(if lags { Verdict::reply(400, refusal) } else { Verdict::Pass }))
+    });
+    case.run("").await?.exits(0);
+    assert_eq!(case.wire.calls().iter().filter(|call| is_its_delete(call)).count(), 4);
+    case.ensure_moved().await
+}
+
+async fn an_identitys_secret_is_told_from_its_namesakes() -> Result<()> {
+    let mut identity = unlabelled(crd(INFRASTRUCTURE, "AWSClusterStaticIdentity")?);
+    identity["spec"]["scope"] = "Cluster".into();
+    let case =
+        Case::on(Lab::private(vec![identity]).await?, [fleet::shared()?, fleet::cluster("alpha")?].concat())
+            .await?;
+    case.source().create("", spec("AWSClusterStaticIdentity/one", &[], json!({"secretRef": "keys"}))).await?;
+    let reference = json!({"kind": "AWSClusterStaticIdentity", "name": "one"});
+    case.patch_source("LabCluster/alpha", json!({"spec": {"identityRef": reference}})).await?;
+    let add_secret = async |namespace: &str| {
+        case.source().create_namespace(namespace).await?;
+        case.source().create(namespace, object("Secret/keys", &[])).await
+    };
+    let takes = async |namespace: &str| {
+        let run = case.run("--dry-run").await?.exits(0).says(&format!("copy  Secret {namespace}/keys"));
+        ensure!(run.stdout.matches("/keys").count() == 1 && !run.stderr.contains("/keys"), "{}", run.stderr);
+        Ok(())
+    };
+    add_secret("east").await?;
+    add_secret("west").await?;
+    case.run("")
+        .await?
+        .exits(1)
+        .says("[reference]")
+        .says("Secret east/keys stays")
+        .says("Secret west/keys stays");
+    add_secret("capa-system").await?;
+    takes("capa-system").await?;
+
+    let labels = json!({"cluster.x-k8s.io/provider": "infrastructure-aws"});
+    let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "m", "image": "m"}]}});
+    let manager = json!({"metadata": {"name": "m", "labels": labels}, "spec": {"selector": {"matchLabels": labels}, "template": pod}});
+    case.source()
+        .call(Method::POST, "/apis/apps/v1/namespaces/east/deployments", "application/json", &manager)
+        .await?;
+    takes("east").await?;
+
+    let owner = case.source().object("", "AWSClusterStaticIdentity/one").await?;
+    let owner = json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": "one", "uid": owner["metadata"]["uid"]});
+    case.source().patch("west", "Secret/keys", json!({"metadata": {"ownerReferences": [owner]}})).await?;
+    takes("west").await
 }
 
 async fn a_profile_adds_a_provider() -> Result<()> {
