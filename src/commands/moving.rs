@@ -55,7 +55,7 @@ pub async fn move_scope(options: &Options, session: &Session) -> Result<Outcome>
         return Ok(outcome);
     }
     let source = connections.source()?;
-    let catalog = discover::kinds::movable(source).await?.under(&session.table);
+    let catalog = discover::catalog(source, &session.table, |_| true).await?;
     Ok(remainder::name_all(session, source, &catalog, None).await?.unwrap_or(outcome))
 }
 

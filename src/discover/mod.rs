@@ -27,7 +27,7 @@ pub use viewer::{Focus, Viewer};
 use crate::api::{Api, Error, Fault, Request, Side};
 use crate::model::rules::Trait;
 use crate::model::table::Table;
-use crate::model::{Kind, Object, capi, text};
+use crate::model::{Catalog, Kind, Object, capi, text};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot reach the {side} at {server}")]
@@ -67,12 +67,17 @@ pub async fn clusters(api: &Api, namespace: Option<&str>) -> Result<Option<Vec<O
     all_of(api, "clusters.cluster.x-k8s.io", namespace).await
 }
 
+/// The kinds that move by their CRDs' labels, and those that the table or a flag includes and are `wanted`.
+pub async fn catalog(api: &Api, table: &Table, wanted: fn(&Kind) -> bool) -> Result<Catalog, Error> {
+    let (mut catalog, served) = tokio::try_join!(kinds::movable(api), kinds::served(api))?;
+    let is_added = |kind: &Kind| kind.is_ruled(Trait::Included) && wanted(kind);
+    catalog.extend(served.kinds.into_iter().filter(|kind| is_added(&table.attach(kind))).map(Into::into));
+    Ok(catalog.under(table))
+}
+
 /// The namespaces with an object that moves though no Cluster owns it.
 pub async fn namespaces_with_roots(api: &Api, table: &Table) -> Result<Vec<String>, Error> {
-    let (mut catalog, served) = tokio::try_join!(kinds::movable(api), kinds::served(api))?;
-    let is_root = |kind: &Kind| kind.is_ruled(Trait::Included) && kind.is_ruled(Trait::Root);
-    catalog.extend(served.kinds.into_iter().filter(|kind| is_root(&table.attach(kind))).map(Into::into));
-    let catalog = catalog.under(table);
+    let catalog = catalog(api, table, |kind| kind.is_ruled(Trait::Root)).await?;
     let listings =
         catalog.kinds().filter(|kind| kind.namespaced && !kind.is_ruled(Trait::Left)).flat_map(|kind| {
             let all = kind.moves || kind.moves_hierarchy || kind.is_ruled(Trait::Root);

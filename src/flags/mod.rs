@@ -14,7 +14,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use self::images::{LoadImages, image};
 use self::limits::Limits;
 use self::scope::Scope;
-use self::values::{duration, go_bool, kind_and_name, place};
+use self::values::{SkipParser, duration, go_bool, kind_and_name, place};
 use crate::backup::{KeyFlags, Place};
 use crate::check::Skip;
 use crate::report::graph::Style;
@@ -218,7 +218,7 @@ pub struct Options {
     #[arg(long, value_name = "DIRECTORY", global = true)]
     pub from_directory: Option<OsString>,
     /// Go on although this check fails. NAME:KIND or NAME:KIND/[NAMESPACE/]OBJECT narrows it, and each finding prints its own form; may be repeated
-    #[arg(long, value_name = "NAME", value_delimiter = ',', global = true)]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = SkipParser, global = true)]
     pub skip_check: Vec<Skip>,
 
     /// The format of the result on stdout

@@ -1,8 +1,13 @@
 //! Parsers for the values of flags.
 
+use std::ffi::OsStr;
 use std::time::Duration;
 
+use clap::ValueEnum;
+use clap::builder::{PossibleValue, TypedValueParser};
+
 use crate::backup::Place;
+use crate::check::{Check, Skip};
 
 const LONGEST: Duration = Duration::from_hours(24 * 365);
 
@@ -46,6 +51,27 @@ pub fn kind_and_name(text: &str) -> Result<(String, String), String> {
 /// For a flag that a script may have filled from an unset variable.
 pub fn name(text: &str) -> Result<String, String> {
     Some(text.to_owned()).filter(|text| !text.is_empty()).ok_or_else(|| "it must not be empty".into())
+}
+
+/// Parses a [`Skip`], and gives the help and the completions the names of the checks.
+#[derive(Clone)]
+pub struct SkipParser;
+
+impl TypedValueParser for SkipParser {
+    type Value = Skip;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        flag: Option<&clap::Arg>,
+        value: &OsStr,
+    ) -> Result<Skip, clap::Error> {
+        str::parse::<Skip>.parse_ref(command, flag, value)
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(Check::value_variants().iter().filter_map(Check::to_possible_value)))
+    }
 }
 
 pub fn place(text: &str) -> Result<Place, String> {

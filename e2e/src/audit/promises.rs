@@ -161,7 +161,8 @@ impl Promises {
             && users()
                 .filter_map(|cluster| self.paused_at.get(cluster))
                 .any(|at| at.elapsed() < SETTLE * 19 / 20);
-        let above = ancestors(objects, id);
+        // One of a cycle has to go first, and the rest are a cycle still.
+        let above = ancestors(|id| objects.get(id).or_else(|| self.versions.get(id)?.last()), id);
         let owns_something = objects
             .iter()
             .any(|(other, dependent)| !above.contains(other) && owners(dependent).any(|owner| owner == id));
@@ -227,12 +228,10 @@ fn has_content(object: &Value, version: &Value) -> bool {
 }
 
 /// All that own an object, directly or not. Only those in a cycle with it may outlive it under it.
-fn ancestors(objects: &BTreeMap<String, Value>, id: &str) -> BTreeSet<String> {
+fn ancestors<'a>(object: impl Fn(&str) -> Option<&'a Value>, id: &str) -> BTreeSet<String> {
     let (mut found, mut open) = (BTreeSet::new(), vec![id.to_owned()]);
     while let Some(next) = open.pop() {
-        open.extend(
-            objects.get(&next).into_iter().flat_map(owners).filter(|owner| found.insert(owner.clone())),
-        );
+        open.extend(object(&next).into_iter().flat_map(owners).filter(|owner| found.insert(owner.clone())));
     }
     found
 }

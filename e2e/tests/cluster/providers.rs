@@ -150,10 +150,11 @@ async fn metal3_addresses() -> Result<()> {
         spec("IPClaim/one", &["LabMachine/alpha-cp"], json!({"pool": {"name": "net"}})),
         object("IPAddress/one", &["IPClaim/one", "IPPool/net"]),
     ];
-    needs(("metal3", "no POST of /ippools"), objects, async |trial, case| {
+    needs(("metal3", "the pool came first"), objects, async |trial, case| {
         trial.ends("--include-kind IPPool,IPClaim,IPAddress", 0, "").await?;
         ensure!(
-            case.first(Side::Target, "POST", "/ipaddress")? < case.first(Side::Target, "POST", "/ippools")?
+            case.first(Side::Target, "POST", "/ipaddress")? < case.first(Side::Target, "POST", "/ippools")?,
+            "the pool came first"
         );
         case.ensure_moved().await
     })
@@ -202,7 +203,7 @@ async fn helm() -> Result<()> {
 }
 
 async fn resource_sets() -> Result<()> {
-    needs(("resource-sets", "without ConfigMap/network"), Vec::new(), async |trial, case| {
+    needs(("resource-sets", "ClusterResourceSet/network came without"), Vec::new(), async |trial, case| {
         trial.ends("", 0, "").await?;
         trial.ensure_created_with("ClusterResourceSet/network", PAUSED)?;
         ensure!(case.created("ClusterResourceSetBinding/alpha")?["spec"]["bindings"].is_array());
