@@ -20,7 +20,7 @@ pub fn rejected(object: &Object, reason: &str) -> Finding {
     finding.about(&object.key)
 }
 
-pub fn altered(object: &Object, Difference { lost, added }: &Difference) -> Vec<Finding> {
+pub fn altered(object: &Object, Difference { lost, added, retired }: &Difference) -> Vec<Finding> {
     let lost = (!lost.is_empty()).then(|| {
         let finding =
             Check::TargetAccepts.error(format!("loses or changes {} on the target", some_of(lost)), REMEDY);
@@ -33,7 +33,15 @@ pub fn altered(object: &Object, Difference { lost, added }: &Difference) -> Vec<
         let message = format!("gains {} on the target, as may others of its kind", some_of(added));
         Check::TargetAccepts.warning(message, "make sure that these defaults do not start a rollout")
     });
-    lost.into_iter().chain(added).map(|finding| finding.about(&object.key)).collect()
+    let retired = (!retired.is_empty()).then(|| {
+        let message = format!(
+            "loses {} on the target, as may others of its kind, since v1beta2 has done away with that",
+            some_of(retired)
+        );
+        Check::TargetAccepts
+            .warning(message, "nothing, unless you had set it yourself: an upgrade in place loses it too")
+    });
+    lost.into_iter().chain(added).chain(retired).map(|finding| finding.about(&object.key)).collect()
 }
 
 pub fn lost_managers(object: &Object, names: impl IntoIterator<Item = String>) -> Finding {
@@ -95,13 +103,13 @@ mod tests {
             ("MachineDeployment", "spec.paused", "error"),
             ("Machine", "metadata.ownerReferences.Cluster/a", "final"),
         ] {
-            let difference = Difference { lost: vec![path.into()], added: Vec::new() };
+            let difference = Difference { lost: vec![path.into()], ..Difference::default() };
             assert_findings(
                 altered(&object(kind, "a"), &difference),
                 &[&format!("{weight} target-accepts: {path}")],
             );
         }
-        let gain = Difference { lost: Vec::new(), added: vec!["spec.disk".into()] };
+        let gain = Difference { added: vec!["spec.disk".into()], ..Difference::default() };
         assert_findings(
             altered(&object("Machine", "m"), &gain),
             &["warning target-accepts: gains spec.disk"],

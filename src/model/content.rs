@@ -4,8 +4,8 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
-use super::capi::CONVERSION_DATA;
-use super::{Object, finalizers, group_of, guard, items, marks, text};
+use super::capi::{CONVERSION_DATA, is_cluster_api_group};
+use super::{Object, conversion, finalizers, group_of, guard, items, marks, text};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
@@ -55,6 +55,8 @@ pub struct Difference {
     /// Paths whose value is missing or another.
     pub lost: Vec<String>,
     pub added: Vec<String>,
+    /// Paths that are missing because a newer version has done away with them. They are no difference.
+    pub retired: Vec<String>,
 }
 
 impl Difference {
@@ -65,17 +67,18 @@ impl Difference {
 
 /// Compares the content of two objects. Status, our marks and conversion data do not count.
 pub fn compare(wanted: &Object, actual: &Object) -> Difference {
-    between(&with_links(wanted), &with_links(actual))
+    as_converted(wanted, with_links(wanted), &with_links(actual))
 }
 
 /// Compares all but the finalizers and owners.
 pub fn essential_difference(one: &Object, other: &Object) -> Difference {
-    between(&comparable(one), &comparable(other))
+    as_converted(one, comparable(one), &comparable(other))
 }
 
 /// Whether two versions of one object are the same but for finalizers and owners.
 pub fn same_essence(one: &Object, other: &Object) -> bool {
-    one.resource_version() == other.resource_version() || essential_difference(one, other).is_none()
+    one.resource_version() == other.resource_version()
+        || between(&comparable(one), &comparable(other)).is_none()
 }
 
 /// SHA-256 of all but the finalizers and owners, with the keys in order.
@@ -91,12 +94,12 @@ pub fn digest(object: &Object) -> String {
 /// The paths that keep an object which the target already had from standing in for ours.
 /// The target may have more labels and annotations, but no more of anything else.
 pub fn conflicts(source: &Object, existing: &Object) -> Vec<String> {
-    let [source, existing] = [source, existing].map(|object| {
+    let [wanted, actual] = [source, existing].map(|object| {
         let mut value = comparable(object);
         remove_annotation(&mut value, LAST_APPLIED);
         value
     });
-    let Difference { mut lost, added } = between(&source, &existing);
+    let Difference { mut lost, added, .. } = as_converted(source, wanted, &actual);
     lost.extend(added.into_iter().filter(|path| !path.starts_with("metadata.")));
     lost
 }
@@ -143,6 +146,14 @@ fn is_empty(value: &Value) -> bool {
         Value::Object(fields) => fields.values().all(is_empty),
         _ => false,
     }
+}
+
+/// `wanted` is a form of `object`, and `actual` the same form of what a server has made of it.
+fn as_converted(object: &Object, mut wanted: Value, actual: &Value) -> Difference {
+    let is_old = object.kind.version == "v1beta1" && is_cluster_api_group(&object.key.group);
+    let spec = wanted.get_mut("spec").filter(|spec| is_old && **spec != actual["spec"]);
+    let retired = spec.map(|spec| conversion::forgive(spec, &actual["spec"])).unwrap_or_default();
+    Difference { retired, ..between(&wanted, actual) }
 }
 
 fn between(wanted: &Value, actual: &Value) -> Difference {

@@ -3,6 +3,7 @@
 pub mod capi;
 mod catalog;
 pub mod content;
+mod conversion;
 pub mod finalizers;
 pub mod guard;
 pub mod guesses;
