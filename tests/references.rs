@@ -56,9 +56,19 @@ fn fate_under(objects: &[Value], upper: &str, lower: &str) -> Option<String> {
 }
 
 fn is_referent_missed(objects: &[Value]) -> bool {
+    !kinds_missed(objects).is_empty()
+}
+
+fn kinds_missed(objects: &[Value]) -> Vec<Value> {
     let report = report(&["restore", "--dry-run"], objects);
-    let is_it = |finding: &Value| finding["check"] == "reference" && finding["object"]["name"] == REFERENT;
-    report["findings"].as_array().unwrap().iter().any(is_it)
+    let is_it = |finding: &&Value| finding["check"] == "reference" && finding["object"]["name"] == REFERENT;
+    report["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(is_it)
+        .map(|finding| finding["object"]["kind"].clone())
+        .collect()
 }
 
 #[test]
@@ -196,8 +206,6 @@ fn the_references_that_need_no_row_are_followed() {
             "Metal3DataTemplate",
         ),
         (INFRASTRUCTURE, "Metal3DataClaim", "/spec/template", &named, INFRASTRUCTURE, "Metal3DataTemplate"),
-        (INFRASTRUCTURE, "Metal3Data", "/spec/claim", &named, INFRASTRUCTURE, "Metal3DataClaim"),
-        ("ipam.metal3.io", "IPAddress", "/spec/claim", &named, "ipam.metal3.io", "IPClaim"),
         (INFRASTRUCTURE, "AzureClusterIdentity", "/spec/clientSecret", &named, "", "Secret"),
         ("bmc.tinkerbell.org", "Machine", "/spec/connection/authSecretRef", &named, "", "Secret"),
         (plane, "ROSAControlPlane", "/spec/rosaNetworkRef", &named, INFRASTRUCTURE, "ROSANetwork"),
@@ -215,6 +223,39 @@ fn the_references_that_need_no_row_are_followed() {
         let objects = [cluster(), referrer, object(their_group, their_kind, REFERENT)];
         assert_eq!(fate_under(&objects, REFERRER, REFERENT).as_deref(), Some("copied-and-kept"), "{at}");
         assert!(!is_referent_missed(&objects), "{at}");
+    }
+}
+
+#[test]
+fn a_sidero_server_is_planned_only_with_its_binding_and_each_machine_stays_in_its_unit() {
+    let global = |group, kind, name| with(object(group, kind, name), "/metadata/namespace", "");
+    let cluster_of = |name: &'static str| {
+        let cluster = object(CORE, "Cluster", name);
+        let machine = owned_by(object(INFRASTRUCTURE, "MetalMachine", name), &cluster);
+        let naming = json!({"kind": "MetalMachine", "name": name, "namespace": "fleet"});
+        [
+            with(machine, "/spec/serverRef", json!({"kind": "Server", "name": name})),
+            with(
+                global("metal.sidero.dev", "Server", name),
+                "/metadata/labels/clusterctl.cluster.x-k8s.io~1move",
+                "",
+            ),
+            with(global(INFRASTRUCTURE, "ServerBinding", name), "/spec/metalMachineRef", naming),
+            cluster,
+        ]
+    };
+    let objects = [cluster_of("a"), cluster_of("b")].concat();
+    for (scope, shared) in [
+        (["--cluster", "a"], "ServerBinding/a Server/a"),
+        (["-n", "fleet"], "ServerBinding/a ServerBinding/b Server/a Server/b"),
+    ] {
+        let report = report(&[&scope[..], &["restore", "--dry-run"]].concat(), &objects);
+        let ids = report["plan"]["shared"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|key| format!("{}/{}", key["kind"], key["name"]));
+        assert_eq!(Vec::from_iter(ids).join(" ").replace('"', ""), shared);
     }
 }
 
@@ -247,7 +288,11 @@ fn check_row(row: &Value, reference: &Value) {
     let (upper, lower) = if belongs { (REFERENT, REFERRER) } else { (REFERRER, REFERENT) };
     let fate = |referrer: &Value| fate_under(&[cluster(), referrer.clone(), referent.clone()], upper, lower);
     assert!(fate(&referrer).is_some() && fate(&bare).is_none(), "{} {reference}", row["kinds"]);
-    assert_eq!(is_referent_missed(&[cluster(), referrer]), reference["required"] == true, "{reference}");
+    assert_eq!(
+        kinds_missed(&[cluster(), referrer]).contains(&referent["kind"]),
+        reference["required"] == true,
+        "{reference}"
+    );
 }
 
 #[test]
@@ -256,7 +301,9 @@ fn each_reference_in_the_provider_table_is_followed() {
     let rows = table["providers"].as_object().unwrap().values().flat_map(|rows| rows.as_array().unwrap());
     let mut checked = 0;
     for row in rows {
-        for reference in row["references"].as_array().into_iter().flatten() {
+        // One that goes by the object's own name has a test of its own.
+        let references = row["references"].as_array().into_iter().flatten();
+        for reference in references.filter(|reference| reference["at"] != "/metadata/name") {
             check_row(row, reference);
             checked += 1;
         }

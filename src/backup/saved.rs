@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{Backup, Origin};
 use crate::model::capi::{self, CLUSTER, CLUSTER_CLASS, PAUSED};
-use crate::model::guesses::Names;
+use crate::model::guesses::{Names, may_be_copied_from_afar};
 use crate::model::managers::{Managers, PAUSE_FIELD};
 use crate::model::rules::Trait;
 use crate::model::table::Table;
@@ -94,8 +94,11 @@ impl Saved {
                 || (key.is_secret() && !inhabited.contains(&key.namespace))
         };
         let mut snapshot: Snapshot = self.objects.iter().filter(is_near).cloned().collect();
-        let names: Names =
-            self.objects.iter().filter(|object| !is_near(object) && object.key.group != capi::CORE).collect();
+        let names: Names = self
+            .objects
+            .iter()
+            .filter(|object| !is_near(object) && may_be_copied_from_afar(object))
+            .collect();
         loop {
             let plan = Plan::new(&snapshot, namespace, &[], &pins);
             let declared =

@@ -1,14 +1,14 @@
 //! Names what a plan does not take and a Cluster may need, since exit code 0 lets a script destroy the source.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::others::Others;
 use super::{Check, Finding};
 use crate::model::capi::{self, CLUSTER};
 use crate::model::content::some_of;
-use crate::model::guesses::Names;
+use crate::model::guesses::{self, Ground, Names};
 use crate::model::rules::Trait;
-use crate::model::{Key, Kind, Object, Snapshot};
+use crate::model::{Key, Kind, Object, Snapshot, mentions};
 use crate::plan::Plan;
 
 /// These describe the management cluster itself, and the target has its own.
@@ -47,7 +47,7 @@ pub fn findings(plan: &Plan, seen: Seen, of: Of) -> Vec<Finding> {
     let mut findings = tied(plan, of);
     findings.extend(not_copied(plan, seen, &names, &planned, of));
 
-    let leaving: HashSet<_> = plan.leaving().map(|object| &object.key).collect();
+    let leaving = Leaving::of(plan);
     let planned_uids: HashSet<_> = plan.objects().map(Object::uid).collect();
     let mut named: HashSet<_> = findings.iter().filter_map(|finding| finding.object.clone()).collect();
     // The other checks name what a planned object owns.
@@ -56,6 +56,9 @@ pub fn findings(plan: &Plan, seen: Seen, of: Of) -> Vec<Finding> {
     };
     let mut groups: HashSet<_> =
         snapshot.iter().filter(|object| !object.has(Trait::Left)).map(|o| &o.key.group).collect();
+    let referred: HashSet<_> = plan.objects().flat_map(Object::links).map(|link| &link.key).collect();
+    let unmoved = others.objects.iter().map(|object| &object.key);
+    groups.extend(unmoved.filter(|key| named.contains(key) || referred.contains(key)).map(|key| &key.group));
     for object in snapshot.iter().chain(&others.objects).filter(is_loose).filter(|o| !o.key.group.is_empty())
     {
         if !named.contains(&object.key)
@@ -134,32 +137,89 @@ fn not_copied(plan: &Plan, seen: Seen, names: &Names, planned: &HashSet<&Key>, o
     }
     let finding = |(referent, places): (&Object, BTreeSet<String>)| {
         let message = format!("{}, though it may be what is named by {}", of.fate(), some_of(places));
-        let remedy =
-            format!("nothing, if that field means something else; {}", how_to_take(&referent.kind, false));
+        let is_afar = seen.others.namesakes.iter().any(|namesake| namesake.key == referent.key);
+        let how =
+            if is_afar { "otherwise copy it yourself".into() } else { how_to_take(&referent.kind, false) };
+        let remedy = format!("nothing, if that field means something else; {how}");
         Check::LeftBehind.warning(message, remedy).about(&referent.key)
     };
-    let unread = seen.others.unread.iter().map(|(error, place)| {
-        let message = format!("not checked: whether {place} names an object that the Cluster needs: {error}");
-        Check::LeftBehind.warning(message, "allow that read, or copy the object yourself if it exists")
+    let unread = seen.others.unread.iter().map(|place| {
+        let message = format!("not checked: whether {place} names an object of another namespace, which this user may not look for");
+        Check::LeftBehind.warning(message, "allow get and list there, or copy the object yourself if it exists")
     });
     referrers.into_values().map(finding).chain(unread).collect()
 }
 
+/// The objects that leave the source, by name.
+struct Leaving<'a>(HashMap<&'a str, Vec<&'a Object>>);
+
+impl<'a> Leaving<'a> {
+    fn of(plan: &'a Plan) -> Self {
+        let mut names: HashMap<_, Vec<_>> = HashMap::new();
+        plan.leaving().for_each(|object| names.entry(object.key.name.as_str()).or_default().push(object));
+        Self(names)
+    }
+
+    fn called(&self, name: &str) -> impl Iterator<Item = &'a Object> {
+        self.0.get(name).into_iter().flatten().copied()
+    }
+
+    fn contains(&self, key: &Key) -> bool {
+        self.called(&key.name).any(|object| &object.key == key)
+    }
+
+    /// How `object` is tied to one of these. It only leads to a warning, so a name in any field that is
+    /// written as a reference will do.
+    fn tie(&self, object: &Object) -> Option<String> {
+        let is_in = |other: &Object, namespace: Option<&str>| {
+            namespace
+                .or(object.kind.namespaced.then_some(&object.key.namespace))
+                .is_none_or(|meant| meant == other.key.namespace)
+        };
+        let declared = object.links().iter().filter(|link| self.contains(&link.key));
+        let declared = declared.filter_map(|link| Some((link.at.clone()?, link.key.to_string())));
+        let mentioned = mentions::with_status(object, &|_, name| self.0.contains_key(name))
+            .into_iter()
+            .filter_map(|mention| {
+                let mut namesakes =
+                    self.called(mention.name).filter(|other| is_in(other, mention.namespace)).peekable();
+                let is_untyped = namesakes.peek().is_some()
+                    && mention.kind().is_none()
+                    && guesses::has_reference_form(&mention);
+                let known = namesakes.find(|other| {
+                    guesses::ground(&mention, &other.kind).is_some_and(|ground| ground != Ground::Weak)
+                });
+                let what = known
+                    .map(|other| other.key.to_string())
+                    .or(is_untyped.then(|| format!("something that moves, {},", mention.name)));
+                Some((mention.at, what?))
+            });
+        let labelled = || {
+            let mut clusters = self.called(object.label(capi::CLUSTER_NAME)?);
+            clusters
+                .find(|other| other.is(CLUSTER) && is_in(other, None))
+                .map(|cluster| format!("has the label of {}", cluster.key))
+        };
+        declared
+            .chain(mentioned)
+            .next()
+            .map(|(at, what)| format!("names {what} in {}", at.escape_debug()))
+            .or_else(labelled)
+    }
+}
+
 /// For an object that stays, if it names one that leaves, as a host names its consumer.
-fn naming(object: &Object, seen: Seen, names: &Names, leaving: &HashSet<&Key>, of: Of) -> Option<Finding> {
-    let declared = object.links().iter().filter_map(|link| Some((link.at.clone()?, &link.key)));
-    let referents: Vec<_> =
-        declared.chain(names.guesses(object).map(|guess| (guess.at, &guess.referent.key))).collect();
-    let label = object.label(capi::CLUSTER_NAME).map(|name| Key::new(CLUSTER, &object.key.namespace, name));
-    let tie = match referents.iter().find(|(_, key)| leaving.contains(key)) {
-        Some((at, key)) => format!("names {key} in {}", at.escape_debug()),
-        None => format!("has the label of {}", label.filter(|cluster| leaving.contains(cluster))?),
-    };
+fn naming(object: &Object, seen: Seen, names: &Names, leaving: &Leaving, of: Of) -> Option<Finding> {
+    let tie = leaving.tie(object)?;
+    let referents = object
+        .links()
+        .iter()
+        .map(|link| &link.key)
+        .chain(names.guesses(object).map(|guess| &guess.referent.key));
     let exists = |key: &&Key| {
         seen.snapshot.get(key).is_some() || seen.outlines.iter().any(|outline| &&outline.key == key)
     };
-    let needs: BTreeSet<_> =
-        referents.iter().map(|&(_, key)| key).filter(|key| !leaving.contains(key)).filter(exists).collect();
+    let needs: BTreeSet<_> = referents.filter(|key| !leaving.contains(key)).filter(exists).collect();
     let with = if needs.is_empty() { String::new() } else { format!("; it also names {}", some_of(needs)) };
     let message = format!("{}, though it {tie}{with}", of.fate());
     Some(
@@ -234,6 +294,38 @@ mod tests {
                 "warning left-behind: Record fleet/labelled stays on the source, though it has the label of Cluster fleet/a",
                 "warning left-behind: refers to it: Host fleet/spare",
             ],
+        );
+    }
+
+    #[test]
+    fn an_object_that_stays_may_name_one_that_leaves_in_any_form() {
+        let (host, global) = (of_group("hosts.test", "Host", "h"), of_group("hosts.test", "GlobalHost", "h"));
+        let typed = json!({"kind": "BoxMachine", "name": "m"});
+        for (object, tie) in [
+            (
+                host.with("/spec/consumerRef/name", "m"),
+                Some("names something that moves, m, in /spec/consumerRef"),
+            ),
+            (
+                host.with("/status/machineRef", typed.clone()),
+                Some("names BoxMachine fleet/m in /status/machineRef"),
+            ),
+            (host.with("/consumer", typed.clone()), Some("in /consumer")),
+            (global.with("/spec/consumer", typed.clone()), Some("names BoxMachine fleet/m")),
+            (global.labelled(capi::CLUSTER_NAME, "a"), Some("has the label of Cluster fleet/a")),
+            (host.with("/spec/consumerRef", json!({"name": "m", "namespace": "other"})), None),
+            (host.with("/spec/consumerRef", json!({"name": "m", "kind": "Pod"})), None),
+        ] {
+            let expected = tie.map(|tie| format!("warning left-behind: {tie}"));
+            assert_findings(
+                found(json!({}), &[], &[object], &Pins::default()),
+                expected.as_deref().as_slice(),
+            );
+        }
+        let slots = ["used", "spare"].map(|name| of_group("slots.test", "Slot", name));
+        assert_findings(
+            found(json!({"slotRef": {"name": "used"}}), &[], &slots, &Pins::default()),
+            &["warning left-behind: Slot fleet/used stays", "warning left-behind: it: Slot fleet/spare"],
         );
     }
 

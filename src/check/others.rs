@@ -1,21 +1,23 @@
 //! Objects of kinds that do not move, which the garbage collector takes once their owner has.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use super::{Check, Finding};
 use crate::model::content::some_of;
 use crate::model::rules::Trait;
-use crate::model::{Object, Snapshot};
+use crate::model::{Kind, Object, Snapshot};
 use crate::plan::Plan;
 
 #[derive(Default)]
 pub struct Others {
-    /// With their names and owners, and the spec of each custom resource.
+    /// With their names and owners, and the body of each custom resource.
     pub objects: Vec<Object>,
-    /// Outlines of Secrets and ConfigMaps in other namespaces, which a field may name.
+    pub kinds: Vec<Arc<Kind>>,
+    /// Objects of other namespaces that a field may name, and that are not to be copied.
     pub namesakes: Vec<Object>,
-    /// The reads on a guess that RBAC refused, each with the field that led to it.
-    pub unread: Vec<(String, String)>,
+    /// The fields whose guesses RBAC has kept from being looked up.
+    pub unread: Vec<String>,
     /// Cluster-scoped kinds that could not be listed.
     pub unlisted: Vec<String>,
     /// Kinds that RBAC hides.
@@ -45,10 +47,14 @@ pub fn findings(plan: &Plan, source: &Snapshot, others: &Others) -> Vec<Finding>
             format!("the source would garbage-collect {names}, whose owner moves while the kind does not");
         findings.push(Check::OtherKind.error(message, remedy(&kind)).unskippable());
     }
+    let afar = others
+        .namesakes
+        .iter()
+        .filter(|object| referred.contains(&object.key) && others.kinds.contains(&object.kind));
     let is_tied = |object: &&Object| {
         !is_doomed(object) && (owned_by(&planned, object) || referred.contains(&object.key))
     };
-    for (kind, names) in by_kind(others.objects.iter().filter(is_tied)) {
+    for (kind, names) in by_kind(others.objects.iter().filter(is_tied).chain(afar)) {
         let message = format!("the target will lack {names}, which an object in the move owns or refers to");
         findings.push(Check::OtherKind.warning(message, remedy(&kind)));
     }

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use super::{Check, Finding};
 use crate::model::capi::{self, CLUSTER, CLUSTER_CLASS};
 use crate::model::content::some_of;
+use crate::model::guesses::{self, Names};
+use crate::model::mentions::{self, Mention};
 use crate::model::rules::{Trait, applies};
 use crate::model::{Key, Object, Renaming};
 use crate::plan::Plan;
@@ -52,10 +54,30 @@ pub fn changed_uid(object: &Object, cluster: &Key, (old, new): (&str, &str)) -> 
     Some(Check::Renamed.warning(message, FIND_BY_UID).about(&object.key))
 }
 
+/// A field's form decides whether its namespace is rewritten. These are the ones where what exists says otherwise.
+fn doubtful_namespaces(object: &Object, planned: &Names, from: &str) -> Vec<Finding> {
+    let finding = |mention: &Mention| {
+        let is_found = planned.guesses(object).any(|guess| guess.at == mention.at);
+        let message = match (guesses::is_reference(mention), is_found) {
+            (true, false) => {
+                "gets the new namespace in {}, though nothing in the move has the name that is given there"
+            }
+            (false, true) => "keeps the old namespace in {}, though that may name an object of the move",
+            _ => return None,
+        };
+        let message = message.replace("{}", &mention.at.escape_debug().to_string());
+        Some(Check::Renamed.warning(message, "look at that field on the target").about(&object.key))
+    };
+    let mentions = mentions::of(object, &|namespace, _| namespace == Some(from));
+    mentions.iter().filter(|mention| mention.link().is_none()).filter_map(finding).collect()
+}
+
 pub fn renamed(plan: &Plan, Renaming { from, to, native }: &Renaming) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut derived: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    let names: Names = plan.objects().collect();
     for object in plan.objects() {
+        findings.extend(doubtful_namespaces(object, &names, from));
         let literals = match object {
             _ if object.is(CLUSTER_CLASS) => object.at("/spec/patches").to_string(),
             _ if object.is(CLUSTER) => object.at("/spec/topology/variables").to_string(),
@@ -121,6 +143,23 @@ mod tests {
             object("Secret", "s"),
         ];
         assert_findings(managed_twice(&plan(&objects)), &["warning provider-rule: Image fleet/kept"]);
+    }
+
+    #[test]
+    fn a_namespace_that_may_be_rewritten_wrongly_or_not_at_all_is_named() {
+        let renaming = Renaming { from: "fleet".into(), to: "new".into(), native: [].into() };
+        let cluster = object("Cluster", "a");
+        let own = |kind, name| of_group(INFRASTRUCTURE, kind, name).owned_by(&cluster);
+        let spec = json!({"claim": {"name": "c", "namespace": "fleet"}, "credentials": "fleet/path", "template": "fleet/image"});
+        let objects = [own("BoxMachine", "m").with("/spec", spec), own("BoxClaim", "c"), cluster.clone()];
+        assert_findings(
+            renamed(&plan(&objects), &renaming),
+            &[
+                "warning renamed: keeps the old namespace in /spec/claim",
+                "warning renamed: gets the new namespace in /spec/credentials",
+            ],
+        );
+        assert_eq!(renaming.outward(&objects[0]).at("/spec/template"), "fleet/image");
     }
 
     #[test]

@@ -33,7 +33,8 @@ pub fn missing<'a>(plan: &'a Plan, snapshot: &Snapshot) -> Vec<Missing<'a>> {
         !object.kind.namespaced
             && snapshot.iter().filter(is_it).flat_map(Object::owners).any(|owner| owner.uid() == object.uid())
     };
-    let idle = idle_templates(snapshot);
+    let mut idle = idle_templates(snapshot);
+    idle.extend(plan.shared.iter().filter(|shared| shared.is_guessed).map(|shared| &shared.object.key));
     let mut referrers: BTreeMap<&Key, Vec<&Key>> = BTreeMap::new();
     for object in plan.objects().filter(|object| !idle.contains(&object.key) && !has_booted(object, snapshot))
     {
@@ -157,7 +158,7 @@ mod tests {
     use super::*;
     use crate::check::samples::assert_findings;
     use crate::model::capi::{DELETE_FOR_MOVE, MOVE_HIERARCHY};
-    use crate::model::samples::object;
+    use crate::model::samples::{object, of_group};
     use crate::plan::samples::{choosing, plan, plan_with, snapshot};
 
     fn reading(referrer: Object, secret: &str) -> Object {
@@ -179,6 +180,16 @@ mod tests {
                 "error reference: Secret fleet/gone is needed by BoxTemplate fleet/x, BoxTemplate fleet/y, and",
             ],
         );
+    }
+
+    #[test]
+    fn nothing_is_required_by_an_object_that_is_only_guessed() {
+        let cluster = object("Cluster", "a");
+        let user = of_group("boxes.test", "Box", "b").owned_by(&cluster).with("/spec/templateName", "t");
+        let objects =
+            [cluster, user, reading(of_group("infrastructure.cluster.x-k8s.io", "BoxTemplate", "t"), "gone")];
+        assert_eq!(plan(&objects).shared.len(), 1);
+        assert_findings(missing_among(&objects), &[]);
     }
 
     #[test]

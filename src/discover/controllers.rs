@@ -10,6 +10,8 @@ use crate::api::{Api, Error, Fault, Freshness, Request};
 use crate::model::guesses::{self, Ground};
 use crate::model::{Definition, Kind, Object, mentions, text};
 
+const PROVIDER: &str = "cluster.x-k8s.io/provider";
+
 /// With `namespace`, the object of that name there; without, those of every namespace. Only their outlines.
 pub async fn namesakes(
     api: &Api,
@@ -25,15 +27,16 @@ pub enum Search {
     Found(String),
     /// The Secrets that have the right name, of which none is known to be the one.
     Undecided(Vec<Object>),
-    Denied(Error, String),
+    /// With the field that has led to the search.
+    Denied(String),
 }
 
-/// `objects` are all of the kind. `installed` are the namespaces in clusterctl's inventory.
+/// `objects` are all of the kind. `inventory` is clusterctl's.
 pub async fn namespace_of(
     api: &Api,
     definition: &Definition,
     objects: &[&Object],
-    installed: &BTreeSet<String>,
+    inventory: &[Object],
 ) -> Result<Search, Error> {
     let (secret, mut undecided) = (Kind::secret(), Vec::new());
     let unplaced =
@@ -41,28 +44,32 @@ pub async fn namespace_of(
     for mention in unplaced
         .filter(|mention| guesses::ground(mention, &secret).is_some_and(|ground| ground != Ground::Weak))
     {
-        let link = mention.object.links().iter().find(|link| link.at.as_ref() == Some(&mention.at));
+        let link = mention.link();
         let found = match namesakes(api, &secret, None, mention.name).await {
             Err(error) if matches!(error.fault, Fault::Forbidden(_)) => {
                 let has_default = link.is_some_and(|link| !link.key.namespace.is_empty());
                 return Ok(if has_default {
                     Search::Undecided(undecided)
                 } else {
-                    Search::Denied(error, mention.place())
+                    Search::Denied(mention.place())
                 });
             }
             found => found?,
         };
-        let deployed = if found.is_empty() { BTreeSet::new() } else { deployed(api).await? };
+        let installed = if found.is_empty() {
+            BTreeSet::new()
+        } else {
+            installed(api, &definition.kind, inventory).await?
+        };
         let webhook = definition.conversion.as_ref().map(|config| text(&config["service"]["namespace"]));
         let signs = |secret: &Object| {
             let namespace = &secret.key.namespace;
             [
                 secret.owners().any(|owner| owner.uid() == mention.object.uid()),
                 webhook == Some(namespace),
-                installed.contains(namespace) || deployed.contains(namespace),
-                secret.moves_by_label() || secret.moves_hierarchy(),
+                installed.contains(namespace),
                 link.is_some_and(|link| &link.key.namespace == namespace),
+                secret.moves_by_label() || secret.moves_hierarchy(),
                 // A healthy identity has its Secret somewhere.
                 link.is_some_and(|link| link.required) && found.len() == 1,
             ]
@@ -76,10 +83,21 @@ pub async fn namespace_of(
     Ok(Search::Undecided(undecided))
 }
 
-/// The namespaces that run a provider.
-async fn deployed(api: &Api) -> Result<BTreeSet<String>, Error> {
-    let kind = Kind::built_in::<Deployment>();
-    let request = Request::list(&kind, None).selector("cluster.x-k8s.io/provider");
-    let found = super::Denied::default().or_empty(api.outlines(&kind, request, Freshness::Exact).await)?;
-    Ok(found.into_iter().map(|deployment| deployment.key.namespace).collect())
+/// The namespaces that run the provider of `kind`, whose name the kind begins with.
+async fn installed(api: &Api, kind: &Kind, inventory: &[Object]) -> Result<BTreeSet<String>, Error> {
+    let deployment = Kind::built_in::<Deployment>();
+    let request = Request::list(&deployment, None).selector(PROVIDER);
+    let deployments =
+        super::Denied::default().or_empty(api.outlines(&deployment, request, Freshness::Exact).await)?;
+    let is_its = |record: &&Object| {
+        let name = record.label(PROVIDER).unwrap_or(text(record.at("/providerName")));
+        let name = name.trim_start_matches("infrastructure-").replace('-', "");
+        !name.is_empty() && kind.name.to_lowercase().starts_with(&name)
+    };
+    Ok(deployments
+        .iter()
+        .chain(inventory)
+        .filter(is_its)
+        .map(|record| record.key.namespace.clone())
+        .collect())
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::future::join_all;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::kinds::Served;
 use crate::api::{Api, Error, Fault, Freshness, Request};
@@ -40,18 +40,15 @@ pub async fn read(
             Err(error) => return Err(error),
         }
     }
-    Ok(others)
+    Ok(Others { kinds, ..others })
 }
 
-/// A custom resource may name a moved object in its spec, as a host names its consumer.
+/// A custom resource may name a moved object in any field, as a host names its consumer.
 async fn list(api: &Api, kind: &Arc<Kind>, namespace: &str) -> Result<Vec<Object>, Error> {
     let request = Request::list(kind, Some(namespace)).impatient();
     if !kind.is_custom() {
         return api.outlines(kind, request, Freshness::Exact).await;
     }
-    let trimmed = |object: Object| {
-        let object = object.with_metadata("managedFields", Value::Null);
-        Object::new(kind, json!({"metadata": object.metadata(), "spec": object.at("/spec")}))
-    };
+    let trimmed = |object: Object| object.with_metadata("managedFields", Value::Null);
     Ok(api.objects(kind, request, Freshness::Exact).await?.into_iter().map(trimmed).collect())
 }

@@ -78,7 +78,7 @@ impl Source {
         source.others.unknown_names = table.unknown_names(&known);
         let global = served.kinds.iter().filter(|kind| !kind.namespaced).map(|kind| table.attach(kind));
         source.read_ruled_kinds(api, namespace, global.collect(), table).await?;
-        source.find_controllers(api, &provider_namespaces).await?;
+        source.find_controllers(api).await?;
         Ok(source)
     }
 
@@ -86,7 +86,7 @@ impl Source {
         Seen { snapshot: &self.snapshot, outlines: &self.outlines, others: &self.others }
     }
 
-    async fn find_controllers(&mut self, api: &Api, installed: &BTreeSet<String>) -> Result<()> {
+    async fn find_controllers(&mut self, api: &Api) -> Result<()> {
         let global = self
             .catalog
             .kinds()
@@ -95,7 +95,14 @@ impl Source {
         for definition in global.cloned().collect::<Vec<_>>() {
             let objects: Vec<_> =
                 self.snapshot.iter().filter(|object| definition.kind.has(&object.key)).collect();
-            match controllers::namespace_of(api, &definition, &objects, installed).await? {
+            match controllers::namespace_of(
+                api,
+                &definition,
+                &objects,
+                self.inventory.as_deref().unwrap_or_default(),
+            )
+            .await?
+            {
                 Search::Found(namespace) => {
                     let hints =
                         Hints { controller_namespace: Some(namespace), ..(*definition.kind.hints.0).clone() };
@@ -105,7 +112,7 @@ impl Source {
                     self.catalog.extend([Definition { kind, ..definition }]);
                 }
                 Search::Undecided(namesakes) => self.others.namesakes.extend(namesakes),
-                Search::Denied(error, place) => self.others.unread.push((error.to_string(), place)),
+                Search::Denied(place) => self.others.unread.push(place),
             }
         }
         Ok(())
@@ -156,7 +163,7 @@ impl Source {
                     Some((self.catalog.kind_of(key).filter(|kind| kind.namespaced)?, key.clone()))
                 })
                 .collect();
-            let questions = guessed.next(&plan, namespace, &self.catalog, &self.snapshot);
+            let questions = guessed.next(&plan, namespace, self);
             if keys.is_empty() && questions.is_empty() {
                 return Ok(plan);
             }

@@ -85,7 +85,34 @@ pub fn is_reference(mention: &Mention) -> bool {
     let is_good = |kind: &Kind| ground(mention, kind).is_some_and(|ground| ground != Ground::Weak);
     let is_typed =
         mention.kind().is_some() || described(mention).is_some() || Field::of(mention).says_reference;
+    // As in vSphere's `template: folder/image`.
+    if mention.value.is_string()
+        && !is_typed
+        && Field::of(mention).ends_with("template")
+        && mention.namespace_at.is_none()
+    {
+        return false;
+    }
     is_good(&Kind::secret()) || is_good(&Kind::config_map()) || (is_typed && !is_elsewhere(mention))
+}
+
+/// Whether a guess may copy it though another Cluster has it. Anything else may stand for a server of theirs.
+pub fn is_only_read(object: &Object) -> bool {
+    object.kind.is_data() || object.key.is_template() || object.key.kind.ends_with("Identity")
+}
+
+/// For an object of another namespace, where it is not known which Cluster has it.
+pub fn may_be_copied_from_afar(object: &Object) -> bool {
+    let is_free = object.owners().next().is_none() && capi::cluster_name(object).is_none();
+    !object.may_run_only_once() && object.key.group != capi::CORE && (is_free || is_only_read(object))
+}
+
+/// Whether the field is written as a reference is, whatever it may refer to.
+pub fn has_reference_form(mention: &Mention) -> bool {
+    let has_part = |part: &&str| mention.value[*part].is_string();
+    let is_source =
+        mention.value.is_object() && mention.fields.last().is_some_and(|field| field.ends_with("From"));
+    Field::of(mention).says_reference || is_source || ["namespace", "key"].iter().any(has_part)
 }
 
 /// Why `mention` would name an object of this kind, if one has that name.
@@ -132,7 +159,7 @@ fn of_data(mention: &Mention, kind: &Kind) -> Option<Ground> {
                 |word| mention.fields.iter().rev().take(2).any(|name| name.to_lowercase().contains(word));
             let is_hinted =
                 if kind.name == "Secret" { says("secret") || says("credential") } else { says("configmap") };
-            (is_hinted || looks_like_reference(mention, &field)).then_some(Ground::Weak)
+            (is_hinted || has_reference_form(mention)).then_some(Ground::Weak)
         }
     }
 }
@@ -142,17 +169,19 @@ fn of_other(mention: &Mention, kind: &Kind) -> Option<Ground> {
     if described(mention) == Some(&kind.name) {
         return Some(Ground::Description);
     }
-    if field.ends_with("template") {
-        return (kind.name.ends_with("Template") && described_data(mention).is_none())
-            .then_some(Ground::FieldName);
-    }
     let own = &mention.object.kind;
     let (theirs, ours) = (singular_words(&kind.name), singular_words(&own.name));
     // Providers share Cluster API's groups, and tell their kinds apart by a prefix.
     let prefix =
         theirs.iter().zip(&ours).take_while(|(a, b)| a == b).count().min(theirs.len().saturating_sub(1));
     let is_kin = prefix > 0 || (kind.group == own.group && !capi::is_cluster_api_group(&kind.group));
-    let is_reference = looks_like_reference(mention, &field);
+    let is_reference = field.says_reference || has_reference_form(mention);
+    if field.ends_with("template") {
+        // A bare string is as often the name of a machine image.
+        let is_meant = is_kin || mention.value.is_object() || field.says_reference || field.says_name;
+        let fits = kind.name.ends_with("Template") && described_data(mention).is_none();
+        return (is_meant && fits).then_some(Ground::FieldName);
+    }
     let nouns_agree = field.words.last().is_some_and(|noun| theirs.last() == Some(noun));
     let is_named = field.words.ends_with(&theirs[prefix..])
         || (is_kin && (is_reference || field.says_name))
@@ -162,10 +191,6 @@ fn of_other(mention: &Mention, kind: &Kind) -> Option<Ground> {
         (true, false) => is_reference.then_some(Ground::Weak),
         (false, _) => None,
     }
-}
-
-fn looks_like_reference(mention: &Mention, field: &Field) -> bool {
-    field.says_reference || ["namespace", "key"].iter().any(|part| mention.value[part].is_string())
 }
 
 fn singular_words(name: &str) -> Vec<String> {
@@ -297,6 +322,10 @@ mod tests {
             (json!({"cloudCreds": "x"}), "Secret"),
             (json!({"credentialsName": "far/x"}), "far/Secret"),
             (json!({"secretName": "x", "secretNamespace": "far"}), "far/Secret"),
+            (json!({"credentialsRef": "x", "credentialsNamespace": "far"}), "far/Secret"),
+            (json!({"loginSecretRef": x, "loginSecretNamespace": "far"}), "far/Secret"),
+            (json!({"tls": {"type": "Secret", "name": "x"}}), "Secret"),
+            (json!({"authKind": "ConfigMap", "authName": "x"}), "ConfigMap"),
             (json!({"imagePullSecrets": [x, "x"]}), "Secret Secret"),
             (json!({"mirrors": {"a.test/b": {"authSecret": x}}}), "Secret"),
             (json!({"secretsByRegion": {"north": "x"}}), "Secret"),
@@ -326,6 +355,7 @@ mod tests {
             (json!({"template": {"metadata": {"labels": {"secret": "x"}}}}), ""),
             (json!({"resources": [{"metadata": {"name": "x", "namespace": "fleet"}, "spec": {}}]}), ""),
             (json!({"loginSecret": {"name": "y", "namespace": "x"}}), ""),
+            (json!({"apiKeyFrom": x}), "Secret? ConfigMap?"),
             (json!({"secretPrefix": "x"}), "Secret?"),
             (json!({"secretKey": "x"}), "Secret?"),
             (json!({"credentials": {"username": "x"}}), "Secret?"),
@@ -337,6 +367,10 @@ mod tests {
             assert_eq!(guessed(&with_spec(spec.clone())), expected, "{spec}");
         }
         assert_eq!(guessed(&with_spec(json!({})).with("/status/credentialsRef", x.clone())), "");
+        assert_eq!(
+            guessed(&of_group(INFRASTRUCTURE, "VMachine", "m").with("/spec/template", "x")),
+            "ConfigMap"
+        );
         assert_eq!(guessed(&object("Cluster", "a").with("/spec/credentialsRef", x)), "");
     }
 

@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use serde_json::Value;
 
+use super::references::Link;
 use super::rules::Trait;
 use super::{Object, capi, group_of, path};
 
@@ -24,7 +25,15 @@ pub struct Mention<'a> {
 
 impl<'a> Mention<'a> {
     pub fn kind(&self) -> Option<&'a str> {
-        filled(&self.value["kind"])
+        let beside = || filled(&self.holder[field_beside(self.holder, self.fields.last()?, "Kind")?]);
+        let is_data =
+            |kind: &&str| ["Secret", "ConfigMap"].iter().any(|data| kind.eq_ignore_ascii_case(data));
+        filled(&self.value["kind"]).or(filled(&self.value["type"]).filter(is_data)).or_else(beside)
+    }
+
+    /// A plain string may be a password as well as a name. It is then kept out of paths and messages.
+    pub fn may_be_secret(&self) -> bool {
+        self.value.is_string() && !(self.namespace.is_some() && self.namespace_at.is_some())
     }
 
     pub fn group(&self) -> Option<&'a str> {
@@ -47,11 +56,15 @@ impl<'a> Mention<'a> {
         })
     }
 
+    /// What a convention or the provider table makes of this field.
+    pub fn link(&self) -> Option<&'a Link> {
+        self.object.links().iter().find(|link| link.at.as_ref() == Some(&self.at))
+    }
+
     /// Whether a convention or the provider table has said all there is to say of this field. A kind
     /// with no group may be in another group than they assume.
     pub fn is_declared(&self) -> bool {
-        let link = self.object.links().iter().find(|link| link.at.as_ref() == Some(&self.at));
-        link.is_some_and(|link| self.namespace.is_none_or(|namespace| namespace == link.key.namespace))
+        self.link().is_some_and(|link| self.namespace.is_none_or(|namespace| namespace == link.key.namespace))
             && (self.kind().is_none() || self.group().is_some())
     }
 }
@@ -59,27 +72,42 @@ impl<'a> Mention<'a> {
 /// Those whose namespace, if they give one, and name are `wanted`. Cluster API's own references are all
 /// known, and what a controller makes on sight only records the past.
 pub fn of<'a>(object: &'a Object, wanted: &dyn Fn(Option<&str>, &str) -> bool) -> Vec<Mention<'a>> {
-    let mut walk = Walk { object, wanted, pointer: String::new(), fields: Vec::new(), found: Vec::new() };
+    walk(object, wanted, false)
+}
+
+/// With those in its status, where a host may record its consumer.
+pub fn with_status<'a>(object: &'a Object, wanted: &dyn Fn(Option<&str>, &str) -> bool) -> Vec<Mention<'a>> {
+    walk(object, wanted, true)
+}
+
+fn walk<'a>(
+    object: &'a Object,
+    wanted: &dyn Fn(Option<&str>, &str) -> bool,
+    reads_status: bool,
+) -> Vec<Mention<'a>> {
+    let mut walk =
+        Walk { object, wanted, reads_status, pointer: String::new(), fields: Vec::new(), found: Vec::new() };
     if ![capi::CORE, ""].contains(&object.key.group.as_str()) && !object.has(Trait::MadeOnSight) {
         walk.enter(object.json());
     }
     walk.found
 }
 
-/// The field that gives `field` its namespace, as `secretNamespace` does for `secretName`.
-pub fn namespace_field<'a>(holder: &'a Value, field: &str) -> Option<&'a String> {
-    let stem = field.strip_suffix("Name").unwrap_or(field);
+/// The field that gives `field` its `Namespace` or its `Kind`, as `secretNamespace` does for `secretName`.
+pub fn field_beside<'a>(holder: &'a Value, field: &str, part: &str) -> Option<&'a str> {
     let is_it = |(name, value): &(&String, &Value)| {
-        name.strip_prefix(stem) == Some("Namespace") && filled(value).is_some()
+        let rest =
+            name.strip_suffix(part).filter(|stem| !stem.is_empty()).and_then(|stem| field.strip_prefix(stem));
+        let closings = ["", "Name", "Ref", "Reference", "Secret", "SecretName", "SecretRef"];
+        rest.is_some_and(|rest| closings.contains(&rest)) && filled(value).is_some()
     };
-    holder.as_object()?.iter().find(is_it).map(|(name, _)| name)
+    holder.as_object()?.iter().find(is_it).map(|(name, _)| name.as_str())
 }
 
 fn filled(value: &Value) -> Option<&str> {
     value.as_str().filter(|text| !text.is_empty())
 }
 
-/// Stricter than Kubernetes is for some kinds, so that a password in a field is never sent as a name.
 fn is_name(text: &str) -> bool {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
     text.len() <= 253 && text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(allowed)
@@ -88,6 +116,7 @@ fn is_name(text: &str) -> bool {
 struct Walk<'a, 'w> {
     object: &'a Object,
     wanted: &'w dyn Fn(Option<&str>, &str) -> bool,
+    reads_status: bool,
     pointer: String,
     fields: Vec<&'a str>,
     found: Vec<Mention<'a>>,
@@ -98,7 +127,7 @@ impl<'a> Walk<'a, '_> {
         let depth = self.pointer.len();
         for (field, value) in holder.as_object().into_iter().flatten() {
             let is_passed_over = match field.as_str() {
-                _ if depth == 0 => path::is_envelope(field),
+                _ if depth == 0 => path::is_envelope(field) && !(self.reads_status && field == "status"),
                 "metadata" => {
                     value["name"].is_null() || value["labels"].is_object() || holder["spec"].is_object()
                 }
@@ -130,27 +159,22 @@ impl<'a> Walk<'a, '_> {
     }
 
     fn mention(&self, value: &'a Value, holder: &'a Value, holder_depth: usize) -> Option<Mention<'a>> {
-        // Where the namespace is given: by how much of the pointer, and in which field after that.
-        let (name, namespace, place) = match value.as_str().map(|text| (text, text.split_once('/'))) {
-            None => (
-                filled(&value["name"])?,
-                filled(&value["namespace"]),
-                Some((self.pointer.len(), "namespace")),
-            ),
-            Some((_, Some((namespace, name)))) => (name, Some(namespace), None),
-            Some((name, None)) => {
-                let is_reference = self.fields.len() > 2
-                    && holder["name"].is_null()
-                    && self.fields.last()?.ends_with("Name");
-                let beside = namespace_field(holder, self.fields.last()?).map(String::as_str);
-                let beside = beside.or(is_reference.then_some("namespace"));
-                (
-                    name,
-                    beside.and_then(|field| filled(&holder[field])),
-                    beside.map(|field| (holder_depth, field)),
-                )
-            }
+        let field = *self.fields.last()?;
+        let text = value.as_str().or(filled(&value["name"]))?;
+        let (joined, name) = match text.split_once('/').filter(|_| value.is_string()) {
+            Some((namespace, name)) => (Some(namespace), name),
+            None => (None, text),
         };
+        // As in `{secretName, namespace}`, unless that is the whole spec.
+        let is_half = self.fields.len() > 2 && holder["name"].is_null() && field.ends_with("Name");
+        let beside = || field_beside(holder, field, "Namespace").or(is_half.then_some("namespace"));
+        // The object that has the namespace, the length of the pointer to that, and its field.
+        let place = match filled(&value["namespace"]) {
+            Some(_) => Some((value, self.pointer.len(), "namespace")),
+            None if joined.is_some() || !is_name(name) => None,
+            None => beside().map(|beside| (holder, holder_depth, beside)),
+        };
+        let namespace = joined.or(place.and_then(|(object, _, field)| filled(&object[field])));
         ((self.wanted)(namespace, name) && is_name(name) && namespace.is_none_or(is_name)).then(|| Mention {
             object: self.object,
             at: self.pointer.clone(),
@@ -160,7 +184,7 @@ impl<'a> Walk<'a, '_> {
             name,
             namespace,
             namespace_at: place
-                .map(|(depth, field)| format!("{}/{}", &self.pointer[..depth], path::escape(field))),
+                .map(|(_, depth, field)| format!("{}/{}", &self.pointer[..depth], path::escape(field))),
         })
     }
 }

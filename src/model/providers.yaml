@@ -1,7 +1,7 @@
 # The built-in provider table, in the format of a profile. docs/providers.md explains each field,
 # and names the source that each row was checked against. A reference has a row only if it is required,
-# has another relation than `needs`, names a host, a pool or a guarded kind, or can be told only from its
-# CRD, which a backup by clusterctl does not have. The general rules find the others.
+# has another relation than `needs`, names a host, a pool or a guarded kind, or is not plainly a reference
+# without its CRD, which a backup by clusterctl does not have. The general rules find the others.
 format: 1
 providers:
   core:
@@ -86,7 +86,7 @@ providers:
         - {at: /spec/template/spec/networkData, kind: Secret}
     - group: infrastructure.cluster.x-k8s.io
       kinds: [Metal3Data]
-      references: [*meta-data, *network-data]
+      references: [{at: /spec/claim, kind: Metal3DataClaim}, *meta-data, *network-data]
     - group: infrastructure.cluster.x-k8s.io
       kinds: [Metal3DataTemplate]
       traits: [paused-by-annotation]
@@ -100,7 +100,7 @@ providers:
       references: [{at: /spec/pool, kind: IPPool, relation: allocates-from, required: true}]
     - group: ipam.metal3.io
       kinds: [IPAddress]
-      references: [{at: /spec/pool, kind: IPPool}]
+      references: [{at: /spec/pool, kind: IPPool}, {at: /spec/claim, kind: IPClaim}]
     # A pool that sees a claim before its address hands out another address.
     - {group: ipam.metal3.io, kinds: [IPPool], traits: [exclusive, goes-with-claims], createdAfter: [IPClaim, IPAddress]}
 
@@ -244,14 +244,20 @@ providers:
           remedy: if the source is to go on running the VMs, set spec.infraClusterSecretRef here and on its KubevirtMachines to a Secret with the source's kubeconfig
 
   sidero:
-    # Sidero wipes an accepted Server that has no binding.
-    - {group: infrastructure.cluster.x-k8s.io, kinds: [ServerBinding], traits: [root, acts-while-paused], createdBefore: [Server]}
+    # Sidero wipes an accepted Server that has no binding, which has the Server's name.
+    - group: metal.sidero.dev
+      kinds: [Server]
+      traits: [included, exclusive, acts-while-paused]
+      references: [{at: /metadata/name, group: infrastructure.cluster.x-k8s.io, kind: ServerBinding}]
+      createdAfter: [ServerBinding]
+    - {group: infrastructure.cluster.x-k8s.io, kinds: [ServerBinding], traits: [acts-while-paused]}
     - group: infrastructure.cluster.x-k8s.io
       kinds: [MetalMachine]
       traits: [acts-while-paused]
-      # A binding has its Server's name. A backup by clusterctl has the Servers alone.
-      references: [{at: /spec/serverRef/name, kind: ServerBinding, required: true}]
-    - {group: metal.sidero.dev, kinds: [Server], traits: [acts-while-paused]}
+      references:
+        - {at: /spec/serverRef, group: metal.sidero.dev, kind: Server}
+        # A backup by clusterctl has the Servers alone.
+        - {at: /spec/serverRef/name, kind: ServerBinding, required: true}
 
   ibm-cloud:
     - {group: infrastructure.cluster.x-k8s.io, kinds: [IBMPowerVSImage], traits: [acts-while-paused]}

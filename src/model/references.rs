@@ -5,7 +5,7 @@ use std::fmt::Write;
 use serde_json::Value;
 
 use super::capi::{self, ADDRESS_CLAIM};
-use super::mentions::namespace_field;
+use super::mentions::field_beside;
 use super::rules::{Reference, Relation, applies};
 use super::{Key, Object, group_of, path};
 
@@ -75,7 +75,9 @@ impl<'a> Walk<'a> {
         } else {
             // A name with its namespace beside it is left to the guesses, which read both.
             let is_whole = |(inner, field): &(&String, &Value)| {
-                !field.is_string() || namespace_field(value, inner).is_none()
+                let is_bare_name =
+                    field.is_string() || (field["name"].is_string() && field["namespace"].is_null());
+                !is_bare_name || field_beside(value, inner, "Namespace").is_none()
             };
             for (inner, field) in value.as_object().into_iter().flatten().filter(is_whole) {
                 self.pointer.push('/');
@@ -114,6 +116,12 @@ impl<'a> Walk<'a> {
             _ => return None,
         };
         let mut link = link(self.object, &reference, self.pointer.clone(), value)?;
+        // A cluster-scoped binding names the machine that uses it, and does not need that machine.
+        if !self.object.kind.namespaced
+            && ["Machine", "Cluster"].iter().any(|end| link.key.kind.ends_with(end))
+        {
+            return None;
+        }
         if link.relation == Relation::Adopts
             && (link.key.is_template() || !capi::is_cluster_api_group(&link.key.group))
         {

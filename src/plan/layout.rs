@@ -6,7 +6,7 @@ use super::graph::{Flags, Graph, Node};
 use super::units::{self, Home};
 use super::{Pins, links};
 use crate::model::capi::{self, CLUSTER};
-use crate::model::guesses::{Guess, Names};
+use crate::model::guesses::{self, Guess, Names};
 use crate::model::rules::{Relation, Trait};
 use crate::model::{Object, Snapshot};
 
@@ -60,12 +60,8 @@ impl<'a> Layout<'a> {
         });
         for node in graph.edges.node_indices().filter(|&node| readers.has(node)) {
             let needed = graph.referents(node).filter(|(link, _)| link.relation == Relation::Needs);
-            // A guess is not enough to take a server's own object from its Cluster.
-            let is_read_only = |&referent: &Node| {
-                let Object { kind, key, .. } = graph.object(referent);
-                kind.is_data() || key.is_template() || key.kind.ends_with("Identity")
-            };
-            for referent in needed.map(|(_, referent)| referent).chain(guessed(node).filter(is_read_only)) {
+            let is_only_read = |&referent: &Node| guesses::is_only_read(graph.object(referent));
+            for referent in needed.map(|(_, referent)| referent).chain(guessed(node).filter(is_only_read)) {
                 let lent = graph.object(referent);
                 let lendable = !lent.has(Trait::Exclusive)
                     && lent.key.group != capi::CORE
@@ -100,9 +96,12 @@ impl<'a> Layout<'a> {
         self.guesses.get(&node).into_iter().flatten()
     }
 
-    /// All that some guess names.
+    /// All that some guess names, and the Secrets whose namespace had to be looked for.
     pub fn guessed(&self) -> Vec<Node> {
-        self.guesses.values().flatten().map(|&(_, referent)| referent).collect()
+        let identities = self.graph.nodes(|object| object.kind.hints.0.controller_namespace.is_some());
+        let placed =
+            identities.into_iter().flat_map(|node| self.graph.referents(node)).map(|(_, referent)| referent);
+        self.guesses.values().flatten().map(|&(_, referent)| referent).chain(placed).collect()
     }
 
     /// `start`, and all that it needs. The search does not enter another unit.

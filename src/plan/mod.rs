@@ -53,6 +53,8 @@ pub struct Unit {
 pub struct Shared {
     pub object: Object,
     pub kept: Option<Kept>,
+    /// Only a guess has taken it, so what it requires may be nothing that a Cluster needs.
+    pub is_guessed: bool,
 }
 
 /// Decisions that hold for the whole of a move. Releasing one unit changes the graph, and
@@ -103,7 +105,11 @@ impl Plan {
             if let Some(unit) = layout.unit(node) {
                 units.entry(unit).or_default().push(object);
             } else if selection.takes(node) {
-                plan.shared.push(Shared { object, kept: selection.reason_to_keep(node) });
+                plan.shared.push(Shared {
+                    object,
+                    kept: selection.reason_to_keep(node),
+                    is_guessed: selection.is_guessed(node),
+                });
             } else if selection.leaves_behind(node) {
                 plan.left.push(object);
             } else if selection.is_stray(node) {

@@ -46,6 +46,7 @@ pub struct Selection<'a> {
     taken: Flags,
     /// What would be taken if nothing were guessed. Nothing else may leave the source.
     declared: Flags,
+    guessed_afar: HashSet<Node>,
     needed_by_staying: Flags,
     /// Pools and hosts, and all under them.
     exclusive: Flags,
@@ -100,6 +101,7 @@ impl<'a> Selection<'a> {
                 || pins.shared.contains(key)
         };
         let declared = layout.needs(roots.iter().copied().filter(is_declared).collect(), Follow::Declared);
+        let guessed_afar = layout.nodes(|node| !is_declared(&node)).into_iter().collect();
 
         let remaining = || {
             staying.iter().chain(
@@ -122,6 +124,7 @@ impl<'a> Selection<'a> {
             unchosen,
             taken: layout.needs(roots, Follow::GuessesToo),
             declared,
+            guessed_afar,
             needed_by_staying: layout.needs(staying_members, Follow::GuessesToo),
             exclusive,
         }
@@ -131,6 +134,11 @@ impl<'a> Selection<'a> {
         self.taken.has(node)
     }
 
+    /// Whether an object that is taken would not be without a guess.
+    pub fn is_guessed(&self, node: Node) -> bool {
+        !self.declared.has(node)
+    }
+
     pub fn takes_unit(&self, name: &str) -> bool {
         !self.unchosen.contains(name)
     }
@@ -138,7 +146,8 @@ impl<'a> Selection<'a> {
     pub fn reason_to_keep(&self, node: Node) -> Option<Kept> {
         let key = &self.layout.graph.object(node).key;
         let borrowed = self.pins.borrowed.contains(key)
-            || !self.declared.has(node)
+            || self.is_guessed(node)
+            || self.guessed_afar.contains(&node)
             || !(self.layout.is_moving(node) || self.pins.shared.contains(key));
         let (exclusive, needed) = (self.exclusive.has(node), self.needed_by_staying.has(node));
         let reasons = [

@@ -46,14 +46,14 @@ async fn a_guess_is_copied_from_a_crowded_namespace_and_kept_through_a_kill() ->
 async fn a_guess_that_is_missing_weak_or_hidden_refuses_nothing() -> Result<()> {
     let spec = json!({
         "loginSecret": "absent",
-        "clientSecret": "hunter2/Hunter2",
+        "clientSecret": "admin/hunter2",
         "endpoint": {"name": "weak", "key": "url"},
         "tokenSecret": {"name": "token", "namespace": "hidden"},
     });
     let case = naming(spec, vec![object("Secret/weak", &[])]).await?;
     case.hook(|_, call| {
-        let denial = json!({"kind": "Status", "message": "it is forbidden: User \"u\" cannot get"});
-        std::future::ready(Ok(if call.path.contains("/hidden/") {
+        let denial = json!({"kind": "Status", "message": "it is forbidden: User \"u\" cannot get hunter2"});
+        std::future::ready(Ok(if call.path.contains("/hidden/") || call.query.contains("hunter2") {
             Verdict::reply(403, denial)
         } else {
             Verdict::Pass
@@ -64,7 +64,7 @@ async fn a_guess_that_is_missing_weak_or_hidden_refuses_nothing() -> Result<()> 
     backup(&case, &case.path("backup")).await?.exits(0).says(&format!("weak is not in the backup, {weak}"));
     let run =
         case.run("-v 5").await?.exits(0).says(&format!("Secret {own}/weak stays on the source, {weak}"));
-    assert!(!run.says("not checked: whether LabCluster").mentions("unter2"));
+    assert!(!run.says("not checked: whether LabCluster").mentions("hunter2"));
     case.ensure_moved_except(&["Secret/weak"]).await
 }
 

@@ -429,11 +429,17 @@ async fn an_identitys_secret_is_told_from_its_namesakes() -> Result<()> {
         .says("Secret east/keys stays")
         .says("Secret west/keys stays");
     add_secret("capa-system").await?;
+    let label = json!({"metadata": {"labels": {"clusterctl.cluster.x-k8s.io/move": ""}}});
+    case.source().patch("east", "Secret/keys", label).await?;
     takes("capa-system").await?;
 
     let labels = json!({"cluster.x-k8s.io/provider": "infrastructure-aws"});
     let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "m", "image": "m"}]}});
     let manager = json!({"metadata": {"name": "m", "labels": labels}, "spec": {"selector": {"matchLabels": labels}, "template": pod}});
+    let another = manager.to_string().replace("infrastructure-aws", "infrastructure-docker");
+    let path = "/apis/apps/v1/namespaces/west/deployments";
+    case.source().call(Method::POST, path, "application/json", &serde_json::from_str(&another)?).await?;
+    takes("capa-system").await?;
     case.source()
         .call(Method::POST, "/apis/apps/v1/namespaces/east/deployments", "application/json", &manager)
         .await?;
