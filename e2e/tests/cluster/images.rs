@@ -48,7 +48,9 @@ async fn saved(bed: &Bed, tag: &str) -> Result<Vec<u8>> {
 
 async fn one_export_reaches_every_node_side_by_side_and_is_then_skipped() -> Result<()> {
     let bed = Bed::new("ab").await?;
-    let native = "version = 2\n[plugins.'io.containerd.grpc.v1.cri'.containerd]\nsnapshotter = 'native'";
+    // containerd 2 carries the snapshotter over from version 2 only beside a runtime, as kind's nodes have.
+    let native = "version = 2\n[plugins.'io.containerd.grpc.v1.cri'.containerd]\nsnapshotter = 'native'\n\
+                  runtimes.runc.runtime_type = 'io.containerd.runc.v2'";
     let (id, ..) = tokio::try_join!(bed.image("1"), bed.image("2"), bed.add_configured('c', native))?;
     // Never started, so taking it for a node would fail the load.
     bed.engine.create_node(&bed.cluster, &bed.node('l'), "external-load-balancer").await?;
