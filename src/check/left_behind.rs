@@ -50,7 +50,7 @@ pub fn findings(plan: &Plan, seen: Seen, of: Of) -> Vec<Finding> {
     let leaving = Leaving::of(plan);
     let planned_uids: HashSet<_> = plan.objects().map(Object::uid).collect();
     let mut named: HashSet<_> = findings.iter().filter_map(|finding| finding.object.clone()).collect();
-    // The other checks name what a planned object owns.
+    // The check of other kinds names what a planned object owns or refers to.
     let is_loose = |object: &&Object| {
         !planned.contains(&object.key) && object.owners().all(|owner| !planned_uids.contains(owner.uid()))
     };
@@ -75,7 +75,7 @@ pub fn findings(plan: &Plan, seen: Seen, of: Of) -> Vec<Finding> {
     let of_unmoved_kinds = (snapshot.iter().filter(|object| object.has(Trait::Left)))
         .chain(others.objects.iter().filter(|object| groups.contains(&object.key.group)))
         .filter(|object| object.kind.namespaced && is_providers(&object.kind))
-        .filter(is_unowned);
+        .filter(|object| is_unowned(object) && (object.has(Trait::Left) || !referred.contains(&object.key)));
     findings
         .extend(strays(plan.strays.iter().chain(of_unmoved_kinds).filter(|o| !named.contains(&o.key)), of));
     findings

@@ -79,15 +79,17 @@ pub fn findings(plan: &Plan, source: &Snapshot, others: &Others) -> Vec<Finding>
 /// For a backup, which deletes nothing.
 pub fn unsaved(plan: &Plan, others: &Others) -> Vec<Finding> {
     let planned: HashSet<_> = plan.objects().map(Object::uid).collect();
-    let owned =
-        others.objects.iter().filter(|object| object.owners().any(|owner| planned.contains(owner.uid())));
+    let referred: HashSet<_> = plan.objects().flat_map(Object::links).map(|link| &link.key).collect();
+    let is_tied = |object: &&Object| {
+        referred.contains(&object.key) || object.owners().any(|owner| planned.contains(owner.uid()))
+    };
     let finding = |(kind, names)| {
         Check::OtherKind.warning(
-            format!("the backup lacks {names}, whose owner is in it"),
+            format!("the backup lacks {names}, which an object in it owns or refers to"),
             format!("add --include-kind {kind}"),
         )
     };
-    by_kind(owned).map(finding).chain(unseen(others)).collect()
+    by_kind(others.objects.iter().filter(is_tied)).map(finding).chain(unseen(others)).collect()
 }
 
 fn by_kind<'a>(objects: impl Iterator<Item = &'a Object>) -> impl Iterator<Item = (String, String)> {
@@ -169,7 +171,7 @@ mod tests {
         );
         assert_findings(
             unsaved(&plan, &others),
-            &["warning other-kind: Record fleet/owned, Record fleet/tied, whose"],
+            &["warning other-kind: Record fleet/owned, Record fleet/named, Record fleet/tied, which"],
         );
     }
 
