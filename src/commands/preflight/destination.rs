@@ -166,9 +166,10 @@ impl Destination {
         namespace: &str,
     ) -> Header {
         header.target.clone_from(&self.survey.identity);
-        header.kinds.extend(
-            source.kinds().filter(|kind| self.offered.catalog.serves(kind)).map(|kind| (**kind).clone()),
-        );
+        // An earlier release has recorded these kinds without their hints.
+        for kind in source.kinds().filter(|kind| self.offered.catalog.serves(kind)) {
+            header.kinds.replace((**kind).clone());
+        }
         header.rules = session.table.overrides(source.kinds());
         header.renamed = self.survey.renamed();
         header.holds_health_checks |= self.waits(session);

@@ -7,6 +7,5 @@
   fate: kept
   metadata: {name: installer}
   spec: {template: {spec: {bundleRepo: registry.test/bundles, bundleType: k8s}}}
-# Each host's agent has registered with the source, so a copy would have none.
 - {kind: ByoHost, fate: named, metadata: {name: in-use, labels: {cluster.x-k8s.io/cluster-name: alpha}}, spec: {}}
 - {kind: ByoHost, fate: named, metadata: {name: spare}, spec: {}}
