@@ -1,12 +1,12 @@
 //! Names what a plan does not take and a Cluster may need, since exit code 0 lets a script destroy the source.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::others::Others;
 use super::{Check, Finding};
 use crate::model::capi::{self, CLUSTER};
 use crate::model::content::some_of;
-use crate::model::guesses::{self, Ground, Names};
+use crate::model::guesses::{self, Names};
 use crate::model::rules::Trait;
 use crate::model::{Key, Kind, Object, Snapshot, mentions};
 use crate::plan::Plan;
@@ -47,7 +47,7 @@ pub fn findings(plan: &Plan, seen: Seen, of: Of) -> Vec<Finding> {
     let mut findings = tied(plan, of);
     findings.extend(not_copied(plan, seen, &names, &planned, of));
 
-    let leaving = Leaving::of(plan);
+    let leaving = Leaving(plan.leaving().collect());
     let planned_uids: HashSet<_> = plan.objects().map(Object::uid).collect();
     let mut named: HashSet<_> = findings.iter().filter_map(|finding| finding.object.clone()).collect();
     // The check of other kinds names what a planned object owns or refers to.
@@ -56,7 +56,7 @@ pub fn findings(plan: &Plan, seen: Seen, of: Of) -> Vec<Finding> {
     };
     let mut groups: HashSet<_> =
         snapshot.iter().filter(|object| !object.has(Trait::Left)).map(|o| &o.key.group).collect();
-    let referred: HashSet<_> = plan.objects().flat_map(Object::links).map(|link| &link.key).collect();
+    let referred = plan.referred();
     let unmoved = others.objects.iter().map(|object| &object.key);
     groups.extend(unmoved.filter(|key| named.contains(key) || referred.contains(key)).map(|key| &key.group));
     for object in snapshot.iter().chain(&others.objects).filter(is_loose).filter(|o| !o.key.group.is_empty())
@@ -151,21 +151,11 @@ fn not_copied(plan: &Plan, seen: Seen, names: &Names, planned: &HashSet<&Key>, o
 }
 
 /// The objects that leave the source, by name.
-struct Leaving<'a>(HashMap<&'a str, Vec<&'a Object>>);
+struct Leaving<'a>(Names<'a>);
 
-impl<'a> Leaving<'a> {
-    fn of(plan: &'a Plan) -> Self {
-        let mut names: HashMap<_, Vec<_>> = HashMap::new();
-        plan.leaving().for_each(|object| names.entry(object.key.name.as_str()).or_default().push(object));
-        Self(names)
-    }
-
-    fn called(&self, name: &str) -> impl Iterator<Item = &'a Object> {
-        self.0.get(name).into_iter().flatten().copied()
-    }
-
+impl Leaving<'_> {
     fn contains(&self, key: &Key) -> bool {
-        self.called(&key.name).any(|object| &object.key == key)
+        self.0.called(&key.name).any(|object| &object.key == key)
     }
 
     /// How `object` is tied to one of these. It only leads to a warning, so a name in any field that is
@@ -178,24 +168,21 @@ impl<'a> Leaving<'a> {
         };
         let declared = object.links().iter().filter(|link| self.contains(&link.key));
         let declared = declared.filter_map(|link| Some((link.at.clone()?, link.key.to_string())));
-        let mentioned = mentions::with_status(object, &|_, name| self.0.contains_key(name))
-            .into_iter()
-            .filter_map(|mention| {
+        let mentioned =
+            mentions::with_status(object, &|_, name| self.0.has(name)).into_iter().filter_map(|mention| {
                 let mut namesakes =
-                    self.called(mention.name).filter(|other| is_in(other, mention.namespace)).peekable();
+                    self.0.called(mention.name).filter(|other| is_in(other, mention.namespace)).peekable();
                 let is_untyped = namesakes.peek().is_some()
                     && mention.kind().is_none()
                     && guesses::has_reference_form(&mention);
-                let known = namesakes.find(|other| {
-                    guesses::ground(&mention, &other.kind).is_some_and(|ground| ground != Ground::Weak)
-                });
+                let known = namesakes.find(|other| guesses::has_good_ground(&mention, &other.kind));
                 let what = known
                     .map(|other| other.key.to_string())
                     .or(is_untyped.then(|| format!("something that moves, {},", mention.name)));
                 Some((mention.at, what?))
             });
         let labelled = || {
-            let mut clusters = self.called(object.label(capi::CLUSTER_NAME)?);
+            let mut clusters = self.0.called(object.label(capi::CLUSTER_NAME)?);
             clusters
                 .find(|other| other.is(CLUSTER) && is_in(other, None))
                 .map(|cluster| format!("has the label of {}", cluster.key))

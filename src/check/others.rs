@@ -33,7 +33,7 @@ pub struct Others {
 pub fn findings(plan: &Plan, source: &Snapshot, others: &Others) -> Vec<Finding> {
     let leaving: HashSet<_> = plan.leaving().map(Object::uid).collect();
     let planned: HashSet<_> = plan.objects().map(Object::uid).collect();
-    let referred: HashSet<_> = plan.objects().flat_map(Object::links).map(|link| &link.key).collect();
+    let referred = plan.referred();
     let owned_by =
         |owners: &HashSet<&str>, object: &Object| object.owners().any(|owner| owners.contains(owner.uid()));
     let remedy = |kind: &str| {
@@ -79,7 +79,7 @@ pub fn findings(plan: &Plan, source: &Snapshot, others: &Others) -> Vec<Finding>
 /// For a backup, which deletes nothing.
 pub fn unsaved(plan: &Plan, others: &Others) -> Vec<Finding> {
     let planned: HashSet<_> = plan.objects().map(Object::uid).collect();
-    let referred: HashSet<_> = plan.objects().flat_map(Object::links).map(|link| &link.key).collect();
+    let referred = plan.referred();
     let is_tied = |object: &&Object| {
         referred.contains(&object.key) || object.owners().any(|owner| planned.contains(owner.uid()))
     };

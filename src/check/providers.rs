@@ -58,14 +58,16 @@ pub fn changed_uid(object: &Object, cluster: &Key, (old, new): (&str, &str)) -> 
 fn doubtful_namespaces(object: &Object, planned: &Names, from: &str) -> Vec<Finding> {
     let finding = |mention: &Mention| {
         let is_found = planned.guesses(object).any(|guess| guess.at == mention.at);
+        let at = mention.at.escape_debug();
         let message = match (guesses::is_reference(mention), is_found) {
-            (true, false) => {
-                "gets the new namespace in {}, though nothing in the move has the name that is given there"
+            (true, false) => format!(
+                "gets the new namespace in {at}, though nothing in the move has the name that is given there"
+            ),
+            (false, true) => {
+                format!("keeps the old namespace in {at}, though that may name an object of the move")
             }
-            (false, true) => "keeps the old namespace in {}, though that may name an object of the move",
             _ => return None,
         };
-        let message = message.replace("{}", &mention.at.escape_debug().to_string());
         Some(Check::Renamed.warning(message, "look at that field on the target").about(&object.key))
     };
     let mentions = mentions::of(object, &|namespace, _| namespace == Some(from));

@@ -7,10 +7,8 @@ use std::sync::Arc;
 use k8s_openapi::api::apps::v1::Deployment;
 
 use crate::api::{Api, Error, Fault, Freshness, Request};
-use crate::model::guesses::{self, Ground};
-use crate::model::{Definition, Kind, Object, mentions, text};
-
-const PROVIDER: &str = "cluster.x-k8s.io/provider";
+use crate::model::capi::PROVIDER;
+use crate::model::{Definition, Kind, Object, guesses, mentions, text};
 
 /// With `namespace`, the object of that name there; without, those of every namespace. Only their outlines.
 pub async fn namesakes(
@@ -39,11 +37,10 @@ pub async fn namespace_of(
     inventory: &[Object],
 ) -> Result<Search, Error> {
     let (secret, mut undecided) = (Kind::secret(), Vec::new());
+    let mut running = None;
     let unplaced =
         objects.iter().flat_map(|object| mentions::of(object, &|namespace, _| namespace.is_none()));
-    for mention in unplaced
-        .filter(|mention| guesses::ground(mention, &secret).is_some_and(|ground| ground != Ground::Weak))
-    {
+    for mention in unplaced.filter(|mention| guesses::has_good_ground(mention, &secret)) {
         let link = mention.link();
         let found = match namesakes(api, &secret, None, mention.name).await {
             Err(error) if matches!(error.fault, Fault::Forbidden(_)) => {
@@ -56,18 +53,16 @@ pub async fn namespace_of(
             }
             found => found?,
         };
-        let installed = if found.is_empty() {
-            BTreeSet::new()
-        } else {
-            installed(api, &definition.kind, inventory).await?
-        };
+        if running.is_none() && !found.is_empty() {
+            running = Some(installed(api, &definition.kind, inventory).await?);
+        }
         let webhook = definition.conversion.as_ref().map(|config| text(&config["service"]["namespace"]));
         let signs = |secret: &Object| {
             let namespace = &secret.key.namespace;
             [
                 secret.owners().any(|owner| owner.uid() == mention.object.uid()),
                 webhook == Some(namespace),
-                installed.contains(namespace),
+                running.as_ref().is_some_and(|running| running.contains(namespace)),
                 link.is_some_and(|link| &link.key.namespace == namespace),
                 secret.moves_by_label() || secret.moves_hierarchy(),
                 // A healthy identity has its Secret somewhere.

@@ -47,7 +47,8 @@ impl Source {
         let secret = Kind::secret();
         let provider_namespaces: BTreeSet<_> = (source.inventory.iter().flatten())
             .filter(|provider| text(provider.at("/type")) == "InfrastructureProvider")
-            .map(|provider| provider.key.namespace.clone())
+            .map(|provider| provider.key.namespace.as_str())
+            .filter(|&other| other != namespace)
             .collect();
         let lister = Lister::new(api, namespace);
         let here = source.catalog.kinds().map(async |kind| match kind.is(CLUSTER) {
@@ -56,11 +57,7 @@ impl Source {
         });
         let (here, of_providers, others) = tokio::join!(
             join_all(here),
-            join_all(provider_namespaces.iter().filter(|&other| other != namespace).map(|other| api.list(
-                &secret,
-                Some(other),
-                ""
-            ))),
+            join_all(provider_namespaces.into_iter().map(|other| api.list(&secret, Some(other), ""))),
             others::read(api, namespace, &served, &source.catalog, table)
         );
         for listing in

@@ -19,6 +19,7 @@ pub const RESOURCE_SET: KindName = ("addons.cluster.x-k8s.io", "ClusterResourceS
 pub const ADDRESS_CLAIM: KindName = ("ipam.cluster.x-k8s.io", "IPAddressClaim");
 
 pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
+pub const PROVIDER: &str = "cluster.x-k8s.io/provider";
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 pub const CONVERSION_DATA: &str = "cluster.x-k8s.io/conversion-data";
 /// Followed by a version, it labels the CRDs that meet that contract.

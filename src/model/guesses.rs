@@ -45,6 +45,14 @@ impl<'a> FromIterator<&'a Object> for Names<'a> {
 }
 
 impl<'a> Names<'a> {
+    pub fn called(&self, name: &str) -> impl Iterator<Item = &'a Object> + use<'a, '_> {
+        self.0.get(name).into_iter().flatten().copied()
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.0.contains_key(name)
+    }
+
     /// The guesses that are good enough to copy on.
     pub fn guesses(&self, object: &Object) -> impl Iterator<Item = Guess<'a>> + use<'a> {
         self.all_guesses(object).into_iter().filter(|guess| guess.ground != Ground::Weak)
@@ -53,9 +61,9 @@ impl<'a> Names<'a> {
     /// With the weak ones of each field that has no better.
     pub fn all_guesses(&self, object: &Object) -> Vec<Guess<'a>> {
         let mut all = Vec::new();
-        for mention in mentions::of(object, &|_, name| self.0.contains_key(name)) {
+        for mention in mentions::of(object, &|_, name| self.has(name)) {
             let (namespace, is_declared) = (mention.namespace_meant(), mention.is_declared());
-            let guess = |&referent: &&'a Object| {
+            let guess = |referent: &'a Object| {
                 let ground = ground(&mention, &referent.kind).filter(|_| referent.key != object.key)?;
                 let ground = match namespace.filter(|_| referent.kind.namespaced) {
                     // A cluster-scoped object has no namespace for its Secret to share.
@@ -67,13 +75,8 @@ impl<'a> Names<'a> {
                 };
                 Some(Guess { at: mention.at.clone(), ground, referent })
             };
-            let (weak, good): (Vec<_>, Vec<_>) = self
-                .0
-                .get(mention.name)
-                .into_iter()
-                .flatten()
-                .filter_map(guess)
-                .partition(|guess| guess.ground == Ground::Weak);
+            let (weak, good): (Vec<_>, Vec<_>) =
+                self.called(mention.name).filter_map(guess).partition(|guess| guess.ground == Ground::Weak);
             all.extend(if good.is_empty() { weak } else { good });
         }
         all
@@ -82,7 +85,6 @@ impl<'a> Names<'a> {
 
 /// Whether it names some object of the management cluster, whichever that is.
 pub fn is_reference(mention: &Mention) -> bool {
-    let is_good = |kind: &Kind| ground(mention, kind).is_some_and(|ground| ground != Ground::Weak);
     let is_typed =
         mention.kind().is_some() || described(mention).is_some() || Field::of(mention).says_reference;
     // As in vSphere's `template: folder/image`.
@@ -93,7 +95,9 @@ pub fn is_reference(mention: &Mention) -> bool {
     {
         return false;
     }
-    is_good(&Kind::secret()) || is_good(&Kind::config_map()) || (is_typed && !is_elsewhere(mention))
+    has_good_ground(mention, &Kind::secret())
+        || has_good_ground(mention, &Kind::config_map())
+        || (is_typed && !is_elsewhere(mention))
 }
 
 /// Whether a guess may copy it though another Cluster has it. Anything else may stand for a server of theirs.
@@ -126,6 +130,10 @@ pub fn ground(mention: &Mention, kind: &Kind) -> Option<Ground> {
         None => of_other(mention, kind),
     };
     ground.map(|ground| if is_elsewhere(mention) { Ground::Weak } else { ground })
+}
+
+pub fn has_good_ground(mention: &Mention, kind: &Kind) -> bool {
+    ground(mention, kind).is_some_and(|ground| ground != Ground::Weak)
 }
 
 fn described<'a>(mention: &Mention<'a>) -> Option<&'a str> {

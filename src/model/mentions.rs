@@ -104,7 +104,7 @@ pub fn field_beside<'a>(holder: &'a Value, field: &str, part: &str) -> Option<&'
     holder.as_object()?.iter().find(is_it).map(|(name, _)| name.as_str())
 }
 
-fn filled(value: &Value) -> Option<&str> {
+pub(super) fn filled(value: &Value) -> Option<&str> {
     value.as_str().filter(|text| !text.is_empty())
 }
 

@@ -136,7 +136,7 @@ impl<'a> Walk<'a> {
 
 /// `value` is a name, `namespace/name`, or an object with some of a reference's usual fields.
 fn link(object: &Object, reference: &Reference, at: String, value: &Value) -> Option<Link> {
-    let field = |name: &str| value[name].as_str().filter(|text| !text.is_empty());
+    let field = |name: &str| super::mentions::filled(&value[name]);
     let (namespace, name) = match value.as_str() {
         Some(text) => text.split_once('/').map_or((None, text), |(namespace, name)| (Some(namespace), name)),
         None => (field("namespace"), field("name")?),

@@ -14,7 +14,7 @@ mod selection;
 mod tests;
 mod units;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use serde_json::{Map, json};
@@ -124,6 +124,11 @@ impl Plan {
 
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
         self.shared_objects().chain(self.units.iter().flat_map(|unit| &unit.members))
+    }
+
+    /// What its objects refer to, guesses aside, whether or not that is in the plan.
+    pub fn referred(&self) -> HashSet<&Key> {
+        self.objects().flat_map(Object::links).map(|link| &link.key).collect()
     }
 
     /// Why an object of the plan is in it.

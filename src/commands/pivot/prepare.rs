@@ -183,11 +183,10 @@ pub async fn await_providers(pivot: &Pivot, session: &Session, target: &Api) -> 
         return Ok(());
     }
     let lack = outlast(pivot.provider_timeout, async || {
-        let deployments =
-            match target.list(&Kind::built_in::<Deployment>(), None, "cluster.x-k8s.io/provider").await {
-                Err(error) if matches!(error.fault, Fault::Forbidden(_)) => Vec::new(),
-                listed => listed?,
-            };
+        let deployments = match target.list(&Kind::built_in::<Deployment>(), None, capi::PROVIDER).await {
+            Err(error) if matches!(error.fault, Fault::Forbidden(_)) => Vec::new(),
+            listed => listed?,
+        };
         let down: Vec<_> =
             deployments.iter().filter(|one| !capi::condition_is(one, "Available", "True")).collect();
         Ok((!down.is_empty())
