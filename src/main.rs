@@ -8,6 +8,7 @@ mod commands;
 mod discover;
 mod execute;
 mod flags;
+mod follow;
 mod images;
 mod journal;
 mod kubeconfig;
@@ -17,7 +18,9 @@ mod plan;
 mod protocol;
 mod record_file;
 mod report;
+mod repository;
 mod sync;
+mod throwaway;
 
 use std::io::{Write, stderr};
 use std::process::ExitCode;
@@ -28,5 +31,8 @@ async fn main() -> ExitCode {
         let _ = writeln!(stderr(), "error: {}", miscompilation::REFUSAL);
         return ExitCode::FAILURE;
     }
+    // The storage client takes the process's provider.
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, and builds anywhere")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     cli::run().await
 }

@@ -1,6 +1,7 @@
-# An hourly, encrypted backup of every namespace to a volume. See docs/backups.md.
-# Before you apply it: put in an image that has capi-move and your age public key, and add your
-# providers' API groups to the role.
+# An hourly, encrypted backup of every namespace to a repository. See docs/repositories.md.
+# Before you apply it: put in the image from Dockerfile, the repository's URL and your age public key, and add
+# your providers' API groups to the role. Put the bucket's credentials, such as AWS_ACCESS_KEY_ID, in a Secret
+# called `bucket`, unless the service account has an identity in your cloud.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -37,14 +38,6 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: capi-move-backup}
 subjects: [{kind: ServiceAccount, name: backup, namespace: capi-move}]
 ---
-# Its storage must outlive this cluster, or be copied elsewhere.
-apiVersion: v1
-kind: PersistentVolumeClaim
-metadata: {name: backups, namespace: capi-move}
-spec:
-  accessModes: [ReadWriteOnce]
-  resources: {requests: {storage: 1Gi}}
----
 apiVersion: batch/v1
 kind: CronJob
 metadata: {name: backup, namespace: capi-move}
@@ -59,13 +52,20 @@ spec:
         spec:
           serviceAccountName: backup
           restartPolicy: Never
-          securityContext: {runAsNonRoot: true, runAsUser: 65532, fsGroup: 65532, seccompProfile: {type: RuntimeDefault}}
+          securityContext: {runAsNonRoot: true, runAsUser: 65532, seccompProfile: {type: RuntimeDefault}}
           containers:
             - name: backup
               image: ${IMAGE}
-              command: [capi-move]
-              # --no-pause, since a pod that is killed would leave Clusters paused until the next run.
-              args: [backup, -A, --no-pause, --recipient, "${RECIPIENT}", /backups/fleet.tar.zst.age]
+              args:
+                - backup
+                - --all-namespaces
+                # A pod that is killed would leave Clusters paused until the next run.
+                - --no-pause
+                - --repo=${REPOSITORY}
+                - --recipient=${RECIPIENT}
+                - --keep-hourly=24
+                - --keep-daily=14
+                - --keep-weekly=8
+                - --keep-deleted=60d
+              envFrom: [{secretRef: {name: bucket, optional: true}}]
               securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
-              volumeMounts: [{name: backups, mountPath: /backups}]
-          volumes: [{name: backups, persistentVolumeClaim: {claimName: backups}}]

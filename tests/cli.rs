@@ -33,7 +33,19 @@ fn wrong_usage_exits_with_2_and_says_what_is_wrong() {
         ("verify --against saved", "give --to"),
         ("restore saved", "needs a target"),
         ("backup saved --to dead", "has no target"),
-        ("drill --to dead", "needs a backup, or --from"),
+        ("drill --to dead", "needs a backup, --repo or --from"),
+        ("drill saved --local --to dead", "either --to or --local"),
+        ("backup s3://bucket/x", "take as --repo"),
+        ("--to dead --backup-to gs://bucket/x", "take as --repo"),
+        ("--to-directory s3://bucket/x", "take as --repo"),
+        ("backup --repo s4://bucket/x", "a repository is a folder"),
+        ("backup", "or --repo"),
+        ("restore saved --repo all --dry-run", "either a path or --repo"),
+        ("restore --repo all --dry-run --generation yesterday", "or a time such as"),
+        ("backup saved --follow", "need --repo"),
+        ("backup --repo all --keep-last 0", "--keep-last"),
+        ("backups prune --repo all", "say what to keep"),
+        ("--to dead --repo all", "--repo goes with"),
         ("graph --backup-to saved", "goes with a move or a pivot"),
         ("--to-directory one --from-directory other", "only one at a time"),
     ] {
@@ -87,7 +99,13 @@ fn the_command_reference_is_current_and_each_command_has_a_man_page_and_completi
     assert!(commands.contains(&"pivot"));
     let scripts = ["bash", "fish", "zsh"].map(|shell| run(&format!("completions {shell}")).1);
     for command in commands {
-        assert!(folder.path().join(format!("capi-move-{command}.1")).is_file(), "{command}");
-        assert!(scripts.iter().all(|script| script.contains(command)), "{command}");
+        assert!(
+            folder.path().join(format!("capi-move-{}.1", command.replace(' ', "-"))).is_file(),
+            "{command}"
+        );
+        assert!(
+            scripts.iter().all(|script| command.split(' ').all(|word| script.contains(word))),
+            "{command}"
+        );
     }
 }

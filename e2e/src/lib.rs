@@ -4,6 +4,7 @@ pub mod audit;
 pub mod certificates;
 pub mod client;
 pub mod fleet;
+pub mod follower;
 pub mod lab_run;
 pub mod measure;
 pub mod nodes;

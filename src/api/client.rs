@@ -37,14 +37,14 @@ pub struct Limits {
 pub struct Client {
     side: Side,
     pub gate: Gate,
-    endpoint: Endpoint,
+    endpoint: Arc<Endpoint>,
     limits: Limits,
-    link: tokio::sync::Mutex<Arc<Link>>,
-    throttle: Throttle,
+    link: Arc<tokio::sync::Mutex<Arc<Link>>>,
+    throttle: Arc<Throttle>,
     /// Read-locked by each write that is on the wire.
     in_flight: Arc<RwLock<()>>,
-    requests: AtomicU64,
-    history: Mutex<History>,
+    requests: Arc<AtomicU64>,
+    history: Arc<Mutex<History>>,
 }
 
 struct Link {
@@ -95,14 +95,28 @@ impl Client {
         Ok(Self {
             side,
             gate: Gate::default(),
-            endpoint,
+            endpoint: endpoint.into(),
             limits,
-            link: link.into(),
-            throttle: Throttle::new(side, limits.concurrency),
+            link: Arc::new(link.into()),
+            throttle: Throttle::new(side, limits.concurrency).into(),
             in_flight: Arc::default(),
-            requests: AtomicU64::new(0),
-            history: Mutex::default(),
+            requests: Arc::default(),
+            history: Arc::default(),
         })
+    }
+
+    /// The same connection and budget of requests, for writes that are under another lock.
+    pub fn with_own_gate(&self) -> Self {
+        Self {
+            gate: Gate::default(),
+            in_flight: Arc::default(),
+            endpoint: self.endpoint.clone(),
+            link: self.link.clone(),
+            throttle: self.throttle.clone(),
+            requests: self.requests.clone(),
+            history: self.history.clone(),
+            ..*self
+        }
     }
 
     pub fn limits(&self) -> Limits {

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use crate::model::{Kind, Object, packing};
+use crate::model::{Kind, Object, marks, packing};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Freshness {
@@ -54,6 +54,8 @@ pub struct Page<T> {
 pub struct PageMetadata {
     #[serde(default, rename = "continue")]
     pub next: String,
+    #[serde(default, rename = "resourceVersion")]
+    pub version: String,
 }
 
 /// Packed as it is parsed, so that no page is ever whole as a tree.
@@ -70,17 +72,25 @@ impl From<Value> for Packed {
 
 #[derive(Deserialize)]
 pub struct Outline {
-    pub metadata: Ties,
+    metadata: Ties,
+}
+
+impl Outline {
+    /// Another annotation may hold the whole of a Secret.
+    pub fn into_json(mut self) -> Value {
+        self.metadata.annotations.retain(|name, value| marks::is_ours(name, value));
+        json!({ "metadata": self.metadata })
+    }
 }
 
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Ties {
+struct Ties {
     name: String,
     namespace: String,
     uid: String,
     resource_version: String,
     labels: Value,
-    pub annotations: Map<String, Value>,
+    annotations: Map<String, Value>,
     owner_references: Value,
 }

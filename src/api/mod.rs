@@ -18,8 +18,8 @@ pub use client::Limits;
 pub use error::{Error, Fault, is_refusal};
 pub use gate::{Gate, Moment};
 use http::Method;
-pub use listing::Freshness;
-use listing::{MinimumVersions, Outline, Packed, Page};
+pub use listing::{Freshness, Outline};
+use listing::{MinimumVersions, Packed, Page};
 pub use request::Request;
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -30,7 +30,7 @@ pub use watch::Watch;
 
 use crate::kubeconfig::Endpoint;
 use crate::model::managers::OUR_MANAGER;
-use crate::model::{Key, Kind, Object, Renaming, marks};
+use crate::model::{Key, Kind, Object, Renaming};
 use crate::sync::Locked;
 
 const EDIT_ATTEMPTS: usize = 20;
@@ -73,14 +73,22 @@ pub struct Api {
 
 impl Api {
     pub async fn new(side: Side, endpoint: Endpoint, limits: Limits) -> anyhow::Result<Arc<Self>> {
-        let client = Client::new(side, endpoint, limits).await?;
-        Ok(Arc::new(Self {
+        Ok(Self::of(side, Client::new(side, endpoint, limits).await?))
+    }
+
+    /// For a namespace that is worked on beside others.
+    pub fn beside(&self) -> Arc<Self> {
+        Self::of(self.side, self.client.with_own_gate())
+    }
+
+    fn of(side: Side, client: Client) -> Arc<Self> {
+        Arc::new(Self {
             side,
             client,
             minimum_versions: Mutex::default(),
             renaming: Mutex::default(),
             versions: Versions::default(),
-        }))
+        })
     }
 
     /// From now on, callers go by the source's namespace and the server by the other.
@@ -275,6 +283,24 @@ impl Api {
         }
     }
 
+    /// Holds one page at a time, and returns the version from which a watch goes on.
+    pub async fn each_item<T: DeserializeOwned>(
+        &self,
+        request: Request,
+        mut visit: impl FnMut(T) -> anyhow::Result<()>,
+    ) -> anyhow::Result<String> {
+        let first = request.query("limit", PAGE_SIZE);
+        let mut request = first.clone();
+        loop {
+            let Page { metadata, items } = self.send(&request).await?;
+            items.into_iter().flatten().try_for_each(&mut visit)?;
+            if metadata.next.is_empty() {
+                return Ok(metadata.version);
+            }
+            request = first.clone().query("continue", metadata.next);
+        }
+    }
+
     /// With no namespace, lists them all.
     pub async fn list(
         &self,
@@ -320,11 +346,7 @@ impl Api {
         freshness: Freshness,
     ) -> Result<Vec<Object>, Error> {
         let items: Vec<Outline> = self.items(kind, request.metadata_only(), freshness).await?;
-        let outline = |Outline { mut metadata }| {
-            metadata.annotations.retain(|name, value| marks::is_ours(name, value));
-            self.received(kind, json!({ "metadata": metadata }))
-        };
-        Ok(items.into_iter().map(outline).collect())
+        Ok(items.into_iter().map(|outline| self.received(kind, outline.into_json())).collect())
     }
 
     async fn items<T: DeserializeOwned>(

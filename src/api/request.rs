@@ -93,6 +93,14 @@ impl Request {
         Self { accept, ..self }
     }
 
+    /// The same for a watch, whose events hold single objects.
+    pub fn metadata_only_events(self) -> Self {
+        Self {
+            accept: "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json",
+            ..self
+        }
+    }
+
     pub fn aggregated_discovery(self) -> Self {
         let accept = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json";
         Self { accept, ..self }

@@ -19,57 +19,85 @@ const TERM: Duration = Duration::from_secs(60);
 pub struct Watch<'a> {
     api: &'a Api,
     kind: &'a Arc<Kind>,
-    namespace: &'a str,
+    namespace: Option<&'a str>,
     bookmark: String,
+    is_outlined: bool,
 }
 
 impl<'a> Watch<'a> {
     /// It will show all that happens after this call.
     pub async fn start(api: &'a Api, kind: &'a Arc<Kind>, namespace: &'a str) -> Result<Self, Error> {
-        let list: Value =
-            api.send(&Request::list(kind, Some(namespace)).metadata_only().query("limit", "1")).await?;
-        Ok(Self { api, kind, namespace, bookmark: text(&list["metadata"]["resourceVersion"]).into() })
+        let mut watch = Self { namespace: Some(namespace), ..Self::after(api, kind, String::new(), false) };
+        watch.bookmark = watch.newest_version().await?;
+        Ok(watch)
+    }
+
+    /// Of every namespace, from the version of a listing. With `is_outlined`, it shows only metadata.
+    pub fn after(api: &'a Api, kind: &'a Arc<Kind>, bookmark: String, is_outlined: bool) -> Self {
+        Self { api, kind, namespace: None, bookmark, is_outlined }
+    }
+
+    async fn newest_version(&self) -> Result<String, Error> {
+        let request = Request::list(self.kind, self.namespace).metadata_only().query("limit", "1");
+        Ok(text(&self.api.send::<Value>(&request).await?["metadata"]["resourceVersion"]).into())
     }
 
     /// Shows `seen` each changed object.
-    pub async fn run(self, seen: impl Fn(&Object, Presence)) -> Result<Infallible, Error> {
-        let Self { api, kind, namespace, mut bookmark } = self;
-        let mut request = Request::list(kind, Some(namespace));
-        request.action = request.action.replacen("list", "watch", 1);
-        let request = (request.renamed(api.renaming().as_deref()).into_owned())
-            .query("watch", "true")
-            .query("allowWatchBookmarks", "true")
-            .query("timeoutSeconds", TERM.as_secs().to_string());
+    pub async fn run(mut self, seen: impl Fn(&Object, Presence)) -> Result<Infallible, Error> {
+        let (api, kind) = (self.api, self.kind);
         loop {
-            let request = request.clone().query("resourceVersion", &bookmark);
-            let follow = follow(&api.client, &request, |event, json| {
-                let object = api.received(kind, json);
-                object.resource_version().clone_into(&mut bookmark);
-                if event != "BOOKMARK" {
-                    seen(&object, if event == "DELETED" { Presence::Deleted } else { Presence::Present });
-                }
-            });
-            match timeout(TERM + api.client.limits().request_timeout, follow).await {
-                Ok(Ok(())) => {}
-                Ok(Err(Fault::Expired)) => {
+            match self.term(|| (), |json, presence| seen(&api.received(kind, json), presence)).await {
+                Ok(()) => {}
+                Err(error) if error.fault == Fault::Expired => {
                     warn!(
                         "the watch on {} fell behind; a change that was undone meanwhile is missed",
                         kind.resource()
                     );
-                    bookmark = Self::start(api, kind, namespace).await?.bookmark;
+                    self.bookmark = self.newest_version().await?;
                 }
-                Ok(Err(fault)) if !fault.is_transient() && fault != Fault::Unauthorized => {
-                    return Err(api.client.error(&request, fault));
+                Err(error) if !error.fault.is_transient() && error.fault != Fault::Unauthorized => {
+                    return Err(error);
                 }
                 // An ordinary request waits out an outage, and renews the credentials.
-                _ => drop(Self::start(api, kind, namespace).await?),
+                Err(_) => drop(self.newest_version().await?),
             }
-            sleep(FIRST_DELAY).await;
         }
+    }
+
+    /// Watches until the server ends the request. `begun` is called once it has accepted it.
+    pub async fn term(
+        &mut self,
+        begun: impl FnOnce(),
+        mut seen: impl FnMut(Value, Presence),
+    ) -> Result<(), Error> {
+        let (client, mut request) = (&self.api.client, Request::list(self.kind, self.namespace));
+        request.action = request.action.replacen("list", "watch", 1);
+        let request = if self.is_outlined { request.metadata_only_events() } else { request };
+        let request = (request.renamed(self.api.renaming().as_deref()).into_owned())
+            .query("watch", "true")
+            .query("allowWatchBookmarks", "true")
+            .query("timeoutSeconds", TERM.as_secs().to_string())
+            .query("resourceVersion", &self.bookmark);
+        let follow = follow(client, &request, begun, |event, json| {
+            text(&json["metadata"]["resourceVersion"]).clone_into(&mut self.bookmark);
+            if event != "BOOKMARK" {
+                seen(json, if event == "DELETED" { Presence::Deleted } else { Presence::Present });
+            }
+        });
+        let ended = timeout(TERM + client.limits().request_timeout, follow).await;
+        sleep(FIRST_DELAY).await;
+        ended
+            .unwrap_or_else(|_| Err(Fault::Network("it went silent".into())))
+            .map_err(|fault| client.error(&request, fault))
     }
 }
 
-async fn follow(client: &Client, request: &Request, mut seen: impl FnMut(&str, Value)) -> Result<(), Fault> {
+async fn follow(
+    client: &Client,
+    request: &Request,
+    begun: impl FnOnce(),
+    mut seen: impl FnMut(&str, Value),
+) -> Result<(), Fault> {
     let broken = |error| Fault::of_transport(&error);
     let (head, mut body) = client.stream(request).await?.into_parts();
     if !head.status.is_success() {
@@ -79,6 +107,7 @@ async fn follow(client: &Client, request: &Request, mut seen: impl FnMut(&str, V
             &body.collect_bytes().await.map_err(broken)?,
         ));
     }
+    begun();
     let mut buffer = Vec::new();
     while let Some(frame) = body.frame().await {
         buffer.extend(frame.map_err(broken)?.into_data().unwrap_or_default());

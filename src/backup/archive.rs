@@ -73,14 +73,27 @@ fn read_dated(
     keys: &Keys,
     tally: &mut Tally,
 ) -> Result<Verified> {
+    let read = unpack(tally.expansion.stored(input), name, modified, keys, tally);
+    tally.expansion.ensure_bytes().and(read)
+}
+
+fn unpack(
+    input: impl Read,
+    name: &str,
+    modified: Option<SystemTime>,
+    keys: &Keys,
+    tally: &mut Tally,
+) -> Result<Verified> {
     let mut contents = Contents::default();
     let (outer, input) = sniff(Box::new(input))?;
     if outer != Form::Age && !keys.is_empty() {
         contents.note("it is not encrypted, so the key was not used".into());
     }
-    match peel(outer, input, keys)? {
-        (Form::Tar, input) => read_tar(input, &mut contents, tally)?,
-        (_, input) => {
+    let (inner, input) = peel(outer, input, keys)?;
+    let input = Box::new(tally.expansion.unpacked(input));
+    match inner {
+        Form::Tar => read_tar(input, &mut contents, tally)?,
+        _ => {
             let bytes = contents::load(input, 0, Role::Objects)?;
             ensure!(!bytes.is_empty(), "it is empty");
             (contents.add_objects(name, &bytes, modified, tally))

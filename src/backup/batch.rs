@@ -66,8 +66,9 @@ impl<'a> Batch<'a> {
         Ok(Self { head: Head { made_by, origin: origin.clone() }, files })
     }
 
-    /// After a backup's first part, each repeats only the kinds that it uses.
+    /// After a backup's first part, each repeats only the kinds that it uses, and no CRD.
     pub fn drop_unused_kinds(&mut self) {
+        self.head.origin.crds.clear();
         self.head.origin.kinds.retain(|kind| self.files.iter().any(|(entry, _)| kind.has(&entry.key)));
     }
 

@@ -16,9 +16,9 @@ pub fn encode(value: &Value) -> Result<String> {
     Ok(text)
 }
 
-pub fn sha256(text: &str) -> String {
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     let digits = |byte: &u8| [byte >> 4, byte & 15].map(|digit| char::from_digit(digit.into(), 16));
-    digest(&SHA256, text.as_bytes()).as_ref().iter().flat_map(digits).flatten().collect()
+    digest(&SHA256, bytes.as_ref()).as_ref().iter().flat_map(digits).flatten().collect()
 }
 
 fn push_value(out: &mut String, value: &Value, depth: usize) -> Result<()> {

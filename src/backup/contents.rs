@@ -79,7 +79,7 @@ impl Contents {
         tally: &mut Tally,
     ) -> Result<()> {
         let file = names::shown(name);
-        let objects = documents::objects(bytes).with_context(|| file.clone())?;
+        let objects = documents::objects_within(bytes, &mut tally.expansion).with_context(|| file.clone())?;
         if objects.is_empty() {
             // clusterctl leaves an empty file when the disk fills.
             ensure!(!names::is_of_an_object(name), "{file} is named for an object, but holds none");
@@ -89,6 +89,7 @@ impl Contents {
         self.newest_file = self.newest_file.max(modified);
         for (key, mut json) in objects {
             tally.add_object().with_context(|| file.clone())?;
+            tally.expansion.ensure_objects(tally.objects)?;
             let text = canonical::encode(&json).with_context(|| format!("{key} in {file}"))?;
             let sha256 = canonical::sha256(&text);
             packing::pack(&mut json);

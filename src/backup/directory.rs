@@ -90,6 +90,7 @@ fn read_view(View { manifest, files }: View, tally: &mut Tally) -> Result<Verifi
     }
     for (name, path, modified) in wanted {
         let bytes = contents::load_file(path, Role::Objects).with_context(|| names::shown(name))?;
+        tally.expansion.add_stored(bytes.len() as u64);
         contents.add_objects(name, &bytes, modified, tally)?;
     }
     contents.verify()

@@ -7,6 +7,7 @@ use serde_json::Value;
 use serde_saphyr::Error as YamlError;
 use serde_saphyr::budget::BudgetBreach;
 
+use super::expansion::{self, Expansion};
 use super::{limits, names};
 use crate::kubeconfig::decode;
 use crate::model::{Key, group_of, text};
@@ -16,8 +17,13 @@ const YAML_STACK: usize = 64 << 20;
 
 /// Leaves out documents that are no objects at all, such as a tool's settings.
 pub fn objects(bytes: &[u8]) -> Result<Vec<(Key, Value)>> {
+    objects_within(bytes, &mut Expansion::default())
+}
+
+pub fn objects_within(bytes: &[u8], expansion: &mut Expansion) -> Result<Vec<(Key, Value)>> {
     let mut objects = Vec::new();
-    for (document, number) in parse(bytes)?.into_iter().zip(1_u64..) {
+    for (document, number) in parse_within(bytes, expansion.values_left())?.into_iter().zip(1_u64..) {
+        expansion.add_values(values_in(&document));
         gather(document, &mut objects).with_context(|| format!("document {number}"))?;
     }
     Ok(objects)
@@ -41,29 +47,43 @@ pub fn key_of(object: &Value) -> Result<Key> {
     Ok(key)
 }
 
+fn values_in(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(values_in).sum::<usize>(),
+        Value::Object(fields) => 1 + fields.values().map(values_in).sum::<usize>(),
+        _ => 1,
+    }
+}
+
 pub fn parse(bytes: &[u8]) -> Result<Vec<Value>> {
+    parse_within(bytes, Expansion::default().values_left())
+}
+
+/// It stops before it has built many more than `most` values.
+fn parse_within(bytes: &[u8], most: usize) -> Result<Vec<Value>> {
+    let most = most.min(limits::VALUES_IN_FILE);
     let text = decode(bytes)?;
     let text = text.trim_start_matches('\u{feff}');
     if !text.trim_start().starts_with(['{', '[']) {
-        return parse_yaml(text);
+        return parse_yaml(text, most);
     }
     // Every value but the first follows one of these.
     let values = || text.bytes().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count();
-    if text.len() as u64 > limits::OBJECT_BYTES && values() > limits::VALUES_IN_FILE {
-        return Err(too_many_values());
+    if text.len() > most && values() > most {
+        return Err(too_many_values(most));
     }
     let stream = serde_json::Deserializer::from_str(text).into_iter();
-    match stream.take(limits::VALUES_IN_FILE + 1).collect::<Result<Vec<_>, _>>() {
-        Ok(documents) if documents.len() > limits::VALUES_IN_FILE => Err(too_many_values()),
+    match stream.take(most + 1).collect::<Result<Vec<_>, _>>() {
+        Ok(documents) if documents.len() > most => Err(too_many_values(most)),
         Ok(documents) => Ok(documents),
         Err(error) if error.is_eof() => Err(anyhow!("it is JSON that was cut short")),
         Err(error) if error.to_string().starts_with("recursion limit") => Err(limits::too_deep()),
         // JSON with comments, or with `---` between its documents, is YAML.
-        Err(_) => parse_yaml(text),
+        Err(_) => parse_yaml(text, most),
     }
 }
 
-fn parse_yaml(text: &str) -> Result<Vec<Value>> {
+fn parse_yaml(text: &str, most: usize) -> Result<Vec<Value>> {
     let parse = || {
         let options = serde_saphyr::options! {
             // As kubectl reads a file mode.
@@ -74,12 +94,12 @@ fn parse_yaml(text: &str) -> Result<Vec<Value>> {
                 max_depth: limits::DEPTH + 2,
                 flow_nesting_limit: limits::DEPTH + 3,
                 max_documents: limits::OBJECTS as usize,
-                max_nodes: limits::VALUES_IN_FILE,
-                max_events: 3 * limits::VALUES_IN_FILE,
+                max_nodes: most,
+                max_events: 3 * most,
                 max_total_scalar_bytes: limits::FILE_BYTES as usize,
             },
         };
-        serde_saphyr::from_multiple_with_options(text, options).map_err(|error| describe(&error))
+        serde_saphyr::from_multiple_with_options(text, options).map_err(|error| describe(&error, most))
     };
     thread::scope(|scope| {
         let parser = thread::Builder::new().stack_size(YAML_STACK).spawn_scoped(scope, parse)?;
@@ -87,10 +107,11 @@ fn parse_yaml(text: &str) -> Result<Vec<Value>> {
     })
 }
 
-fn describe(error: &YamlError) -> anyhow::Error {
+fn describe(error: &YamlError, most: usize) -> anyhow::Error {
     match (error, error.location()) {
-        (YamlError::AliasError { error, .. }, _) => describe(error),
+        (YamlError::AliasError { error, .. }, _) => describe(error, most),
         (YamlError::Budget { breach: BudgetBreach::Depth { .. }, .. }, _) => limits::too_deep(),
+        (YamlError::Budget { breach: BudgetBreach::Nodes { .. }, .. }, _) => too_many_values(most),
         (YamlError::Budget { .. } | YamlError::AliasReplayLimitExceeded { .. }, _) => {
             anyhow!("it is over the limit on YAML values or aliases")
         }
@@ -101,8 +122,11 @@ fn describe(error: &YamlError) -> anyhow::Error {
     }
 }
 
-fn too_many_values() -> anyhow::Error {
-    anyhow!("it is over the limit of {} values in a file", limits::VALUES_IN_FILE)
+fn too_many_values(most: usize) -> anyhow::Error {
+    match most {
+        limits::VALUES_IN_FILE => anyhow!("it is over the limit of {most} values in a file"),
+        _ => expansion::exceeded("values"),
+    }
 }
 
 fn gather(mut document: Value, objects: &mut Vec<(Key, Value)>) -> Result<()> {

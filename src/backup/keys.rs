@@ -95,16 +95,16 @@ impl Keys {
         self.recipients.is_empty() && !self.can_decrypt()
     }
 
-    pub(super) fn can_decrypt(&self) -> bool {
+    pub fn can_decrypt(&self) -> bool {
         self.has_passphrase() || !self.identities.is_empty()
     }
 
-    pub(super) fn has_passphrase(&self) -> bool {
+    pub fn has_passphrase(&self) -> bool {
         self.passphrase.is_some()
     }
 
     /// Tells one choice of encryption from another, and gives no secret away.
-    pub(super) fn fingerprint(&self) -> Option<String> {
+    pub fn fingerprint(&self) -> Option<String> {
         let recipients: String = self.recipients.keys().flat_map(|text| [text, "\n"]).collect();
         match self.passphrase {
             Some(_) => Some("passphrase".into()),
@@ -112,7 +112,7 @@ impl Keys {
         }
     }
 
-    pub(super) fn ensure_fit_to_write(&self) -> Result<()> {
+    pub fn ensure_fit_to_write(&self) -> Result<()> {
         match (self.recipients.is_empty(), self.has_passphrase()) {
             (false, true) => bail!("age takes recipients or a passphrase, not both; is {PASSPHRASE} set?"),
             (true, false) if !self.is_empty() => {
@@ -161,8 +161,19 @@ impl Keys {
         self.encrypt(output, |output| Ok(writeln!(output, "{}", identity.expose_secret())?))
     }
 
+    /// The inner keys and their sealed form: the `earlier` ones, if these keys open them.
+    pub fn inner_or_new(&self, earlier: Option<Vec<u8>>) -> Result<(Self, Vec<u8>)> {
+        if let Some(found) = earlier.and_then(|sealed| Some((self.open_inner(sealed.clone()).ok()?, sealed)))
+        {
+            return Ok(found);
+        }
+        let mut sealed = Vec::new();
+        self.write_inner(&mut sealed)?;
+        Ok((self.open_inner(sealed.clone())?, sealed))
+    }
+
     /// The keys that [`Self::write_inner`] wrote.
-    pub(super) fn open_inner(&self, sealed: Vec<u8>) -> Result<Self> {
+    pub fn open_inner(&self, sealed: Vec<u8>) -> Result<Self> {
         let mut known = self.inner.lock().unwrap_or_else(PoisonError::into_inner);
         let identity = match known.as_ref().filter(|known| known.sealed == sealed) {
             Some(known) => known.identity.clone(),

@@ -2,6 +2,8 @@
 
 use anyhow::{Result, ensure};
 
+use super::expansion::Expansion;
+
 pub const MIB: u64 = 1 << 20;
 pub const OBJECTS: u64 = 2_000_000;
 pub const FILES: u64 = 2_500_000;
@@ -23,9 +25,15 @@ pub struct Tally {
     pub files: u64,
     pub bytes: u64,
     pub objects: u64,
+    /// Only a reader is held to it.
+    pub expansion: Expansion,
 }
 
 impl Tally {
+    pub fn new(no_expansion_limit: bool) -> Self {
+        Self { expansion: Expansion::new(no_expansion_limit), ..Self::default() }
+    }
+
     pub fn add_file(&mut self, bytes: u64) -> Result<()> {
         self.files += 1;
         self.bytes = self.bytes.saturating_add(bytes);

@@ -5,9 +5,12 @@ mod archive;
 mod batch;
 mod canonical;
 mod contents;
+pub mod diff;
 mod directory;
 mod disk;
 mod documents;
+mod expansion;
+mod joining;
 mod keys;
 mod limits;
 mod manifest;
@@ -19,7 +22,7 @@ pub mod secrets;
 mod series;
 mod staging;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod unpack;
 
 use std::fs::File;
@@ -31,10 +34,13 @@ use serde_json::Value;
 
 use crate::model::Object;
 use batch::Batch;
+pub use canonical::sha256;
+pub use disk::create_directory;
+pub use joining::{Joining, pack};
 pub use keys::{KeyFlags, Keys};
 use limits::Tally;
 use manifest::Maker;
-pub use origin::{Origin, Provider, Scope};
+pub use origin::{Gap, Origin, Provider, Reach, Scope};
 pub use place::Place;
 pub use saved::{Saved, stored_form};
 
@@ -54,8 +60,8 @@ pub struct Backup {
 }
 
 /// Reads whatever is at `place`, whichever form its name suggests.
-pub fn read(place: &Place, keys: &Keys) -> Result<Backup> {
-    let tally = &mut Tally::default();
+pub fn read(place: &Place, keys: &Keys, no_expansion_limit: bool) -> Result<Backup> {
+    let tally = &mut Tally::new(no_expansion_limit);
     let verified = match place {
         Place::Stream if io::stdin().is_terminal() => bail!("stdin is a terminal: pipe a backup into it"),
         Place::Stream => archive::read(io::stdin().lock(), "stdin", keys, tally),

@@ -38,7 +38,7 @@ pub fn unique(key: &Key) -> String {
     let start = format!("{kind}_{namespace}_{name}");
     let start = start.trim_start_matches('.').chars().take(READABLE_START);
     let start: String = start.map(|c| if is_portable_character(c) { c } else { '-' }).collect();
-    format!("{start}_{:.32}.yaml", sha256(&format!("{group}/{kind}/{namespace}/{name}")))
+    format!("{start}_{:.32}.yaml", sha256(format!("{group}/{kind}/{namespace}/{name}")))
 }
 
 /// Whether we could have given this name. No other is ever removed, whatever a manifest says.

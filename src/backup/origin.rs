@@ -6,9 +6,11 @@ use std::fmt;
 use anyhow::{Result, ensure};
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
+use super::names;
 use crate::model::content::some_of;
-use crate::model::{Key, Kind};
+use crate::model::{Key, Kind, Object};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Scope {
@@ -34,20 +36,95 @@ pub struct Origin {
     pub scope: Scope,
     pub providers: Vec<Provider>,
     pub kinds: Vec<Kind>,
+    /// Those of the kinds that it has objects of, as [`crate::model::crd::portable`] gives them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub crds: Vec<Value>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<Gap>,
     /// Kept with each object's entry, so a key that is not among the objects is dropped.
     #[serde(skip)]
     pub paused_by_user: BTreeSet<Key>,
 }
 
+/// Something in the scope that was not whole when the backup was taken, and so was not read into it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Gap {
+    pub namespace: String,
+    #[serde(flatten)]
+    pub reach: Reach,
+    pub reason: String,
+    /// In a repository, the last whole copy stands in.
+    pub has_earlier_copy: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "of", rename_all = "kebab-case")]
+pub enum Reach {
+    Namespace,
+    Cluster { name: String, uid: String },
+    SharedObjects,
+}
+
+impl Gap {
+    pub fn new(namespace: &str, reach: Reach, reason: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), reach, reason: reason.into(), has_earlier_copy: false }
+    }
+
+    pub fn of_cluster(cluster: &Object, reason: impl Into<String>) -> Self {
+        let reach = Reach::Cluster { name: cluster.key.name.clone(), uid: cluster.uid().into() };
+        Self::new(&cluster.key.namespace, reach, reason)
+    }
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { namespace, reach, reason, has_earlier_copy } = self;
+        let what = match reach {
+            Reach::Namespace => format!("namespace {namespace}"),
+            Reach::Cluster { name, .. } => format!("Cluster {namespace}/{name}"),
+            Reach::SharedObjects => format!("a shared object of namespace {namespace}"),
+        };
+        let fate =
+            if *has_earlier_copy { "is in the backup as it was earlier" } else { "is not in the backup" };
+        f.write_str(&names::shown(&format!("{what} {fate}: {reason}")))
+    }
+}
+
 impl Scope {
+    /// Whether a backup of this scope has all that `asked` means.
+    pub fn covers(&self, asked: &Self) -> bool {
+        let has_clusters =
+            !asked.clusters.is_empty() && asked.clusters.iter().all(|name| self.clusters.contains(name));
+        (self.namespace.is_none() || self.namespace == asked.namespace)
+            && (self.clusters.is_empty() || has_clusters)
+            && (self.selector.is_none() || self.selector == asked.selector)
+    }
+
     /// The same however the Clusters were listed.
-    pub(super) fn normalized(&self) -> Self {
+    pub fn normalized(&self) -> Self {
         let clusters: BTreeSet<_> = self.clusters.iter().cloned().collect();
         Self { clusters: clusters.into_iter().collect(), ..self.clone() }
     }
 }
 
 impl Origin {
+    /// Of this moment, and with nothing known yet of its kinds and providers.
+    pub fn new(source: &str, server: String, scope: Scope) -> Self {
+        let (providers, kinds, crds, gaps, paused_by_user) = Default::default();
+        Self {
+            source: source.into(),
+            server,
+            time: Timestamp::now(),
+            scope,
+            providers,
+            kinds,
+            crds,
+            gaps,
+            paused_by_user,
+        }
+    }
+
     pub(super) fn ensure_is_of(&self, scope: &Scope, source: &str) -> Result<()> {
         ensure!(
             self.source == source,
@@ -71,6 +148,9 @@ impl Origin {
             "its parts are of different sources or scopes"
         );
         self.providers = later.providers;
+        self.crds
+            .retain(|own| later.crds.iter().all(|crd| crd["metadata"]["name"] != own["metadata"]["name"]));
+        self.crds.extend(later.crds);
         for kind in later.kinds {
             if !self.kinds.contains(&kind) {
                 self.kinds.push(kind);

@@ -1,11 +1,12 @@
 //! Where a backup is.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
+use std::{fmt, fs};
 
 use anyhow::{Result, ensure};
 
 use super::Keys;
+use super::names::MANIFEST;
 
 const ARCHIVES: [&str; 3] = [".tar.zst", ".tzst", ".age"];
 /// Whoever gives such a name expects a file, and would not look for Secrets in a directory.
@@ -27,6 +28,23 @@ impl Place {
             path if path.as_os_str() == "-" => Self::Stream,
             path if ends_in(&path, &ARCHIVES) => Self::Archive(path),
             path => Self::Directory(path),
+        }
+    }
+
+    /// Where a backup that lacks something goes, so that it does not replace a whole one here.
+    pub fn for_partial(&self) -> Self {
+        let is_filled = |path: &Path| match fs::read_dir(path) {
+            Ok(_) => path.join(MANIFEST).exists(),
+            Err(_) => path.metadata().is_ok_and(|file| file.len() > 0),
+        };
+        let beside = |path: &Path| {
+            let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
+            path.with_file_name(format!("partial-{}", path.file_name().unwrap_or_default().to_string_lossy()))
+        };
+        match self {
+            Self::Directory(path) if is_filled(path) => Self::Directory(beside(path)),
+            Self::Archive(path) if is_filled(path) => Self::Archive(beside(path)),
+            other => other.clone(),
         }
     }
 

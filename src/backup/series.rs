@@ -75,7 +75,7 @@ pub fn ensure_extendable(directory: &Path, keys: &Keys, scope: &Scope, source: &
     let index = open(directory, keys, scope, source)?;
     disk::ensure_can_create_in(directory)?;
     if index.parts > 0 && (keys.is_empty() || keys.can_decrypt()) {
-        return read(directory, keys, &mut Tally::default()).map(drop);
+        return read(directory, keys, &mut Tally::new(true)).map(drop);
     }
     for part in (1..=index.parts).map(|number| index.part(number)) {
         ensure!(directory.join(&part).is_file(), "{part} is missing");

@@ -10,6 +10,7 @@ use super::{Check, Finding};
 use crate::model::capi::{self, CLUSTER, MACHINE, MACHINE_DEPLOYMENT, MACHINE_POOL, MACHINE_SET};
 use crate::model::content::some_of;
 use crate::model::{Key, Kind, Object, Presence, items, marks, text};
+use crate::plan::{Plan, Unit};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -22,6 +23,9 @@ pub struct Baseline {
     /// By `Kind/name`, what each maker of Machines makes them from.
     pub makers: BTreeMap<String, BTreeSet<String>>,
     pub workload: Option<Workload>,
+    /// Machines of a restore that have no Node, or that the operator has removed. Each may go and be replaced.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub excused: BTreeSet<String>,
 }
 
 /// Whether a rollout shows on objects of this kind.
@@ -60,6 +64,22 @@ impl Baseline {
         baseline
     }
 
+    /// One for each Cluster of the plan.
+    pub fn all_of(plan: &Plan) -> Vec<Self> {
+        let of_unit =
+            |unit: &Unit| Vec::from_iter(unit.clusters().map(|cluster| Self::of(cluster, &unit.members)));
+        plan.units.iter().flat_map(of_unit).collect()
+    }
+
+    /// Takes in the Machines that the operator has added to a paused Cluster, or removed from it.
+    pub fn accept_edits(&mut self, cluster: &Object, objects: &[&Object]) {
+        let now = Self::of(cluster, objects.iter().copied().filter(|object| !object.is_terminating()));
+        self.excused.extend(self.machines.keys().filter(|name| !now.machines.contains_key(*name)).cloned());
+        for (name, identity) in now.machines {
+            self.machines.entry(name).or_insert(identity);
+        }
+    }
+
     pub fn covers(&self, object: &Object) -> bool {
         capi::cluster_name(object) == Some(&self.cluster) || self.makers.contains_key(&label(&object.key))
     }
@@ -71,6 +91,9 @@ impl Baseline {
         let machine = self.machines.get(name).filter(|_| object.is(MACHINE));
         let (server, node) = identity(object);
         let change = match (machine, maker) {
+            (Some(_), _) if self.excused.contains(name) => return None,
+            // `compare` counts the replacements.
+            (None, None) if object.is(MACHINE) && !self.excused.is_empty() => return None,
             (None, None) if object.is(MACHINE) || object.is(MACHINE_SET) => "has appeared".into(),
             (None, None) if !object.is(CLUSTER) => return None,
             // A deployment prunes its empty sets, and the Machines show any other loss.
@@ -100,7 +123,11 @@ impl Baseline {
     /// The signs of a rollout in all that this covers, as it is now.
     pub fn compare(&self, namespace: &str, now: &[Object]) -> Vec<Finding> {
         let present: BTreeSet<_> = now.iter().map(|object| &object.key).collect();
-        let expected = self.machines.keys().map(|name| Key::new(MACHINE, namespace, name));
+        let expected = self
+            .machines
+            .keys()
+            .filter(|name| !self.excused.contains(*name))
+            .map(|name| Key::new(MACHINE, namespace, name));
         let gone = expected
             .chain([Key::new(CLUSTER, namespace, &self.cluster)])
             .filter(|key| !present.contains(key));
@@ -114,7 +141,10 @@ impl Baseline {
         let lost = lost
             .filter(|&(kind, _)| kind != MACHINE_SET.1)
             .map(|(kind, name)| Key::new(("", kind), namespace, name));
-        gone.chain(lost).map(|key| self.rollout(&key, "is gone")).chain(changed).collect()
+        let is_new = |object: &&Object| object.is(MACHINE) && !self.machines.contains_key(&object.key.name);
+        let surplus = now.iter().filter(is_new).skip(self.excused.len()).filter(|_| !self.excused.is_empty());
+        let surplus = surplus.map(|machine| self.rollout(&machine.key, "has appeared"));
+        gone.chain(lost).map(|key| self.rollout(&key, "is gone")).chain(changed).chain(surplus).collect()
     }
 
     fn rollout(&self, key: &Key, change: &str) -> Finding {
@@ -182,6 +212,25 @@ mod tests {
 
         let is_loss = |object| baseline.judge(object, Deleted).is_some();
         assert_eq!([&cluster, &plane, &set, &other].map(is_loss), [true, true, false, false]);
+    }
+
+    #[test]
+    fn a_machine_that_the_operator_removed_may_be_replaced_once_and_no_other_may_go() {
+        let (cluster, machine) =
+            (object("Cluster", "a"), |name| object("Machine", name).with("/spec/clusterName", "a"));
+        let mut baseline = Baseline::of(&cluster, &[machine("kept"), machine("stale")]);
+        let stale = machine("stale").with("/metadata/deletionTimestamp", "now");
+        baseline.accept_edits(&cluster, &[&machine("kept"), &stale, &machine("added")]);
+        let signs = |names: &[&'static str]| {
+            let now: Vec<_> = names.iter().map(|name| machine(name)).chain([cluster.clone()]).collect();
+            baseline.compare("fleet", &now).into_iter().map(|found| found.message).collect::<String>()
+        };
+        assert_eq!(
+            (baseline.judge(&stale, Present), signs(&["kept", "added", "new"])),
+            (None, String::new())
+        );
+        assert_eq!(signs(&["kept", "added", "new", "more"]), "Machine fleet/more has appeared");
+        assert_eq!(signs(&["added"]), "Machine fleet/kept is gone");
     }
 
     #[test]

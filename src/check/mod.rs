@@ -11,6 +11,7 @@ pub mod fence;
 pub mod gitops;
 pub mod interference;
 pub mod left_behind;
+pub mod nodes;
 pub mod others;
 pub mod pause;
 pub mod providers;
@@ -23,6 +24,7 @@ mod samples;
 mod skips;
 pub mod take_over;
 pub mod webhooks;
+pub mod wholeness;
 pub mod workload;
 
 use std::fmt;
@@ -64,6 +66,7 @@ pub enum Check {
     HostedControlPlane,
     ProviderRule,
     Workload,
+    Nodes,
     Steady,
     TwoManagers,
     TargetAccepts,

@@ -39,6 +39,20 @@ pub fn lacks(baseline: &Baseline, objects: &[Object]) -> Vec<String> {
     lacks
 }
 
+/// The Cluster's own account of what holds it up. Each of these conditions waits for those before it.
+pub fn failing_condition(objects: &[Object]) -> Option<String> {
+    let cluster = objects.iter().find(|object| object.is(CLUSTER))?;
+    let causes =
+        ["TopologyReconciled", "InfrastructureReady", "ControlPlaneInitialized", "RemoteConnectionProbe"];
+    let summaries = ["ControlPlaneAvailable", "ControlPlaneReady", "Available", "Ready"];
+    causes.into_iter().chain(summaries).find_map(|name| {
+        let condition = capi::condition(cluster, name).filter(|condition| condition["status"] == "False")?;
+        let why =
+            condition["message"].as_str().filter(|why| !why.is_empty()).or(condition["reason"].as_str());
+        Some(format!("{name}=False: {}", why.unwrap_or("it gives no reason").escape_debug()))
+    })
+}
+
 /// A Machine that had no node before the move may never get one, as a k0s controller does not.
 fn lacks_node(baseline: &Baseline, object: &Object) -> bool {
     let had_one = |(_, node): &(String, String)| !node.is_empty();
@@ -46,6 +60,7 @@ fn lacks_node(baseline: &Baseline, object: &Object) -> bool {
         && !object.is_terminating()
         && object.annotation(capi::PAUSED).is_none()
         && capi::node_of(object).is_empty()
+        && !baseline.excused.contains(&object.key.name)
         && baseline.machines.get(&object.key.name).is_some_and(had_one)
 }
 

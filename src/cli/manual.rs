@@ -41,8 +41,12 @@ fn reference() -> Result<String> {
                     section mean the same with every command.\n"
             .to_owned();
     let root = Cli::command();
-    let own =
-        root.get_subcommands().map(|command| (format!("capi-move {}", command.get_name()), command.clone()));
+    let own = root.get_subcommands().flat_map(|command| {
+        let name = format!("capi-move {}", command.get_name());
+        let inner =
+            command.get_subcommands().map(|inner| (format!("{name} {}", inner.get_name()), inner.clone()));
+        [(name.clone(), command.clone())].into_iter().chain(inner).collect::<Vec<_>>()
+    });
     for (name, command) in [("capi-move".to_owned(), root.clone())].into_iter().chain(own) {
         let help = command.bin_name(&name).term_width(100).render_help().to_string();
         let lines: Vec<_> = help.lines().map(str::trim_end).collect();

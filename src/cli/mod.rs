@@ -17,16 +17,16 @@ use indicatif::MultiProgress;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use tracing::warn;
+use tracing::{error, warn};
 
 use crate::backup::Place;
 use crate::commands;
 use crate::execute::{Session, Settings};
-use crate::flags::{Cli, Command, Format, Options};
+use crate::flags::{Cli, Command, Drill, Format, Options};
 use crate::journal::lock::Locks;
 use crate::protocol::ending::Standing;
 use crate::report::graph::Style;
-use crate::report::{Outcome, Recorder, junit, log};
+use crate::report::{Outcome, Recorder, html, junit, log};
 
 pub async fn run() -> ExitCode {
     let Cli { command, options } = Cli::parse();
@@ -57,7 +57,7 @@ pub async fn run() -> ExitCode {
                 ledger: Arc::default(),
                 stop: CancellationToken::new(),
                 workloads: Mutex::default(),
-                has_recorded: false.into(),
+                has_recorded: Arc::default(),
             };
             let result = supervise(&command, &options, &session).await;
             session.recorder.finish(result, session.ledger.standing())
@@ -69,7 +69,7 @@ pub async fn run() -> ExitCode {
         _ => options.output,
     };
     let mut out: Box<dyn Write> = match &command {
-        Command::Backup(backup) if backup.place == Place::Stream => Box::new(stderr()),
+        Command::Backup(backup) if backup.place == Some(Place::Stream) => Box::new(stderr()),
         _ => Box::new(stdout()),
     };
     // The exit code tells of the move, whether or not anyone reads stdout.
@@ -78,7 +78,14 @@ pub async fn run() -> ExitCode {
         Format::Json => writeln!(out, "{:#}", serde_json::json!(report)),
         Format::Junit => write!(out, "{}", junit::render(&report)),
     };
-    ExitCode::from(report.outcome.exit_code())
+    let code = report.outcome.exit_code();
+    if let Command::Drill(Drill { report: Some(path), .. }) = &command
+        && let Err(error) = std::fs::write(path, html::render(&report))
+    {
+        error!("cannot write the report to {}: {error}", path.display());
+        return ExitCode::from(code.max(1));
+    }
+    ExitCode::from(code)
 }
 
 fn settings(command: &Command, options: &Options) -> Settings {
@@ -101,7 +108,8 @@ fn settings(command: &Command, options: &Options) -> Settings {
         observe: take_over.observe.unwrap_or(observe),
         record: take_over.record.clone(),
         all_namespaces: options.scope.all_namespaces,
-        only_reads: options.dry_run || matches!(command, Command::Status),
+        only_reads: options.dry_run || matches!(command, Command::Status | Command::Backups(_)),
+        target_kubectl: options.target_kubectl(),
     }
 }
 
@@ -116,9 +124,11 @@ async fn supervise(command: &Command, options: &Options, session: &Session) -> R
     };
     let shutdown = async {
         signalled().await;
-        warn!(
-            "stopping: committed Clusters are finished and the others undone; a second signal exits at once"
-        );
+        let ending = match command {
+            Command::Backup(backup) if backup.follow => "the last changes are stored",
+            _ => "committed Clusters are finished and the others undone",
+        };
+        warn!("stopping: {ending}; a second signal exits at once");
         session.stop.cancel();
         match timeout(options.limits.grace_period, signalled()).await {
             Ok(()) => anyhow!("stopped at once by a second signal"),
@@ -134,6 +144,7 @@ async fn supervise(command: &Command, options: &Options, session: &Session) -> R
             Command::Pivot(pivot) => commands::pivot(pivot, options, session).boxed_local(),
             Command::Verify(verify) => commands::verify(verify, options, session).boxed_local(),
             Command::Backup(backup) => commands::backup(backup, options, session).boxed_local(),
+            Command::Backups(backups) => commands::backups(backups, options, session).boxed_local(),
             Command::Restore(restore) => commands::restore(restore, options, session).boxed_local(),
             Command::Drill(drill) => commands::drill(drill, options, session).boxed_local(),
             Command::Completions { .. } | Command::Manual(_) => ready(Ok(Outcome::Done)).boxed_local(),
@@ -146,6 +157,6 @@ async fn supervise(command: &Command, options: &Options, session: &Session) -> R
     tokio::select! {
         result = Box::pin(work) => result,
         error = shutdown => Err(error),
-        () = session.locks.lost() => Err(anyhow!("this run has lost its lock to another, and has stopped writing")),
+        error = session.locks.lost() => Err(error),
     }
 }

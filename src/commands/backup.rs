@@ -1,192 +1,207 @@
-//! `backup`: a move's discovery and plan, with files for a target.
+//! `backup`: to a directory, an archive or stdout, or as a generation of a repository.
 
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, bail};
+use futures::{StreamExt, TryStreamExt, stream};
 use tokio::task::spawn_blocking;
-use tracing::info;
 
-use super::recovery::{self, Seen, Unfinished};
-use super::{Connections, Need, parts, preflight, sides, store};
-use crate::backup::{self, Keys, Origin};
-use crate::check::{Check, Finding, backups, left_behind, others, references};
-use crate::discover::{self, Source, Survey};
-use crate::execute::{Collected, Context, Driver, Ends, Fates, Session, steady};
+use super::snapshot::{self, Reading, Taken};
+use super::{Connections, Need, store};
+use crate::backup::{self, Gap, Keys, Origin, Place};
+use crate::check::{Check, wholeness};
+use crate::discover;
+use crate::execute::Session;
 use crate::flags::{self, Options};
+use crate::follow::Follower;
+use crate::model::Object;
 use crate::model::capi::CLUSTER;
-use crate::model::{Object, marks};
-use crate::plan::{Pins, Plan};
-use crate::protocol::ending::Units;
-use crate::protocol::{Goal, Header, Phase, Purpose, Reach};
-use crate::report::{BackupReport, Outcome, PlanReport, Step};
-use crate::sync::Locked;
+use crate::report::generations::GenerationsReport;
+use crate::report::{BackupReport, Outcome};
+use crate::repository::{
+    self, Commit, Label, Location, Outlook, Repository, SIDE_BY_SIDE, Writer, fingerprint,
+};
 
-/// How a backup gets each Cluster in one consistent state.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Reading {
-    Paused,
-    /// Until two readings agree. Nothing is written to the source.
-    Running,
-}
+/// How often another writer's prune may make a backup start its upload again.
+const ATTEMPTS: usize = 3;
 
 pub async fn backup(flags: &flags::Backup, options: &Options, session: &Session) -> Result<Outcome> {
-    let (place, reading) = (&flags.place, if flags.no_pause { Reading::Running } else { Reading::Paused });
-    let keys = Arc::new(Keys::load(&options.keys)?);
+    let keys = Keys::load(&options.keys)?;
     let connections =
-        Connections { target: None, ..Connections::open(options, session, Need::Always).await? };
-    let identity = session.until_stopped(discover::identity(connections.source()?)).await?;
-    let (scope, own) = (store::scope(options, &connections), (place.clone(), keys.clone()));
-    spawn_blocking(move || backup::ensure_writable(&own.0, &own.1, &scope, &identity)).await??;
-
-    let (origin, objects) = take(options, session, &connections, reading).await?;
-    if options.dry_run {
-        return Ok(Outcome::Done);
+        &Connections { target: None, ..Connections::open(options, session, Need::Always).await? };
+    let reading = if flags.no_pause { Reading::Running } else { Reading::Paused };
+    let backup = Run { options, session, connections, reading, keys };
+    match (&flags.place, &options.repository.repo) {
+        (Some(place), _) => backup.write(place).await,
+        (None, location) => {
+            backup.add_to_repository(location.as_ref().context("give a PATH or --repo")?, flags).await
+        }
     }
-    let clusters = objects.iter().filter(|object| object.is(CLUSTER)).count();
-    let summary = BackupReport {
-        place: place.to_string(),
-        time: Some(origin.time),
-        age_seconds: None,
-        objects: objects.len(),
-        clusters,
-    };
-    let place = place.clone();
-    spawn_blocking(move || backup::write(&place, &keys, &origin, &objects)).await??;
-    session.recorder.edit(|report| report.backup = Some(summary));
-    Ok(Outcome::Done)
 }
 
-/// Reads the whole scope from the source, in the form in which it is stored.
-pub(super) async fn take(
-    options: &Options,
-    session: &Session,
-    connections: &Connections,
+struct Run<'a> {
+    options: &'a Options,
+    session: &'a Session,
+    connections: &'a Connections,
     reading: Reading,
-) -> Result<(Origin, Vec<Object>)> {
-    let (mut collected, mut origin) = (Collected::default(), None::<Origin>);
-    let parts = parts::on_source(options, session, connections).await?;
-    let each = async |part: &Connections| {
-        let (survey, source, plan, pins) = read(options, session, part, reading).await?;
-        let (namespace, catalog) = (&part.part.namespace, &source.catalog);
-        if plan.units.is_empty()
-            && (pins.chosen.is_some() || plan.objects().all(|object| &object.key.namespace != namespace))
-        {
-            return Ok(Outcome::NothingToDo);
+    keys: Keys,
+}
+
+impl Run<'_> {
+    async fn take(&self) -> Result<Taken> {
+        snapshot::take(self.options, self.session, self.connections, self.reading)
+            .await?
+            .ok_or_else(|| snapshot::nothing_to_save().into())
+    }
+
+    async fn identity(&self) -> Result<String> {
+        self.session.until_stopped(discover::identity(self.connections.source()?)).await
+    }
+
+    async fn write(&self, place: &Place) -> Result<Outcome> {
+        let (keys, scope) = (Arc::new(self.keys.clone()), store::scope(self.options, self.connections));
+        let (own, identity) = ((place.clone(), keys.clone()), self.identity().await?);
+        spawn_blocking(move || backup::ensure_writable(&own.0, &own.1, &scope, &identity)).await??;
+
+        let Taken { origin, objects, .. } = self.take().await?;
+        let outcome = if origin.gaps.is_empty() { Outcome::Done } else { Outcome::Failed };
+        if self.options.dry_run {
+            return Ok(outcome);
         }
-        let more = store::origin(store::scope(options, connections), &survey, &source);
-        let kinds = &mut origin.get_or_insert_with(|| more.clone()).kinds;
-        kinds.extend(more.kinds.into_iter().filter(|kind| !kinds.contains(kind)).collect::<Vec<_>>());
-        session.recorder.edit(|report| report.plan = Some(PlanReport::from(&plan)));
-        warnings(&plan, &source).into_iter().for_each(|finding| session.recorder.finding(finding));
+        let written = if origin.gaps.is_empty() { place.clone() } else { place.for_partial() };
+        let summary = BackupReport::new(
+            written.to_string(),
+            &origin,
+            objects.iter().count(),
+            objects.of(CLUSTER).count(),
+        );
+        let spared = (&written != place)
+            .then(|| format!("{place} is left as it was, since this backup lacks a namespace"));
+        let objects: Vec<_> = objects.iter().cloned().collect();
+        spawn_blocking(move || backup::write(&written, &keys, &origin, &objects)).await??;
+        spared.inspect(|spared| tracing::warn!("{spared}"));
+        self.session.recorder.edit(|report| report.backup = Some(summary));
+        Ok(outcome)
+    }
+
+    async fn add_to_repository(self, location: &Location, flags: &flags::Backup) -> Result<Outcome> {
+        let Self { options, session, connections, .. } = self;
+        let (api, scope) = (connections.source()?, store::scope(options, connections));
+        Writer::ensure_keys_suit(location, &self.keys, options.repository.no_encryption)?;
         if options.dry_run {
-            collected.add(plan.objects(), None);
-        } else if reading == Reading::Running {
-            let plan = session
-                .until_stopped(steady::running(session, &survey.api, namespace, catalog, &plan, &pins))
-                .await?;
-            collected.add(plan.objects(), None);
-            for unit in &plan.units {
-                session.recorder.expect(unit, None);
-                session.recorder.found_at(&unit.name, Step::Saved);
-            }
-        } else {
-            let rules = session.table.overrides(catalog.kinds());
-            let kinds = catalog.named(CLUSTER).map(|kind| (**kind).clone()).into_iter().collect();
-            let header = Header {
-                purpose: Purpose::Backup,
-                source: survey.identity.clone(),
-                chosen: pins.chosen,
-                kinds,
-                rules,
-                ..Header::default()
-            };
-            collected.add(plan.shared_objects(), None);
-            let ends = Ends { source: Reach::Seen((&survey, catalog)), target: Reach::NoSuchSide };
-            let driver =
-                Driver::new(Context::new(session, ends, namespace, header, &[], &plan), Fates::new());
-            ensure!(
-                driver.run(Goal::Finish).await? == Units::AtRest,
-                "not every Cluster could be read, so no backup was written"
-            );
-            collected.absorb(std::mem::take(&mut driver.cx.collected.locked()));
+            return Ok(if self.take().await?.origin.gaps.is_empty() {
+                Outcome::Done
+            } else {
+                Outcome::Failed
+            });
         }
-        Ok(Outcome::Done)
-    };
-    parts::each(options, session, connections, parts, each).await?;
-    // Exit code 0 would let a schedule with a wrong namespace pass for a working one.
-    let origin = origin.with_context(|| {
-        Check::Scope.error("there is nothing to save in this scope", "check -n, -A and -l")
-    })?;
-    Ok((
-        Origin { paused_by_user: collected.paused_by_user, ..origin },
-        collected.objects.iter().cloned().collect(),
-    ))
-}
+        let origin = Origin::new(&self.identity().await?, api.client.server(), scope.clone());
+        let repository = &session.until_stopped(Repository::create(location)).await?;
+        if flags.follow {
+            let follower =
+                Follower { options, session, api, scope, repository, keys: self.keys, policy: &flags.policy };
+            return follower.follow(flags.metrics_address).await.map(|()| Outcome::Done);
+        }
+        let writer = Writer::new(repository, &self.keys, options.repository.no_encryption, &origin);
+        let mut writer = session.until_stopped(writer).await?;
+        let taken = self.take().await?;
+        let outcome = session.until_stopped(self.add_generation(&mut writer, location, taken)).await?;
+        if flags.policy.is_set() {
+            let scope = writer.scope();
+            let pruned = session
+                .until_stopped(repository::prune(repository, &flags.policy, Some(&scope), false))
+                .await;
+            let pruned = pruned.context("the generation was added, but older ones could not be pruned")?;
+            session.recorder.edit(|report| report.repository = GenerationsReport::of_prune(&pruned));
+        }
+        Ok(outcome)
+    }
 
-/// Plans a namespace. One that is to be paused is locked first, and rid of an earlier backup's pauses.
-async fn read(
-    options: &Options,
-    session: &Session,
-    connections: &Connections,
-    reading: Reading,
-) -> Result<(Survey, Source, Plan, Pins)> {
-    let (api, namespace) = (connections.source()?, &connections.part.namespace);
-    let writes = reading == Reading::Paused && !options.dry_run;
-    loop {
-        let read =
-            Survey::read(api, namespace, &session.ledger, Source::read(api, namespace, &session.table));
-        let (survey, mut source) = session.until_stopped(read).await?;
-        let earlier = survey.journal.header();
-        let is_ours = writes && survey.is_journal_of(Purpose::Backup);
-        if !is_ours {
-            session.ledger.disown(namespace);
+    async fn add_generation(
+        &self,
+        writer: &mut Writer<'_>,
+        location: &Location,
+        taken: Taken,
+    ) -> Result<Outcome> {
+        for _ in 0..ATTEMPTS {
+            let (parts, mut about) = parts(writer, &taken);
+            let store = async |(label, objects): &(Label, Vec<Object>)| match writer.has(label) {
+                true => Ok(()),
+                false => writer.store(label, objects.clone(), about.paused_by_user.clone()).await,
+            };
+            stream::iter(&parts).map(store).buffer_unordered(SIDE_BY_SIDE).try_collect::<()>().await?;
+            let mut labels: Vec<_> = parts.into_iter().map(|(label, _)| label).collect();
+            labels.push(writer.store_definitions(&about).await?);
+            let had_clusters = writer.last_good().is_some_and(|last| last.clusters() > 0);
+            if had_clusters && writer.outlook(&labels, &mut about.gaps) == Outlook::NoCluster {
+                let message = "the source has no Cluster left in this scope, so no generation was added and none pruned";
+                bail!(Check::Scope.error(
+                    message,
+                    "if that is meant, stop this schedule; `backups list` shows what is saved"
+                ));
+            }
+            let Commit::Added(generation) = writer.commit(&labels, &mut about).await? else { continue };
+            for gap in about
+                .gaps
+                .iter()
+                .filter(|gap| !taken.origin.gaps.iter().any(|own| own.namespace == gap.namespace))
+            {
+                let finding =
+                    Check::Backup.error(gap.to_string(), "put the Cluster right, and run the backup again");
+                self.session.recorder.finding(if gap.reason == wholeness::BEING_DELETED {
+                    finding.softened()
+                } else {
+                    finding
+                });
+            }
+            let (objects, clusters) = (generation.objects() as usize, generation.clusters() as usize);
+            let summary = BackupReport {
+                generation: Some(generation.id.clone()),
+                ..BackupReport::new(location.to_string(), &about, objects, clusters)
+            };
+            self.session.recorder.edit(|report| report.backup = Some(summary));
+            let is_whole = about.gaps.iter().all(|gap| gap.reason == wholeness::BEING_DELETED);
+            return Ok(if is_whole { Outcome::Done } else { Outcome::Failed });
         }
-        // Once the objects are where they stay, a side that has them can be read.
-        if let Some(header) = earlier.filter(|header| {
-            header.purpose != Purpose::Backup && (writes || header.phase != Phase::TakingOver)
-        }) {
-            let message = format!(
-                "namespace {namespace} has an unfinished {}, so its Clusters may not be whole",
-                header.purpose
-            );
-            bail!(Check::UnfinishedMove.error(message, "finish or abort it first"));
-        }
-        recovery::ensure_no_copy(&survey, &source)?;
-        let pins = Pins { chosen: connections.part.chosen.clone(), ..Pins::default() };
-        let plan = source.plan(api, namespace, &pins).await?;
-        if let Some(denial) = source.denied.0.iter().chain(survey.denied.iter().filter(|_| writes)).next() {
-            bail!(preflight::denial(denial));
-        }
-        if let Some(marked) = plan.objects().find(|object| marks::deleted_with(object).is_some()) {
-            let message =
-                "is marked for deletion by a move whose journal is gone, so its Cluster may not be whole";
-            bail!(Check::UnfinishedMove.error(message, "finish or abort that move first").about(&marked.key));
-        }
-        let was_locked = !sides::lacks_lock(session, &[&survey]);
-        if writes && (sides::lock(session, &[&survey], namespace).await? || (is_ours && !was_locked)) {
-            continue;
-        }
-        if !is_ours {
-            return Ok((survey, source, plan, pins));
-        }
-        info!("putting back the pauses of an unfinished backup of {namespace}");
-        if let Some(unfinished) =
-            Unfinished::find(session, namespace, Some((&survey, &mut source)), None).await?
-        {
-            unfinished
-                .abort(session, namespace, Seen { source: Some((&survey, &source.catalog)), target: None })
-                .await?;
-        }
+        bail!("another writer kept pruning the generation that this one builds on; run the backup again")
     }
 }
 
-/// Nothing here refuses: a backup with a flaw that is named is better than none.
-fn warnings(plan: &Plan, source: &Source) -> Vec<Finding> {
-    let findings = [
-        backups::health(plan),
-        references::missing_on_source(plan, &source.snapshot),
-        others::unsaved(plan, &source.others),
-        left_behind::findings(plan, source.seen(), left_behind::Of::Backup),
-    ];
-    findings.concat().into_iter().map(Finding::softened).collect()
+/// One part for each unit, and one for what is shared in each namespace. A unit that is not whole leaves
+/// a gap if it has a whole copy already, and is otherwise better saved than not.
+fn parts(writer: &Writer, taken: &Taken) -> (Vec<(Label, Vec<Object>)>, Origin) {
+    let (mut parts, mut about) = (Vec::new(), taken.origin.clone());
+    let Origin { source, paused_by_user, .. } = &taken.origin;
+    let fingerprints = |objects: &[Object]| {
+        Vec::from_iter(objects.iter().map(|object| fingerprint(object, paused_by_user.contains(&object.key))))
+    };
+    for (unit, flaw) in &taken.units {
+        let mut members = unit.members.clone();
+        members.sort_by(|one, other| one.key.cmp(&other.key));
+        let label =
+            Label { flawed: flaw.is_some(), ..Label::of_unit(source, &members, &fingerprints(&members)) };
+        let is_paused = unit.clusters().any(|cluster| paused_by_user.contains(&cluster.key));
+        let flaw = flaw
+            .as_deref()
+            .or(writer.loss(&label, is_paused))
+            .filter(|_| writer.last_whole(&label.id).is_some());
+        match flaw {
+            Some(flaw) => about.gaps.extend(unit.clusters().map(|cluster| Gap::of_cluster(cluster, flaw))),
+            None => parts.push((label, members)),
+        }
+    }
+    let members: HashSet<_> =
+        taken.units.iter().flat_map(|(unit, _)| &unit.members).map(|member| &member.key).collect();
+    let mut shared: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for object in taken.objects.iter().filter(|object| !members.contains(&object.key)) {
+        shared.entry(&object.key.namespace).or_default().push(object.clone());
+    }
+    for (namespace, objects) in shared {
+        parts.push((
+            Label::of_shared(source, namespace, objects.iter().map(Object::uid), &fingerprints(&objects)),
+            objects,
+        ));
+    }
+    (parts, about)
 }

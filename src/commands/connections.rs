@@ -101,7 +101,13 @@ pub async fn connect(
     side: Side,
     endpoint: Endpoint,
 ) -> Result<Arc<Api>> {
-    let limits = Limits {
+    let api = session.until_stopped(Api::new(side, endpoint, limits(options))).await?;
+    session.recorder.connected(&api);
+    Ok(api)
+}
+
+pub fn limits(options: &Options) -> Limits {
+    Limits {
         concurrency: options.limits.concurrency.get().into(),
         request_timeout: options.limits.request_timeout,
         retry_budget: options.limits.retry_budget,
@@ -110,8 +116,5 @@ pub async fn connect(
             Hidden::All => Some(""),
             Hidden::None => None,
         },
-    };
-    let api = session.until_stopped(Api::new(side, endpoint, limits)).await?;
-    session.recorder.connected(&api);
-    Ok(api)
+    }
 }

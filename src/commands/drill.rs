@@ -1,50 +1,118 @@
 //! `drill`: a held restore of harmless copies on a scratch cluster, compared and then removed.
 
 use std::collections::BTreeSet;
+use std::fs::File;
+use std::mem::take;
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use futures::future::try_join_all;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
 
-use super::backup::Reading;
+use super::connections::connect;
 use super::preflight::{Aim, Prepared, Restoring};
-use super::{Connections, Need, backup, parts, restore, store};
-use crate::api::{Api, Fault};
-use crate::backup::{Backup, Place, Saved, secrets};
+use super::snapshot::{self, Reading};
+use super::{Connections, Need, parts, restore, store};
+use crate::api::{Api, Fault, Side};
+use crate::backup::{Place, Saved, secrets};
 use crate::check::{Check, Finding, drill};
 use crate::discover;
 use crate::execute::Session;
 use crate::flags::{Drill, Options};
 use crate::model::content::{self, compare, some_of};
-use crate::model::{Object, marks};
-use crate::plan::{Plan, Unit};
+use crate::model::{Kind, Object, crd, marks};
+use crate::plan::{Pins, Plan, Unit, explain};
 use crate::protocol::{Goal, Header, Purpose};
 use crate::report::{CertificateReport, DrillReport, Outcome};
+use crate::throwaway::{self, Throwaway};
+
+const NEVER_PROVEN: [&str; 2] = [
+    "the providers can reach your infrastructure with the saved credentials: no controller acted on the copies",
+    "the saved Machines are still the clusters' Nodes: no workload cluster was contacted, and `restore --dry-run` checks that",
+];
+const NOT_PROVEN_LOCALLY: [&str; 2] = [
+    "a real management cluster's webhooks, policies and provider versions accept the objects: none ran here",
+    "a real restore takes this long: installing the providers and their take-over are not in the time",
+];
+const NOT_PROVEN_WITHOUT_CRDS: &str =
+    "the objects fit their schemas: the backup has no CRD for some of its kinds";
 
 pub async fn drill(drill: &Drill, options: &Options, session: &Session) -> Result<Outcome> {
-    let need = if drill.backup.is_some() { Need::IfNamed } else { Need::Always };
-    let connections = &Connections::open(options, session, need).await?;
-    let backup = match &drill.backup {
-        Some(path) => store::read(options, session, &Place::new(path)).await?,
-        None => {
-            let (origin, objects) = backup::take(
-                options,
-                session,
-                &Connections { target: None, ..connections.clone() },
-                Reading::Running,
-            )
-            .await?;
-            session.recorder.edit(|report| (report.plan, report.clusters) = (None, Vec::new()));
-            let objects = objects.iter().map(|object| ("the source".into(), object.json().clone())).collect();
-            Backup { origin: Some(origin), objects, newest_file: None, notes: Vec::new() }
-        }
+    drill.report.iter().try_for_each(|path| ensure_writable(path))?;
+    let is_live = drill.backup.is_none() && options.repository.repo.is_none();
+    let mut connections =
+        Connections::open(options, session, if is_live { Need::Always } else { Need::IfNamed }).await?;
+    let backup = if is_live {
+        let source = Connections { target: None, ..connections.clone() };
+        let taken = snapshot::take(options, session, &source, Reading::Running).await?;
+        session.recorder.edit(|report| (report.plan, report.clusters) = (None, Vec::new()));
+        taken.ok_or_else(snapshot::nothing_to_save)?.into()
+    } else {
+        store::read(options, session, drill.backup.as_ref().map(Place::new)).await?
     };
-    let saved = &store::open(session, backup, &restore::known_kinds(session, connections).await?)?;
-    let place = drill.backup.as_ref().map(|path| path.display().to_string()).unwrap_or_default();
-    session
-        .recorder
-        .edit(|report| report.backup.iter_mut().for_each(|backup| backup.place.clone_from(&place)));
+    let mut saved = store::open(session, backup, &restore::known_kinds(session, &connections).await?)?;
+    let is_partial = is_live && saved.origin.as_ref().is_some_and(|origin| !origin.gaps.is_empty());
+    let mut not_proven = NEVER_PROVEN.to_vec();
+    let mut servers = drill.local.then(Throwaway::start).transpose()?;
+    if let Some(servers) = &mut servers {
+        let api = connect(options, session, Side::Target, servers.endpoint()?).await?;
+        let (crds, has_all) = crds_for(&mut saved);
+        let namespaces: BTreeSet<_> =
+            saved.objects.iter().map(|object| object.key.namespace.as_str()).collect();
+        let namespaces = namespaces
+            .into_iter()
+            .chain(options.scope.to_namespace.as_deref())
+            .filter(|name| !name.is_empty());
+        session.until_stopped(servers.await_ready(&api)).await?;
+        session.until_stopped(throwaway::furnish(&api, crds, namespaces)).await?;
+        connections.target = Some(api);
+        not_proven
+            .extend(NOT_PROVEN_LOCALLY.into_iter().chain((!has_all).then_some(NOT_PROVEN_WITHOUT_CRDS)));
+    }
+    let outcome = rehearse_all(drill, options, session, &connections, &saved).await;
+    session.recorder.edit(|report| {
+        report
+            .drill
+            .iter_mut()
+            .for_each(|summary| (summary.local, summary.not_proven) = (drill.local, not_proven.clone()));
+    });
+    if drill.local {
+        // Whatever is left goes with the servers.
+        session.locks.release_both().await;
+        session.ledger.disown_all();
+    }
+    outcome.map(|outcome| if is_partial { outcome.max(Outcome::Failed) } else { outcome })
+}
+
+/// So that a mistyped folder shows before the drill, and not after it.
+fn ensure_writable(report: &Path) -> Result<()> {
+    let opened = File::options().append(true).create(true).open(report);
+    opened.map(drop).with_context(|| format!("cannot write the report to {}", report.display()))
+}
+
+/// One for each of the backup's own kinds, and whether it carried all of them. No provider runs beside them.
+fn crds_for(saved: &mut Saved) -> (Vec<Value>, bool) {
+    saved.origin.iter_mut().for_each(|origin| origin.providers.clear());
+    let mut crds = saved.origin.as_mut().map(|origin| take(&mut origin.crds)).unwrap_or_default();
+    let lacks = |kind: &&Arc<Kind>| {
+        kind.is_custom() && crds.iter().all(|crd| crd["metadata"]["name"] != kind.resource())
+    };
+    let made_up: Vec<_> = saved.catalog.kinds().filter(lacks).map(|kind| crd::schemaless(kind)).collect();
+    let has_all = made_up.is_empty();
+    crds.extend(made_up);
+    (crds, has_all)
+}
+
+async fn rehearse_all(
+    drill: &Drill,
+    options: &Options,
+    session: &Session,
+    connections: &Connections,
+    saved: &Saved,
+) -> Result<Outcome> {
     if let Some(finding) = session.until_stopped(unfit_scratch(saved, connections)).await? {
         session.recorder.finding(finding);
         return Ok(Outcome::Refused);
@@ -97,8 +165,8 @@ async fn rehearse(
     let (real, findings) = restore::plan(saved, connections);
     let whole = harmless(&real);
     let aim = if options.dry_run { Aim::Check } else { Aim::Execute };
-    let job = Restoring { saved, plan: &whole, purpose: Purpose::Drill, aim };
-    let (target, header) = match job.prepare(options, session, connections, findings).await? {
+    let job = Restoring { saved, plan: &whole, purpose: Purpose::Drill, aim, awaits_take_over: true };
+    let (target, header) = match job.prepare(options, session, connections, findings, None).await? {
         Prepared::Ready(target, header) => (target, *header),
         Prepared::Ended(outcome) => return Ok(outcome),
     };
@@ -135,6 +203,8 @@ async fn rehearse(
     }
     compared?;
     let certificates = check_certificates(flags, session, &real);
+    let forest = |_| explain::forest(&real.objects().cloned().collect(), &[], &real, &Pins::default());
+    let graph = flags.report.as_ref().map(forest);
     session.recorder.edit(|report| {
         report.clusters.retain(|row| row.error.is_some());
         let summary: &mut DrillReport = report.drill.get_or_insert_default();
@@ -142,6 +212,7 @@ async fn rehearse(
         summary.compared += inert.objects().count();
         summary.dry_run_only.extend(acting.into_iter().map(|object| object.key));
         summary.certificates.extend(certificates);
+        summary.graphs.extend(graph);
     });
     Ok(Outcome::Done)
 }

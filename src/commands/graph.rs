@@ -25,10 +25,10 @@ pub async fn graph(graph: &Graph, options: &Options, session: &Session) -> Resul
                 .map(|entry| Entry { parent: entry.parent.map(|parent| parent + offset), ..entry }),
         );
     };
-    if let Some(path) = &graph.backup {
+    if graph.backup.is_some() || options.repository.repo.is_some() {
         let saved = store::open(
             session,
-            store::read(options, session, &Place::new(path)).await?,
+            store::read(options, session, graph.backup.as_ref().map(Place::new)).await?,
             &Catalog::default(),
         )?;
         for part in store::parts(options, &saved)? {

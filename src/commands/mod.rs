@@ -2,12 +2,14 @@
 
 mod abort;
 mod backup;
+mod backups;
 mod connections;
 mod drill;
 mod graph;
 mod images;
 mod login;
 mod moving;
+mod nodes;
 mod parts;
 mod pivot;
 mod preflight;
@@ -15,6 +17,7 @@ mod recovery;
 mod remainder;
 mod restore;
 mod sides;
+mod snapshot;
 mod stash;
 mod status;
 mod store;
@@ -22,6 +25,7 @@ mod verify;
 
 pub use abort::abort;
 pub use backup::backup;
+pub use backups::backups;
 use connections::{Connections, Need};
 pub use drill::drill;
 pub use graph::graph;

@@ -259,7 +259,7 @@ impl<'a> Attempt<'a> {
         let (source, found, Some(target)) = (&sides.source, &sides.found, &sides.target) else {
             return Ok(Some(Outcome::Done));
         };
-        let saver = store::saver(options, self.connections, source, found).await?;
+        let saver = store::saver(options, self.connections, source, found, &plan).await?;
         if options.dry_run || self.aim == Aim::Check {
             return Ok(Some(Outcome::Done));
         }

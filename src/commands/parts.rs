@@ -1,9 +1,10 @@
-//! Cuts a scope into namespaces, and runs a command on each in turn.
+//! Cuts a scope into namespaces, and runs a command on each.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::FutureExt;
+use futures::future::join_all;
 use tracing::info;
 
 use super::Connections;
@@ -150,6 +151,18 @@ pub async fn each(
     session: &Session,
     connections: &Connections,
     parts: Vec<Part>,
+    command: impl AsyncFnMut(&Connections) -> Result<Outcome>,
+) -> Result<Outcome> {
+    each_until(options, session, connections, parts, Session::has_stopped_midway, command).await
+}
+
+/// The same, but only an error or `is_over` spares the parts that are left.
+pub async fn each_until(
+    options: &Options,
+    session: &Session,
+    connections: &Connections,
+    parts: Vec<Part>,
+    is_over: fn(&Session) -> bool,
     mut command: impl AsyncFnMut(&Connections) -> Result<Outcome>,
 ) -> Result<Outcome> {
     let (recorder, several) = (&session.recorder, parts.len() > 1 || options.scope.all_namespaces);
@@ -169,7 +182,7 @@ pub async fn each(
                 all.units.extend(units);
             }
             outcome = outcome.max(ended?);
-            if session.has_stopped_midway() {
+            if is_over(session) {
                 break;
             }
         }
@@ -184,4 +197,31 @@ pub async fn each(
         }
     });
     outcome
+}
+
+/// Runs `command` on all parts at once, so that none waits for another's take-over or stops at its error.
+/// Each gets a session with locks of its own. The report keeps the plan that it has.
+pub async fn side_by_side(
+    session: &Session,
+    connections: &Connections,
+    parts: Vec<Part>,
+    command: impl AsyncFn(&Session, &Connections) -> Result<Outcome>,
+) -> Result<Outcome> {
+    let plan = session.recorder.edit(|report| report.plan.take());
+    let run = async |part: Part| {
+        let session = &session.beside(&part.namespace);
+        let [source, target] =
+            [&connections.source, &connections.target].map(|api| Some(api.as_ref()?.beside()));
+        let connections = &Connections { source, target, part, ..connections.clone() };
+        let ended = tokio::select! {
+            ended = command(session, connections).boxed_local() => ended,
+            error = session.locks.lost() => Err(error),
+        };
+        session.locks.release_both().await;
+        let ended = ended.with_context(|| format!("namespace {}", connections.part.namespace));
+        ended.inspect_err(|error| session.recorder.error(error)).unwrap_or(Outcome::Failed)
+    };
+    let outcomes = join_all(parts.into_iter().map(run)).await;
+    session.recorder.edit(|report| report.plan = plan);
+    Ok(outcomes.into_iter().max().unwrap_or(Outcome::NothingToDo))
 }

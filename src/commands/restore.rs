@@ -1,100 +1,59 @@
 //! `restore`: a move's checks and its target half, with a backup for the source.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use anyhow::Result;
-use futures::FutureExt;
 use futures::future::try_join_all;
 use k8s_openapi::jiff::Timestamp;
+use tokio::sync::Semaphore;
 use tracing::info;
 
+use super::parts::Part;
 use super::preflight::{Aim, Prepared, Restoring};
-use super::{Connections, Need, parts, store};
+use super::{Connections, Need, nodes, parts, store};
 use crate::api::Api;
 use crate::backup::Saved;
+use crate::check::baseline::Baseline;
 use crate::check::{Check, Finding, backups, references, rollouts};
 use crate::discover::{self, kinds};
 use crate::execute::Session;
+use crate::execute::nodes::Stakes;
 use crate::flags::{Options, Restore};
 use crate::journal::Journal;
 use crate::model::content::some_of;
-use crate::model::{Catalog, Kind, Object};
+use crate::model::{Catalog, Key, Kind, Object};
 use crate::plan::Plan;
-use crate::protocol::ending::Units;
-use crate::protocol::{Goal, Purpose};
+use crate::protocol::ending::{Standing, Units};
+use crate::protocol::{Goal, Purpose, Stage};
 use crate::record_file::RecordFile;
 use crate::report::{Outcome, rounded};
 
+/// Each check of a namespace reads all of the target's CRDs, so a fleet's are not made at once.
+const CHECKS_AT_A_TIME: usize = 4;
+
 pub async fn restore(flags: &Restore, options: &Options, session: &Session) -> Result<Outcome> {
-    let Restore { ref place, hold } = *flags;
     options.take_over.record.iter().try_for_each(|path| RecordFile::ensure_writable(path))?;
-    let backup = store::read(options, session, place).await?;
+    let backup = store::read(options, session, flags.place.clone()).await?;
     let connections = &Connections::open(options, session, Need::IfNamed).await?;
     let saved = &store::open(session, backup, &known_kinds(session, connections).await?)?;
-    session
-        .recorder
-        .edit(|report| report.backup.iter_mut().for_each(|backup| backup.place = place.to_string()));
     let parts = store::parts(options, saved)?;
     let mut general = vec![age(session, connections)];
     general.extend(unreached(options, saved, &parts));
-    let earlier = &session.until_stopped(Earlier::read(options, connections, saved, &parts)).await?;
-
-    let run = async |part: &Connections, pass: Pass| {
-        let (plan, findings) = plan(saved, part);
-        if earlier.has_finished(part, &plan).await? {
-            info!("namespace {} is on the target already, and is taken to be restored", part.part.namespace);
-            return Ok(Outcome::Done);
-        }
-        let findings = findings.into_iter().map(|finding| unless_on_target(finding, part, options));
-        let mut findings = session.until_stopped(try_join_all(findings)).await?;
-        findings.extend(general.iter().cloned());
-        let mut managed = backups::two_managers(&plan, &earlier.originals);
-        if let Some(source) = &part.source {
-            managed.extend(
-                session.until_stopped(old_source(source, &plan, &part.part.namespace).map(Ok)).await?,
-            );
-        }
-        findings.extend(managed.into_iter().map(|finding| if hold { finding.softened() } else { finding }));
-        if options.scope.is_narrowed() || options.scope.namespace().is_some() {
-            findings.extend(references::split_pools(
-                &saved.plan(&part.part.namespace, part.part.chosen.clone()).1,
-                saved.objects.iter(),
-            ));
-        }
-        let job = Restoring {
-            saved,
-            plan: &plan,
-            purpose: Purpose::Restore,
-            aim: if pass == Pass::Check { Aim::Check } else { Aim::Execute },
-        };
-        match job.prepare(options, session, part, findings).await? {
-            Prepared::Ready(target, header) => {
-                let goal = if pass == Pass::Hold { Goal::Hold } else { Goal::Finish };
-                let restored =
-                    target.restorer(session, &part.part.namespace, *header, &plan).run(goal).await?;
-                Ok(if restored == Units::AtRest { Outcome::Done } else { Outcome::Failed })
-            }
-            Prepared::Ended(outcome) => Ok(outcome),
-        }
-    };
-    // Namespaces may share a pool, so all of them are there before any runs.
-    let passes: &[Pass] = match (options.dry_run, parts.len(), hold) {
-        (true, ..) => &[Pass::Check],
-        (_, 1, true) => &[Pass::Hold],
-        (_, 1, false) => &[Pass::Activate],
-        (_, _, true) => &[Pass::Check, Pass::Hold],
-        (_, _, false) => &[Pass::Check, Pass::Hold, Pass::Activate],
-    };
-    for &pass in passes {
-        session.recorder.edit(|report| report.plan = None);
-        let outcome =
-            parts::each(options, session, connections, parts.clone(), async |part| run(part, pass).await)
-                .await;
-        if !matches!(outcome, Ok(Outcome::Done)) || session.has_stopped_midway() {
-            return outcome;
-        }
+    let earlier = session.until_stopped(Earlier::read(options, connections, saved, &parts)).await?;
+    let checks = Semaphore::new(CHECKS_AT_A_TIME);
+    let restore =
+        Restorer { options, saved, general, earlier, hold: flags.hold, is_several: parts.len() > 1, checks };
+    if restore.is_several && !options.dry_run {
+        return restore.several(session, connections, parts).await;
     }
-    Ok(Outcome::Done)
+    let pass = match (options.dry_run, flags.hold) {
+        (true, _) => Pass::Check,
+        (false, true) => Pass::Hold,
+        (false, false) => Pass::Activate,
+    };
+    parts::each(options, session, connections, parts, async |part| restore.run(session, part, pass).await)
+        .await
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -102,6 +61,145 @@ enum Pass {
     Check,
     Hold,
     Activate,
+}
+
+struct Restorer<'a> {
+    options: &'a Options,
+    saved: &'a Saved,
+    /// About the backup as a whole.
+    general: Vec<Finding>,
+    earlier: Earlier,
+    hold: bool,
+    is_several: bool,
+    checks: Semaphore,
+}
+
+impl Restorer<'_> {
+    /// Namespaces may share a pool, so all of them are there before any runs. From the first write on,
+    /// one that fails stops only those that share a pool with it.
+    async fn several(
+        &self,
+        session: &Session,
+        connections: &Connections,
+        mut parts: Vec<Part>,
+    ) -> Result<Outcome> {
+        let options = self.options;
+        if !self.earlier.is_resumed {
+            let check = async |part: &Connections| self.run(session, part, Pass::Check).await;
+            match parts::each(options, session, connections, parts.clone(), check).await? {
+                Outcome::Done => session.recorder.edit(|report| report.plan = None),
+                refused => return Ok(refused),
+            }
+        }
+        let mut failed = Vec::new();
+        let hold = async |part: &Connections| {
+            let held = self.run(session, part, Pass::Hold).await;
+            let held = held.inspect_err(|error| session.recorder.error(error)).unwrap_or(Outcome::Failed);
+            failed.extend((held != Outcome::Done).then(|| part.part.clone()));
+            Ok(held)
+        };
+        let held = parts::each_until(options, session, connections, parts.clone(), |_| false, hold).await?;
+        if self.hold {
+            return Ok(held);
+        }
+        parts.retain(|part| {
+            let Some(finding) = failed.iter().find_map(|failed| self.shared_pool(part, failed)) else {
+                return true;
+            };
+            session.recorder.finding(finding);
+            session.ledger.conclude(&part.namespace, Standing::Unfinished);
+            false
+        });
+        let activate =
+            async |session: &Session, part: &Connections| self.run(session, part, Pass::Activate).await;
+        parts::side_by_side(session, connections, parts, activate).await
+    }
+
+    /// A pool that runs without some of its claims would hand their addresses out again.
+    fn shared_pool(&self, part: &Part, failed: &Part) -> Option<Finding> {
+        let pools = |part: &Part| -> BTreeSet<Key> {
+            let plan = self.saved.plan(&part.namespace, part.chosen.clone()).1;
+            let exclusive = plan.shared_objects().filter(|object| object.may_run_only_once());
+            let claimed =
+                plan.objects().flat_map(Object::pools).filter_map(|key| self.saved.objects.referent(key));
+            claimed.chain(exclusive).map(|pool| pool.key.clone()).collect()
+        };
+        let pool =
+            (part.namespace != failed.namespace).then(|| &pools(part) & &pools(failed))?.pop_first()?;
+        let (own, other) = (&part.namespace, &failed.namespace);
+        let message = format!(
+            "namespace {own} stays paused: it shares {pool} with namespace {other}, which is not restored whole"
+        );
+        Some(Check::SplitPool.error(message, format!("put {other} right, and run this again")).unskippable())
+    }
+
+    async fn run(&self, session: &Session, part: &Connections, pass: Pass) -> Result<Outcome> {
+        let (options, namespace) = (self.options, &part.part.namespace);
+        let checking = self.checks.acquire().await?;
+        let (plan, findings) = plan(self.saved, part);
+        if self.earlier.has_finished(part, &plan).await? {
+            info!("namespace {namespace} is on the target already, and is taken to be restored");
+            return Ok(Outcome::Done);
+        }
+        let findings = session.until_stopped(self.findings(part, &plan, findings)).await?;
+        let aim = if pass == Pass::Check { Aim::Check } else { Aim::Execute };
+        let awaits_take_over = pass == Pass::Activate || self.hold;
+        let job =
+            Restoring { saved: self.saved, plan: &plan, purpose: Purpose::Restore, aim, awaits_take_over };
+        let prepared = job.prepare(options, session, part, findings, Some(checking)).await?;
+        let outcome = match prepared {
+            Prepared::Ready(target, header) => {
+                let goal = if pass == Pass::Hold { Goal::Hold } else { Goal::Finish };
+                let mut driver = target.restorer(session, namespace, *header, &plan);
+                driver.cx.is_one_of_several = self.is_several;
+                let restored = driver.run(goal).await?;
+                if restored == Units::AtRest { Outcome::Done } else { Outcome::Failed }
+            }
+            Prepared::Ended(outcome) => outcome,
+        };
+        // An activation compares each Cluster as its last step before the unpause.
+        let shows_nodes = options.dry_run || (self.hold && pass == Pass::Hold && outcome != Outcome::Refused);
+        if shows_nodes && !session.until_stopped(self.matches_nodes(session, part, &plan)).await? {
+            return Ok(outcome.max(Outcome::Refused));
+        }
+        Ok(outcome)
+    }
+
+    /// All that can be found without the target's own checks. `offline` came with the plan.
+    async fn findings(&self, part: &Connections, plan: &Plan, offline: Vec<Finding>) -> Result<Vec<Finding>> {
+        let (Part { namespace, chosen, .. }, scope) = (&part.part, &self.options.scope);
+        let offline = offline.into_iter().map(|finding| unless_on_target(finding, part, self.options));
+        let mut findings = try_join_all(offline).await?;
+        findings.extend(self.general.iter().cloned());
+        let mut managed = backups::two_managers(plan, &self.earlier.originals);
+        if let Some(source) = &part.source {
+            managed.extend(old_source(source, plan, namespace).await);
+        }
+        findings
+            .extend(managed.into_iter().map(|finding| if self.hold { finding.softened() } else { finding }));
+        if scope.is_narrowed() || scope.namespace().is_some() {
+            let whole = self.saved.plan(namespace, chosen.clone()).1;
+            findings.extend(references::split_pools(&whole, self.saved.objects.iter()));
+        }
+        Ok(findings)
+    }
+
+    /// A held Cluster is taken from the target, since its operator may have put it right.
+    async fn matches_nodes(&self, session: &Session, part: &Connections, saved: &Plan) -> Result<bool> {
+        let (namespace, baselines) = (&part.part.namespace, Baseline::all_of(saved));
+        let mut held = Plan::default();
+        if let Some(target) = &part.target {
+            let stored = discover::Denied::default().or_empty(Journal::stored(target, namespace).await)?;
+            let journal = Journal::new(target, namespace, stored, &Arc::default())?;
+            if !journal.is_empty() {
+                held = nodes::on_target(session, target, namespace, &baselines).await?.1;
+                held.units
+                    .retain(|unit| !matches!(journal.stage(&unit.name), Stage::Unrecorded | Stage::Started));
+            }
+        }
+        let stakes = if self.hold { Stakes::StaysPaused } else { Stakes::Running };
+        Ok(nodes::compare(self.options, session, &baselines, &[&held, saved], stakes).await)
+    }
 }
 
 /// What the target had when this run began.
@@ -118,7 +216,7 @@ impl Earlier {
         options: &Options,
         connections: &Connections,
         saved: &Saved,
-        parts: &[parts::Part],
+        parts: &[Part],
     ) -> Result<Self> {
         let mut earlier = Self::default();
         let Some(target) = &connections.target else { return Ok(earlier) };
@@ -201,10 +299,10 @@ fn age(session: &Session, connections: &Connections) -> Finding {
     let age = session.recorder.edit(|report| report.backup.as_ref()?.age_seconds);
     let age = age.map_or("of unknown age".into(), |seconds| format!("{} old", rounded(seconds)));
     let message = format!(
-        "the backup is {age}: Machines made since are unknown to it, and those deleted since will be replaced"
+        "the backup is {age}: Machines made since are unknown to it, and other changes since are lost"
     );
     let remedy = match connections.source {
-        Some(_) => "restore with --hold, and compare the Machines with the servers before you activate",
+        Some(_) => "restore with --hold to look before anything runs",
         None => {
             "make sure that the old management cluster is gone or paused; --hold lets you look before anything runs"
         }
@@ -213,7 +311,7 @@ fn age(session: &Session, connections: &Connections) -> Finding {
 }
 
 /// The objects that a restore of the whole backup would not take.
-pub(super) fn unreached(options: &Options, saved: &Saved, parts: &[parts::Part]) -> Option<Finding> {
+pub(super) fn unreached(options: &Options, saved: &Saved, parts: &[Part]) -> Option<Finding> {
     if options.scope.is_narrowed() || options.scope.namespace().is_some() {
         return None;
     }

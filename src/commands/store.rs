@@ -2,43 +2,99 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
-use k8s_openapi::jiff::Timestamp;
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio::task::spawn_blocking;
 use tracing::info;
 
 use super::Connections;
 use super::parts::{self, Part};
-use crate::backup::{self, Backup, Keys, Origin, Place, Provider, Saved, Scope};
+use crate::backup::{self, Backup, Keys, Origin, Place, Saved, Scope};
 use crate::check::Check;
-use crate::discover::{Source, Survey};
+use crate::discover::{Source, Survey, kinds};
 use crate::execute::{Saver, Session};
 use crate::flags::Options;
 use crate::model::capi::CLUSTER;
 use crate::model::content::some_of;
-use crate::model::{Catalog, Object, text};
-use crate::report::BackupReport;
+use crate::model::{Catalog, Object};
+use crate::plan::Plan;
+use crate::report::{self, BackupReport};
+use crate::repository::{Listed, Reader, Repository, Wanted, choose};
 
 pub const SEVERAL_NAMESPACES: &str =
     "--to-namespace takes one namespace, and the backup has several: choose one with -n";
 
-pub async fn read(options: &Options, session: &Session, place: &Place) -> Result<Backup> {
-    let (flags, place) = (options.keys.clone(), place.clone());
+/// The backup at `place`, or else a generation of --repo. The report is told which.
+pub async fn read(options: &Options, session: &Session, place: Option<Place>) -> Result<Backup> {
+    let read = async {
+        let (keys, is_unlimited) = (options.keys.clone(), options.limits.no_expansion_limit);
+        if let Some(place) = place {
+            let name = place.to_string();
+            let backup =
+                spawn_blocking(move || backup::read(&place, &Keys::load(&keys)?, is_unlimited)).await??;
+            return Ok((backup, name, None));
+        }
+        let repository =
+            Repository::open(options.repository.repo.as_ref().context("give a backup, or --repo")?).await?;
+        let wanted = options.repository.generation.clone().unwrap_or_default();
+        let (Listed { generation, .. }, backup) =
+            generation(options, session, &reader(options, &repository)?, &wanted).await?;
+        info!("reading generation {} of {:.0}", generation.id, generation.time);
+        Ok((backup, repository.location.to_string(), Some(generation.id.clone())))
+    };
+    let (backup, place, generation) = session.until_stopped(read).await?;
     session
-        .until_stopped(async { spawn_blocking(move || backup::read(&place, &Keys::load(&flags)?)).await? })
-        .await
+        .recorder
+        .edit(|report| report.backup = Some(BackupReport { place, generation, ..BackupReport::default() }));
+    Ok(backup)
 }
 
-/// Takes a backup's objects in, and puts its age in the report.
+pub fn reader<'r>(options: &Options, repository: &'r Repository) -> Result<Reader<'r>> {
+    Ok(Reader {
+        repository,
+        keys: Keys::load(&options.keys)?,
+        no_expansion_limit: options.limits.no_expansion_limit,
+    })
+}
+
+/// One that cannot be read is never passed over for an older one unasked: that one knows less of the Machines.
+pub async fn generation(
+    options: &Options,
+    session: &Session,
+    reader: &Reader<'_>,
+    wanted: &Wanted,
+) -> Result<(Listed, Backup)> {
+    let contents = reader.repository.contents().await?;
+    let (listed, findings) = choose(reader, &contents, wanted, &options.scope.to_saved(None)).await?;
+    findings.into_iter().for_each(|finding| session.recorder.finding(finding));
+    reader.origin(&listed.generation).await?;
+    let backup = reader.backup(&listed.generation).await.map_err(|error| {
+        anyhow!("{error:#}; `capi-move backups list` shows the others, and --generation takes one of them")
+    })?;
+    Ok((listed, backup))
+}
+
+/// Takes a backup's objects in, and puts its age and its gaps in the report.
 pub fn open(session: &Session, backup: Backup, known: &Catalog) -> Result<Saved> {
     let saved = Saved::new(backup, known, &session.table)?;
     saved.notes.iter().for_each(|note| info!("{note}"));
     let (objects, clusters) = (saved.objects.iter().count(), saved.objects.of(CLUSTER).count());
     ensure!(objects > 0, "the backup holds no objects");
-    let age_seconds =
-        saved.time.map(|time| Timestamp::now().duration_since(time).as_secs().try_into().unwrap_or(0));
-    let summary = BackupReport { place: String::new(), time: saved.time, age_seconds, objects, clusters };
-    session.recorder.edit(|report| report.backup = Some(summary));
+    let (providers, gaps) = saved
+        .origin
+        .as_ref()
+        .map(|origin| (origin.providers.clone(), origin.gaps.clone()))
+        .unwrap_or_default();
+    for gap in &gaps {
+        let remedy = "find out whether it was being moved or deleted on purpose, before it runs here";
+        let remedy =
+            if gap.has_earlier_copy { remedy } else { "restore it from another backup, if it is wanted" };
+        session.recorder.finding(Check::Backup.warning(gap.to_string(), remedy));
+    }
+    session.recorder.edit(|report| {
+        let (time, age_seconds) = (saved.time, saved.time.map(report::age));
+        let read = report.backup.take().unwrap_or_default();
+        report.backup = Some(BackupReport { time, age_seconds, objects, clusters, providers, gaps, ..read });
+    });
     Ok(saved)
 }
 
@@ -72,27 +128,16 @@ pub fn parts(options: &Options, saved: &Saved) -> Result<Vec<Part>> {
 }
 
 pub fn scope(options: &Options, connections: &Connections) -> Scope {
-    Scope {
-        namespace: Some(connections.part.namespace.clone()).filter(|_| !options.scope.all_namespaces),
-        clusters: options.scope.cluster.clone(),
-        selector: options.scope.selector.as_ref().map(|selector| selector.text.clone()),
-    }
+    options.scope.to_saved(Some(&connections.part.namespace))
 }
 
-/// It has yet to be told which Clusters their users have paused.
+/// It has yet to be told of its CRDs, and which Clusters their users have paused.
 pub fn origin(scope: Scope, survey: &Survey, source: &Source) -> Origin {
-    let provider = |entry: &Object| {
-        let field = |name| text(entry.at(name)).to_owned();
-        Provider { name: field("/providerName"), r#type: field("/type"), version: field("/version") }
-    };
+    let kinds = source.catalog.kinds().map(|kind| (**kind).clone()).collect();
     Origin {
-        source: survey.identity.clone(),
-        server: survey.api.client.server(),
-        time: Timestamp::now(),
-        scope,
-        providers: source.inventory.iter().flatten().map(provider).collect(),
-        kinds: source.catalog.kinds().map(|kind| (**kind).clone()).collect(),
-        paused_by_user: [].into(),
+        providers: source.providers(),
+        kinds,
+        ..Origin::new(&survey.identity, survey.api.client.server(), scope)
     }
 }
 
@@ -102,9 +147,11 @@ pub async fn saver(
     connections: &Connections,
     survey: &Survey,
     source: &Source,
+    plan: &Plan,
 ) -> Result<Option<Arc<Saver>>> {
     let Some(path) = &options.backup_to else { return Ok(None) };
-    let origin = origin(scope(options, connections), survey, source);
+    let crds = kinds::portable(&survey.api, plan.kinds().iter().map(|kind| &**kind)).await?;
+    let origin = Origin { crds, ..origin(scope(options, connections), survey, source) };
     let saver = Arc::new(Saver { place: Place::new(path), keys: Keys::load(&options.keys)?, origin });
     spawn_blocking(move || {
         backup::ensure_extendable(&saver.place, &saver.keys, &saver.origin.scope, &saver.origin.source)

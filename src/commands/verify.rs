@@ -1,12 +1,11 @@
-//! `verify`: the take-over, the watch, the workload check and the required references. It only reads.
+//! `verify`: the take-over, the watch, the Nodes and the required references. It only reads.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 use futures::future::try_join_all;
 
-use super::{Connections, Need, store};
+use super::{Connections, Need, nodes, store};
 use crate::api::Api;
 use crate::backup::Place;
 use crate::check::admission::namespace_labels;
@@ -14,11 +13,12 @@ use crate::check::baseline::Baseline;
 use crate::check::references;
 use crate::check::{Check, Finding};
 use crate::discover::{self, Source, kinds};
+use crate::execute::nodes::Stakes;
 use crate::execute::{Session, Verifier};
 use crate::flags::{Options, Verify};
-use crate::model::capi::CLUSTER;
-use crate::model::{Catalog, Key};
-use crate::plan::Pins;
+use crate::model::capi::{self, CLUSTER};
+use crate::model::{Catalog, Key, Object, marks};
+use crate::plan::Plan;
 use crate::record_file::RecordFile;
 use crate::report::Outcome;
 
@@ -43,8 +43,9 @@ pub async fn verify(verify: &Verify, options: &Options, session: &Session) -> Re
         }
         let known = |name: &&String| namespaces.values().flatten().any(|baseline| &&baseline.cluster == name);
         if scope.cluster.iter().any(|name| !known(&name)) || namespaces.values().all(Vec::is_empty) {
-            let message =
-                format!("{} does not have the Clusters that were asked for", verify.against.display());
+            let against =
+                verify.against.as_ref().map_or("the generation".into(), |path| path.to_string_lossy());
+            let message = format!("{against} does not have the Clusters that were asked for");
             bail!(Check::Scope.error(message, "check -n, --cluster and -l"));
         }
         let only = namespaces.keys().next().filter(|_| namespaces.len() == 1).cloned();
@@ -53,8 +54,9 @@ pub async fn verify(verify: &Verify, options: &Options, session: &Session) -> Re
         let verifications = namespaces.iter().map(async |(namespace, baselines)| {
             let labels = namespace_labels(namespace, discover::namespace(target, namespace).await?.as_ref());
             let verifier = Verifier::alone(session, target, namespace, &catalog, &admission, &labels);
+            let (found, plan) = nodes::on_target(session, target, namespace, baselines).await?;
             for baseline in baselines {
-                verifier.await_cluster(&baseline.cluster, baseline);
+                verifier.await_cluster(&baseline.cluster, &with_edits_while_held(baseline, &plan));
                 let cluster = Key::new(CLUSTER, namespace, &baseline.cluster);
                 if baseline.workload.is_none() && !session.skips_for(Check::Workload, &cluster) {
                     let message = "has no record of its Nodes from before, so they are not checked";
@@ -63,23 +65,34 @@ pub async fn verify(verify: &Verify, options: &Options, session: &Session) -> Re
                     session.recorder.finding(finding.about(&cluster));
                 }
             }
-            verifier.beside(Box::pin(check_references(session, target, namespace, baselines))).await
+            let is_wanted = |baseline: &&Baseline| {
+                !session.skips_for(Check::Workload, &Key::new(CLUSTER, namespace, &baseline.cluster))
+            };
+            let wanted: Vec<_> = baselines.iter().filter(is_wanted).cloned().collect();
+            let checks = async {
+                nodes::compare(options, session, &wanted, &[&plan], Stakes::Running).await;
+                check_references(session, target, &found, &plan).await
+            };
+            verifier.beside(Box::pin(checks)).await
         });
         try_join_all(verifications).await.map(|_| Outcome::Done)
     };
     session.until_stopped(work).await
 }
 
+/// What the operator has put right in a held restore is no rollout.
+fn with_edits_while_held(baseline: &Baseline, on_target: &Plan) -> Baseline {
+    let mut baseline = baseline.clone();
+    let is_held = |cluster: &&Object| marks::origin(cluster).is_some() && capi::is_paused(cluster);
+    if let Some(cluster) = on_target.clusters().filter(is_held).find(|held| held.key.name == baseline.cluster)
+    {
+        baseline.accept_edits(cluster, &Vec::from_iter(on_target.objects()));
+    }
+    baseline
+}
+
 /// A Cluster runs well without a Secret that its move or its backup left out, until its next Machine boots.
-async fn check_references(
-    session: &Session,
-    target: &Arc<Api>,
-    namespace: &str,
-    baselines: &[Baseline],
-) -> Result<()> {
-    let chosen = baselines.iter().map(|baseline| baseline.cluster.clone()).collect();
-    let mut found = Source::read(target, namespace, &session.table).await?;
-    let plan = found.plan(target, namespace, &Pins { chosen: Some(chosen), ..Pins::default() }).await?;
+async fn check_references(session: &Session, target: &Api, found: &Source, plan: &Plan) -> Result<()> {
     let denial = found.denied.0.first();
     if let Some(denial) = denial {
         let message = format!("not checked in full: whether the target has each required object: {denial}");
@@ -87,7 +100,7 @@ async fn check_references(
     }
     // A Machine that is being deleted outlives its server and its bootstrap config.
     let is_staying = |key: &&Key| found.snapshot.get(key).is_some_and(|object| !object.is_terminating());
-    let mut missing = references::missing(&plan, &found.snapshot);
+    let mut missing = references::missing(plan, &found.snapshot);
     missing.iter_mut().for_each(|missing| missing.needed_by.retain(is_staying));
 
     let mut blamed: BTreeMap<&Key, Vec<Finding>> = BTreeMap::new();
@@ -130,11 +143,13 @@ async fn baselines(
     session: &Session,
 ) -> Result<BTreeMap<String, Vec<Baseline>>> {
     let (asked, renamed) = (options.scope.namespace(), options.scope.to_namespace.as_deref());
-    if let Some(RecordFile { mut namespaces, .. }) = RecordFile::read(&verify.against)? {
+    if let Some(RecordFile { mut namespaces, .. }) =
+        verify.against.as_deref().map(RecordFile::read).transpose()?.flatten()
+    {
         namespaces.retain(|name, _| renamed.or(asked).is_none_or(|wanted| wanted == name));
         return Ok(namespaces);
     }
-    let backup = store::read(options, session, &Place::new(&verify.against)).await?;
+    let backup = store::read(options, session, verify.against.as_ref().map(Place::new)).await?;
     let saved = store::open(session, backup, &Catalog::default())?;
     let mut namespaces = BTreeMap::new();
     for namespace in saved.namespaces().into_iter().filter(|name| asked.is_none_or(|asked| asked == name)) {
@@ -145,11 +160,7 @@ async fn baselines(
             let remedy = "take a new backup once the target has it";
             session.recorder.finding(missing.finding("the backup", remedy).softened());
         }
-        let baselines = plan
-            .units
-            .iter()
-            .flat_map(|unit| unit.clusters().map(|cluster| Baseline::of(cluster, &unit.members)));
-        let earlier = namespaces.insert(renamed.unwrap_or(&namespace).to_owned(), baselines.collect());
+        let earlier = namespaces.insert(renamed.unwrap_or(&namespace).to_owned(), Baseline::all_of(&plan));
         ensure!(earlier.is_none(), store::SEVERAL_NAMESPACES);
     }
     Ok(namespaces)

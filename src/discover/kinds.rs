@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures::future::{join_all, try_join_all};
+use futures::future::{join_all, ready, try_join_all};
+use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde::Deserialize;
@@ -12,7 +13,7 @@ use serde_json::value::RawValue;
 
 use crate::api::{Api, Error, Fault, Request};
 use crate::model::hints::Hints;
-use crate::model::{Catalog, Definition, Kind, capi, items, text};
+use crate::model::{Catalog, Definition, Kind, capi, crd, items, text};
 
 #[derive(Deserialize)]
 struct Crd {
@@ -117,6 +118,17 @@ pub async fn named(api: &Api, resource: &str) -> Result<Option<Definition>, Erro
         Err(error) if error.fault == Fault::Gone => Ok(None),
         reply => Ok(reply?.definition()),
     }
+}
+
+/// The CRDs of those kinds that have one, as a backup carries them. Few at a time, since they are large.
+pub async fn portable<'a>(api: &Api, kinds: impl IntoIterator<Item = &'a Kind>) -> Result<Vec<Value>, Error> {
+    let definition = Kind::built_in::<CustomResourceDefinition>();
+    let read = async |kind: &Kind| {
+        let found = api.get(&definition, &definition.key("", &kind.resource())).await?;
+        Ok(found.map(|found| crd::portable(found.whole(), &kind.version)))
+    };
+    let reads = stream::iter(kinds).filter(|kind| ready(kind.group.contains('.'))).map(read).buffered(2);
+    reads.try_filter_map(|found| ready(Ok(found))).try_collect().await
 }
 
 /// The API versions that the server serves, of any kind.

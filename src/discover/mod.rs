@@ -2,6 +2,7 @@
 
 pub mod admission;
 mod controllers;
+mod definitions;
 pub mod gitops;
 mod guessed;
 pub mod kinds;
@@ -15,7 +16,10 @@ mod target;
 mod viewer;
 pub mod workload;
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
+pub use definitions::Definitions;
 use futures::future::try_join_all;
 pub use owners::OutsideOwners;
 use serde_json::Value;
@@ -25,9 +29,11 @@ pub use target::Target;
 pub use viewer::{Focus, Viewer};
 
 use crate::api::{Api, Error, Fault, Request, Side};
+use crate::journal::Journal;
 use crate::model::rules::Trait;
 use crate::model::table::Table;
 use crate::model::{Catalog, Kind, Object, capi, text};
+use crate::protocol::{Phase, Purpose};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot reach the {side} at {server}")]
@@ -88,6 +94,17 @@ pub async fn namespaces_with_roots(api: &Api, table: &Table) -> Result<Vec<Strin
         });
     let objects = try_join_all(listings).await?.concat();
     Ok(objects.iter().map(|object| text(&object["metadata"]["namespace"]).into()).collect())
+}
+
+/// Why the Clusters of a namespace may not be whole, if a move or a restore has a journal there.
+pub async fn work_under_way(api: &Arc<Api>, namespace: &str) -> Result<Option<String>> {
+    let journal = Journal::new(api, namespace, Journal::stored(api, namespace).await?, &Arc::default())?;
+    // Once the objects are where they stay, a side that has them can be read.
+    let header = journal
+        .header()
+        .filter(|header| header.purpose != Purpose::Backup && header.phase != Phase::TakingOver);
+    Ok(header
+        .map(|header| format!("it has an unfinished {}, so its Clusters may not be whole", header.purpose)))
 }
 
 /// clusterctl's record of the installed providers, where it has kept one.

@@ -10,6 +10,7 @@ use super::controllers::{self, Search};
 use super::lister::{Labels, Lister, Listing};
 use super::{Denied, guessed, inventory, kinds, others};
 use crate::api::{Api, Freshness};
+use crate::backup::Provider;
 use crate::check::left_behind::Seen;
 use crate::check::others::Others;
 use crate::model::capi::CLUSTER;
@@ -45,10 +46,11 @@ impl Source {
         }
 
         let secret = Kind::secret();
-        let provider_namespaces: BTreeSet<_> = (source.inventory.iter().flatten())
-            .filter(|provider| text(provider.at("/type")) == "InfrastructureProvider")
-            .map(|provider| provider.key.namespace.as_str())
+        let provider_namespaces: Vec<String> = source
+            .provider_namespaces()
+            .into_iter()
             .filter(|&other| other != namespace)
+            .map(Into::into)
             .collect();
         let lister = Lister::new(api, namespace);
         let here = source.catalog.kinds().map(async |kind| match kind.is(CLUSTER) {
@@ -57,7 +59,7 @@ impl Source {
         });
         let (here, of_providers, others) = tokio::join!(
             join_all(here),
-            join_all(provider_namespaces.into_iter().map(|other| api.list(&secret, Some(other), ""))),
+            join_all(provider_namespaces.iter().map(|other| api.list(&secret, Some(other), ""))),
             others::read(api, namespace, &served, &source.catalog, table)
         );
         for listing in
@@ -83,7 +85,25 @@ impl Source {
         Seen { snapshot: &self.snapshot, outlines: &self.outlines, others: &self.others }
     }
 
-    async fn find_controllers(&mut self, api: &Api) -> Result<()> {
+    pub(super) fn provider_namespaces(&self) -> BTreeSet<&str> {
+        let is_infrastructure = |provider: &&Object| text(provider.at("/type")) == "InfrastructureProvider";
+        self.inventory
+            .iter()
+            .flatten()
+            .filter(is_infrastructure)
+            .map(|provider| provider.key.namespace.as_str())
+            .collect()
+    }
+
+    pub fn providers(&self) -> Vec<Provider> {
+        let provider = |entry: &Object| {
+            let field = |name| text(entry.at(name)).to_owned();
+            Provider { name: field("/providerName"), r#type: field("/type"), version: field("/version") }
+        };
+        self.inventory.iter().flatten().map(provider).collect()
+    }
+
+    pub(super) async fn find_controllers(&mut self, api: &Api) -> Result<()> {
         let global = self
             .catalog
             .kinds()

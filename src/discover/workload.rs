@@ -1,5 +1,6 @@
 //! Reads a workload cluster through its kubeconfig Secret.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -27,11 +28,20 @@ pub async fn secret_of(management: &Api, cluster: &Key) -> Result<Option<Object>
 
 /// With `timeout`, a cluster that does not answer is tried again for that long.
 pub async fn read(management: &Api, cluster: &Key, timeout: Duration) -> Result<Workload> {
-    let secret = secret_of(management, cluster).await?.context("it has no kubeconfig Secret")?;
-    let limits = management.client.limits();
-    let limits =
-        Limits { retry_budget: timeout, request_timeout: limits.request_timeout.min(TIMEOUT), ..limits };
-    let api = Api::new(Side::Workload, kubeconfig_in(&secret)?.1, limits).await?;
+    let secret = secret_of(management, cluster).await?;
+    let api = connect(secret.as_ref(), management.client.limits(), timeout).await?;
     let nodes = api.list(&Kind::built_in::<Node>(), None, "").await?;
     Ok(Workload::of(&nodes, &api.list(&Kind::built_in::<Pod>(), Some("kube-system"), "").await?))
+}
+
+/// One lost packet must not pass for a cluster that cannot be reached, so it is tried for a while.
+pub async fn nodes(secret: Option<&Object>, limits: Limits) -> Result<Vec<Object>> {
+    let api = connect(secret, limits, limits.retry_budget.min(TIMEOUT / 2)).await?;
+    Ok(api.list(&Kind::built_in::<Node>(), None, "").await?)
+}
+
+async fn connect(secret: Option<&Object>, limits: Limits, retry_budget: Duration) -> Result<Arc<Api>> {
+    let endpoint = kubeconfig_in(secret.context("it has no kubeconfig Secret")?)?.1;
+    let limits = Limits { retry_budget, request_timeout: limits.request_timeout.min(TIMEOUT), ..limits };
+    Api::new(Side::Workload, endpoint, limits).await
 }

@@ -37,6 +37,9 @@ pub struct Context<'a> {
     pub pins: Pins,
     pub source: Reach<Site<'a>>,
     pub target: Reach<Target<'a>>,
+    /// A restore of several namespaces. One that fails keeps its journal, by which the next run knows
+    /// that the Clusters in the others are its own.
+    pub is_one_of_several: bool,
     /// For `--backup-to`.
     pub saver: Option<Arc<Saver>>,
     /// What a backup has read.
@@ -96,6 +99,7 @@ impl<'a> Context<'a> {
             pins,
             source,
             target,
+            is_one_of_several: false,
             saver: None,
             collected: Mutex::default(),
             prepared: SetOnce::new(),

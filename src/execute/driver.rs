@@ -227,7 +227,7 @@ impl<'a> Driver<'a> {
             target: cx.target.as_ref().map(drop),
             phase: cx.header.phase,
             units: fates.values().map(|fate| fate.outcome()).chain(failed).max().unwrap_or(Units::AtRest),
-            has_commit: records().any(|record| record.state == State::Committed),
+            has_commit: cx.is_one_of_several || records().any(|record| record.state == State::Committed),
             has_held: fates.values().any(|&fate| fate == Fate::Held)
                 || (cx.header.purpose.restores() && records().any(|record| record.state != State::Committed)),
             is_only_shared: opened.is_only_shared && cx.header.purpose != Purpose::Backup,

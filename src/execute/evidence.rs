@@ -1,8 +1,10 @@
 //! Turns the last reading of a unit into the facts that the decision table takes.
 
+use std::collections::BTreeSet;
+
 use super::context::{Context, Site};
 use super::job::Job;
-use crate::model::capi::{self, CLUSTER};
+use crate::model::capi::{self, CLUSTER, MACHINE};
 use crate::model::content::some_of;
 use crate::model::marks::{self, Group};
 use crate::model::rules::Trait;
@@ -10,8 +12,8 @@ use crate::model::{Key, Object, Snapshot};
 use crate::plan::Plan;
 use crate::protocol::stops::Particulars;
 use crate::protocol::{
-    ClusterRecord, Completeness, Copies, Left, Marks, Originals, Reach, SourceCluster, State, TargetCluster,
-    UnitFacts,
+    ClusterRecord, Completeness, Copies, Inventory, Left, Marks, Originals, Purpose, Reach, SourceCluster,
+    Stage, State, TargetCluster, UnitFacts,
 };
 
 pub fn facts(cx: &Context, job: &Job) -> UnitFacts {
@@ -174,10 +176,46 @@ fn runs_only_in_part(cx: &Context, job: &Job, states: &[TargetCluster]) -> bool 
         && lacks_something()
 }
 
+/// The Machines that are gone from a held restore, with all that only they own. The runbook has the operator
+/// delete those whose servers are gone. A control plane left with none would start a new cluster.
+pub fn removed_by_operator(cx: &Context, job: &Job) -> BTreeSet<Key> {
+    let is_held = cx.header.purpose == Purpose::Restore && job.record.stage() == Stage::Confirmed;
+    let members = job.record.inventory.iter().filter(|_| is_held).flat_map(Inventory::members);
+    let mut removed: BTreeSet<_> =
+        members.filter(|key| key.is(MACHINE) && !has(&job.target, key)).cloned().collect();
+    for cluster in job.unit.clusters() {
+        let is_member = |machine: &&Object| {
+            machine.is(MACHINE)
+                && capi::cluster_name(machine) == Some(&cluster.key.name)
+                && capi::is_in_control_plane(machine, cluster)
+        };
+        if job.target.iter().filter(is_member).all(Object::is_terminating) {
+            removed
+                .retain(|key| !job.unit.members.iter().filter(is_member).any(|machine| &machine.key == key));
+        }
+    }
+    loop {
+        let is_orphan = |member: &&Object| {
+            let mut owners = member.owners().map(|owner| owner.key(&member.key.namespace)).peekable();
+            !removed.contains(&member.key)
+                && owners.peek().is_some()
+                && owners.all(|key| removed.contains(&key))
+        };
+        let orphans: Vec<_> =
+            job.unit.members.iter().filter(is_orphan).map(|member| member.key.clone()).collect();
+        if orphans.is_empty() {
+            return removed;
+        }
+        removed.extend(orphans);
+    }
+}
+
 /// What the target lacks, and the source cannot give it again.
 fn lost_on_target(cx: &Context, job: &Job) -> Option<String> {
     if let Some(inventory) = &job.record.inventory {
-        let is_lost = |key: &&Key| !has(&job.target, key) && job.source.get(key).is_none();
+        let removed = removed_by_operator(cx, job);
+        let is_lost =
+            |key: &&Key| !has(&job.target, key) && job.source.get(key).is_none() && !removed.contains(key);
         let lost: Vec<_> = inventory.all().filter(is_lost).collect();
         return (!lost.is_empty()).then(|| some_of(lost));
     }

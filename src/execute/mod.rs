@@ -9,6 +9,7 @@ mod evidence;
 mod fence;
 mod job;
 mod namespaces;
+pub mod nodes;
 mod opening;
 mod outlook;
 mod probes;

@@ -8,7 +8,7 @@ use tokio::task::spawn_blocking;
 
 use super::job::Job;
 use crate::backup::{self, Keys, Origin, Place, stored_form};
-use crate::model::capi::{self, CLUSTER};
+use crate::model::capi::CLUSTER;
 use crate::model::managers::Managers;
 use crate::model::{Key, Object, Snapshot, marks};
 use crate::protocol::UnitRecord;
@@ -35,7 +35,7 @@ impl Collected {
                 .filter(|_| object.is(CLUSTER));
             self.objects
                 .extend([stored_form(object, recorded.map_or(&none, |recorded| &recorded.pause_managers))]);
-            if object.is(CLUSTER) && capi::is_paused(object) && !marks::paused_by_us(object) {
+            if marks::paused_by_user(object) {
                 self.paused_by_user.insert(object.key.clone());
             }
         }

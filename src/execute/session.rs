@@ -21,6 +21,7 @@ use crate::protocol::ending::Standing;
 use crate::report::Recorder;
 use crate::sync::Locked;
 
+#[derive(Clone)]
 pub struct Settings {
     pub max_paused: usize,
     pub pause_timeout: Duration,
@@ -39,6 +40,8 @@ pub struct Settings {
     pub all_namespaces: bool,
     /// For `status` and a dry run, whose exit code no unfinished move decides.
     pub only_reads: bool,
+    /// How a command for the operator reaches the target.
+    pub target_kubectl: String,
 }
 
 pub struct Session {
@@ -50,7 +53,7 @@ pub struct Session {
     /// Cancelled by the first signal.
     pub stop: CancellationToken,
     /// Whether `--record` has been written, so that more is added to it.
-    pub has_recorded: AtomicBool,
+    pub has_recorded: Arc<AtomicBool>,
     /// As the preflight found them, by Cluster.
     pub workloads: Mutex<HashMap<Key, Workload>>,
 }
@@ -63,6 +66,20 @@ impl Settings {
 }
 
 impl Session {
+    /// For a namespace that is worked on beside others, under locks of its own.
+    pub fn beside(&self, namespace: &str) -> Self {
+        Self {
+            settings: self.settings.clone(),
+            table: self.table.clone(),
+            recorder: self.recorder.for_namespace(namespace),
+            locks: self.locks.another(),
+            ledger: self.ledger.clone(),
+            stop: self.stop.clone(),
+            has_recorded: self.has_recorded.clone(),
+            workloads: Mutex::default(),
+        }
+    }
+
     pub fn workload(&self, cluster: &Key) -> Option<Workload> {
         self.workloads.locked().get(cluster).cloned()
     }

@@ -28,7 +28,7 @@ pub enum Fate {
     Held,
     /// Paused on the source, for this run to take up.
     Undecided,
-    /// It is where it was, though it was to move.
+    /// It is where it was, or restored and still paused, though it was to run on the target.
     Failed,
     StuckBeforeCommit,
     StuckAfterCommit,
@@ -64,13 +64,24 @@ pub struct Turn<'t, 'a> {
     has_failed: bool,
     /// A commit was sent, and may yet land.
     may_be_committed: bool,
+    has_compared_nodes: bool,
     announced: Step,
 }
 
 impl<'t, 'a> Turn<'t, 'a> {
     pub fn new(cx: &'t Context<'a>, finishing: &'t RwLock<()>, job: Job, goal: Goal) -> Self {
         let (has_failed, may_be_committed, announced) = (false, false, Step::NotStarted);
-        Self { cx, finishing, first_in_line: None, job, goal, has_failed, may_be_committed, announced }
+        Self {
+            cx,
+            finishing,
+            first_in_line: None,
+            job,
+            goal,
+            has_failed,
+            may_be_committed,
+            has_compared_nodes: false,
+            announced,
+        }
     }
 
     pub async fn take_after(mut self, look: Look) -> Fate {
@@ -120,6 +131,15 @@ impl<'t, 'a> Turn<'t, 'a> {
                 .recorder
                 .failed(self.job.name(), &undo::reason(self.cx, &self.job, &facts).into());
             (self.goal, self.has_failed) = (Goal::Abort, true);
+        }
+        let is_activation =
+            facts.purpose == Purpose::Restore && matches!(action, Action::Commit | Action::Resume);
+        if is_activation && !std::mem::replace(&mut self.has_compared_nodes, true) {
+            match restore::matches_nodes(self.cx, &mut self.job).await {
+                Ok(true) => {}
+                Ok(false) => return Ok(Some(self.stay_paused())),
+                Err(error) => return Ok(Some(self.stuck(error))),
+            }
         }
         self.announce(&facts, action);
 
@@ -263,6 +283,17 @@ impl<'t, 'a> Turn<'t, 'a> {
         }
         self.cx.drain().await;
         reading::read_what_answers(self.cx, &mut self.job).await
+    }
+
+    /// It is restored whole, and its operator has to decide.
+    fn stay_paused(&self) -> Fate {
+        let recorder = &self.cx.session.recorder;
+        recorder.step(self.job.name(), Step::Held);
+        recorder.failed(
+            self.job.name(),
+            &anyhow!("it stays paused, as its control plane's Machines and Nodes differ"),
+        );
+        if self.job.record.state == State::Committed { Fate::StuckAfterCommit } else { Fate::Failed }
     }
 
     fn undone(&self) -> Fate {

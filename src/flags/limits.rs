@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::values::{duration, lock_term, positive};
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Limits")]
 pub struct Limits {
     /// Requests at a time to each API server
@@ -43,4 +43,7 @@ pub struct Limits {
     /// How long this run's lock outlives it
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = lock_term, global = true)]
     pub lock_term: Duration,
+    /// Read a backup however much it expands to for its size
+    #[arg(long, global = true)]
+    pub no_expansion_limit: bool,
 }

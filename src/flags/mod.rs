@@ -2,10 +2,12 @@
 
 pub mod images;
 mod limits;
+pub mod repository;
 pub mod scope;
 mod values;
 
 use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -13,11 +15,15 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use self::images::{LoadImages, image};
 use self::limits::Limits;
+use self::repository::{Backups, RepositoryFlags};
 use self::scope::Scope;
-use self::values::{SkipParser, duration, go_bool, kind_and_name, place};
+pub use self::values::duration;
+use self::values::{SkipParser, go_bool, kind_and_name, place};
 use crate::backup::{KeyFlags, Place};
 use crate::check::Skip;
+use crate::model::content::quoted;
 use crate::report::graph::Style;
+use crate::repository::Policy;
 
 /// Moves Cluster API objects between management clusters.
 #[derive(Parser)]
@@ -52,11 +58,14 @@ pub enum Command {
     Pivot(Pivot),
     /// Check that the target runs the Clusters of a record or a backup, and that nothing rolled
     Verify(Verify),
-    /// Save the Clusters to a directory, an archive or stdout
+    /// Save the Clusters to a repository, a directory, an archive or stdout
     Backup(Backup),
+    /// List, show, compare and prune the generations of a repository
+    #[command(subcommand)]
+    Backups(Backups),
     /// Restore a backup, or finish or activate a restore
     Restore(Restore),
-    /// Rehearse a restore on a scratch management cluster, and remove it again
+    /// Rehearse a restore on a scratch management cluster or on this machine, and remove it again
     Drill(Drill),
     /// Print the completions for a shell
     Completions { shell: clap_complete::Shell },
@@ -76,6 +85,7 @@ impl Command {
             Self::Pivot(_) => "pivot",
             Self::Verify(_) => "verify",
             Self::Backup(_) => "backup",
+            Self::Backups(_) => "backups",
             Self::Restore(_) => "restore",
             Self::Drill(_) => "drill",
             Self::Completions { .. } => "completions",
@@ -124,21 +134,29 @@ pub struct Pivot {
     pub provider_timeout: Duration,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Backup {
-    /// A directory, a name in .tar.zst or .age, or - for stdout
+    /// A directory, a name in .tar.zst or .age, or - for stdout; or else give --repo
     #[arg(value_name = "PATH", value_parser = place)]
-    pub place: Place,
+    pub place: Option<Place>,
     /// Write nothing to the source, and read until two readings agree
     #[arg(long)]
     pub no_pause: bool,
+    /// Keep running, pause nothing, and add a generation to --repo whenever a Cluster changes
+    #[arg(long)]
+    pub follow: bool,
+    /// With --follow, serve /metrics and /healthz here, as in 0.0.0.0:8080
+    #[arg(long, value_name = "ADDRESS:PORT", requires = "follow")]
+    pub metrics_address: Option<SocketAddr>,
+    #[command(flatten)]
+    pub policy: Policy,
 }
 
 #[derive(Args)]
 pub struct Restore {
-    /// A backup of capi-move's or clusterctl's, or - for stdin
+    /// A backup of capi-move's or clusterctl's, or - for stdin; or else give --repo
     #[arg(value_name = "PATH", value_parser = place)]
-    pub place: Place,
+    pub place: Option<Place>,
     /// Leave the Clusters paused; the same command without this activates them
     #[arg(long)]
     pub hold: bool,
@@ -146,9 +164,15 @@ pub struct Restore {
 
 #[derive(Args)]
 pub struct Drill {
-    /// The backup to rehearse; with none, --from is read
+    /// The backup to rehearse; with none and no --repo, --from is read
     #[arg(value_name = "PATH")]
     pub backup: Option<PathBuf>,
+    /// In place of --to, start etcd and kube-apiserver from the PATH or $KUBEBUILDER_ASSETS, and remove them again
+    #[arg(long)]
+    pub local: bool,
+    /// Write the result as one HTML page too
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
     /// Name each certificate that expires within this time
     #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = duration)]
     pub expiry_warning: Duration,
@@ -164,12 +188,12 @@ pub struct Manual {
 
 #[derive(Args)]
 pub struct Verify {
-    /// What a move's --record wrote, or a backup
+    /// What a move's --record wrote, or a backup; or else give --repo
     #[arg(long, value_name = "PATH")]
-    pub against: PathBuf,
+    pub against: Option<PathBuf>,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Take-over")]
 pub struct TakeOver {
     /// Wait until the target runs each Cluster, holding its MachineHealthChecks [default: if the target has Cluster API's webhooks]
@@ -189,7 +213,7 @@ pub struct TakeOver {
     pub record: Option<PathBuf>,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Options {
     /// The source's kubeconfig [default: as kubectl finds it]
     #[arg(long, visible_alias = "kubeconfig", value_name = "FILE", global = true)]
@@ -248,6 +272,8 @@ pub struct Options {
     #[command(flatten)]
     pub limits: Limits,
     #[command(flatten)]
+    pub repository: RepositoryFlags,
+    #[command(flatten)]
     pub keys: KeyFlags,
 }
 
@@ -262,6 +288,15 @@ pub enum Hidden {
 impl Options {
     pub fn names_source(&self) -> bool {
         self.from.is_some() || self.from_context.is_some()
+    }
+
+    pub fn target_kubectl(&self) -> String {
+        let unnamed = (!self.has_target()).then(|| "NEW.kubeconfig".to_owned());
+        let file = self.to.as_ref().map(|path| path.to_string_lossy().into_owned()).or(unnamed);
+        let flags = [("kubeconfig", file), ("context", self.to_context.clone())].into_iter();
+        let given = flags.filter_map(|(flag, value)| Some((flag, value.filter(|value| !value.is_empty())?)));
+        given
+            .fold("kubectl".into(), |command, (flag, value)| format!("{command} --{flag} {}", quoted(&value)))
     }
 
     pub fn has_target(&self) -> bool {

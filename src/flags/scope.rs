@@ -6,13 +6,14 @@ use anyhow::{Context, Result};
 use clap::Args;
 
 use super::values::{name, namespace};
+use crate::backup;
 use crate::kubeconfig::decode;
 use crate::model::Object;
 use crate::model::rules::Trait;
 use crate::model::selector::Selector;
 use crate::model::table::Table;
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Scope")]
 pub struct Scope {
     /// The namespace [default: that of the source's context; for a backup's reader, all in it]
@@ -44,6 +45,26 @@ pub struct Scope {
 impl Scope {
     pub fn namespace(&self) -> Option<&str> {
         self.namespace.as_deref().filter(|name| !name.is_empty())
+    }
+
+    /// As a backup records it. `namespace` is that of the source's context, where that counts.
+    pub fn to_saved(&self, namespace: Option<&str>) -> backup::Scope {
+        backup::Scope {
+            namespace: self.namespace().or(namespace).filter(|_| !self.all_namespaces).map(Into::into),
+            clusters: self.cluster.clone(),
+            selector: self.selector.as_ref().map(|selector| selector.text.clone()),
+        }
+    }
+
+    /// The scope that a backup was taken of, with these flags' kinds.
+    pub fn as_saved(&self, saved: &backup::Scope) -> Result<Self> {
+        Ok(Self {
+            namespace: saved.namespace.clone(),
+            all_namespaces: saved.namespace.is_none(),
+            cluster: saved.clusters.clone(),
+            selector: saved.selector.as_deref().map(str::parse).transpose().map_err(anyhow::Error::msg)?,
+            ..self.clone()
+        })
     }
 
     pub fn is_narrowed(&self) -> bool {

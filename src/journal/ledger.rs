@@ -37,6 +37,10 @@ impl Ledger {
         self.0.locked().remove(namespace);
     }
 
+    pub fn disown_all(&self) {
+        self.0.locked().clear();
+    }
+
     pub fn conclude(&self, namespace: &str, standing: Standing) {
         self.edit(namespace, |entry| entry.concluded = standing);
     }

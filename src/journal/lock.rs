@@ -74,8 +74,15 @@ impl Locks {
         Self { terms: Arc::new(terms), held: Mutex::default() }
     }
 
-    pub async fn lost(&self) {
+    /// For another namespace of the same run.
+    pub fn another(&self) -> Self {
+        Self::new(self.terms.term)
+    }
+
+    /// Returns only once a lock is lost.
+    pub async fn lost(&self) -> anyhow::Error {
         self.terms.lost.cancelled().await;
+        anyhow::anyhow!("this run has lost its lock to another, and has stopped writing")
     }
 
     pub fn holds(&self, side: Side) -> bool {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::selector::selects;
-use super::{Key, KindName, Object, items, packing, text};
+use super::{Key, KindName, Object, Owner, items, packing, text};
 
 pub const CORE: &str = "cluster.x-k8s.io";
 pub const CLUSTER: KindName = (CORE, "Cluster");
@@ -19,6 +19,7 @@ pub const RESOURCE_SET: KindName = ("addons.cluster.x-k8s.io", "ClusterResourceS
 pub const ADDRESS_CLAIM: KindName = ("ipam.cluster.x-k8s.io", "IPAddressClaim");
 
 pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
+pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
 pub const PROVIDER: &str = "cluster.x-k8s.io/provider";
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 pub const CONVERSION_DATA: &str = "cluster.x-k8s.io/conversion-data";
@@ -98,6 +99,11 @@ pub fn kubeconfig_of(cluster: &Key) -> Key {
 pub fn control_plane_of(cluster: &Object) -> Option<&Key> {
     let link = cluster.links().iter().find(|link| link.at.as_deref() == Some("/spec/controlPlaneRef"));
     link.map(|link| &link.key)
+}
+
+pub fn is_in_control_plane(machine: &Object, cluster: &Object) -> bool {
+    let is_plane = |owner: Owner| control_plane_of(cluster) == Some(&owner.key(&machine.key.namespace));
+    machine.label(CONTROL_PLANE).is_some() || machine.owners().any(is_plane)
 }
 
 pub fn infrastructure_is_ready(cluster: &Object) -> bool {

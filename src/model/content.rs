@@ -114,6 +114,11 @@ pub fn some_of(names: impl IntoIterator<Item = impl ToString>) -> String {
     }
 }
 
+/// One word of a command that is to be pasted into a shell.
+pub fn quoted(word: &str) -> String {
+    shlex::try_quote(&word.replace(char::is_control, "?")).map(Into::into).unwrap_or_default()
+}
+
 fn comparable(object: &Object) -> Value {
     let mut value = essence(object);
     remove_annotation(&mut value, CONVERSION_DATA);

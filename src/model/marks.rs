@@ -88,6 +88,10 @@ pub fn paused_by_us(cluster: &Object) -> bool {
     cluster.annotation(PAUSED_FROM).is_some()
 }
 
+pub fn paused_by_user(object: &Object) -> bool {
+    object.is(CLUSTER) && is_paused(object) && !paused_by_us(object)
+}
+
 pub fn has_any(object: &Object) -> bool {
     let annotations = object.metadata()["annotations"].as_object();
     annotations.is_some_and(|all| all.iter().any(|(name, value)| is_ours(name, value)))

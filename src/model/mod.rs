@@ -4,6 +4,7 @@ pub mod capi;
 mod catalog;
 pub mod content;
 mod conversion;
+pub mod crd;
 pub mod finalizers;
 pub mod guard;
 pub mod guesses;

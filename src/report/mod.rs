@@ -1,6 +1,8 @@
 //! What a run did. `-o json` prints these types, so their fields only ever grow.
 
+pub mod generations;
 pub mod graph;
+pub mod html;
 pub mod images;
 pub mod junit;
 pub mod log;
@@ -15,8 +17,11 @@ use serde::Serialize;
 pub use text::rounded;
 
 use crate::api::Side;
+use crate::backup::{Gap, Origin, Provider};
+use crate::check::nodes::Comparison;
 use crate::check::{Check, Finding};
 use crate::model::Key;
+use crate::plan::explain::Entry;
 use crate::plan::{Cause, Kept, Order, Plan};
 
 const SCHEMA_VERSION: u32 = 1;
@@ -40,6 +45,9 @@ pub struct Report {
     pub images: Vec<images::ImageReport>,
     /// The checks that were made after the move.
     pub verified: Vec<Verification>,
+    /// How each restored Cluster's Machines compare with its Nodes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<Comparison>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub graph: Option<graph::GraphReport>,
     /// When this one has nothing for the command, the namespaces that do.
@@ -53,6 +61,8 @@ pub struct Report {
     /// A restore has left Clusters paused, as it was asked to.
     pub held: bool,
     pub backup: Option<BackupReport>,
+    #[serde(flatten)]
+    pub repository: generations::GenerationsReport,
     pub drill: Option<DrillReport>,
     pub error: Option<String>,
     pub seconds: f64,
@@ -83,7 +93,7 @@ impl Outcome {
     }
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BackupReport {
     /// Empty for a drill straight from the source.
@@ -92,6 +102,26 @@ pub struct BackupReport {
     pub age_seconds: Option<u64>,
     pub objects: usize,
     pub clusters: usize,
+    /// Its ID, if the place is a repository.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub generation: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub providers: Vec<Provider>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<Gap>,
+}
+
+impl BackupReport {
+    /// Of one that has just been written.
+    pub fn new(place: String, origin: &Origin, objects: usize, clusters: usize) -> Self {
+        let (time, providers, gaps) = (Some(origin.time), origin.providers.clone(), origin.gaps.clone());
+        Self { place, time, objects, clusters, providers, gaps, ..Self::default() }
+    }
+}
+
+/// In seconds.
+pub fn age(time: Timestamp) -> u64 {
+    Timestamp::now().duration_since(time).as_secs().try_into().unwrap_or(0)
 }
 
 #[derive(Clone, Default, Serialize)]
@@ -103,6 +133,13 @@ pub struct DrillReport {
     /// Those that would have acted, and so were only sent as a dry run.
     pub dry_run_only: Vec<Key>,
     pub certificates: Vec<CertificateReport>,
+    /// It ran with --local.
+    pub local: bool,
+    /// Each goes on from "it does not prove that".
+    pub not_proven: Vec<&'static str>,
+    /// For the HTML page: what was restored of each namespace.
+    #[serde(skip)]
+    pub graphs: Vec<Vec<Entry>>,
 }
 
 #[derive(Clone, Serialize)]

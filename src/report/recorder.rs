@@ -17,10 +17,13 @@ use crate::protocol::ending::Standing;
 use crate::protocol::{UnitRecord, now_millis};
 use crate::sync::Locked;
 
+#[derive(Clone)]
 pub struct Recorder {
     started: Instant,
     bars: MultiProgress,
-    state: Mutex<State>,
+    state: Arc<Mutex<State>>,
+    /// Whose units it is told of, if that is not the report's one namespace of the moment.
+    namespace: Option<String>,
 }
 
 #[derive(Default)]
@@ -35,7 +38,16 @@ struct State {
 impl Recorder {
     pub fn new(command: &'static str, bars: MultiProgress) -> Self {
         let report = Report { schema_version: SCHEMA_VERSION, command, ..Report::default() };
-        Self { started: Instant::now(), bars, state: Mutex::new(State { report, ..State::default() }) }
+        let state = Arc::new(Mutex::new(State { report, ..State::default() }));
+        Self { started: Instant::now(), bars, state, namespace: None }
+    }
+
+    pub fn for_namespace(&self, namespace: &str) -> Self {
+        Self { namespace: Some(namespace.into()), ..self.clone() }
+    }
+
+    fn full_name(&self, unit: &str) -> String {
+        self.namespace.as_ref().map_or(unit.into(), |namespace| format!("{namespace}/{unit}"))
     }
 
     pub fn edit<T>(&self, change: impl FnOnce(&mut Report) -> T) -> T {
@@ -75,6 +87,7 @@ impl Recorder {
         };
         let recorded = record.into_iter().flat_map(|record| record.clusters.keys());
         let Report { clusters: rows, namespace, .. } = &mut self.state.locked().report;
+        let namespace = self.namespace.as_ref().unwrap_or(namespace);
         for name in unit.clusters().map(|cluster| &cluster.key.name).chain(recorded) {
             let row = ClusterReport {
                 namespace: namespace.clone(),
@@ -130,6 +143,7 @@ impl Recorder {
 
     pub fn step(&self, unit: &str, step: Step) {
         self.found_at(unit, step);
+        let unit = &*self.full_name(unit);
         if self.bars.is_hidden() {
             info!("{unit}: {step}");
             return;
@@ -177,7 +191,7 @@ impl Recorder {
     pub fn failed(&self, unit: &str, error: &anyhow::Error) {
         match error.downcast_ref::<Finding>() {
             Some(finding) => self.finding(finding.clone()),
-            None => error!("Cluster {unit}: {error:#}"),
+            None => error!("Cluster {}: {error:#}", self.full_name(unit)),
         }
         self.rows(unit, |row| {
             let earlier = row.error.take().map(|earlier| format!("{earlier}; then "));
@@ -187,16 +201,20 @@ impl Recorder {
 
     fn rows(&self, unit: &str, change: impl FnMut(&mut ClusterReport)) {
         let Report { clusters, namespace, .. } = &mut self.state.locked().report;
+        let namespace = self.namespace.as_ref().unwrap_or(namespace);
         clusters.iter_mut().filter(|row| row.unit == unit && &row.namespace == namespace).for_each(change);
+    }
+
+    pub fn error(&self, error: &anyhow::Error) {
+        match error.downcast_ref::<Finding>() {
+            Some(finding) => self.finding(finding.clone()),
+            None => error!("{error:#}"),
+        }
     }
 
     /// `standing` is what the run leaves in the clusters, which comes before whatever else went wrong.
     pub fn finish(&self, result: anyhow::Result<Outcome>, standing: Standing) -> Report {
-        match result.as_ref().map_err(|error| (error, error.downcast_ref::<Finding>())) {
-            Err((_, Some(finding))) => self.finding(finding.clone()),
-            Err((error, None)) => error!("{error:#}"),
-            Ok(_) => {}
-        }
+        result.as_ref().err().inspect(|error| self.error(error));
         let mut state = self.state.locked();
         state.overall.iter().chain(state.unit_bars.values()).for_each(ProgressBar::finish_and_clear);
         state.report.requests = state.apis.iter().map(|api| (api.side, api.client.requests())).collect();

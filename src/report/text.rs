@@ -16,9 +16,14 @@ impl Display for Report {
         if let Some(graph) = &self.graph {
             return graph.fmt(f);
         }
+        if self.command == "backups" {
+            self.repository.fmt(f)?;
+            return self.repository.pruning(f, self.dry_run);
+        }
         super::images::table(f, &self.images)?;
         self.table(f)?;
         self.saved(f)?;
+        self.nodes(f)?;
         self.verifications(f)?;
         for (side, holder) in &self.lock_holders {
             writeln!(f, "The lock on the {side} names {holder}.")?;
@@ -83,15 +88,44 @@ impl Report {
             let age =
                 backup.age_seconds.map(|age| format!(", and is {} old", rounded(age))).unwrap_or_default();
             writeln!(f, "The backup holds {clusters} and {objects}{age}.")?;
+            if self.dry_run && !backup.providers.is_empty() {
+                let providers = backup
+                    .providers
+                    .iter()
+                    .map(|own| format!("{} ({}) {}", own.name, own.r#type, own.version));
+                writeln!(f, "Its providers: {}.", providers.collect::<Vec<_>>().join(", ").escape_debug())?;
+            }
         }
+        self.repository.pruning(f, false)?;
         let Some(drill) = &self.drill else { return Ok(()) };
         writeln!(f, "Restored {} in {:.1} s.", count(drill.compared, "object"), drill.restore_seconds)?;
         if !drill.dry_run_only.is_empty() {
             writeln!(f, "Only sent as a dry run, since they would act: {}.", some_of(&drill.dry_run_only))?;
         }
+        writeln!(f, "This drill does not prove:")?;
+        drill.not_proven.iter().try_for_each(|limit| writeln!(f, "  that {limit}"))?;
         let soon = drill.certificates.iter().filter(|certificate| certificate.expires_soon);
         soon.filter_map(|c| Some((c, c.not_after?)))
             .try_for_each(|(c, at)| writeln!(f, "{} {} expires at {at}.", c.secret, c.field))
+    }
+
+    fn nodes(&self, f: &mut Formatter) -> Result {
+        for found in &self.nodes {
+            let (cluster, matched) = (&found.cluster, count(found.matched, "Node"));
+            let (nodes, machines) = (found.nodes_without_machine.len(), found.machines_without_node.len());
+            match (&found.not_checked, nodes + machines) {
+                (Some(_), _) => writeln!(f, "{cluster}: its Nodes were not checked.")?,
+                (None, 0) => writeln!(f, "{cluster}: its Machines match its {matched}.")?,
+                (None, _) => {
+                    let (nodes, machines) = (count(nodes, "Node"), count(machines, "Machine"));
+                    writeln!(
+                        f,
+                        "{cluster}: {matched} matched, {nodes} without a Machine, {machines} without a Node."
+                    )?;
+                }
+            }
+        }
+        Ok(())
     }
 
     fn verifications(&self, f: &mut Formatter) -> Result {
@@ -149,10 +183,12 @@ impl Report {
             (Outcome::Done, "drill") => {
                 writeln!(f, "The drill found no difference, and removed all that it made.")
             }
-            (Outcome::Done, "backup") => self
-                .backup
-                .iter()
-                .try_for_each(|backup| writeln!(f, "Wrote it to {} in {:.1} s.", backup.place, self.seconds)),
+            (Outcome::Done | Outcome::Failed, "backup") => self.backup.iter().try_for_each(|backup| {
+                let what =
+                    backup.generation.as_ref().map_or("it".into(), |id| format!("it as generation {id}"));
+                writeln!(f, "Wrote {what} to {} in {:.1} s.", backup.place, self.seconds)?;
+                backup.gaps.iter().try_for_each(|gap| writeln!(f, "But {gap}."))
+            }),
             (Outcome::Done, "restore") if self.held => {
                 writeln!(
                     f,
@@ -187,6 +223,14 @@ impl Report {
                 )
             }
             (Outcome::Refused | Outcome::Failed, _) => Ok(()),
+            (Outcome::Stopped, "restore") if at(Step::Held) > 0 => {
+                let held = self.clusters.iter().filter(|cluster| cluster.step == Step::Held);
+                let held = some_of(held.map(|cluster| format!("{}/{}", cluster.namespace, cluster.name)));
+                writeln!(
+                    f,
+                    "Restored, but still paused: {held}. Put right what the errors name, and run the same command again."
+                )
+            }
             (Outcome::Stopped, _) => {
                 writeln!(
                     f,
@@ -202,7 +246,26 @@ pub fn rounded(seconds: u64) -> impl Display {
     humantime::format_duration(Duration::from_secs(if seconds < 60 { seconds } else { seconds / 60 * 60 }))
 }
 
-fn count(number: usize, noun: &str) -> String {
+/// A table whose cells may be anyone's text.
+pub(super) fn columns<const N: usize>(
+    f: &mut Formatter,
+    titles: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Result {
+    let rows = rows.map(|row| row.map(|cell| cell.replace(char::is_control, "\u{fffd}")));
+    let rows: Vec<_> = [titles.map(String::from)].into_iter().chain(rows).collect();
+    // The formatter takes no width beyond 65,535.
+    let widths: [_; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count().min(200)).max().unwrap_or(0)
+    });
+    for row in &rows {
+        let line: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        writeln!(f, "{}", line.trim_end())?;
+    }
+    Ok(())
+}
+
+pub(super) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 

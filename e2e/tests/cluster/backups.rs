@@ -1,20 +1,23 @@
 //! `backup` and `--backup-to`. What concerns only files is tested beside that code.
 
 use std::path::Path;
+use std::process::Stdio;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use capi_move_e2e::fleet;
 use capi_move_e2e::wire::{Call, Side, Verdict};
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
-use crate::case::{Case, Run, object, with};
+use crate::case::{Case, Run, is_deleting, object, with};
 use crate::sweeps::use_first_program;
 
 crate::tests![
     a_backup_pauses_briefly_and_leaves_the_source_as_it_was,
     a_kill_at_any_write_is_put_right_by_the_next_run_or_by_abort,
     no_pause_only_reads_until_it_is_steady,
+    a_backup_that_a_move_overtakes_replaces_nothing,
     an_unhealthy_cluster_is_saved_with_a_warning_and_nothing_is_an_error,
     a_move_saves_each_unit_before_its_commit,
 ];
@@ -99,6 +102,40 @@ async fn no_pause_only_reads_until_it_is_steady() -> Result<()> {
         (saved(&case, folder, "LabCluster/alpha")?["spec"]["rack"].as_u64(), case.wire.writes()),
         (Some(3), 0)
     );
+    Ok(())
+}
+
+/// The move is ours and is killed amid its deletes, or it is clusterctl's, which has no journal.
+async fn a_backup_that_a_move_overtakes_replaces_nothing() -> Result<()> {
+    for is_ours in [true, false] {
+        let case = Case::new().await?;
+        let (folder, from) = (&case.path("backup"), case.source().file("kubeconfig"));
+        backup(&case, &format!("{folder} --no-pause")).await?.exits(0);
+        // The backup goes past the wire, and is frozen from its first reading until the move has done its harm.
+        let mut command =
+            case.bare_command(&format!("backup {folder} --no-pause --from {}", from.display()))?;
+        case.patch_source("Machine/alpha-cp/status", json!({"status": {"nodeRef": null}})).await?;
+        let mut child = command.stdout(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
+        let (mut log, mut said) = (BufReader::new(child.stderr.take().unwrap()), String::new());
+        while !said.contains("[provisioning]") {
+            ensure!(log.read_line(&mut said).await? > 0, "{said}");
+        }
+        let pid = Pid::from_raw(child.id().unwrap() as i32).unwrap();
+        kill_process(pid, Signal::STOP)?;
+        if is_ours {
+            case.kill_with("--skip-check provisioning", is_deleting).await?;
+        } else {
+            case.patch_source("Cluster/alpha", json!({"spec": {"paused": true}})).await?;
+            case.force_delete(Side::Source, "LabMachine/alpha-cp").await?;
+        }
+        kill_process(pid, Signal::CONT)?;
+        log.read_to_string(&mut said).await?;
+        assert!(
+            child.wait().await?.code() == Some(1) && said.contains("a move has overtaken the backup"),
+            "{said}"
+        );
+        saved(&case, folder, "LabMachine/alpha-cp")?;
+    }
     Ok(())
 }
 

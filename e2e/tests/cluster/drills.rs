@@ -1,4 +1,4 @@
-//! `drill`, whose scratch cluster must be empty and so needs a lab to itself.
+//! `drill`. A scratch cluster must be empty, and so needs a lab to itself.
 
 use std::sync::Arc;
 
@@ -6,6 +6,7 @@ use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use capi_move_e2e::certificates::Authority;
 use capi_move_e2e::fleet::{self, crd, unlabelled};
+use capi_move_e2e::until;
 use capi_move_e2e::wire::{Call, Side};
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -14,7 +15,10 @@ use crate::backups::backup;
 use crate::case::{Case, Run, is_copying, object, with};
 use crate::lab::{INFRASTRUCTURE, Lab};
 
-crate::tests![a_drill_touches_nothing_and_finds_each_fault];
+crate::tests![
+    a_drill_touches_nothing_and_finds_each_fault,
+    a_local_drill_needs_no_cluster_and_leaves_nothing
+];
 
 const MARKER: &str = "marker-that-must-stay-secret";
 
@@ -113,4 +117,55 @@ async fn drills_fail(case: &Case) -> Result<()> {
     );
     with_one_more(mismatched).await?.exits(4).says("does not match");
     case.ensure_as_before().await
+}
+
+async fn a_local_drill_needs_no_cluster_and_leaves_nothing() -> Result<()> {
+    let case = Case::with(vec![with(object("Widget/one", &["Cluster/alpha"]), &["spec", "size"], 1)]).await?;
+    let (repository, page, temporary) =
+        (case.path("repository"), case.path("drill.html"), case.path("temporary"));
+    crate::take_over::make_target_the_workload(&case).await?;
+    backup(&case, &format!("--repo {repository} --no-pause")).await?.exits(0);
+    std::fs::create_dir(&temporary)?;
+    let local = |arguments: &str| {
+        let mut command = case.unscoped_command(&format!("drill --local {arguments}"))?;
+        let tools = ["PATH", "KUBEBUILDER_ASSETS"]
+            .into_iter()
+            .filter_map(|name| Some((name, std::env::var_os(name)?)));
+        command.envs(tools).env("TMPDIR", &temporary);
+        anyhow::Ok(command)
+    };
+    let is_clean = || async {
+        let processes = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+        let mut folders = processes.filter_map(|process| std::fs::read_link(process.path().join("cwd")).ok());
+        std::fs::read_dir(&temporary).unwrap().count() == 0
+            && !folders.any(|folder| folder.starts_with(&temporary))
+    };
+    let (flags, calls) = (format!("--repo {repository} --report {page}"), case.wire.calls().len());
+    let mut lacking = local(&flags)?;
+    lacking.env("PATH", &temporary).env_remove("KUBEBUILDER_ASSETS");
+    case.execute(lacking).await?.exits(1).says("--local needs etcd");
+    assert!(std::fs::read_to_string(&page)?.contains("could not be completed"));
+
+    let run =
+        case.execute(local(&flags)?).await?.exits(0).says("Restored 13 objects").says("webhooks, policies");
+    assert!(!run.mentions("has no CRD") && case.wire.calls().len() == calls);
+    until("the servers are gone", is_clean).await?;
+    let page = std::fs::read_to_string(&page)?;
+    assert!(
+        ["Passed", "Age of the backup", "Time to restore", "Widget", "restored as saved"]
+            .iter()
+            .all(|words| page.contains(words))
+    );
+
+    // Killed, a drill still takes its servers with it.
+    let earlier = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/formats/backup-1");
+    let killing = async {
+        until("etcd runs", || async {
+            std::fs::read_dir(&temporary).unwrap().flatten().any(|folder| folder.path().join("etcd").exists())
+        })
+        .await?;
+        case.signal(Signal::KILL)
+    };
+    assert!(tokio::try_join!(case.execute(local(earlier)?), killing)?.0.was_killed());
+    until("the servers are gone", is_clean).await
 }

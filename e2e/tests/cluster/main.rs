@@ -2,6 +2,7 @@
 
 mod backups;
 mod belongings;
+mod buckets;
 mod caches;
 mod case;
 mod checks;
@@ -11,6 +12,7 @@ mod drills;
 mod faults;
 mod fence;
 mod finalizers;
+mod following;
 mod formats;
 mod guesses;
 mod images;
@@ -20,6 +22,7 @@ mod latecomers;
 mod load;
 mod losses;
 mod namespaces;
+mod nodes;
 mod pausing;
 mod pivot;
 mod provider_crds;
@@ -29,6 +32,7 @@ mod recovery;
 mod references;
 mod refusals;
 mod reports;
+mod repositories;
 mod restores;
 mod rig;
 mod roles;
@@ -66,6 +70,8 @@ fn main() -> Result<std::process::ExitCode> {
     let modules = [
         rig::TESTS,
         provider_crds::TESTS,
+        following::TESTS,
+        buckets::TESTS,
         contract::TESTS,
         pausing::TESTS,
         checks::TESTS,
@@ -88,6 +94,8 @@ fn main() -> Result<std::process::ExitCode> {
         providers::TESTS,
         backups::TESTS,
         restores::TESTS,
+        nodes::TESTS,
+        repositories::TESTS,
         drills::TESTS,
         namespaces::TESTS,
         load::TESTS,
@@ -109,12 +117,15 @@ fn main() -> Result<std::process::ExitCode> {
     let lacks_provider_crds = lacks_upstream || (may_skip && provider_crds::folder().is_none());
     let lacks_nodes = runtime.block_on(capi_move_e2e::nodes::unavailable()).filter(|_| may_skip);
     lacks_nodes.iter().for_each(|cause| eprintln!("ignoring the tests that need nodes: {cause}"));
+    let lacks_bucket = may_skip.then(buckets::unavailable).flatten();
+    lacks_bucket.iter().for_each(|cause| eprintln!("ignoring the test of a bucket: {cause}"));
     let trial = |&(name, test): &Test| {
         let (name, runtime) = (name.trim_start_matches("cluster::"), runtime.handle().clone());
         Trial::test(name, move || runtime.block_on(test()).map_err(|error| format!("{error:?}").into()))
             .with_ignored_flag(
                 (lacks_upstream && name.starts_with("upstream::"))
                     || (lacks_provider_crds && name.starts_with("provider_crds::"))
+                    || (lacks_bucket.is_some() && name.starts_with("buckets::"))
                     || (lacks_nodes.is_some() && name.starts_with("images::")),
             )
     };

@@ -2,18 +2,17 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use capi_move_e2e::fleet::{self, unlabelled};
-use capi_move_e2e::wire::Verdict;
-use capi_move_e2e::{id, items, text, until};
+use capi_move_e2e::wire::{Call, Side, Verdict};
 use serde_json::json;
 
 use crate::case::{Case, Run};
 use crate::lab::Lab;
+use crate::repositories::{KEY, offline as run, recipient};
+use crate::roles::Pod;
 
 crate::tests![every_namespace_is_saved_moved_and_restored];
-
-const KEY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/formats/backup-1-test-key.txt");
 
 async fn every_namespace_is_saved_moved_and_restored() -> Result<()> {
     let crds: Vec<_> = fleet::crds()?.into_iter().map(unlabelled).collect();
@@ -25,6 +24,7 @@ async fn every_namespace_is_saved_moved_and_restored() -> Result<()> {
     tenant.patch_source("Cluster/beta", class).await?;
     tenant.remember().await?;
     save_as_the_cron_job(&case).await?.says("2 Clusters and 24 objects");
+    save_despite_a_move(&case, &tenant).await?;
 
     // Trouble in the last namespace keeps the first from moving.
     let [from, to] = case.kubeconfigs.each_ref().map(|path| path.display());
@@ -45,57 +45,53 @@ async fn every_namespace_is_saved_moved_and_restored() -> Result<()> {
     Ok(())
 }
 
-/// With no namespace given.
-async fn run(case: &Case, arguments: &str) -> Result<Run> {
-    case.execute(case.unscoped_command(arguments)?).await
-}
-
-/// Runs the shipped CronJob's arguments as its service account.
 async fn save_as_the_cron_job(case: &Case) -> Result<Run> {
-    let key = std::fs::read_to_string(KEY)?;
-    let recipient = key.split_whitespace().find(|word| word.starts_with("age1")).context("no public key")?;
-    let template = include_str!("../../../templates/backup-cronjob.yaml");
-    let objects = fleet::documents(template, &[("IMAGE", "capi-move"), ("RECIPIENT", recipient)])?;
-    let job = objects.last().context("no CronJob")?;
-    let (namespace, pod) =
-        (text(&job["metadata"]["namespace"]), &job["spec"]["jobTemplate"]["spec"]["template"]["spec"]);
-
-    let mut config = fleet::documents(&std::fs::read_to_string(&case.kubeconfigs[0])?, &[])?.swap_remove(0);
-    let account = format!("system:serviceaccount:{namespace}:{}", text(&pod["serviceAccountName"]));
-    config["users"][0]["user"]["as"] = account.into();
-    let config = case.source().write_kubeconfig("cron-job", &config)?;
-    let arguments: Vec<_> = items(&pod["containers"][0]["args"]).iter().map(text).collect();
-    let arguments =
-        format!("--from {} {}", config.display(), arguments.join(" ").replace("/backups/", &case.path("")));
-    run(case, &arguments).await?.exits(1);
-
-    for object in &objects {
-        let path = case.source().path(namespace, text(&object["kind"]))?;
-        let path = format!("{path}?fieldValidation=Strict");
-        case.source()
-            .call(http::Method::POST, &path, "application/json", object)
-            .await
-            .with_context(|| id(object))?;
-    }
-    let is_allowed = || async { run(case, &format!("{arguments} --dry-run")).await.unwrap().code == Some(0) };
-    until("RBAC has caught up", is_allowed).await?;
-    let saved = run(case, &arguments).await?.exits(0);
+    let pod =
+        Pod::of(case, include_str!("../../../templates/backup-cronjob.yaml"), &case.path("repository"))?;
+    run(case, &pod.arguments).await?.exits(1);
+    pod.apply(case).await?;
+    let saved = run(case, &pod.arguments).await?.exits(0);
     case.ensure_untouched().await?;
     Ok(saved)
 }
 
-/// Back into the cluster that they have left. Nothing runs until every namespace is there.
+/// `tenant` has an unfinished move.
+async fn save_despite_a_move(case: &Case, tenant: &Arc<Case>) -> Result<()> {
+    let (whole, repository) = (&case.path("whole"), case.path("repository"));
+    let backup = async |place: &str| {
+        run(case, &format!("backup -A --no-pause --from {} {place}", case.kubeconfigs[0].display())).await
+    };
+    let holds = async |place: &str| {
+        run(case, &format!("graph {place} --identity {KEY}")).await.map(|run| run.exits(0))
+    };
+    backup(whole).await?.exits(0);
+    tenant.kill_at(Call::is_pause).await?;
+
+    backup(&case.path("first")).await?.exits(1).says("[unfinished-move]").says("1 Cluster");
+    let first = holds(&case.path("first"))
+        .await?
+        .says(&format!("namespace {} is not in the backup", tenant.namespace));
+    assert!(first.stdout.contains("alpha") && !first.stdout.contains("beta"));
+    backup(whole).await?.exits(1).says("is left as it was").says("/partial-");
+    holds(whole).await?.says("beta");
+    backup(&format!("--repo {repository} --recipient {} --keep-last 1", recipient()?)).await?.exits(1);
+    holds(&format!("--repo {repository}")).await?.says("beta").says("is in the backup as it was earlier");
+    tenant.run("abort").await?.exits(0);
+    Ok(())
+}
+
+/// Back into the cluster that they have left. A namespace that fails keeps no other paused.
 async fn restore_despite_a_failure(case: &Arc<Case>, tenant: &Case) -> Result<()> {
-    let (archive, source) = (case.path("fleet.tar.zst.age"), case.kubeconfigs[0].display());
-    let restore = format!("restore {archive} --identity {KEY} --to {source}");
+    let (whole, source) = (case.path("whole"), case.kubeconfigs[0].display());
+    let restore = format!("restore {whole} --to {source}");
     case.stop_audit("the moved Cluster runs on the target beside the one that is restored").await?;
-    let machines = format!("/{}/labmachines", tenant.namespace);
+    let machines = format!("/{}/labmachines", case.namespace);
     case.hook(move |_, call| {
         let refused = call.write.is_some() && call.path.ends_with(&machines);
         std::future::ready(Ok(if refused { crate::restores::refusal() } else { Verdict::Pass }))
     });
     run(case, &restore).await?.exits(3);
-    assert_eq!(case.on_source("Cluster/alpha").await?["spec"]["paused"], true);
+    assert!(!tenant.is_paused(Side::Source, "Cluster/beta").await?);
     case.wire.set_hook(None);
     run(case, &restore).await?.exits(0);
     Ok(())

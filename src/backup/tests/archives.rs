@@ -48,7 +48,7 @@ fn nothing_is_written_in_the_clear_by_mistake() {
     let site = Site::new("backup.tar.zst");
     for objects in [unit("a"), unit("b")] {
         write(&site.place, &public, &origin(), &objects).unwrap();
-        assert_holds(read(&site.place, &private), &objects);
+        assert_holds(read(&site.place, &private, false), &objects);
     }
     assert_refused(site.write(&unit("a")), &["move it away", "encrypted"]);
 }

@@ -21,7 +21,8 @@ fn units_add_up_and_the_last_word_on_an_object_counts() {
             site.check_to_extend(&writing).unwrap();
             extend(&site.place, &writing, origin, &objects).unwrap();
         }
-        let backup = assert_holds(read(&site.place, &reading), &[unit("a"), unit("b"), again].concat());
+        let backup =
+            assert_holds(read(&site.place, &reading, false), &[unit("a"), unit("b"), again].concat());
         assert_eq!(backup.origin, Some(Origin { time: origin().time, ..later }));
         assert_eq!(site.read().is_ok(), writing.is_empty());
     }
@@ -92,7 +93,7 @@ fn a_series_keeps_to_its_keys_and_misses_a_part() {
     assert_refused(site.extend(&unit("c")), &["other keys"]);
     assert_refused(site.write(&unit("c")), &["it is a directory"]);
     site.remove("part-000002.tar.zst.age");
-    assert_refused(read(&site.place, &passphrase("x")), &["part-000002"]);
+    assert_refused(read(&site.place, &passphrase("x"), false), &["part-000002"]);
     site.edit(series::INDEX, r#""format":1"#, r#""format":2"#);
     assert_refused(site.read(), &["format 2"]);
 }

@@ -15,7 +15,10 @@ fn format_1_is_still_read() {
         ("backup-1-move", no_keys(), [unit("a"), unit("b")].concat()),
         ("backup-1-series", passphrase("test"), [unit("a"), unit("b")].concat()),
     ] {
-        assert_eq!(assert_holds(read(&Place::new(sample(name)), &keys), &objects).origin, Some(origin()));
+        assert_eq!(
+            assert_holds(read(&Place::new(sample(name)), &keys, false), &objects).origin,
+            Some(origin())
+        );
     }
 }
 

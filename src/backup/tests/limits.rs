@@ -62,7 +62,7 @@ fn too_large_an_object_is_not_written() {
 fn files_and_objects_are_counted() {
     let (folder, file) = (Site::filled("backup"), Site::filled("backup.tar.zst"));
     let cases: [(fn() -> Tally, _); 3] = [
-        (|| Tally { objects: OBJECTS - 2, ..Tally::default() }, "2000000 objects"),
+        (|| Tally { objects: OBJECTS - 2, ..Tally::new(true) }, "2000000 objects"),
         (|| Tally { files: FILES - 2, ..Tally::default() }, "2500000 files"),
         (|| Tally { bytes: TOTAL_BYTES - 2, ..Tally::default() }, "16 GiB"),
     ];
@@ -70,5 +70,31 @@ fn files_and_objects_are_counted() {
         assert_refused(directory::read(&folder.path, &mut nearly_full()), &[word]);
         let input = fs::File::open(&file.path).unwrap();
         assert_refused(archive::read(input, "", &no_keys(), &mut nearly_full()), &[word]);
+    }
+}
+
+#[test]
+fn a_small_archive_cannot_expand_to_fill_the_memory() {
+    let secret = |name: usize, data: &str| {
+        format!(r#"{{"apiVersion":"v1","kind":"Secret","metadata":{{"name":"s{name}"}},"data":{data}}}"#)
+    };
+    let long = format!("\"{}\"", "a".repeat(15 << 20));
+    let aliases = format!("---\na: &a [{}]\nb: [{}]\n", "1,".repeat(300), "*a,".repeat(300));
+    let bombs = [
+        (Vec::from_iter((0..6).map(|name| secret(name, &long))), "more bytes"),
+        (vec![secret(0, &format!("[{}0]", r#"{"a":0},"#.repeat(1 << 20)))], "more values"),
+        (vec![aliases.repeat(100)], "limit"),
+        (vec![String::from_iter((0..30_000).map(|name| secret(name, "0")))], "more objects"),
+    ];
+    for (files, cause) in bombs {
+        let names: Vec<_> = (0..files.len()).map(|number| format!("{number}.yaml")).collect();
+        let tar = tar_of(names.iter().zip(&files).map(|(name, file)| (name.as_str(), file.as_bytes())));
+        let mut packed = Vec::new();
+        flate2::read::GzEncoder::new(&tar[..], flate2::Compression::best()).read_to_end(&mut packed).unwrap();
+        assert!(packed.len() < 100_000);
+        assert_refused(read_bytes(&packed[..], &no_keys()), &[cause]);
+        if cause == "more objects" {
+            assert!(archive::read(&packed[..], "", &no_keys(), &mut Tally::new(true)).is_ok());
+        }
     }
 }

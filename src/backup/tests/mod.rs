@@ -28,7 +28,7 @@ const CANARY: &str = "Y2FuYXJ5LWNhbmFyeQ==";
 const CLUSTER_FILE: &str = "Cluster_fleet_a.yaml";
 const SECRET_FILE: &str = "Secret_fleet_a-ca.yaml";
 
-fn unit(name: &str) -> Vec<Object> {
+pub fn unit(name: &str) -> Vec<Object> {
     let cluster = object("Cluster", name).with("/spec/paused", true);
     let odd =
         json!({"ratio": 0.5, "big": 9007199254740993_i64, "words": ["no", "0755", "1e3", "é\n\u{85}😀"]});
@@ -39,7 +39,7 @@ fn unit(name: &str) -> Vec<Object> {
     ]
 }
 
-fn origin() -> Origin {
+pub fn origin() -> Origin {
     Origin {
         source: "uid-of-the-source".into(),
         server: "https://source.test:6443".into(),
@@ -51,6 +51,8 @@ fn origin() -> Origin {
             version: "v1.11.0".into(),
         }],
         kinds: unit("a").iter().map(|object| Kind::clone(&object.kind)).collect(),
+        crds: Vec::new(),
+        gaps: Vec::new(),
         paused_by_user: [object("Cluster", "a").key].into(),
     }
 }
@@ -59,12 +61,12 @@ fn no_keys() -> Keys {
     Keys::default()
 }
 
-fn passphrase(text: &str) -> Keys {
+pub fn passphrase(text: &str) -> Keys {
     Keys::load_with(&KeyFlags::default(), Some(text.into())).unwrap()
 }
 
 /// The keys that write, and the keys that read.
-fn key_pair() -> (Keys, Keys) {
+pub fn key_pair() -> (Keys, Keys) {
     let (identity, file) = (age::pq::Identity::generate(), tempfile::NamedTempFile::new().unwrap());
     fs::write(&file, identity.to_string().expose_secret()).unwrap();
     let public = KeyFlags { recipient: vec![identity.to_public().to_string()], ..KeyFlags::default() };
@@ -117,7 +119,7 @@ impl Site {
     }
 
     fn read(&self) -> Result<Backup> {
-        read(&self.place, &no_keys())
+        read(&self.place, &no_keys(), false)
     }
 
     fn text(&self, name: &str) -> String {

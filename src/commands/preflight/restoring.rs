@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail};
 use serde_json::json;
+use tokio::sync::SemaphorePermit;
 
 use super::{Aim, Destination, Retry, Verdict, sorted, trial, undecided};
 use crate::backup::{Provider, Saved};
@@ -13,7 +14,7 @@ use crate::execute::Session;
 use crate::flags::Options;
 use crate::model::{Kind, Object};
 use crate::plan::Plan;
-use crate::protocol::{Header, Phase, Purpose};
+use crate::protocol::{Header, Phase, Purpose, Stage};
 use crate::report::{Outcome, PlanReport};
 
 /// One namespace of a restore or a drill.
@@ -22,6 +23,8 @@ pub struct Restoring<'a> {
     pub plan: &'a Plan,
     pub purpose: Purpose,
     pub aim: Aim,
+    /// Otherwise a namespace that an earlier run has unpaused is left for a later pass.
+    pub awaits_take_over: bool,
 }
 
 pub enum Prepared {
@@ -30,13 +33,14 @@ pub enum Prepared {
 }
 
 impl Restoring<'_> {
-    /// Settles an earlier run, checks the target and locks it.
+    /// Settles an earlier run, checks the target and locks it. `turn` is given up before any take-over.
     pub async fn prepare(
         &self,
         options: &Options,
         session: &Session,
         connections: &Connections,
         offline: Vec<Finding>,
+        mut turn: Option<SemaphorePermit<'_>>,
     ) -> Result<Prepared> {
         let (namespace, mut retry) = (&connections.part.namespace, Retry::default());
         session.recorder.edit(|report| report.plan = Some(PlanReport::from(self.plan)));
@@ -73,16 +77,18 @@ impl Restoring<'_> {
                 continue;
             }
             if earlier.as_ref().is_some_and(|header| leftover || header.phase != Phase::Open) {
-                if self.aim == Aim::Check {
+                let has_moved = earlier.is_some_and(|header| header.phase.has_moved());
+                if self.aim == Aim::Check || (has_moved && !self.awaits_take_over) {
                     return Ok(Prepared::Ended(Outcome::Done));
                 }
+                drop(turn.take());
                 if let Some(unfinished) = Unfinished::find(session, namespace, None, Some(survey)).await? {
                     unfinished.abort(session, namespace, Seen { source: None, target: Some(survey) }).await?;
                 }
                 // That run may have been asked for other Clusters.
                 let found = discover::clusters(api, Some(namespace)).await?.unwrap_or_default();
                 let has_all = self.plan.clusters().all(|own| found.iter().any(|found| found.key == own.key));
-                if earlier.is_some_and(|header| header.phase.has_moved()) && has_all {
+                if has_moved && has_all {
                     return Ok(Prepared::Ended(Outcome::Done));
                 }
                 has_aborted = true;
@@ -91,7 +97,11 @@ impl Restoring<'_> {
 
             let header =
                 Header { purpose: self.purpose, source: identity.clone(), ..earlier.unwrap_or_default() };
-            let plan = &undecided(self.plan, &survey.journal);
+            // A held Cluster is not copied again, and what its operator has made of it is no conflict.
+            let mut plan = undecided(self.plan, &survey.journal);
+            let held = plan.units.extract_if(.., |unit| survey.journal.stage(&unit.name) == Stage::Confirmed);
+            plan.staying.extend(held);
+            let plan = &plan;
             let check = async {
                 target.read_for(namespace, plan).await?;
                 let mut findings =

@@ -9,10 +9,13 @@ use super::copy::{MOST_PASSES, inventory, note_copies};
 use super::pause;
 use crate::execute::context::Context;
 use crate::execute::job::{Job, Look};
-use crate::execute::{probes, reading};
+use crate::execute::nodes::{Comparer, Stakes};
+use crate::execute::{evidence, probes, reading};
+use crate::model::Key;
+use crate::model::capi::{self, CLUSTER};
 use crate::model::content::some_of;
 use crate::model::managers::{Managers, PAUSE_FIELD};
-use crate::protocol::{Progress, Purpose};
+use crate::protocol::{Inventory, Progress, Purpose};
 
 /// A control plane whose controller has yet to see the CA in its cache would make a new one.
 const CACHES_FILL: Duration = Duration::from_secs(1);
@@ -50,4 +53,36 @@ pub async fn copy(cx: &Context<'_>, job: &mut Job) -> Result<()> {
         reading::read(cx, job, Look::Confirming).await
     };
     cx.session.until_stopped(look).await
+}
+
+/// The last look before a restored unit runs. Returns whether each control plane's Machines are its Nodes,
+/// and if so notes in the record what the take-over is not to expect.
+pub async fn matches_nodes(cx: &Context<'_>, job: &mut Job) -> Result<bool> {
+    let api = cx.target()?.site.api;
+    let (limits, namespace) = (api.client.limits(), api.real_namespace(cx.namespace));
+    let comparer = Comparer { session: cx.session, limits, namespace, stakes: Stakes::Running };
+    let (mut record, objects) = (job.record.clone(), Vec::from_iter(job.target.iter()));
+    let mut matches = true;
+    for (name, recorded) in &mut record.clusters {
+        let cluster = job.target.get(&Key::new(CLUSTER, cx.namespace, name));
+        // One that runs already is past saving, and past harm from this run.
+        let Some(cluster) =
+            cluster.filter(|cluster| cx.move_id.has_made(cluster) && capi::is_paused(cluster))
+        else {
+            continue;
+        };
+        let baseline = &mut recorded.baseline;
+        let compared = async { Ok(comparer.compare(cluster, &objects, baseline).await) };
+        let (comparison, may_run) = cx.session.until_stopped(compared).await?;
+        matches &= may_run;
+        baseline.accept_edits(cluster, &objects);
+        baseline.excused.extend(comparison.machines_without_node.into_iter().map(|machine| machine.name));
+    }
+    let removed = evidence::removed_by_operator(cx, job);
+    record.inventory =
+        record.inventory.map(|all| Inventory::new(all.members() - &removed, all.shared().clone()));
+    if matches {
+        job.record = record;
+    }
+    Ok(matches)
 }

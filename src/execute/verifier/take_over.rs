@@ -81,14 +81,21 @@ impl TakeOver<'_> {
             }
             Stage::Running
         } else if since.elapsed() >= limit {
-            let remedy = match self.role == Role::HolderOfHealthChecks {
-                true => {
-                    "check that the target's controllers run and can reach the workload cluster, and run this again; \
-                         its MachineHealthChecks stay paused until then, and --no-wait lets them go unchecked"
-                }
-                false => "check that the target's controllers run and can reach the workload cluster",
+            let (cause, mut remedy) = match take_over::failing_condition(objects) {
+                Some(condition) => (
+                    format!("it reports {condition}; and {lacks}"),
+                    "put right what that condition names, for which its controller's log has more".to_owned(),
+                ),
+                None => (
+                    lacks,
+                    "check that the target's controllers run and can reach the workload cluster".into(),
+                ),
             };
-            let message = format!("is not taken over after {}: {lacks}", format_duration(limit));
+            if self.role == Role::HolderOfHealthChecks {
+                remedy += ", and run this again; its MachineHealthChecks stay paused until then, and --no-wait \
+                           lets them go unchecked";
+            }
+            let message = format!("is not taken over after {}: {cause}", format_duration(limit));
             recorder.verified(
                 cluster,
                 Check::TakeOver,

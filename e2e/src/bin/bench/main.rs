@@ -1,5 +1,6 @@
 //! Moves a generated fleet on the lab, and measures it from outside. See docs/benchmarks.md.
 
+mod follow;
 mod offline;
 mod shape;
 
@@ -33,6 +34,9 @@ struct Options {
     /// Only plan the fleet, from files
     #[arg(long, conflicts_with_all = ["clusterctl", "confined", "secrets", "crds", "rtt", "runs"])]
     offline: bool,
+    /// Measure `backup --follow` in place of a move
+    #[arg(long, conflicts_with_all = ["offline", "clusterctl", "confined", "controllers", "rtt", "runs"])]
+    follow: bool,
     /// Have each API server reject what goes beyond some three requests at a time
     #[arg(long)]
     confined: bool,
@@ -77,6 +81,9 @@ async fn compare(options: &Options) -> Result<()> {
         return Ok(());
     }
     drop(objects);
+    if options.follow {
+        return follow::measure(&options.shape, &options.flags).await;
+    }
     let rtt = format!("{:?}", options.rtt);
     println!("{rtt:10}      time  longest pause  requests  rejected  peak memory");
     let ours = median("capi-move", &program()?, &options.flags, options).await?;

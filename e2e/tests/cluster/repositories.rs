@@ -1,0 +1,125 @@
+//! `--repo` with a folder, and the `backups` commands. Kills and second writers are tested beside that code.
+
+use std::os::unix::fs::PermissionsExt;
+
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use capi_move_e2e::wire::Side;
+use capi_move_e2e::{fleet, items, text};
+use serde_json::{Value, json};
+
+use crate::backups::backup;
+use crate::case::{Case, Run};
+
+crate::tests![generations_are_added_compared_pruned_and_restored, a_wiped_source_pushes_out_nothing];
+
+pub const KEY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/formats/backup-1-test-key.txt");
+
+pub fn recipient() -> Result<String> {
+    Ok(std::fs::read_to_string(KEY)?
+        .split_whitespace()
+        .find(|word| word.starts_with("age1"))
+        .context("no public key")?
+        .into())
+}
+
+/// With no cluster and no namespace given.
+pub async fn offline(case: &Case, arguments: &str) -> Result<Run> {
+    case.execute(case.unscoped_command(arguments)?).await
+}
+
+pub async fn generations(case: &Case, repository: &str) -> Result<Vec<Value>> {
+    let listed = offline(case, &format!("backups list --repo {repository} -o json")).await?.exits(0);
+    Ok(items(&listed.json()["generations"]).to_vec())
+}
+
+async fn generations_are_added_compared_pruned_and_restored() -> Result<()> {
+    let case = Case::with(fleet::cluster("beta")?).await?;
+    case.patch_source("Cluster/beta?fieldManager=someone", json!({"spec": {"paused": true}})).await?;
+    let (repository, from) = (&case.path("repository"), case.kubeconfigs[0].display());
+    let read = async |arguments: &str| {
+        offline(&case, &format!("{arguments} --repo {repository} --identity {KEY}")).await
+    };
+    read("backups list").await?.exits(1).says("cannot open the repository");
+    let add = async |flags: &str| {
+        backup(&case, &format!("--repo {repository} --recipient {} {flags}", recipient()?)).await
+    };
+    add("").await?.exits(0).says("2 Clusters and 20 objects").says("as generation");
+    let files = || {
+        std::fs::read_dir(format!("{repository}/data")).unwrap().map(|file| file.unwrap().metadata().unwrap())
+    };
+    let parts = files().count();
+    assert!(files().all(|file| file.permissions().mode() & 0o077 == 0));
+
+    let value = BASE64_STANDARD.encode("a new key");
+    case.patch_source("Secret/alpha-ca", json!({"data": {"tls.key": value}})).await?;
+    case.remember().await?;
+    let live = read(&format!("backups diff --from {from} -v 5"))
+        .await?
+        .exits(0)
+        .says("0 added, 0 removed, 1 changed");
+    assert!(
+        live.stdout.contains("alpha-ca") && live.stdout.contains("data.tls.key") && !live.mentions(&value)
+    );
+    add("--no-pause").await?.exits(0);
+    assert_eq!(files().count(), parts + 1);
+    case.patch_source("LabCluster/alpha", json!({"spec": {"rack": "late"}})).await?;
+    add("--no-pause").await?.exits(0);
+
+    let listed = generations(&case, repository).await?;
+    let [first, second, third] = [0, 1, 2].map(|index| text(&listed[index]["id"]));
+    assert_eq!(
+        (&listed[2]["state"], &listed[2]["clusters"], &listed[2]["scope"]),
+        (&json!("good"), &json!(2), &Value::Null)
+    );
+    read("backups list").await?.exits(0).says(&format!("namespace {}", case.namespace));
+    read(&format!("backups show {first}")).await?.exits(0).says("/beta").says("by its user").says("v1.34.0");
+    offline(&case, &format!("backups show --repo {repository}")).await?.exits(1).says("give --identity");
+    let changes =
+        read(&format!("backups diff {second} {third} -o json")).await?.exits(0).json()["diff"]["changes"]
+            .take();
+    assert_eq!((items(&changes).len(), &changes[0]["fields"]), (1, &json!(["spec.rack"])));
+
+    let prune = format!("backups prune --repo {repository} --keep-last 2");
+    offline(&case, &format!("{prune} --dry-run"))
+        .await?
+        .exits(0)
+        .says(&format!("would prune 1 generation: {first}"));
+    offline(&case, &prune).await?.exits(0);
+    assert_eq!((generations(&case, repository).await?.len(), files().count()), (2, parts + 1));
+    read(&format!("restore --dry-run --generation {first}")).await?.exits(1).says("has no generation");
+
+    case.count_source_as_lost().await;
+    let flags =
+        format!("restore --repo {repository} --identity {KEY} --generation {}", text(&listed[1]["time"]));
+    case.run_alone(&flags, Side::Target).await?.exits(0).says(second);
+    case.states().await?[1].ensure_same(&case.before()[0])
+}
+
+async fn a_wiped_source_pushes_out_nothing() -> Result<()> {
+    let case = Case::with(fleet::cluster("beta")?).await?;
+    case.stop_controllers();
+    let repository = &case.path("repository");
+    let add = async || backup(&case, &format!("--repo {repository} --no-pause --keep-last 1")).await;
+    add().await?.exits(0);
+    case.force_delete(Side::Source, "LabMachine/alpha-cp").await?;
+    add().await?.exits(1).says("alpha is in the backup as it was earlier");
+    offline(&case, &format!("restore --repo {repository} --dry-run"))
+        .await?
+        .exits(0)
+        .says("2 Clusters and 20 objects")
+        .says("alpha-cp is missing");
+
+    case.force_delete(Side::Source, "Cluster/alpha").await?;
+    add().await?.exits(0).says("Kept 2");
+    case.force_delete(Side::Source, "Cluster/beta").await?;
+    add().await?.exits(1).says("no Cluster left");
+    let clusters: Vec<_> =
+        generations(&case, repository).await?.iter().map(|row| row["clusters"].clone()).collect();
+    assert_eq!(clusters, [2, 1]);
+    offline(&case, &format!("restore --repo {repository} --dry-run"))
+        .await?
+        .exits(0)
+        .says("lacks 1 of the Clusters");
+    Ok(())
+}

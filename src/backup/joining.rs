@@ -1,0 +1,39 @@
+//! A backup that is spread over many archives, as a repository's generation is.
+
+use anyhow::{Context, Result};
+
+use super::batch::Batch;
+use super::contents::Verified;
+use super::limits::Tally;
+use super::manifest::Maker;
+use super::{Backup, Keys, Origin, archive};
+use crate::model::Object;
+
+/// An ordinary archive, in memory.
+pub fn pack(keys: &Keys, origin: &Origin, objects: &[Object]) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    archive::pack(&mut bytes, keys, &Batch::new(origin, Maker::Backup, objects)?)?;
+    Ok(bytes)
+}
+
+pub struct Joining {
+    keys: Keys,
+    tally: Tally,
+    whole: Verified,
+}
+
+impl Joining {
+    pub fn new(keys: Keys, no_expansion_limit: bool) -> Self {
+        Self { keys, tally: Tally::new(no_expansion_limit), whole: Verified::default() }
+    }
+
+    /// Its objects take the place of their earlier copies.
+    pub fn add(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
+        let read = archive::read(bytes, name, &self.keys, &mut self.tally);
+        read.and_then(|verified| self.whole.add(name, verified)).with_context(|| name.to_owned())
+    }
+
+    pub fn finish(self) -> Backup {
+        self.whole.into()
+    }
+}

@@ -1,0 +1,120 @@
+//! `backups`: lists, shows, compares and prunes a repository's generations.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use tracing::warn;
+
+use super::snapshot::{self, Reading};
+use super::{Connections, Need, store};
+use crate::backup::{Backup, Saved, diff};
+use crate::check::Check;
+use crate::execute::Session;
+use crate::flags::Options;
+use crate::flags::repository::Backups;
+use crate::model::Catalog;
+use crate::report::Outcome;
+use crate::report::generations::{Diff, GenerationRow, GenerationsReport, Shown};
+use crate::repository::{self, Contents, Reader, Repository, Wanted};
+
+pub async fn backups(command: &Backups, options: &Options, session: &Session) -> Result<Outcome> {
+    let work = async {
+        let repository = &Repository::open(options.repository.repo.as_ref().context("give --repo")?).await?;
+        let reader = || store::reader(options, repository);
+        let or_flag = |wanted: &Option<Wanted>| {
+            wanted.clone().or(options.repository.generation.clone()).unwrap_or_default()
+        };
+        match command {
+            Backups::List => list(session, &reader()?, &repository.contents().await?).await,
+            Backups::Show { which } => {
+                let (listed, backup) =
+                    store::generation(options, session, &reader()?, &or_flag(which)).await?;
+                let saved = Saved::new(backup, &Catalog::default(), &session.table)?;
+                Ok(GenerationsReport {
+                    generation: Some(Shown::new(&listed, &saved)),
+                    ..GenerationsReport::default()
+                })
+            }
+            Backups::Diff { old, new } => {
+                diff(options, session, &reader()?, &or_flag(old), new.as_ref()).await
+            }
+            Backups::Prune(policy) => Ok(GenerationsReport::of_prune(
+                &repository::prune(repository, policy, None, options.dry_run).await?,
+            )),
+        }
+    };
+    let generations = session.until_stopped(work).await?;
+    session.recorder.edit(|report| report.repository = generations);
+    Ok(Outcome::Done)
+}
+
+/// Without a key that opens them, the scopes have only their digests.
+async fn list(session: &Session, reader: &Reader<'_>, contents: &Contents) -> Result<GenerationsReport> {
+    for cause in &contents.unreadable {
+        let remedy =
+            "nothing of that generation can be restored, and no space is freed until that file is deleted";
+        session.recorder.finding(Check::Backup.warning(format!("an index cannot be read: {cause}"), remedy));
+    }
+    let latest: BTreeMap<_, _> =
+        contents.finished().map(|listed| (&listed.generation.scope, &listed.generation)).collect();
+    let mut origins = BTreeMap::new();
+    for (scope, generation) in
+        latest.into_iter().filter(|(_, its)| its.encryption.is_none() || reader.keys.can_decrypt())
+    {
+        origins.extend(
+            reader
+                .origin(generation)
+                .await
+                .inspect_err(|error| warn!("{error:#}"))
+                .map(|origin| (scope, origin)),
+        );
+    }
+    let rows =
+        contents.finished().map(|listed| GenerationRow::new(listed, origins.get(&listed.generation.scope)));
+    Ok(GenerationsReport { generations: Some(rows.collect()), ..GenerationsReport::default() })
+}
+
+async fn diff(
+    options: &Options,
+    session: &Session,
+    reader: &Reader<'_>,
+    old: &Wanted,
+    new: Option<&Wanted>,
+) -> Result<GenerationsReport> {
+    let (listed, before) = store::generation(options, session, reader, old).await?;
+    let (name, now) = match new {
+        Some(new) => store::generation(options, session, reader, new)
+            .await
+            .map(|(listed, now)| (listed.generation.id.clone(), Some(now)))?,
+        None => ("live".into(), live(options, session, &before).await?),
+    };
+    let objects = |backup: Option<Backup>| {
+        let saved =
+            backup.map(|backup| Saved::new(backup, &Catalog::default(), &session.table)).transpose()?;
+        anyhow::Ok(saved.map(|saved| saved.objects).unwrap_or_default())
+    };
+    let mut changes = diff::changes(&objects(Some(before))?, &objects(now)?);
+    changes.retain(|change| options.scope.namespace().is_none_or(|asked| asked == change.key.namespace));
+    let diff = Diff { old: listed.generation.id.clone(), new: name, changes };
+    Ok(GenerationsReport { diff: Some(diff), ..GenerationsReport::default() })
+}
+
+/// What a backup of the same scope would hold now. It only reads.
+async fn live(options: &Options, session: &Session, before: &Backup) -> Result<Option<Backup>> {
+    let origin = before.origin.as_ref().context("it has no manifest")?;
+    let options = &Options { scope: options.scope.as_saved(&origin.scope)?, ..options.clone() };
+    let connections =
+        Connections { target: None, ..Connections::open(options, session, Need::Always).await? };
+    let taken = snapshot::take(options, session, &connections, Reading::Running).await?;
+    session.recorder.edit(|report| (report.plan, report.clusters) = (None, Vec::new()));
+    if let Some(gap) = taken.iter().flat_map(|taken| &taken.origin.gaps).next() {
+        anyhow::bail!(
+            "cannot compare with the live cluster, since namespace {} could not be read",
+            gap.namespace
+        );
+    }
+    if taken.as_ref().is_some_and(|taken| taken.origin.source != origin.source) {
+        warn!("the live cluster is not the one that this generation was taken of");
+    }
+    Ok(taken.map(Into::into))
+}

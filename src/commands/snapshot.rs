@@ -1,0 +1,240 @@
+//! Reads a scope from the source as a backup holds it: a move's discovery and plan, with no target.
+
+use std::collections::{BTreeSet, HashSet};
+
+use anyhow::{Result, bail, ensure};
+use tracing::info;
+
+use super::recovery::{self, Seen, Unfinished};
+use super::{Connections, parts, preflight, sides, store};
+use crate::backup::{Backup, Gap, Origin, Reach as GapReach};
+use crate::check::{Check, Finding, backups, left_behind, others, references, wholeness};
+use crate::discover::{self, Source, Survey, kinds};
+use crate::execute::{Collected, Context, Driver, Ends, Fates, Session, steady};
+use crate::flags::Options;
+use crate::model::capi::{self, CLUSTER};
+use crate::model::{Object, Owner, Snapshot, marks};
+use crate::plan::{Pins, Plan, Unit};
+use crate::protocol::ending::Units;
+use crate::protocol::{Goal, Header, Phase, Purpose, Reach};
+use crate::report::{Outcome, PlanReport, Step};
+use crate::sync::Locked;
+
+/// How a backup gets each Cluster in one consistent state.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reading {
+    Paused,
+    /// Until two readings agree. Nothing is written to the source.
+    Running,
+}
+
+/// The objects are in the form in which they are stored.
+pub struct Taken {
+    /// Its gaps are the namespaces that could not be read.
+    pub origin: Origin,
+    pub objects: Snapshot,
+    /// Each with the reason why it is not whole, if it is not.
+    pub units: Vec<(Unit, Option<String>)>,
+}
+
+impl From<Taken> for Backup {
+    fn from(Taken { origin, objects, .. }: Taken) -> Self {
+        let objects = objects.iter().map(|object| ("the source".into(), object.json().clone())).collect();
+        Self { origin: Some(origin), objects, newest_file: None, notes: Vec::new() }
+    }
+}
+
+/// Exit code 0 would let a schedule with a wrong namespace pass for a working one.
+pub fn nothing_to_save() -> Finding {
+    Check::Scope.error("there is nothing to save in this scope", "check -n, -A and -l")
+}
+
+/// `None` if the scope is empty. With `-A`, a namespace that fails stops no other.
+pub async fn take(
+    options: &Options,
+    session: &Session,
+    connections: &Connections,
+    reading: Reading,
+) -> Result<Option<Taken>> {
+    let (mut taken, mut gaps) = (None::<Taken>, Vec::new());
+    let parts = parts::on_source(options, session, connections).await?;
+    let each = async |part: &Connections| {
+        let scope = store::scope(options, connections);
+        match (namespace(options, session, part, reading, scope).await, &mut taken) {
+            (Ok(None), _) => return Ok(Outcome::NothingToDo),
+            (Ok(Some(first)), None) => taken = Some(first),
+            (Ok(Some(more)), Some(all)) => all.absorb(more),
+            (Err(error), _) if options.scope.all_namespaces && !session.stop.is_cancelled() => {
+                session.recorder.error(&error);
+                gaps.push(Gap::new(&part.part.namespace, GapReach::Namespace, format!("{error:#}")));
+            }
+            (Err(error), _) => return Err(error),
+        }
+        Ok(Outcome::Done)
+    };
+    parts::each_until(options, session, connections, parts, |_| false, each).await?;
+    let Some(mut taken) = taken else {
+        ensure!(gaps.is_empty(), "no namespace could be read, so nothing was saved");
+        return Ok(None);
+    };
+    let used: BTreeSet<_> = taken.objects.iter().map(|object| &*object.kind).collect();
+    let crds = async { Ok(kinds::portable(connections.source()?, used).await?) };
+    (taken.origin.crds, taken.origin.gaps) = (session.until_stopped(crds).await?, gaps);
+    Ok(Some(taken))
+}
+
+impl Taken {
+    fn absorb(&mut self, more: Self) {
+        let kinds = &mut self.origin.kinds;
+        kinds.extend(more.origin.kinds.into_iter().filter(|kind| !kinds.contains(kind)).collect::<Vec<_>>());
+        self.origin.paused_by_user.extend(more.origin.paused_by_user);
+        self.objects.extend(more.objects.iter().cloned());
+        self.units.extend(more.units);
+    }
+}
+
+async fn namespace(
+    options: &Options,
+    session: &Session,
+    connections: &Connections,
+    reading: Reading,
+    scope: crate::backup::Scope,
+) -> Result<Option<Taken>> {
+    let (survey, source, plan, pins) = read(options, session, connections, reading).await?;
+    let (namespace, catalog) = (&connections.part.namespace, &source.catalog);
+    if plan.units.is_empty()
+        && (pins.chosen.is_some() || plan.objects().all(|object| &object.key.namespace != namespace))
+    {
+        return Ok(None);
+    }
+    let (origin, mut collected) = (store::origin(scope, &survey, &source), Collected::default());
+    session.recorder.edit(|report| report.plan = Some(PlanReport::from(&plan)));
+    warnings(&plan, &source).into_iter().for_each(|finding| session.recorder.finding(finding));
+    if options.dry_run {
+        collected.add(plan.objects(), None);
+    } else if reading == Reading::Running {
+        let read = steady::running(session, &survey.api, namespace, catalog, &plan, &pins);
+        let last = session.until_stopped(read).await?;
+        // A move that has stalled is steady too, with half of its Cluster deleted.
+        let under_way = session.until_stopped(discover::work_under_way(&survey.api, namespace)).await?;
+        if let Some(sign) = under_way.or_else(|| wholeness::overtaken(&plan, &last)) {
+            let message =
+                format!("namespace {namespace} was not saved, since a move has overtaken the backup: {sign}");
+            bail!(
+                Check::UnfinishedMove
+                    .error(message, "run the backup again once that move is finished or aborted")
+            );
+        }
+        collected.add(last.objects(), None);
+        for unit in &last.units {
+            session.recorder.expect(unit, None);
+            session.recorder.found_at(&unit.name, Step::Saved);
+        }
+    } else {
+        let header = Header {
+            purpose: Purpose::Backup,
+            source: survey.identity.clone(),
+            chosen: pins.chosen,
+            kinds: catalog.named(CLUSTER).map(|kind| (**kind).clone()).into_iter().collect(),
+            rules: session.table.overrides(catalog.kinds()),
+            ..Header::default()
+        };
+        collected.add(plan.shared_objects(), None);
+        let ends = Ends { source: Reach::Seen((&survey, catalog)), target: Reach::NoSuchSide };
+        let driver = Driver::new(Context::new(session, ends, namespace, header, &[], &plan), Fates::new());
+        let is_read = driver.run(Goal::Finish).await? == Units::AtRest;
+        ensure!(
+            is_read,
+            "not every Cluster of namespace {namespace} could be read, so none of them was saved"
+        );
+        collected.absorb(std::mem::take(&mut driver.cx.collected.locked()));
+    }
+    let units = judged_units(&collected, &source.snapshot, namespace);
+    let origin = Origin { paused_by_user: collected.paused_by_user, ..origin };
+    Ok(Some(Taken { origin, objects: collected.objects, units }))
+}
+
+/// `around` has the owners that are outside the scope.
+fn judged_units(collected: &Collected, around: &Snapshot, namespace: &str) -> Vec<(Unit, Option<String>)> {
+    let plan = Plan::new(&collected.objects, namespace, &[], &Pins::default());
+    let missing = references::missing(&plan, &collected.objects);
+    let uids: HashSet<_> = collected.objects.iter().chain(around.iter()).map(Object::uid).collect();
+    let judge = |unit: &Unit| {
+        let is_paused = unit.clusters().any(|cluster| collected.paused_by_user.contains(&cluster.key));
+        let exists = |_: &Object, owner: Owner| uids.contains(owner.uid());
+        (unit.clone(), wholeness::flaw(&unit.members, is_paused, &missing, exists))
+    };
+    plan.units.iter().map(judge).collect()
+}
+
+/// Plans a namespace. One that is to be paused is locked first, and rid of an earlier backup's pauses.
+async fn read(
+    options: &Options,
+    session: &Session,
+    connections: &Connections,
+    reading: Reading,
+) -> Result<(Survey, Source, Plan, Pins)> {
+    let (api, namespace) = (connections.source()?, &connections.part.namespace);
+    let writes = reading == Reading::Paused && !options.dry_run;
+    loop {
+        let read =
+            Survey::read(api, namespace, &session.ledger, Source::read(api, namespace, &session.table));
+        let (survey, mut source) = session.until_stopped(read).await?;
+        let earlier = survey.journal.header();
+        let is_ours = writes && survey.is_journal_of(Purpose::Backup);
+        if !is_ours {
+            session.ledger.disown(namespace);
+        }
+        // Once the objects are where they stay, a side that has them can be read.
+        if let Some(header) = earlier.filter(|header| {
+            header.purpose != Purpose::Backup && (writes || header.phase != Phase::TakingOver)
+        }) {
+            let message = format!(
+                "namespace {namespace} has an unfinished {}, so its Clusters may not be whole",
+                header.purpose
+            );
+            bail!(Check::UnfinishedMove.error(message, "finish or abort it first"));
+        }
+        recovery::ensure_no_copy(&survey, &source)?;
+        let pins = Pins { chosen: connections.part.chosen.clone(), ..Pins::default() };
+        let plan = source.plan(api, namespace, &pins).await?;
+        if let Some(denial) = source.denied.0.iter().chain(survey.denied.iter().filter(|_| writes)).next() {
+            bail!(preflight::denial(denial));
+        }
+        let leaving =
+            |unit: &Unit| wholeness::leaving(&unit.members, unit.clusters().any(capi::is_paused)).cloned();
+        let shared = plan.shared_objects().find(|object| marks::deleted_with(object).is_some());
+        if let Some(marked) = plan.units.iter().find_map(leaving).or(shared.map(|object| object.key.clone()))
+        {
+            let message =
+                "is marked for deletion by a move that has no journal here, so its Cluster may not be whole";
+            bail!(Check::UnfinishedMove.error(message, "finish or abort that move first").about(&marked));
+        }
+        let was_locked = !sides::lacks_lock(session, &[&survey]);
+        if writes && (sides::lock(session, &[&survey], namespace).await? || (is_ours && !was_locked)) {
+            continue;
+        }
+        if !is_ours {
+            return Ok((survey, source, plan, pins));
+        }
+        info!("putting back the pauses of an unfinished backup of {namespace}");
+        if let Some(unfinished) =
+            Unfinished::find(session, namespace, Some((&survey, &mut source)), None).await?
+        {
+            unfinished
+                .abort(session, namespace, Seen { source: Some((&survey, &source.catalog)), target: None })
+                .await?;
+        }
+    }
+}
+
+/// Nothing here refuses: a backup with a flaw that is named is better than none.
+fn warnings(plan: &Plan, source: &Source) -> Vec<Finding> {
+    let findings = [
+        backups::health(plan),
+        references::missing_on_source(plan, &source.snapshot),
+        others::unsaved(plan, &source.others),
+        left_behind::findings(plan, source.seen(), left_behind::Of::Backup),
+    ];
+    findings.concat().into_iter().map(Finding::softened).collect()
+}

@@ -1,0 +1,51 @@
+//! What a follower must know of the source beside its objects: the kinds that move, and the providers.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::{Source, inventory, kinds};
+use crate::api::Api;
+use crate::backup::{Origin, Provider};
+use crate::model::Catalog;
+use crate::model::capi::CLUSTER;
+use crate::model::rules::Trait;
+use crate::model::table::Table;
+
+pub struct Definitions {
+    pub catalog: Catalog,
+    /// Where the infrastructure providers keep their Secrets.
+    pub provider_namespaces: BTreeSet<String>,
+    providers: Vec<Provider>,
+}
+
+impl Definitions {
+    pub async fn read(api: &Arc<Api>, table: &Table) -> Result<Self> {
+        let (mut catalog, served, inventory) =
+            tokio::try_join!(kinds::movable(api), kinds::served(api), inventory(api))?;
+        for kind in served.kinds.iter().filter(|kind| table.attach(kind).is_ruled(Trait::Included)) {
+            if catalog.definition(kind).is_none() {
+                catalog.extend([kinds::named(api, &kind.resource())
+                    .await?
+                    .unwrap_or_else(|| kind.clone().into())]);
+            }
+        }
+        let mut source = Source { catalog: catalog.under(table), inventory, ..Source::default() };
+        for kind in source.catalog.kinds().filter(|kind| !kind.namespaced) {
+            source.snapshot.extend(source.denied.or_empty(api.list(kind, None, "").await)?);
+        }
+        source.find_controllers(api).await?;
+        let provider_namespaces = source.provider_namespaces().into_iter().map(Into::into).collect();
+        Ok(Self { provider_namespaces, providers: source.providers(), catalog: source.catalog })
+    }
+
+    pub fn has_clusters(&self) -> bool {
+        self.catalog.named(CLUSTER).is_some()
+    }
+
+    pub fn describe(&self, origin: &Origin) -> Origin {
+        let kinds = self.catalog.kinds().map(|kind| (**kind).clone()).collect();
+        Origin { providers: self.providers.clone(), kinds, ..origin.clone() }
+    }
+}

@@ -1,0 +1,62 @@
+//! Compares restored Clusters with their workload clusters' Nodes, and reports it.
+
+use super::Session;
+use crate::api::Limits;
+use crate::check::baseline::Baseline;
+use crate::check::nodes::Comparison;
+use crate::check::{Check, Finding};
+use crate::discover::workload;
+use crate::model::Object;
+use crate::model::capi;
+use crate::model::content::quoted;
+
+/// Whether a control plane that differs is an error.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stakes {
+    /// The Cluster runs, or is about to.
+    Running,
+    StaysPaused,
+}
+
+pub struct Comparer<'a> {
+    pub session: &'a Session,
+    pub limits: Limits,
+    /// The Clusters' namespace on the target.
+    pub namespace: String,
+    pub stakes: Stakes,
+}
+
+impl Comparer<'_> {
+    /// `objects` hold the Cluster's Machines and its kubeconfig Secret. Also says whether it may run.
+    pub async fn compare(
+        &self,
+        cluster: &Object,
+        objects: &[&Object],
+        before: &Baseline,
+    ) -> (Comparison, bool) {
+        let (session, secret) = (self.session, capi::kubeconfig_of(&cluster.key));
+        let secret = objects.iter().copied().find(|object| object.key == secret);
+        let comparison = match workload::nodes(secret, self.limits).await {
+            Ok(nodes) => Comparison::new(cluster, objects, before, &nodes),
+            Err(error) => Comparison::unchecked(&cluster.key, &error),
+        };
+        let kubectl = format!("{} -n {}", session.settings.target_kubectl, quoted(&self.namespace));
+        let weigh = |finding: Finding| match self.stakes == Stakes::StaysPaused || before.paused {
+            true => finding.softened(),
+            false => finding.unless_skipped(&session.settings.skipped),
+        };
+        let findings: Vec<_> = comparison.findings(&kubectl).into_iter().map(weigh).collect();
+        let may_run = !findings.iter().any(Finding::blocks);
+        // A difference that only warns is neither a check that passed nor one that failed.
+        if findings.is_empty() || !may_run {
+            session.recorder.verified(&cluster.key, Check::Nodes, findings);
+        } else {
+            findings.into_iter().for_each(|finding| session.recorder.finding(finding));
+        }
+        session.recorder.edit(|report| {
+            report.nodes.push(comparison.clone());
+            report.nodes.sort_by(|one, other| one.cluster.cmp(&other.cluster));
+        });
+        (comparison, may_run)
+    }
+}

@@ -1,0 +1,62 @@
+//! The flags and commands for a repository of backups.
+
+use clap::{Args, Subcommand};
+
+use crate::repository::{Location, Policy, Wanted};
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Repository")]
+pub struct RepositoryFlags {
+    /// A repository of backups: a folder, or s3://BUCKET/PATH, gs://BUCKET/PATH or az://CONTAINER/PATH
+    #[arg(long, value_name = "FOLDER|URL", global = true, value_parser = LocationParser)]
+    pub repo: Option<Location>,
+    /// The generation to read: its ID, or a time for the last good one until then [default: the latest good one]
+    #[arg(long, visible_alias = "at", value_name = "ID|TIME", global = true)]
+    pub generation: Option<Wanted>,
+    /// Write Secrets to a bucket, or after an encrypted generation, in the clear
+    #[arg(long, global = true)]
+    pub no_encryption: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Backups {
+    /// List the generations
+    List,
+    /// Show a generation's Clusters and its providers' versions, and check that all of it can be read
+    Show {
+        /// [default: the latest good one]
+        #[arg(value_name = "ID|TIME")]
+        which: Option<Wanted>,
+    },
+    /// Name the objects and fields in which two generations differ, or one and the live cluster
+    Diff {
+        /// [default: the latest good one]
+        #[arg(value_name = "OLD")]
+        old: Option<Wanted>,
+        /// [default: the cluster that --from names]
+        #[arg(value_name = "NEW")]
+        new: Option<Wanted>,
+    },
+    /// Remove the generations that no --keep flag keeps
+    Prune(Policy),
+}
+
+/// Clap's own message would repeat the URL, and a wrong one may hold a password.
+#[derive(Clone)]
+struct LocationParser;
+
+impl clap::builder::TypedValueParser for LocationParser {
+    type Value = Location;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        _: Option<&clap::Arg>,
+        value: &std::ffi::OsStr,
+    ) -> Result<Location, clap::Error> {
+        let parsed = value.to_str().ok_or("it is not valid Unicode").and_then(str::parse);
+        parsed.map_err(|cause| {
+            command.clone().error(clap::error::ErrorKind::InvalidValue, format!("cannot use --repo: {cause}"))
+        })
+    }
+}

@@ -1,0 +1,185 @@
+//! One task for each kind, which keeps the cache in step with the source.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+use tracing::warn;
+
+use super::cache::{Cache, Entry, Watching, token};
+use crate::api::{Api, Error, Fault, Outline, Request, Watch};
+use crate::model::{Catalog, Kind, Object, Presence};
+use crate::sync::Locked;
+
+const AFTER_FAILURE: Duration = Duration::from_secs(1);
+const AFTER_REFUSAL: Duration = Duration::from_secs(10);
+
+pub struct Watchers {
+    api: Arc<Api>,
+    pub cache: Arc<Mutex<Cache>>,
+    /// By the kind's whole description, so that one whose hints have changed is read again.
+    tasks: BTreeMap<String, (Arc<Kind>, JoinSet<()>)>,
+}
+
+#[derive(Clone)]
+struct Watcher {
+    api: Arc<Api>,
+    cache: Arc<Mutex<Cache>>,
+    kind: Arc<Kind>,
+}
+
+#[derive(Deserialize)]
+struct Versioned<'a> {
+    #[serde(borrow)]
+    metadata: Version<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Version<'a> {
+    namespace: &'a str,
+    name: &'a str,
+    uid: &'a str,
+    resource_version: &'a str,
+}
+
+impl Watchers {
+    pub fn new(api: &Arc<Api>) -> Self {
+        Self { api: api.clone(), cache: Arc::default(), tasks: BTreeMap::new() }
+    }
+
+    /// Watches just these kinds, and the CRDs, in every namespace: a Cluster may need an object in any.
+    pub async fn follow(&mut self, catalog: &Catalog) {
+        let kinds = catalog.kinds().cloned().chain([Kind::built_in::<CustomResourceDefinition>()]);
+        let wanted: BTreeMap<_, _> = kinds.map(|kind| (json!(kind).to_string(), kind)).collect();
+        while let Some((_, (kind, mut task))) =
+            self.tasks.extract_if(.., |name, _| !wanted.contains_key(name)).next()
+        {
+            task.shutdown().await;
+            let cache = &mut self.cache.locked();
+            cache.keep_only(&kind, &HashSet::new());
+            cache.watching.remove(&kind.resource());
+        }
+        for (name, kind) in wanted {
+            self.tasks.entry(name).or_insert_with(|| {
+                let watcher =
+                    Watcher { api: self.api.clone(), cache: self.cache.clone(), kind: kind.clone() };
+                watcher.set(Watching::Behind(format!("{} have not been listed yet", kind.resource())));
+                let mut task = JoinSet::new();
+                task.spawn(watcher.run());
+                (kind, task)
+            });
+        }
+    }
+
+    /// A role that is too narrow from the start is a mistake, and ends the run.
+    pub async fn first_listings(&self) -> Result<()> {
+        loop {
+            sleep(super::TICK).await;
+            let cache = self.cache.locked();
+            for watching in cache.watching.values() {
+                if let Watching::Forbidden(cause) = watching {
+                    bail!(
+                        "{cause}; a follower lists and watches in every namespace, as templates/backup-follower.yaml allows"
+                    );
+                }
+            }
+            // A kind that has gone meanwhile would never be listed.
+            if cache.is_listed() || cache.has_failed {
+                return Ok(());
+            }
+        }
+    }
+}
+
+impl Watcher {
+    fn set(&self, watching: Watching) {
+        self.cache.locked().watching.insert(self.kind.resource(), watching);
+    }
+
+    fn is_of_crds(&self) -> bool {
+        self.kind == Kind::built_in::<CustomResourceDefinition>()
+    }
+
+    /// After any break it lists again. The server may have come back with an older etcd, whose watch would only be silent.
+    async fn run(self) {
+        let mut said = String::new();
+        loop {
+            let Err(error) = self.list_and_watch().await;
+            let (cause, fault) =
+                (format!("{error:#}"), error.downcast_ref::<Error>().map(|error| &error.fault));
+            let is_refused = matches!(fault, Some(Fault::Forbidden(_)));
+            if is_refused && std::mem::replace(&mut said, cause.clone()) != cause {
+                warn!("{cause}; objects of that kind are not backed up");
+            }
+            // A server that is starting refuses too, and what was listed before must not then pass for current.
+            let is_hidden = is_refused && !self.cache.locked().has_any(&self.kind);
+            self.set(if is_hidden { Watching::Forbidden(cause) } else { Watching::Behind(cause) });
+            self.cache.locked().has_failed = true;
+            sleep(if is_hidden { AFTER_REFUSAL } else { AFTER_FAILURE }).await;
+        }
+    }
+
+    async fn list_and_watch(&self) -> Result<std::convert::Infallible> {
+        let is_outlined = self.kind.is_data() || self.is_of_crds();
+        let (request, mut uids) = (Request::list(&self.kind, None), HashSet::new());
+        let request = if is_outlined { request.metadata_only() } else { request };
+        let listed = |item: Box<RawValue>| {
+            let Versioned { metadata } =
+                serde_json::from_str(item.get()).ok().context("an object has no metadata")?;
+            uids.insert(token("", metadata.uid));
+            let key = self.kind.key(metadata.namespace, metadata.name);
+            let is_known = self.cache.locked().has_version(&key, metadata.uid, metadata.resource_version);
+            if is_known { Ok(()) } else { self.put(item.get().as_bytes()) }
+        };
+        let bookmark = self.api.each_item(request, listed).await?;
+        self.cache.locked().keep_only(&self.kind, &uids);
+        let mut watch = Watch::after(&self.api, &self.kind, bookmark, is_outlined);
+        let mut failure = Ok(());
+        loop {
+            let seen = |json: Value, presence| match presence {
+                Presence::Deleted if !self.is_of_crds() => {
+                    self.cache.locked().remove(&Object::new(&self.kind, json).key)
+                }
+                _ => {
+                    if let Err(error) = self.put(json.to_string().as_bytes()) {
+                        self.set(Watching::Behind(error.to_string()));
+                        failure = Err(error);
+                    }
+                }
+            };
+            watch.term(|| self.set(Watching::Live), seen).await?;
+            std::mem::replace(&mut failure, Ok(()))?;
+        }
+    }
+
+    /// No parser's error is passed on, as it may quote a Secret's annotation.
+    fn put(&self, json: &[u8]) -> Result<()> {
+        if self.is_of_crds() {
+            self.cache.locked().redefine();
+            return Ok(());
+        }
+        let damaged = || format!("an object of {} is not JSON", self.kind.resource());
+        let (object, outline);
+        let json = if self.kind.is_data() {
+            let parsed = serde_json::from_slice::<Outline>(json).ok().with_context(damaged)?.into_json();
+            outline = parsed.to_string();
+            object = Object::new(&self.kind, parsed);
+            outline.as_bytes()
+        } else {
+            object =
+                Object::new(&self.kind, serde_json::from_slice::<Value>(json).ok().with_context(damaged)?);
+            json
+        };
+        let entry = Entry::new(&object, json)?;
+        self.cache.locked().put(&object.key.namespace, entry);
+        Ok(())
+    }
+}

@@ -1,0 +1,156 @@
+//! Which generation a command means.
+
+use std::collections::{BTreeMap, HashSet};
+use std::str::FromStr;
+
+use anyhow::{Result, bail};
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+
+use super::{Contents, Generation, Listed, Reader, State};
+use crate::backup::{Origin, Scope};
+use crate::check::{Check, Finding};
+use crate::model::content::some_of;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Wanted {
+    #[default]
+    Latest,
+    /// The start of an ID.
+    Id(String),
+    /// The last good one that is no later.
+    At(Timestamp),
+}
+
+impl FromStr for Wanted {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text == "latest" {
+            return Ok(Self::Latest);
+        }
+        if (4..=12).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Ok(Self::Id(text.to_ascii_lowercase()));
+        }
+        let time = text.parse().or_else(|_| format!("{text}Z").parse());
+        time.map(Self::At).map_err(|_| "expected an ID from `backups list`, or a time such as 2026-01-02T15:04, which is UTC unless it says otherwise")
+    }
+}
+
+/// The generation, and what its reader should know of the others. `asked` picks among the scopes of a
+/// repository that has several.
+pub async fn choose(
+    reader: &Reader<'_>,
+    contents: &Contents,
+    wanted: &Wanted,
+    asked: &Scope,
+) -> Result<(Listed, Vec<Finding>)> {
+    let list = format!("`capi-move backups list --repo {}` shows what there is", reader.repository.location);
+    let is_in_time = |listed: &&Listed| match wanted {
+        // To the second, as `backups list` prints it.
+        Wanted::At(time) if time.subsec_nanosecond() == 0 => {
+            listed.generation.time.as_second() <= time.as_second()
+        }
+        Wanted::At(time) => listed.generation.time <= *time,
+        Wanted::Latest | Wanted::Id(_) => true,
+    };
+    let chosen = match wanted {
+        Wanted::Id(id) => {
+            match Vec::from_iter(contents.finished().filter(|listed| listed.generation.id.starts_with(id)))[..]
+            {
+                [only] => only,
+                [] => bail!(
+                    Check::Scope
+                        .error(format!("the repository has no generation {id} that can be read"), list)
+                ),
+                _ => bail!(Check::Scope.error(format!("several generations' IDs start with {id}"), list)),
+            }
+        }
+        Wanted::Latest | Wanted::At(_) => {
+            let good = contents.finished().filter(is_in_time).filter(|listed| listed.is_good());
+            let latest: BTreeMap<_, _> = good.map(|listed| (&listed.generation.scope, listed)).collect();
+            match Vec::from_iter(latest.into_values())[..] {
+                [] => {
+                    let when = if wanted == &Wanted::Latest { "" } else { " from that time or before" };
+                    let unreadable =
+                        contents.unreadable.first().map(|cause| format!("; {cause}")).unwrap_or_default();
+                    bail!(
+                        Check::Scope
+                            .error(format!("the repository has no good generation{when}{unreadable}"), list)
+                    )
+                }
+                [only] => only,
+                ref several => among_scopes(reader, several, asked).await?,
+            }
+        }
+    };
+    let is_newer = |listed: &&Listed| {
+        listed.generation.scope == chosen.generation.scope
+            && listed.generation.order() > chosen.generation.order()
+    };
+    let newer =
+        contents.finished().filter(is_in_time).rfind(is_newer).filter(|_| !matches!(wanted, Wanted::Id(_)));
+    let passed_over =
+        newer.map(|newer| format!("generation {} is newer, but it is {}", newer.generation.id, newer.state));
+    let unreadable = contents
+        .unreadable
+        .iter()
+        .map(|cause| format!("a generation that may be newer was passed over: {cause}"));
+    let own = (chosen.state != State::Good)
+        .then(|| format!("generation {} is {}", chosen.generation.id, chosen.state));
+    let warnings = own
+        .into_iter()
+        .chain(passed_over)
+        .chain(unreadable)
+        .map(|message| Check::Backup.warning(message, &list));
+    Ok((chosen.clone(), warnings.chain(recent_loss(contents, &chosen.generation)).collect()))
+}
+
+/// The newest of those that cover what was asked, if they are all of one management cluster.
+async fn among_scopes<'a>(reader: &Reader<'_>, latest: &[&'a Listed], asked: &Scope) -> Result<&'a Listed> {
+    let mut origins: Vec<(&Listed, Origin)> = Vec::new();
+    for &listed in latest {
+        origins.push((listed, reader.origin(&listed.generation).await?));
+    }
+    let covering: Vec<_> = origins.iter().filter(|(_, origin)| origin.scope.covers(asked)).collect();
+    let sources: HashSet<_> = covering.iter().map(|(_, origin)| &origin.source).collect();
+    if let Some((newest, _)) =
+        covering.iter().max_by_key(|(_, origin)| origin.time).filter(|_| sources.len() == 1)
+    {
+        return Ok(newest);
+    }
+    let choices = origins.iter().map(|(listed, Origin { scope, server, time, .. })| {
+        format!(
+            "{} ({} of {} at {time:.0})",
+            listed.generation.id,
+            scope.to_string().escape_debug(),
+            server.escape_debug()
+        )
+    });
+    let message = format!(
+        "the repository has several scopes or management clusters, whose latest generations are {}",
+        some_of(choices)
+    );
+    bail!(Check::Scope.error(message, "name one with --generation, or a namespace with -n"))
+}
+
+/// The Clusters that went in the day before a disaster may have been part of it.
+fn recent_loss(contents: &Contents, chosen: &Generation) -> Option<Finding> {
+    let own: HashSet<_> = chosen.units().map(|unit| &unit.id).collect();
+    let earlier = contents.finished().filter(|listed| listed.is_good()).map(|listed| &*listed.generation);
+    let earlier = earlier.filter(|other| other.scope == chosen.scope && other.order() < chosen.order());
+    let (mut best, mut next) = (None::<(usize, &Generation)>, chosen.time);
+    for other in earlier.rev() {
+        if chosen.time.duration_since(std::mem::replace(&mut next, other.time))
+            > SignedDuration::from_hours(24)
+        {
+            break;
+        }
+        let lost = other.units().filter(|unit| !own.contains(&unit.id)).count();
+        best = if lost > best.map_or(0, |(most, _)| most) { Some((lost, other)) } else { best };
+    }
+    let (lost, Generation { id, time, .. }) = best?;
+    let message =
+        format!("this generation lacks {lost} of the Clusters that generation {id} of {time:.0} has");
+    let remedy = format!("if they were not deleted or moved on purpose, use --generation {id}");
+    Some(Check::Backup.warning(message, remedy))
+}

@@ -1,0 +1,111 @@
+//! Which generations a prune keeps.
+
+use std::collections::{BTreeMap, HashSet};
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use clap::Args;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+
+use super::{Generation, Listed, State};
+use crate::flags::duration;
+
+/// A writer's clock may be this far ahead before its generations count as from the future.
+const SKEW: SignedDuration = SignedDuration::from_mins(5);
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Pruning")]
+pub struct Policy {
+    /// Keep the last N good generations of each scope
+    #[arg(long, value_name = "N")]
+    pub keep_last: Option<NonZeroU32>,
+    /// Keep the last one of each of the last N hours that have one
+    #[arg(long, value_name = "N")]
+    pub keep_hourly: Option<NonZeroU32>,
+    /// The same for days, in UTC
+    #[arg(long, value_name = "N")]
+    pub keep_daily: Option<NonZeroU32>,
+    /// The same for weeks, from Monday to Sunday
+    #[arg(long, value_name = "N")]
+    pub keep_weekly: Option<NonZeroU32>,
+    /// How long to keep the last generation that has a Cluster which has since gone [default: for ever]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub keep_deleted: Option<Duration>,
+}
+
+/// The reasons to keep each generation that has any, by its ID.
+pub type Reasons = BTreeMap<String, Vec<&'static str>>;
+
+impl Policy {
+    /// Without a count, nothing is pruned.
+    pub fn is_set(&self) -> bool {
+        self.rules().iter().any(|(count, ..)| count.is_some())
+    }
+
+    /// Each with the seconds of its period. 1970 began on a Thursday, which `period` allows for.
+    fn rules(&self) -> [(Option<NonZeroU32>, &'static str, Option<i64>); 4] {
+        [
+            (self.keep_last, "last", None),
+            (self.keep_hourly, "hourly", Some(3600)),
+            (self.keep_daily, "daily", Some(24 * 3600)),
+            (self.keep_weekly, "weekly", Some(7 * 24 * 3600)),
+        ]
+    }
+
+    /// `scope` are the finished generations of one scope, the oldest first.
+    pub fn keep(&self, scope: &[&Listed], now: Timestamp) -> Reasons {
+        let mut reasons = Reasons::new();
+        let mut keep =
+            |generation: &Generation, reason| reasons.entry(generation.id.clone()).or_default().push(reason);
+        // They would push out every generation that follows, until that time comes.
+        let (future, past): (Vec<&Listed>, Vec<_>) =
+            scope.iter().rev().partition(|listed| listed.generation.time.duration_since(now) > SKEW);
+        future.iter().for_each(|listed| keep(&listed.generation, "dated in the future"));
+
+        let good: Vec<_> =
+            past.iter().filter(|listed| listed.is_good()).map(|listed| &*listed.generation).collect();
+        self.by_count(&good).into_iter().for_each(|(generation, reason)| keep(generation, reason));
+        // The others take no good one's place, and stay for as long as they would have if they were good.
+        let all: Vec<_> = past.iter().map(|listed| &*listed.generation).collect();
+        let is_other = |id: &String| {
+            past.iter().any(|listed| &listed.generation.id == id && listed.state != State::Good)
+        };
+        let others = self.by_count(&all).into_iter().filter(|(generation, _)| is_other(&generation.id));
+        others.for_each(|(generation, reason)| keep(generation, reason));
+
+        // A wipe looks like Clusters that are deleted one after the other.
+        let (mut seen, mut next) = (HashSet::new(), None::<Timestamp>);
+        for generation in good {
+            let unseen = generation.units().filter(|unit| seen.insert(&unit.id)).count();
+            let is_recent = |gone: Timestamp| {
+                self.keep_deleted
+                    .is_none_or(|term| now.duration_since(gone).as_secs_f64() < term.as_secs_f64())
+            };
+            match next.replace(generation.time) {
+                None => keep(generation, "last good"),
+                Some(gone) if unseen > 0 && is_recent(gone) => {
+                    keep(generation, "last with a Cluster that has gone")
+                }
+                Some(_) => {}
+            }
+        }
+        reasons
+    }
+
+    /// As restic does: the newest of each period, and the oldest of all while a rule has places to spare.
+    fn by_count<'a>(&self, newest_first: &[&'a Generation]) -> Vec<(&'a Generation, &'static str)> {
+        let mut kept = Vec::new();
+        for (count, reason, seconds) in self.rules() {
+            let period = |generation: &Generation| {
+                Some((generation.time.as_second() + 3 * 24 * 3600).div_euclid(seconds?))
+            };
+            let mut firsts = newest_first.to_vec();
+            firsts.dedup_by(|older, newer| seconds.is_some() && period(older) == period(newer));
+            firsts.extend(newest_first.last());
+            firsts.dedup_by_key(|generation| &generation.id);
+            let count = count.map_or(0, |count| count.get() as usize);
+            kept.extend(firsts.into_iter().take(count).map(|generation| (generation, reason)));
+        }
+        kept
+    }
+}

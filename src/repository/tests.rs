@@ -1,0 +1,398 @@
+//! Writers, readers and prunes on one store, with kills and each other between any two of their requests.
+
+use std::cell::Cell;
+use std::num::NonZeroU32;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::{Duration, SystemTime};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use object_store::memory::InMemory;
+
+use super::*;
+use crate::backup::tests::{key_pair, origin, passphrase, unit};
+use crate::backup::{Backup, Gap, KeyFlags, Keys, Origin, Reach, Scope};
+use crate::model::samples::object;
+use crate::model::{Object, text};
+
+/// Runs before each request to the store, and may fail it.
+pub type Hook = Box<dyn Fn() -> LocalBoxFuture<'static, Result<()>>>;
+
+#[derive(Clone, Default)]
+struct Bucket(Arc<InMemory>);
+
+impl Bucket {
+    fn open(&self) -> Repository {
+        let location = Location::Folder("bucket".into());
+        Repository::at(&location, Store::of(self.0.clone(), &location))
+    }
+
+    /// `event` comes before request number `at`. The flag tells whether there was one.
+    fn open_with<F: Future<Output = Result<()>> + 'static>(
+        &self,
+        at: usize,
+        event: impl Fn() -> F + 'static,
+    ) -> (Repository, Rc<Cell<bool>>) {
+        let (mut repository, count, fired) = (self.open(), Cell::new(0), Rc::new(Cell::new(false)));
+        let flag = fired.clone();
+        repository.store.hook = Some(Box::new(move || match count.replace(count.get() + 1) == at {
+            true => (flag.set(true), event().boxed_local()).1,
+            false => async { Ok(()) }.boxed_local(),
+        }));
+        (repository, fired)
+    }
+
+    /// Every finished generation can be read. Returns what each holds.
+    async fn sound(&self) -> Vec<String> {
+        let (repository, mut held) = (self.open(), Vec::new());
+        for listed in repository.contents().await.unwrap().finished() {
+            assert_eq!(listed.state, State::Good);
+            held.push(holds(&reader(&repository, Keys::default()).backup(&listed.generation).await.unwrap()));
+        }
+        held
+    }
+}
+
+fn reader(repository: &Repository, keys: Keys) -> Reader<'_> {
+    Reader { repository, keys, no_expansion_limit: false }
+}
+
+fn keep_last(count: u32) -> Policy {
+    Policy { keep_last: NonZeroU32::new(count), ..Policy::default() }
+}
+
+/// `a2` is the Cluster `a` in its second state, and `+x` a shared object.
+fn part(name: &str) -> (Label, Vec<Object>) {
+    let objects: Vec<_> = match name.split_at(1) {
+        ("+", shared) => vec![object("ClusterClass", shared)],
+        (cluster, state) => unit(cluster).iter().map(|object| object.labelled("state", state)).collect(),
+    };
+    let fingerprints: Vec<_> = objects.iter().map(|object| fingerprint(object, false)).collect();
+    let label = match name.starts_with('+') {
+        true => Label::of_shared(&origin().source, "fleet", [objects[0].uid()], &fingerprints),
+        false => Label::of_unit(&origin().source, &objects, &fingerprints),
+    };
+    (label, objects)
+}
+
+fn holds(backup: &Backup) -> String {
+    let name = |(_, json): &(String, Value)| match (text(&json["kind"]), text(&json["metadata"]["name"])) {
+        ("Cluster", name) => Some(format!("{name}{}", text(&json["metadata"]["labels"]["state"]))),
+        ("ClusterClass", name) => Some(format!("+{name}")),
+        _ => None,
+    };
+    backup.objects.iter().filter_map(name).collect::<Vec<_>>().join(" ")
+}
+
+async fn add_with(writer: &mut Writer<'_>, parts: &str, gaps: &[Gap]) -> Result<Arc<Generation>> {
+    loop {
+        let mut labels = Vec::new();
+        for (label, objects) in parts.split_whitespace().map(part) {
+            if !writer.has(&label) {
+                writer.store(&label, objects, [].into()).await?;
+            }
+            labels.push(label);
+        }
+        let mut about = Origin { time: Timestamp::now(), gaps: gaps.into(), ..origin() };
+        if let Commit::Added(generation) = writer.commit(&labels, &mut about).await? {
+            return Ok(generation);
+        }
+    }
+}
+
+async fn add_under(
+    repository: &Repository,
+    keys: &Keys,
+    parts: &str,
+    gaps: &[Gap],
+) -> Result<Arc<Generation>> {
+    repository.mark().await?;
+    add_with(&mut Writer::new(repository, keys, false, &origin()).await?, parts, gaps).await
+}
+
+async fn add(repository: &Repository, parts: &str) -> Result<Arc<Generation>> {
+    add_under(repository, &Keys::default(), parts, &[]).await
+}
+
+async fn add_and_prune(repository: &Repository, parts: &str) -> Result<()> {
+    add(repository, parts).await?;
+    prune(repository, &keep_last(1), None, false).await.map(drop)
+}
+
+async fn files(repository: &Repository) -> usize {
+    repository.store.list(DATA).await.unwrap().len()
+}
+
+#[tokio::test]
+async fn only_what_has_changed_is_sent_and_a_prune_frees_only_what_nothing_needs() {
+    let bucket = Bucket::default();
+    let repository = bucket.open();
+    for (parts, expected) in [("a1 b1 +x", 3), ("a1 b1 +x", 3), ("a2 b1 +x", 4)] {
+        add(&repository, parts).await.unwrap();
+        assert_eq!(files(&repository).await, expected);
+    }
+    prune(&repository, &keep_last(1), None, true).await.unwrap();
+    assert_eq!(bucket.sound().await, ["a1 b1 +x", "a1 b1 +x", "a2 b1 +x"]);
+    prune(&repository, &keep_last(1), None, false).await.unwrap();
+    assert_eq!((bucket.sound().await, files(&repository).await), (vec!["a2 b1 +x".into()], 3));
+}
+
+#[tokio::test]
+async fn a_kill_at_any_request_leaves_a_good_generation_and_no_damaged_one() {
+    for at in 0.. {
+        let bucket = Bucket::default();
+        add(&bucket.open(), "a1 b1").await.unwrap();
+        let (repository, was_killed) = bucket.open_with(at, async || bail!("killed"));
+        assert_eq!(add_and_prune(&repository, "a2 b1").await.is_err(), was_killed.get());
+        assert!(
+            matches!(bucket.sound().await.last().map(String::as_str), Some("a1 b1" | "a2 b1")),
+            "at {at}"
+        );
+        add_and_prune(&bucket.open(), "a3 b1").await.unwrap();
+        assert_eq!(bucket.sound().await, ["a3 b1"]);
+        if !was_killed.get() {
+            assert!(at > 15);
+            break;
+        }
+    }
+}
+
+/// The one reuses `b1`, which the other no longer needs, and so prunes.
+#[tokio::test]
+async fn a_second_writer_that_prunes_between_any_two_requests_damages_nothing() {
+    for (outer, inner) in [("a2 b1", "a1 b2"), ("a1 b2", "a2 b1")] {
+        for at in 0.. {
+            let bucket = Bucket::default();
+            add(&bucket.open(), "a1 b1").await.unwrap();
+            let other = bucket.clone();
+            let second = move || {
+                let other = other.open();
+                async move { add_and_prune(&other, inner).await }
+            };
+            let (repository, has_met) = bucket.open_with(at, second);
+            add_and_prune(&repository, outer).await.unwrap();
+            assert!(!bucket.sound().await.is_empty(), "at {at}");
+            if !has_met.get() {
+                assert!(at > 15);
+                break;
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_gap_keeps_the_last_whole_copy_with_what_it_shared() {
+    let bucket = Bucket::default();
+    let (repository, none) = (bucket.open(), Keys::default());
+    let of_b = [Gap::of_cluster(&object("Cluster", "b"), "broken")];
+    let of_namespace = |name| [Gap::new(name, Reach::Namespace, "moving")];
+    add(&repository, "a1 b1 +x").await.unwrap();
+    add_under(&repository, &none, "a2 +y", &of_b).await.unwrap();
+    add_under(&repository, &none, "", &of_namespace("fleet")).await.unwrap();
+    add_under(&repository, &none, "a3 +y", &of_namespace("other")).await.unwrap();
+    assert_eq!(bucket.sound().await, ["a1 b1 +x", "a2 b1 +x +y", "a2 b1 +x +y", "a3 +y"]);
+
+    let writer = Writer::new(&repository, &none, false, &origin()).await.unwrap();
+    let outlook =
+        |parts: &str| writer.outlook(&Vec::from_iter(parts.split(' ').map(|name| part(name).0)), &mut []);
+    assert_eq!(["+y", "a3 +y", "a3"].map(outlook), [Outlook::NoCluster, Outlook::Same, Outlook::New]);
+    let (whole, _) = part("a3");
+    assert!(writer.loss(&Label { vitals: 0, ..whole.clone() }, false).is_some());
+    assert_eq!(
+        [false, true]
+            .map(|is_paused| writer.loss(&Label { objects: 2, ..whole.clone() }, is_paused).is_some()),
+        [false, true]
+    );
+}
+
+#[tokio::test]
+async fn a_public_key_writes_and_prunes_and_nothing_in_the_clear_has_a_name() {
+    let (bucket, (public, private), (other, _)) = (Bucket::default(), key_pair(), key_pair());
+    let repository = bucket.open();
+    add_under(&repository, &public, "a1 b1", &[]).await.unwrap();
+    let last = add_under(&repository, &public, "a2 b1", &[]).await.unwrap();
+    prune(&repository, &keep_last(1), None, false).await.unwrap();
+    assert_eq!(holds(&reader(&repository, private).backup(&last).await.unwrap()), "a2 b1");
+    assert!(reader(&repository, Keys::default()).backup(&last).await.is_err());
+    let index = serde_json::to_string(&*last).unwrap();
+    assert!(["fleet", "source.test", "uid-of"].iter().all(|word| !index.contains(word)), "{index}");
+    assert!(add(&repository, "a3").await.is_err_and(|error| error.to_string().contains("--no-encryption")));
+
+    // Under other keys the earlier copy is of no use, so the last good generation stays the one to restore.
+    let gap = [Gap::of_cluster(&object("Cluster", "b"), "broken")];
+    assert!(!add_under(&repository, &other, "a3", &gap).await.unwrap().complete);
+    let pruned = prune(&repository, &keep_last(1), None, false).await.unwrap();
+    assert!(pruned.reasons[&last.id].contains(&"last good"));
+
+    let url = "s3://bucket".parse().unwrap();
+    let suits = |keys: &Keys, meant| Writer::ensure_keys_suit(&url, keys, meant).is_ok();
+    let none = Keys::default();
+    assert_eq!(
+        [suits(&none, false), suits(&none, true), suits(&public, false), suits(&public, true)],
+        [false, true, true, false]
+    );
+}
+
+#[tokio::test]
+async fn a_passphrase_guards_one_key_that_later_writers_reuse() {
+    let repository = Bucket::default().open();
+    add_under(&repository, &passphrase("right"), "a1 b1", &[]).await.unwrap();
+    let last = add_under(&repository, &passphrase("right"), "a2 b1", &[]).await.unwrap();
+    assert_eq!(files(&repository).await, 3);
+    assert_eq!(holds(&reader(&repository, passphrase("right")).backup(&last).await.unwrap()), "a2 b1");
+    assert!(reader(&repository, passphrase("wrong")).backup(&last).await.is_err());
+}
+
+async fn chosen(repository: &Repository, wanted: &str, namespace: Option<&str>) -> Result<(String, String)> {
+    let (reader, asked) = (
+        reader(repository, Keys::default()),
+        Scope { namespace: namespace.map(Into::into), ..Scope::default() },
+    );
+    let (listed, findings) =
+        choose(&reader, &repository.contents().await?, &wanted.parse().unwrap(), &asked).await?;
+    let said = findings.into_iter().map(|finding| finding.message).collect();
+    Ok((holds(&reader.backup(&listed.generation).await?), said))
+}
+
+#[tokio::test]
+async fn the_latest_good_generation_is_chosen_and_what_is_passed_over_is_said() {
+    let repository = Bucket::default().open();
+    assert!(chosen(&repository, "latest", None).await.is_err());
+    let first = add(&repository, "a1 b1").await.unwrap();
+    let second = add(&repository, "a2").await.unwrap();
+    let third = add(&repository, "a3").await.unwrap();
+    assert_eq!(chosen(&repository, &first.id[..6], None).await.unwrap(), ("a1 b1".into(), String::new()));
+    assert_eq!(chosen(&repository, &second.time.to_string(), None).await.unwrap().0, "a2");
+    assert!(chosen(&repository, "2001-01-01T00:00", None).await.is_err());
+
+    // The same size, so only reading it shows the damage.
+    let part = &third.parts[0];
+    repository.store.put(&part.path(), vec![0; part.bytes as usize]).await.unwrap();
+    assert!(
+        format!("{:#}", chosen(&repository, "latest", None).await.unwrap_err()).contains("checksum is wrong")
+    );
+    repository.store.delete([part.path()]).await.unwrap();
+    let (held, said) = chosen(&repository, "latest", None).await.unwrap();
+    assert!(
+        held == "a2"
+            && said.contains("it is damaged")
+            && said.contains(&format!("that generation {}", first.id)),
+        "{said}"
+    );
+    assert!(prune(&repository, &keep_last(1), None, false).await.unwrap().reasons.contains_key(&second.id));
+
+    let elsewhere = Origin { source: "another".into(), scope: Scope::default(), ..origin() };
+    let mut writer = Writer::new(&repository, &Keys::default(), false, &elsewhere).await.unwrap();
+    let (label, objects) = self::part("c1");
+    writer.store(&label, objects, [].into()).await.unwrap();
+    writer.commit(&[label], &mut elsewhere.clone()).await.unwrap();
+    assert_eq!(chosen(&repository, "latest", Some("other")).await.unwrap().0, "c1");
+    assert!(chosen(&repository, "latest", Some("fleet")).await.unwrap_err().to_string().contains("several"));
+}
+
+#[tokio::test]
+async fn a_prune_takes_only_its_own_old_leftovers_and_nothing_while_an_index_is_unreadable() {
+    let folder = tempfile::tempdir().unwrap();
+    let repository = Repository::create(&Location::Folder(folder.path().into())).await.unwrap();
+    add(&repository, "a1").await.unwrap();
+    let [old, young] = ["0", "1"].map(|digit| format!("data/{}.tar.zst", digit.repeat(32)));
+    let index = generation::index_file("000000000000");
+    for (name, days) in [(&*old, 2), (&young, 0), ("data/notes.txt", 2), (&index, 0)] {
+        let file = std::fs::File::create(folder.path().join(name)).unwrap();
+        file.set_modified(SystemTime::now() - Duration::from_hours(24 * days)).unwrap();
+    }
+    add_and_prune(&repository, "a2").await.unwrap();
+    assert_eq!(files(&repository).await, 5);
+    repository.store.delete([index]).await.unwrap();
+    add_and_prune(&repository, "a2").await.unwrap();
+    assert_eq!(
+        [&*old, &young, "data/notes.txt"].map(|name| folder.path().join(name).exists()),
+        [false, true, true]
+    );
+}
+
+/// Each generation is its age in hours and its Clusters. Gives the ages of those that are kept.
+fn kept(policy: &Policy, generations: &[(i64, &str)]) -> Vec<i64> {
+    // A Wednesday.
+    let now: Timestamp = "2026-01-14T12:30:00Z".parse().unwrap();
+    let listed = |&(age, units): &(i64, &str)| {
+        let parts = units
+            .split(' ')
+            .map(|name| Arc::new(Part { file: String::new(), bytes: 0, label: part(name).0 }))
+            .collect();
+        let (time, (scope, encryption, key)) = (now - SignedDuration::from_hours(age), Default::default());
+        let generation = Generation {
+            format: FORMAT,
+            id: age.to_string(),
+            time,
+            scope,
+            encryption,
+            key,
+            complete: true,
+            gaps: 0,
+            parts,
+        };
+        Listed { generation: generation.into(), state: State::Good }
+    };
+    let listed: Vec<_> = generations.iter().map(listed).collect();
+    let reasons = policy.keep(&Vec::from_iter(&listed), now);
+    generations.iter().map(|(age, _)| *age).filter(|age| reasons.contains_key(&age.to_string())).collect()
+}
+
+#[test]
+fn the_rules_add_up_and_count_only_periods_that_have_a_generation() {
+    let generations = [400, 230, 229, 61, 60, 14, 13, 5, 1, 0].map(|age| (age, "a1"));
+    let (none, count) = (Policy::default, NonZeroU32::new);
+    for (policy, expected) in [
+        (keep_last(2), &[1, 0][..]),
+        (Policy { keep_hourly: count(3), ..none() }, &[5, 1, 0]),
+        (Policy { keep_daily: count(3), ..none() }, &[60, 13, 0]),
+        (Policy { keep_weekly: count(3), ..none() }, &[229, 61, 0]),
+        (Policy { keep_weekly: count(2), ..keep_last(2) }, &[61, 1, 0]),
+    ] {
+        assert_eq!(kept(&policy, &generations), expected);
+    }
+    assert_eq!(kept(&Policy { keep_daily: count(2), ..none() }, &generations[7..]), [5, 0]);
+    assert_eq!(kept(&keep_last(1), &[(1, "a1"), (0, "a1"), (-900, "a1")]), [0, -900]);
+}
+
+#[test]
+fn a_slow_wipe_pushes_out_no_clusters_last_copy() {
+    let wipe = [(9, "a1 b1 c1"), (8, "a1 b1 c2"), (7, "a1 b1"), (2, "a1"), (1, "a2"), (0, "d1")];
+    assert_eq!(kept(&keep_last(1), &wipe), [8, 7, 1, 0]);
+    assert_eq!(
+        kept(&Policy { keep_deleted: Some(Duration::from_hours(3)), ..keep_last(1) }, &wipe),
+        [7, 1, 0]
+    );
+}
+
+/// The sample never changes: a new format gets a new one.
+#[tokio::test]
+async fn format_1_is_still_read_and_a_later_one_is_refused() {
+    let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats");
+    let keys = Keys::load(&KeyFlags {
+        identity: vec![samples.join("backup-1-test-key.txt")],
+        ..KeyFlags::default()
+    })
+    .unwrap();
+    let sample: HashMap<String, String> =
+        serde_json::from_str(include_str!("../../tests/formats/repository-1.json")).unwrap();
+    let repository = Bucket::default().open();
+    for (name, base64) in sample {
+        repository.store.put(&name, BASE64_STANDARD.decode(base64).unwrap()).await.unwrap();
+    }
+    assert!(repository.is_marked().await.unwrap());
+    let (contents, mut held) = (repository.contents().await.unwrap(), Vec::new());
+    for listed in contents.finished().filter(|listed| listed.is_good()) {
+        let backup = reader(&repository, keys.clone()).backup(&listed.generation).await.unwrap();
+        held.push((holds(&backup), backup.origin.unwrap().gaps.len()));
+    }
+    assert_eq!(held, [("a1 b1 +x".into(), 0), ("a2 b1 +x".into(), 1)]);
+
+    let later = Bucket::default().open();
+    later.store.put(MARKER, br#"{"format": 2}"#.into()).await.unwrap();
+    assert!(format!("{:#}", later.mark().await.unwrap_err()).contains("use a later capi-move"));
+}
