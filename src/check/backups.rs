@@ -1,6 +1,6 @@
 //! Whether a backup is whole, and whether restoring it would give a Cluster two managers.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::references::Missing;
 use super::{Check, Finding, providers, readiness, references};
@@ -102,6 +102,29 @@ pub fn two_managers(plan: &Plan, old: &[Object]) -> Vec<Finding> {
     plan.objects().filter(|object| object.is(CLUSTER)).filter_map(finding).collect()
 }
 
+/// Why a namespace must not run while another, given with its plan, is not restored whole: a pool that
+/// lacks some of its claims would hand their addresses out again.
+pub fn shared_pool((own, plan): (&str, &Plan), (failed, failed_plan): (&str, &Plan)) -> Option<Finding> {
+    let pools = |plan: &Plan| -> BTreeSet<Key> {
+        let claimed: HashSet<_> = plan
+            .objects()
+            .flat_map(Object::pools)
+            .flat_map(|key| [key.clone(), key.cluster_scoped()])
+            .collect();
+        let is_pool = |object: &&Object| object.may_run_only_once() || claimed.contains(&object.key);
+        plan.objects().filter(is_pool).map(|pool| pool.key.clone()).collect()
+    };
+    let pool = (&pools(plan) & &pools(failed_plan)).pop_first()?;
+    let message = format!(
+        "namespace {own} stays paused: it shares {pool} with namespace {failed}, which is not restored whole"
+    );
+    Some(
+        Check::SplitPool
+            .error(message, format!("put namespace {failed} right, and run this again"))
+            .unskippable(),
+    )
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -163,6 +186,25 @@ mod tests {
         let about = |check: Check, kind| check.error("", "").about(&object(kind, "a").key);
         assert_eq!(lacking_secret(&about(Check::Reference, "Box")), None);
         assert_eq!(lacking_secret(&about(Check::Backup, "Secret")), None);
+    }
+
+    #[test]
+    fn a_namespace_waits_for_one_that_failed_only_if_they_share_a_pool() {
+        let claiming = |pool: &str| {
+            let (cluster, pool) = (object("Cluster", "a"), object("GlobalInClusterIPPool", pool));
+            let reference = json!({"apiGroup": pool.key.group, "kind": pool.key.kind, "name": pool.key.name});
+            plan(&[
+                object("IPAddressClaim", "c").owned_by(&cluster).with("/spec/poolRef", reference),
+                cluster,
+                pool,
+            ])
+        };
+        let waits = |own, failed| shared_pool(("a", &claiming(own)), ("b", &claiming(failed)));
+        assert_findings(
+            waits("one", "one"),
+            &["final split-pool: shares GlobalInClusterIPPool one with namespace b"],
+        );
+        assert_eq!(waits("one", "other"), None);
     }
 
     #[test]

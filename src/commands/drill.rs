@@ -31,7 +31,7 @@ use crate::throwaway::{self, Throwaway};
 
 const NEVER_PROVEN: [&str; 2] = [
     "the providers can reach your infrastructure with the saved credentials: no controller acted on the copies",
-    "the saved Machines are still the clusters' Nodes: no workload cluster was contacted, and `restore --dry-run` checks that",
+    "the saved Machines are still the clusters' Nodes: no workload cluster was contacted, as a restore's dry run would",
 ];
 const NOT_PROVEN_LOCALLY: [&str; 2] = [
     "a real management cluster's webhooks, policies and provider versions accept the objects: none ran here",

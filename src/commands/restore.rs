@@ -22,7 +22,7 @@ use crate::execute::nodes::Stakes;
 use crate::flags::{Options, Restore};
 use crate::journal::Journal;
 use crate::model::content::some_of;
-use crate::model::{Catalog, Key, Kind, Object};
+use crate::model::{Catalog, Kind, Object};
 use crate::plan::Plan;
 use crate::protocol::ending::{Standing, Units};
 use crate::protocol::{Goal, Purpose, Stage};
@@ -102,10 +102,14 @@ impl Restorer<'_> {
         if self.hold {
             return Ok(held);
         }
+        let plan_of = |part: &Part| self.saved.plan(&part.namespace, part.chosen.clone()).1;
+        let failed: Vec<_> = failed.iter().map(|part| (part.namespace.as_str(), plan_of(part))).collect();
         parts.retain(|part| {
-            let Some(finding) = failed.iter().find_map(|failed| self.shared_pool(part, failed)) else {
-                return true;
-            };
+            let mut others = failed.iter().filter(|(namespace, _)| *namespace != part.namespace).peekable();
+            let own = others.peek().map(|_| plan_of(part)).unwrap_or_default();
+            let shared =
+                others.find_map(|(other, plan)| backups::shared_pool((&part.namespace, &own), (other, plan)));
+            let Some(finding) = shared else { return true };
             session.recorder.finding(finding);
             session.ledger.conclude(&part.namespace, Standing::Unfinished);
             false
@@ -113,24 +117,6 @@ impl Restorer<'_> {
         let activate =
             async |session: &Session, part: &Connections| self.run(session, part, Pass::Activate).await;
         parts::side_by_side(session, connections, parts, activate).await
-    }
-
-    /// A pool that runs without some of its claims would hand their addresses out again.
-    fn shared_pool(&self, part: &Part, failed: &Part) -> Option<Finding> {
-        let pools = |part: &Part| -> BTreeSet<Key> {
-            let plan = self.saved.plan(&part.namespace, part.chosen.clone()).1;
-            let exclusive = plan.shared_objects().filter(|object| object.may_run_only_once());
-            let claimed =
-                plan.objects().flat_map(Object::pools).filter_map(|key| self.saved.objects.referent(key));
-            claimed.chain(exclusive).map(|pool| pool.key.clone()).collect()
-        };
-        let pool =
-            (part.namespace != failed.namespace).then(|| &pools(part) & &pools(failed))?.pop_first()?;
-        let (own, other) = (&part.namespace, &failed.namespace);
-        let message = format!(
-            "namespace {own} stays paused: it shares {pool} with namespace {other}, which is not restored whole"
-        );
-        Some(Check::SplitPool.error(message, format!("put {other} right, and run this again")).unskippable())
     }
 
     async fn run(&self, session: &Session, part: &Connections, pass: Pass) -> Result<Outcome> {
@@ -197,8 +183,14 @@ impl Restorer<'_> {
                     .retain(|unit| !matches!(journal.stage(&unit.name), Stage::Unrecorded | Stage::Started));
             }
         }
+        // What was being deleted comes back alive.
+        let mut saved = saved.clone();
+        let members = saved.units.iter_mut().flat_map(|unit| &mut unit.members);
+        for member in members.filter(|member| member.is_terminating()) {
+            *member = member.with_metadata("deletionTimestamp", ());
+        }
         let stakes = if self.hold { Stakes::StaysPaused } else { Stakes::Running };
-        Ok(nodes::compare(self.options, session, &baselines, &[&held, saved], stakes).await)
+        Ok(nodes::compare(self.options, session, &baselines, &[&held, &saved], stakes).await)
     }
 }
 

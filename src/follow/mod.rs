@@ -138,7 +138,7 @@ impl Follower<'_> {
         let ended = run.rounds.run(&contents, &run.definitions).await?;
         status.edit(|figures| {
             figures.note(run.rounds.writer.last_good());
-            figures.gaps = run.rounds.gaps();
+            (figures.gaps, figures.sent_bytes) = (run.rounds.gaps(), self.repository.sent());
             figures.generations += u64::from(ended == Ended::Added);
             figures
                 .look(run.rounds.is_current().then_some(began), behind.or(ended.trouble().map(Into::into)));

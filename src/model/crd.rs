@@ -4,6 +4,8 @@ use serde_json::{Value, json};
 
 use super::{Kind, capi, items};
 
+const APPROVAL: &str = "api-approved.kubernetes.io";
+
 fn anything() -> Value {
     json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}})
 }
@@ -20,11 +22,13 @@ pub fn portable(mut crd: Value, version: &str) -> Value {
             "schema": schema, "subresources": served["subresources"],
         }));
     }
+    // An API server wants this on a CRD in one of Kubernetes's own groups.
+    let approval = crd["metadata"]["annotations"].get(APPROVAL).map(|link| json!({ APPROVAL: link }));
     let mut take = |pointer| crd.pointer_mut(pointer).map(Value::take);
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": take("/metadata/name"), "labels": take("/metadata/labels")},
+        "metadata": {"name": take("/metadata/name"), "labels": take("/metadata/labels"), "annotations": approval},
         "spec": {"group": take("/spec/group"), "names": take("/spec/names"), "scope": take("/spec/scope"), "versions": versions},
     })
 }

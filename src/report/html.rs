@@ -118,7 +118,7 @@ fn clusters(report: &Report, drill: &DrillReport) -> Markup {
     };
     html! {
         h2 { "Clusters" }
-        p.aside { "Each object is under the one that owns it or refers to it. What Clusters share is shown once." }
+        p.aside { "Each object is under the one that owns it, or is linked to it in another way. What Clusters share is shown once. Secrets were restored with filler; their real values were checked against the backup's checksums." }
         @for tree in &own {
             @let failed = tree.iter().filter(has_failed).count();
             h3 {
@@ -160,7 +160,7 @@ fn graph(rows: &[(&Entry, usize)], checks: &Checks, drill: &DrillReport) -> Mark
                 tr {
                     td { span.branch[*depth > 0] style=(format!("margin-left: {}rem", depth.min(&DEEPEST))) {
                         span.aside { (key.kind) } " " (key.name)
-                        @if *depth > 0 && *via != OWNED { span.aside { " (not owned)" } }
+                        @if *depth > 0 && *via != OWNED { span.aside { " (linked)" } }
                     } }
                     td {
                         @if !checks.contains_key(key) { span.aside { "not restored" } }

@@ -119,6 +119,14 @@ async fn drills_fail(case: &Case) -> Result<()> {
     case.ensure_as_before().await
 }
 
+pub fn local_drill(case: &Case, arguments: &str) -> Result<tokio::process::Command> {
+    let mut command = case.unscoped_command(&format!("drill --local {arguments}"))?;
+    command.envs(
+        ["PATH", "KUBEBUILDER_ASSETS"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))),
+    );
+    Ok(command)
+}
+
 async fn a_local_drill_needs_no_cluster_and_leaves_nothing() -> Result<()> {
     let case = Case::with(vec![with(object("Widget/one", &["Cluster/alpha"]), &["spec", "size"], 1)]).await?;
     let (repository, page, temporary) =
@@ -127,11 +135,8 @@ async fn a_local_drill_needs_no_cluster_and_leaves_nothing() -> Result<()> {
     backup(&case, &format!("--repo {repository} --no-pause")).await?.exits(0);
     std::fs::create_dir(&temporary)?;
     let local = |arguments: &str| {
-        let mut command = case.unscoped_command(&format!("drill --local {arguments}"))?;
-        let tools = ["PATH", "KUBEBUILDER_ASSETS"]
-            .into_iter()
-            .filter_map(|name| Some((name, std::env::var_os(name)?)));
-        command.envs(tools).env("TMPDIR", &temporary);
+        let mut command = local_drill(&case, arguments)?;
+        command.env("TMPDIR", &temporary);
         anyhow::Ok(command)
     };
     let is_clean = || async {

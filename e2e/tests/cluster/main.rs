@@ -119,6 +119,7 @@ fn main() -> Result<std::process::ExitCode> {
     lacks_nodes.iter().for_each(|cause| eprintln!("ignoring the tests that need nodes: {cause}"));
     let lacks_bucket = may_skip.then(buckets::unavailable).flatten();
     lacks_bucket.iter().for_each(|cause| eprintln!("ignoring the test of a bucket: {cause}"));
+    let lacks_tools = may_skip && repositories::lacks_standard_tools();
     let trial = |&(name, test): &Test| {
         let (name, runtime) = (name.trim_start_matches("cluster::"), runtime.handle().clone());
         Trial::test(name, move || runtime.block_on(test()).map_err(|error| format!("{error:?}").into()))
@@ -126,6 +127,7 @@ fn main() -> Result<std::process::ExitCode> {
                 (lacks_upstream && name.starts_with("upstream::"))
                     || (lacks_provider_crds && name.starts_with("provider_crds::"))
                     || (lacks_bucket.is_some() && name.starts_with("buckets::"))
+                    || (lacks_tools && name.ends_with("standard_tools_open_it"))
                     || (lacks_nodes.is_some() && name.starts_with("images::")),
             )
     };

@@ -11,7 +11,11 @@ use serde_json::{Value, json};
 use crate::backups::backup;
 use crate::case::{Case, Run};
 
-crate::tests![generations_are_added_compared_pruned_and_restored, a_wiped_source_pushes_out_nothing];
+crate::tests![
+    generations_are_added_compared_pruned_and_restored,
+    a_wiped_source_pushes_out_nothing,
+    standard_tools_open_it
+];
 
 pub const KEY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/formats/backup-1-test-key.txt");
 
@@ -121,5 +125,33 @@ async fn a_wiped_source_pushes_out_nothing() -> Result<()> {
         .await?
         .exits(0)
         .says("lacks 1 of the Clusters");
+    Ok(())
+}
+
+pub fn lacks_standard_tools() -> bool {
+    ["age", "jq", "zstd"]
+        .iter()
+        .any(|tool| std::process::Command::new(tool).arg("--version").output().is_err())
+}
+
+/// With the manual's own commands. Debian's age is older than post-quantum keys, so the key is its own.
+async fn standard_tools_open_it() -> Result<()> {
+    let case = Case::new().await?;
+    let (repository, key) = (&case.path("repository"), &case.path("key.txt"));
+    let shell = async |script: &str| {
+        let mut command = tokio::process::Command::new("sh");
+        command.args(["-ec", script]).env("IDENTITY", key).env("REPOSITORY", repository);
+        case.execute(command).await.map(|run| run.exits(0).stdout)
+    };
+    let public = shell(r#"age-keygen -o "$IDENTITY" && age-keygen -y "$IDENTITY""#).await?;
+    backup(&case, &format!("--repo {repository} --no-pause --recipient {public}")).await?.exits(0);
+    let manual = include_str!("../../../docs/repository-format.md");
+    let commands =
+        manual.split("```sh").nth(1).and_then(|rest| rest.split("```").next()).context("no commands")?;
+    shell(&format!("cd \"$REPOSITORY\"{commands}")).await?;
+    offline(&case, &format!("restore {repository}/opened --dry-run"))
+        .await?
+        .exits(0)
+        .says("1 Cluster and 12 objects");
     Ok(())
 }

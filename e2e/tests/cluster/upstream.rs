@@ -66,6 +66,8 @@ async fn clusterctls_backup_is_restored(lab: &Arc<Lab>) -> Result<()> {
         case.namespace,
         folder.display()
     );
+    let drilled = case.execute(crate::drills::local_drill(&case, &folder.display().to_string())?).await?;
+    drilled.exits(0).says("restored: 48 passed").says("has no CRD");
     case.count_source_as_lost().await;
     case.execute(case.unscoped_command(&flags)?).await?.exits(0).says("1 Cluster and 48 objects");
     case.target().await_garbage_collector().await?;
