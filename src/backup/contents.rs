@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::limits::{self, Tally};
 use super::manifest::Manifest;
 use super::names::{self, MANIFEST, Role};
-use super::{Backup, canonical, documents};
+use super::{Backup, canonical, documents, expansion};
 use crate::model::content::some_of;
 use crate::model::{Key, packing};
 
@@ -89,10 +89,10 @@ impl Contents {
         self.newest_file = self.newest_file.max(modified);
         for (key, mut json) in objects {
             tally.add_object().with_context(|| file.clone())?;
-            tally.expansion.ensure_objects(tally.objects)?;
             let text = canonical::encode(&json).with_context(|| format!("{key} in {file}"))?;
             let sha256 = canonical::sha256(&text);
             packing::pack(&mut json);
+            tally.expansion.add_memory(expansion::weight(&json) + expansion::PER_OBJECT)?;
             match self.objects.get(&key) {
                 Some(first) if first.sha256 == sha256 => {
                     self.note(format!("{key} is in both {} and {file}, and is taken once", first.file));

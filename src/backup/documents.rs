@@ -7,7 +7,7 @@ use serde_json::Value;
 use serde_saphyr::Error as YamlError;
 use serde_saphyr::budget::BudgetBreach;
 
-use super::expansion::{self, Expansion};
+use super::expansion::{Expansion, PER_CHARACTER, PER_MAP, PER_VALUE, exceeded, weight};
 use super::{limits, names};
 use crate::kubeconfig::decode;
 use crate::model::{Key, group_of, text};
@@ -22,8 +22,11 @@ pub fn objects(bytes: &[u8]) -> Result<Vec<(Key, Value)>> {
 
 pub fn objects_within(bytes: &[u8], expansion: &mut Expansion) -> Result<Vec<(Key, Value)>> {
     let mut objects = Vec::new();
-    for (document, number) in parse_within(bytes, expansion.values_left())?.into_iter().zip(1_u64..) {
-        expansion.add_values(values_in(&document));
+    for (document, number) in parse_within(bytes, expansion.memory_left())?.into_iter().zip(1_u64..) {
+        // What is thrown away counts too, for the time that it takes. The caller counts the objects.
+        if is_no_object(&document) && !document[0]["kind"].is_string() {
+            expansion.add_memory(weight(&document))?;
+        }
         gather(document, &mut objects).with_context(|| format!("document {number}"))?;
     }
     Ok(objects)
@@ -47,43 +50,41 @@ pub fn key_of(object: &Value) -> Result<Key> {
     Ok(key)
 }
 
-fn values_in(value: &Value) -> usize {
-    match value {
-        Value::Array(items) => 1 + items.iter().map(values_in).sum::<usize>(),
-        Value::Object(fields) => 1 + fields.values().map(values_in).sum::<usize>(),
-        _ => 1,
-    }
-}
-
 pub fn parse(bytes: &[u8]) -> Result<Vec<Value>> {
-    parse_within(bytes, Expansion::default().values_left())
+    parse_within(bytes, Expansion::default().memory_left())
 }
 
-/// It stops before it has built many more than `most` values.
-fn parse_within(bytes: &[u8], most: usize) -> Result<Vec<Value>> {
-    let most = most.min(limits::VALUES_IN_FILE);
+/// It stops before what it builds takes much more than `memory` bytes.
+fn parse_within(bytes: &[u8], memory: u64) -> Result<Vec<Value>> {
     let text = decode(bytes)?;
     let text = text.trim_start_matches('\u{feff}');
     if !text.trim_start().starts_with(['{', '[']) {
-        return parse_yaml(text, most);
+        return parse_yaml(text, memory);
     }
-    // Every value but the first follows one of these.
-    let values = || text.bytes().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count();
-    if text.len() > most && values() > most {
-        return Err(too_many_values(most));
+    if text.len() as u64 > (memory / PER_MAP).min(limits::OBJECT_BYTES) {
+        // Every value but the first follows one of these.
+        let values = [',', '[', '{'].map(|mark| text.matches(mark).count());
+        let maps = (values[2] - text.matches("{}").count()) as u64;
+        let values = values.iter().sum::<usize>();
+        ensure!(values <= limits::VALUES_IN_FILE, too_many_values());
+        ensure!(values as u64 * PER_VALUE + maps * PER_MAP <= memory, exceeded("memory"));
     }
+    let most = limits::VALUES_IN_FILE.min((memory / PER_VALUE) as usize);
     let stream = serde_json::Deserializer::from_str(text).into_iter();
     match stream.take(most + 1).collect::<Result<Vec<_>, _>>() {
-        Ok(documents) if documents.len() > most => Err(too_many_values(most)),
+        Ok(documents) if documents.len() > limits::VALUES_IN_FILE => Err(too_many_values()),
+        Ok(documents) if documents.len() > most => Err(exceeded("memory")),
         Ok(documents) => Ok(documents),
         Err(error) if error.is_eof() => Err(anyhow!("it is JSON that was cut short")),
         Err(error) if error.to_string().starts_with("recursion limit") => Err(limits::too_deep()),
         // JSON with comments, or with `---` between its documents, is YAML.
-        Err(_) => parse_yaml(text, most),
+        Err(_) => parse_yaml(text, memory),
     }
 }
 
-fn parse_yaml(text: &str, most: usize) -> Result<Vec<Value>> {
+fn parse_yaml(text: &str, memory: u64) -> Result<Vec<Value>> {
+    // At worst, every second node is a map.
+    let most = limits::VALUES_IN_FILE.min((memory / (PER_MAP / 2)) as usize);
     let parse = || {
         let options = serde_saphyr::options! {
             // As kubectl reads a file mode.
@@ -96,7 +97,7 @@ fn parse_yaml(text: &str, most: usize) -> Result<Vec<Value>> {
                 max_documents: limits::OBJECTS as usize,
                 max_nodes: most,
                 max_events: 3 * most,
-                max_total_scalar_bytes: limits::FILE_BYTES as usize,
+                max_total_scalar_bytes: limits::FILE_BYTES.min(memory / PER_CHARACTER) as usize,
             },
         };
         serde_saphyr::from_multiple_with_options(text, options).map_err(|error| describe(&error, most))
@@ -111,7 +112,7 @@ fn describe(error: &YamlError, most: usize) -> anyhow::Error {
     match (error, error.location()) {
         (YamlError::AliasError { error, .. }, _) => describe(error, most),
         (YamlError::Budget { breach: BudgetBreach::Depth { .. }, .. }, _) => limits::too_deep(),
-        (YamlError::Budget { breach: BudgetBreach::Nodes { .. }, .. }, _) => too_many_values(most),
+        (YamlError::Budget { .. }, _) if most < limits::VALUES_IN_FILE => exceeded("memory"),
         (YamlError::Budget { .. } | YamlError::AliasReplayLimitExceeded { .. }, _) => {
             anyhow!("it is over the limit on YAML values or aliases")
         }
@@ -122,11 +123,8 @@ fn describe(error: &YamlError, most: usize) -> anyhow::Error {
     }
 }
 
-fn too_many_values(most: usize) -> anyhow::Error {
-    match most {
-        limits::VALUES_IN_FILE => anyhow!("it is over the limit of {most} values in a file"),
-        _ => expansion::exceeded("values"),
-    }
+fn too_many_values() -> anyhow::Error {
+    anyhow!("it is over the limit of {} values in a file", limits::VALUES_IN_FILE)
 }
 
 fn gather(mut document: Value, objects: &mut Vec<(Key, Value)>) -> Result<()> {

@@ -5,21 +5,41 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{Error, Result, anyhow};
+use serde_json::Value;
 
 use super::limits::MIB;
 
-/// Each limit is a floor, and then so much for each kibibyte that has been read from the file.
-const BYTES: (u64, u64) = (64 * MIB, 200 * 1024);
-const VALUES: (u64, u64) = (1_000_000, 12 * 1024);
-/// Every real object has a random UID, which no compression gets below 16 bytes.
-const OBJECTS: (u64, u64) = (20_000, 40);
+/// Each limit is a floor, and then so many bytes for each that has been read from the file.
+const BYTES: (u64, u64) = (64 * MIB, 200);
+const MEMORY: (u64, u64) = (320 * MIB, 800);
+
+/// Estimates of what parsed JSON takes, in bytes. A map's smallest node has room for eleven fields.
+pub const PER_VALUE: u64 = 80;
+pub const PER_MAP: u64 = 640;
+pub const PER_OBJECT: u64 = 2048;
+/// A string is copied a few times on its way to a checksum.
+pub const PER_CHARACTER: u64 = 4;
+
+pub fn weight(value: &Value) -> u64 {
+    let of_text = |text: &str| PER_CHARACTER * text.len() as u64;
+    PER_VALUE
+        + match value {
+            Value::Array(items) => items.iter().map(weight).sum(),
+            Value::Object(fields) if fields.is_empty() => 0,
+            Value::Object(fields) => {
+                PER_MAP + fields.iter().map(|(name, field)| of_text(name) + weight(field)).sum::<u64>()
+            }
+            Value::String(text) => of_text(text),
+            _ => 0,
+        }
+}
 
 #[derive(Default)]
 pub struct Expansion {
     is_unlimited: bool,
     stored: Arc<AtomicU64>,
     unpacked: Arc<AtomicU64>,
-    values: u64,
+    memory: u64,
 }
 
 /// Counts what is read through it.
@@ -31,7 +51,7 @@ pub struct Counted<R> {
 }
 
 fn allowed((floor, rate): (u64, u64), stored: &AtomicU64) -> u64 {
-    floor.saturating_add((stored.load(Relaxed) / 1024).saturating_mul(rate))
+    floor.saturating_add(stored.load(Relaxed).saturating_mul(rate))
 }
 
 pub fn exceeded(what: &str) -> Error {
@@ -71,16 +91,13 @@ impl Expansion {
         if self.unpacked.load(Relaxed) > self.limit(BYTES) { Err(exceeded("bytes")) } else { Ok(()) }
     }
 
-    pub fn ensure_objects(&self, objects: u64) -> Result<()> {
-        if objects > self.limit(OBJECTS) { Err(exceeded("objects")) } else { Ok(()) }
+    pub fn memory_left(&self) -> u64 {
+        self.limit(MEMORY).saturating_sub(self.memory)
     }
 
-    pub fn values_left(&self) -> usize {
-        self.limit(VALUES).saturating_sub(self.values).try_into().unwrap_or(usize::MAX)
-    }
-
-    pub fn add_values(&mut self, values: usize) {
-        self.values = self.values.saturating_add(values as u64);
+    pub fn add_memory(&mut self, bytes: u64) -> Result<()> {
+        self.memory = self.memory.saturating_add(bytes);
+        if self.memory > self.limit(MEMORY) { Err(exceeded("memory")) } else { Ok(()) }
     }
 }
 

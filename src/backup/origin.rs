@@ -8,9 +8,9 @@ use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::names;
+use super::Gap;
 use crate::model::content::some_of;
-use crate::model::{Key, Kind, Object};
+use crate::model::{Key, Kind};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Scope {
@@ -44,51 +44,6 @@ pub struct Origin {
     /// Kept with each object's entry, so a key that is not among the objects is dropped.
     #[serde(skip)]
     pub paused_by_user: BTreeSet<Key>,
-}
-
-/// Something in the scope that was not whole when the backup was taken, and so was not read into it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Gap {
-    pub namespace: String,
-    #[serde(flatten)]
-    pub reach: Reach,
-    pub reason: String,
-    /// In a repository, the last whole copy stands in.
-    pub has_earlier_copy: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "of", rename_all = "kebab-case")]
-pub enum Reach {
-    Namespace,
-    Cluster { name: String, uid: String },
-    SharedObjects,
-}
-
-impl Gap {
-    pub fn new(namespace: &str, reach: Reach, reason: impl Into<String>) -> Self {
-        Self { namespace: namespace.into(), reach, reason: reason.into(), has_earlier_copy: false }
-    }
-
-    pub fn of_cluster(cluster: &Object, reason: impl Into<String>) -> Self {
-        let reach = Reach::Cluster { name: cluster.key.name.clone(), uid: cluster.uid().into() };
-        Self::new(&cluster.key.namespace, reach, reason)
-    }
-}
-
-impl fmt::Display for Gap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { namespace, reach, reason, has_earlier_copy } = self;
-        let what = match reach {
-            Reach::Namespace => format!("namespace {namespace}"),
-            Reach::Cluster { name, .. } => format!("Cluster {namespace}/{name}"),
-            Reach::SharedObjects => format!("a shared object of namespace {namespace}"),
-        };
-        let fate =
-            if *has_earlier_copy { "is in the backup as it was earlier" } else { "is not in the backup" };
-        f.write_str(&names::shown(&format!("{what} {fate}: {reason}")))
-    }
 }
 
 impl Scope {

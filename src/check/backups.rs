@@ -3,7 +3,9 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::references::Missing;
+use super::wholeness::Cause;
 use super::{Check, Finding, providers, readiness, references};
+use crate::backup::Gap;
 use crate::model::capi::{self, CLUSTER};
 use crate::model::{Key, Object, Snapshot, marks};
 use crate::plan::Plan;
@@ -25,7 +27,13 @@ pub fn health(plan: &Plan) -> Vec<Finding> {
 pub fn gaps(plan: &Plan, saved: &Snapshot, files: Option<&HashMap<Key, String>>) -> Vec<Finding> {
     let lacking = |missing: &Missing| missing.finding("the backup", WHOLE);
     let mut findings: Vec<_> = references::missing(plan, saved).iter().map(lacking).collect();
-    let Some(files) = files else { return findings };
+    let Some(files) = files else {
+        // A manifest vouches that the source had none either.
+        return findings
+            .into_iter()
+            .chain(lacking_authorities(plan, saved).into_iter().map(Finding::softened))
+            .collect();
+    };
     let uids: HashSet<_> = saved.iter().map(Object::uid).collect();
     let staying: HashSet<_> = plan.staying.iter().flat_map(|unit| &unit.members).map(Object::uid).collect();
     let neighbours: HashSet<_> = plan.staying.iter().map(|unit| unit.name.as_str()).collect();
@@ -49,6 +57,11 @@ pub fn gaps(plan: &Plan, saved: &Snapshot, files: Option<&HashMap<Key, String>>)
             }
         }
     }
+    [findings, lacking_authorities(plan, saved)].concat()
+}
+
+fn lacking_authorities(plan: &Plan, saved: &Snapshot) -> Vec<Finding> {
+    let mut findings = Vec::new();
     for cluster in plan.clusters().filter(|cluster| capi::control_plane_is_initialized(cluster)) {
         let is_kubeadm =
             capi::control_plane_of(cluster).is_some_and(|plane| plane.kind == "KubeadmControlPlane");
@@ -100,6 +113,19 @@ pub fn two_managers(plan: &Plan, old: &[Object]) -> Vec<Finding> {
         Some(finding.about(&cluster.key))
     };
     plan.objects().filter(|object| object.is(CLUSTER)).filter_map(finding).collect()
+}
+
+/// The Clusters that a move was taking from the source when the backup was made.
+pub fn may_have_moved(plan: &Plan, gaps: &[Gap]) -> Vec<Finding> {
+    let is_in_doubt = |cluster: &&Object| {
+        gaps.iter().any(|gap| gap.flaw.cause == Cause::Move && gap.has_cluster(&cluster.key))
+    };
+    let message = "was being moved when the backup was made, so another management cluster may run it";
+    let remedy = "look at the target of that move; skip this check only if the Cluster does not run there";
+    plan.clusters()
+        .filter(is_in_doubt)
+        .map(|cluster| Check::TwoManagers.error(message, remedy).about(&cluster.key))
+        .collect()
 }
 
 /// Why a namespace must not run while another, given with its plan, is not restored whole: a pool that

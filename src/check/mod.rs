@@ -92,6 +92,7 @@ pub enum Check {
     Rollout,
     #[value(skip)]
     Backup,
+    Damaged,
     #[value(skip)]
     Scratch,
     #[value(skip)]
@@ -152,8 +153,16 @@ impl Check {
     }
 
     fn is_about_objects(self) -> bool {
-        ![Self::ApiStable, Self::Rbac, Self::Provider, Self::Webhook, Self::OtherKind, Self::Steady]
-            .contains(&self)
+        ![
+            Self::ApiStable,
+            Self::Rbac,
+            Self::Provider,
+            Self::Webhook,
+            Self::OtherKind,
+            Self::Steady,
+            Self::Damaged,
+        ]
+        .contains(&self)
     }
 }
 

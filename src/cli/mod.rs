@@ -125,7 +125,7 @@ async fn supervise(command: &Command, options: &Options, session: &Session) -> R
     let shutdown = async {
         signalled().await;
         let ending = match command {
-            Command::Backup(backup) if backup.follow => "the last changes are stored",
+            Command::Backup(backup) if backup.follow => "the last changes will be stored first",
             _ => "committed Clusters are finished and the others undone",
         };
         warn!("stopping: {ending}; a second signal exits at once");

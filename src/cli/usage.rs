@@ -1,12 +1,12 @@
 //! Which command the flags mean, and the mistakes that clap cannot see.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::backup::Place;
 use crate::flags::repository::Backups;
 use crate::flags::{Backup, Command, Options, Restore};
-use crate::repository::Location;
+use crate::repository::{Location, MARKER};
 
 /// clusterctl says backup and restore with flags of its move.
 pub fn command(given: Option<Command>, options: &Options) -> Result<Command, &'static str> {
@@ -87,6 +87,14 @@ fn misuse_of_repository(command: &Command, options: &Options) -> Option<&'static
         (
             has_repository && !takes_repository,
             "--repo goes with backup, backups, restore, drill, verify and graph",
+        ),
+        (
+            path.as_ref().is_some_and(|path| Path::new(path).join(MARKER).exists()),
+            "that folder is a repository: give it as --repo",
+        ),
+        (
+            prunes && options.scope.is_narrowed(),
+            "a prune removes whole generations, so it takes no --cluster and no -l",
         ),
         (has_repository && path.is_some(), "give either a path or --repo"),
         (

@@ -9,8 +9,9 @@ use tokio::task::spawn_blocking;
 
 use super::snapshot::{self, Reading, Taken};
 use super::{Connections, Need, store};
-use crate::backup::{self, Gap, Keys, Origin, Place};
-use crate::check::{Check, wholeness};
+use crate::backup::{self, Gap, Holds, Keys, Origin, Place, Reach};
+use crate::check::Check;
+use crate::check::wholeness::{Cause, Flaw};
 use crate::discover;
 use crate::execute::Session;
 use crate::flags::{self, Options};
@@ -64,20 +65,29 @@ impl Run<'_> {
         let (own, identity) = ((place.clone(), keys.clone()), self.identity().await?);
         spawn_blocking(move || backup::ensure_writable(&own.0, &own.1, &scope, &identity)).await??;
 
-        let Taken { origin, objects, .. } = self.take().await?;
-        let outcome = if origin.gaps.is_empty() { Outcome::Done } else { Outcome::Failed };
+        let Taken { mut origin, objects, units } = self.take().await?;
+        let lacks_namespace = !origin.gaps.is_empty();
         if self.options.dry_run {
-            return Ok(outcome);
+            return Ok(if lacks_namespace { Outcome::Failed } else { Outcome::Done });
         }
+        // A Cluster that runs with a flaw has to be saved from now on as it is. One that is paused may be half-moved.
+        let is_paused = |cluster: &&Object| origin.paused_by_user.contains(&cluster.key);
+        let flawed =
+            units.iter().filter_map(|(unit, flaw)| Some((unit.clusters().find(is_paused)?, flaw.clone()?)));
+        let flawed: Vec<_> = flawed
+            .map(|(cluster, flaw)| Gap { holds: Holds::WhatWasThere, ..Gap::of_cluster(cluster, flaw) })
+            .collect();
+        origin.gaps.extend(flawed);
         let written = if origin.gaps.is_empty() { place.clone() } else { place.for_partial() };
+        let outcome = if lacks_namespace || &written != place { Outcome::Failed } else { Outcome::Done };
         let summary = BackupReport::new(
             written.to_string(),
             &origin,
             objects.iter().count(),
             objects.of(CLUSTER).count(),
         );
-        let spared = (&written != place)
-            .then(|| format!("{place} is left as it was, since this backup lacks a namespace"));
+        let spared =
+            (&written != place).then(|| format!("{place} is left as it was, since this backup is not whole"));
         let objects: Vec<_> = objects.iter().cloned().collect();
         spawn_blocking(move || backup::write(&written, &keys, &origin, &objects)).await??;
         spared.inspect(|spared| tracing::warn!("{spared}"));
@@ -110,7 +120,7 @@ impl Run<'_> {
         if flags.policy.is_set() {
             let scope = writer.scope();
             let pruned = session
-                .until_stopped(repository::prune(repository, &flags.policy, Some(&scope), false))
+                .until_stopped(repository::prune(repository, &flags.policy, |other| other == scope, false))
                 .await;
             let pruned = pruned.context("the generation was added, but older ones could not be pruned")?;
             session.recorder.edit(|report| report.repository = GenerationsReport::of_prune(&pruned));
@@ -125,7 +135,7 @@ impl Run<'_> {
         taken: Taken,
     ) -> Result<Outcome> {
         for _ in 0..ATTEMPTS {
-            let (parts, mut about) = parts(writer, &taken);
+            let (parts, mut about) = parts(self.session, writer, &taken);
             let store = async |(label, objects): &(Label, Vec<Object>)| match writer.has(label) {
                 true => Ok(()),
                 false => writer.store(label, objects.clone(), about.paused_by_user.clone()).await,
@@ -142,18 +152,13 @@ impl Run<'_> {
                 ));
             }
             let Commit::Added(generation) = writer.commit(&labels, &mut about).await? else { continue };
-            for gap in about
-                .gaps
-                .iter()
-                .filter(|gap| !taken.origin.gaps.iter().any(|own| own.namespace == gap.namespace))
-            {
+            let is_failure =
+                |gap: &&Gap| gap.holds != Holds::WhatWasThere && gap.flaw.cause != Cause::Deletion;
+            // A namespace has had its error already.
+            for gap in about.gaps.iter().filter(|gap| gap.reach != Reach::Namespace) {
                 let finding =
                     Check::Backup.error(gap.to_string(), "put the Cluster right, and run the backup again");
-                self.session.recorder.finding(if gap.reason == wholeness::BEING_DELETED {
-                    finding.softened()
-                } else {
-                    finding
-                });
+                self.session.recorder.finding(if is_failure(&gap) { finding } else { finding.softened() });
             }
             let (objects, clusters) = (generation.objects() as usize, generation.clusters() as usize);
             let summary = BackupReport {
@@ -161,16 +166,19 @@ impl Run<'_> {
                 ..BackupReport::new(location.to_string(), &about, objects, clusters)
             };
             self.session.recorder.edit(|report| report.backup = Some(summary));
-            let is_whole = about.gaps.iter().all(|gap| gap.reason == wholeness::BEING_DELETED);
-            return Ok(if is_whole { Outcome::Done } else { Outcome::Failed });
+            return Ok(if about.gaps.iter().any(|gap| is_failure(&gap)) {
+                Outcome::Failed
+            } else {
+                Outcome::Done
+            });
         }
         bail!("another writer kept pruning the generation that this one builds on; run the backup again")
     }
 }
 
 /// One part for each unit, and one for what is shared in each namespace. A unit that is not whole leaves
-/// a gap if it has a whole copy already, and is otherwise better saved than not.
-fn parts(writer: &Writer, taken: &Taken) -> (Vec<(Label, Vec<Object>)>, Origin) {
+/// its place to an earlier copy that is better, and is otherwise better saved than not.
+fn parts(session: &Session, writer: &Writer, taken: &Taken) -> (Vec<(Label, Vec<Object>)>, Origin) {
     let (mut parts, mut about) = (Vec::new(), taken.origin.clone());
     let Origin { source, paused_by_user, .. } = &taken.origin;
     let fingerprints = |objects: &[Object]| {
@@ -182,14 +190,19 @@ fn parts(writer: &Writer, taken: &Taken) -> (Vec<(Label, Vec<Object>)>, Origin) 
         let label =
             Label { flawed: flaw.is_some(), ..Label::of_unit(source, &members, &fingerprints(&members)) };
         let is_paused = unit.clusters().any(|cluster| paused_by_user.contains(&cluster.key));
-        let flaw = flaw
-            .as_deref()
-            .or(writer.loss(&label, is_paused))
-            .filter(|_| writer.last_whole(&label.id).is_some());
-        match flaw {
-            Some(flaw) => about.gaps.extend(unit.clusters().map(|cluster| Gap::of_cluster(cluster, flaw))),
-            None => parts.push((label, members)),
+        let last = writer
+            .last_copy(&label.id)
+            .filter(|_| !unit.clusters().any(|cluster| session.skips_for(Check::WholeCopy, &cluster.key)));
+        let loss = last.and_then(|last| last.loss(&label, is_paused));
+        let is_worse = |flaw: &Flaw| last.is_some_and(|last| !last.flawed || flaw.cause != Cause::Other);
+        let keeps_earlier = loss.is_some() || flaw.as_ref().is_some_and(is_worse);
+        let holds = if keeps_earlier { Holds::EarlierCopy } else { Holds::WhatWasThere };
+        if let Some(flaw) = flaw.clone().or(loss) {
+            about.gaps.extend(
+                unit.clusters().map(|cluster| Gap { holds, ..Gap::of_cluster(cluster, flaw.clone()) }),
+            );
         }
+        parts.extend((!keeps_earlier).then_some((label, members)));
     }
     let members: HashSet<_> =
         taken.units.iter().flat_map(|(unit, _)| &unit.members).map(|member| &member.key).collect();

@@ -1,8 +1,9 @@
 //! `backups`: lists, shows, compares and prunes a repository's generations.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
+use futures::future::OptionFuture;
 use tracing::warn;
 
 use super::snapshot::{self, Reading};
@@ -38,14 +39,34 @@ pub async fn backups(command: &Backups, options: &Options, session: &Session) ->
             Backups::Diff { old, new } => {
                 diff(options, session, &reader()?, &or_flag(old), new.as_ref()).await
             }
-            Backups::Prune(policy) => Ok(GenerationsReport::of_prune(
-                &repository::prune(repository, policy, None, options.dry_run).await?,
-            )),
+            Backups::Prune(policy) => {
+                let scopes = OptionFuture::from(
+                    options.scope.namespace().map(async |asked| scopes_of(&reader()?, asked).await),
+                );
+                let scopes = scopes.await.transpose()?;
+                let is_judged = |scope: &str| scopes.as_ref().is_none_or(|scopes| scopes.contains(scope));
+                Ok(GenerationsReport::of_prune(
+                    &repository::prune(repository, policy, is_judged, options.dry_run).await?,
+                ))
+            }
         }
     };
     let generations = session.until_stopped(work).await?;
     session.recorder.edit(|report| report.repository = generations);
     Ok(Outcome::Done)
+}
+
+/// The digests of the scopes that are of just this namespace.
+async fn scopes_of(reader: &Reader<'_>, namespace: &str) -> Result<BTreeSet<String>> {
+    let mut scopes = BTreeSet::new();
+    for (scope, generation) in reader.repository.contents().await?.latest_of_each_scope() {
+        let origin = reader
+            .origin(generation)
+            .await
+            .context("cannot tell which generations -n means; without -n, every scope is pruned")?;
+        scopes.extend((origin.scope.namespace.as_deref() == Some(namespace)).then(|| scope.to_owned()));
+    }
+    Ok(scopes)
 }
 
 /// Without a key that opens them, the scopes have only their digests.
@@ -55,8 +76,7 @@ async fn list(session: &Session, reader: &Reader<'_>, contents: &Contents) -> Re
             "nothing of that generation can be restored, and no space is freed until that file is deleted";
         session.recorder.finding(Check::Backup.warning(format!("an index cannot be read: {cause}"), remedy));
     }
-    let latest: BTreeMap<_, _> =
-        contents.finished().map(|listed| (&listed.generation.scope, &listed.generation)).collect();
+    let latest = contents.latest_of_each_scope();
     let mut origins = BTreeMap::new();
     for (scope, generation) in
         latest.into_iter().filter(|(_, its)| its.encryption.is_none() || reader.keys.can_decrypt())
@@ -69,8 +89,9 @@ async fn list(session: &Session, reader: &Reader<'_>, contents: &Contents) -> Re
                 .map(|origin| (scope, origin)),
         );
     }
-    let rows =
-        contents.finished().map(|listed| GenerationRow::new(listed, origins.get(&listed.generation.scope)));
+    let rows = contents
+        .finished()
+        .map(|listed| GenerationRow::new(listed, origins.get(listed.generation.scope.as_str())));
     Ok(GenerationsReport { generations: Some(rows.collect()), ..GenerationsReport::default() })
 }
 

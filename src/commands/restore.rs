@@ -133,22 +133,32 @@ impl Restorer<'_> {
         let job =
             Restoring { saved: self.saved, plan: &plan, purpose: Purpose::Restore, aim, awaits_take_over };
         let prepared = job.prepare(options, session, part, findings, Some(checking)).await?;
+        let gaps = self.saved.origin.as_ref().map_or(&[][..], |origin| &origin.gaps);
+        // With no target, a dry run is about the backup alone.
+        let weigh = |doubt: Finding| match self.hold || part.target.is_none() {
+            true => doubt.softened(),
+            false => doubt.unless_skipped(&session.settings.skipped),
+        };
+        let doubts: Vec<_> = backups::may_have_moved(&plan, gaps).into_iter().map(weigh).collect();
         let outcome = match prepared {
             Prepared::Ready(target, header) => {
                 let goal = if pass == Pass::Hold { Goal::Hold } else { Goal::Finish };
                 let mut driver = target.restorer(session, namespace, *header, &plan);
-                driver.cx.is_one_of_several = self.is_several;
+                (driver.cx.is_one_of_several, driver.cx.doubts) = (self.is_several, doubts.clone());
                 let restored = driver.run(goal).await?;
                 if restored == Units::AtRest { Outcome::Done } else { Outcome::Failed }
             }
             Prepared::Ended(outcome) => outcome,
         };
-        // An activation compares each Cluster as its last step before the unpause.
-        let shows_nodes = options.dry_run || (self.hold && pass == Pass::Hold && outcome != Outcome::Refused);
-        if shows_nodes && !session.until_stopped(self.matches_nodes(session, part, &plan)).await? {
-            return Ok(outcome.max(Outcome::Refused));
+        // An activation looks at each Cluster as its last step before the unpause.
+        let has_held = self.hold && pass == Pass::Hold && outcome != Outcome::Refused;
+        if !options.dry_run && !has_held {
+            return Ok(outcome);
         }
-        Ok(outcome)
+        let matches = session.until_stopped(self.matches_nodes(session, part, &plan)).await?;
+        let may_run = matches && !doubts.iter().any(Finding::blocks);
+        doubts.into_iter().for_each(|doubt| session.recorder.finding(doubt));
+        Ok(if may_run { outcome } else { outcome.max(Outcome::Refused) })
     }
 
     /// All that can be found without the target's own checks. `offline` came with the plan.

@@ -8,12 +8,13 @@ use tracing::info;
 use super::recovery::{self, Seen, Unfinished};
 use super::{Connections, parts, preflight, sides, store};
 use crate::backup::{Backup, Gap, Origin, Reach as GapReach};
+use crate::check::wholeness::{Cause, Flaw};
 use crate::check::{Check, Finding, backups, left_behind, others, references, wholeness};
 use crate::discover::{self, Source, Survey, kinds};
 use crate::execute::{Collected, Context, Driver, Ends, Fates, Session, steady};
 use crate::flags::Options;
 use crate::model::capi::{self, CLUSTER};
-use crate::model::{Object, Owner, Snapshot, marks};
+use crate::model::{Object, Snapshot, marks};
 use crate::plan::{Pins, Plan, Unit};
 use crate::protocol::ending::Units;
 use crate::protocol::{Goal, Header, Phase, Purpose, Reach};
@@ -34,7 +35,7 @@ pub struct Taken {
     pub origin: Origin,
     pub objects: Snapshot,
     /// Each with the reason why it is not whole, if it is not.
-    pub units: Vec<(Unit, Option<String>)>,
+    pub units: Vec<(Unit, Option<Flaw>)>,
 }
 
 impl From<Taken> for Backup {
@@ -66,7 +67,11 @@ pub async fn take(
             (Ok(Some(more)), Some(all)) => all.absorb(more),
             (Err(error), _) if options.scope.all_namespaces && !session.stop.is_cancelled() => {
                 session.recorder.error(&error);
-                gaps.push(Gap::new(&part.part.namespace, GapReach::Namespace, format!("{error:#}")));
+                let is_move = error
+                    .downcast_ref()
+                    .is_some_and(|finding: &Finding| finding.check == Check::UnfinishedMove);
+                let flaw = if is_move { Cause::Move } else { Cause::Other }.since(format!("{error:#}"));
+                gaps.push(Gap::new(&part.part.namespace, GapReach::Namespace, flaw));
             }
             (Err(error), _) => return Err(error),
         }
@@ -149,22 +154,29 @@ async fn namespace(
         );
         collected.absorb(std::mem::take(&mut driver.cx.collected.locked()));
     }
-    let units = judged_units(&collected, &source.snapshot, namespace);
+    let units = judged_units(&mut collected, &source.snapshot, namespace);
     let origin = Origin { paused_by_user: collected.paused_by_user, ..origin };
     Ok(Some(Taken { origin, objects: collected.objects, units }))
 }
 
-/// `around` has the owners that are outside the scope.
-fn judged_units(collected: &Collected, around: &Snapshot, namespace: &str) -> Vec<(Unit, Option<String>)> {
+/// Takes out the remains of Machines first. `around` has the owners that are outside the scope.
+fn judged_units(collected: &mut Collected, around: &Snapshot, namespace: &str) -> Vec<(Unit, Option<Flaw>)> {
     let plan = Plan::new(&collected.objects, namespace, &[], &Pins::default());
     let missing = references::missing(&plan, &collected.objects);
-    let uids: HashSet<_> = collected.objects.iter().chain(around.iter()).map(Object::uid).collect();
+    let remains: BTreeSet<_> =
+        plan.units.iter().flat_map(|unit| wholeness::remains(&unit.members, &missing)).collect();
+    let uids: HashSet<_> = plan.objects().chain(around.iter()).map(Object::uid).collect();
     let judge = |unit: &Unit| {
+        let mut unit = unit.clone();
+        unit.members.retain(|member| !remains.contains(&member.key));
         let is_paused = unit.clusters().any(|cluster| collected.paused_by_user.contains(&cluster.key));
-        let exists = |_: &Object, owner: Owner| uids.contains(owner.uid());
-        (unit.clone(), wholeness::flaw(&unit.members, is_paused, &missing, exists))
+        let flaw = wholeness::flaw(&unit.members, is_paused, &missing, |_, owner| uids.contains(owner.uid()));
+        (unit, flaw)
     };
-    plan.units.iter().map(judge).collect()
+    let units = plan.units.iter().map(judge).collect();
+    collected.objects =
+        collected.objects.iter().filter(|object| !remains.contains(&object.key)).cloned().collect();
+    units
 }
 
 /// Plans a namespace. One that is to be paused is locked first, and rid of an earlier backup's pauses.

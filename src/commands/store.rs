@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tokio::task::spawn_blocking;
 use tracing::info;
 
 use super::Connections;
 use super::parts::{self, Part};
-use crate::backup::{self, Backup, Keys, Origin, Place, Saved, Scope};
+use crate::backup::{self, Backup, Holds, Keys, Origin, Place, Saved, Scope};
 use crate::check::Check;
 use crate::discover::{Source, Survey, kinds};
 use crate::execute::{Saver, Session};
@@ -18,7 +18,7 @@ use crate::model::content::some_of;
 use crate::model::{Catalog, Object};
 use crate::plan::Plan;
 use crate::report::{self, BackupReport};
-use crate::repository::{Listed, Reader, Repository, Wanted, choose};
+use crate::repository::{Listed, RACES, Reader, Repository, Wanted, choose};
 
 pub const SEVERAL_NAMESPACES: &str =
     "--to-namespace takes one namespace, and the backup has several: choose one with -n";
@@ -63,14 +63,23 @@ pub async fn generation(
     reader: &Reader<'_>,
     wanted: &Wanted,
 ) -> Result<(Listed, Backup)> {
-    let contents = reader.repository.contents().await?;
-    let (listed, findings) = choose(reader, &contents, wanted, &options.scope.to_saved(None)).await?;
-    findings.into_iter().for_each(|finding| session.recorder.finding(finding));
-    reader.origin(&listed.generation).await?;
-    let backup = reader.backup(&listed.generation).await.map_err(|error| {
-        anyhow!("{error:#}; `capi-move backups list` shows the others, and --generation takes one of them")
-    })?;
-    Ok((listed, backup))
+    let damaged = |message: String| {
+        let remedy = "take another generation with --generation, or skip this check to go on without what that file holds";
+        session
+            .tolerate(Check::Damaged.error(message, remedy))
+            .map(|skipped| session.recorder.finding(skipped))
+    };
+    let mut races = 0;
+    loop {
+        let contents = reader.repository.contents().await?;
+        let (listed, findings) = choose(reader, &contents, wanted, &options.scope.to_saved(None)).await?;
+        let backup = reader.backup(&listed.generation, damaged).await;
+        races += 1;
+        if backup.is_ok() || races > RACES || reader.repository.has(&listed.generation).await? {
+            findings.into_iter().for_each(|finding| session.recorder.finding(finding));
+            return Ok((listed, backup?));
+        }
+    }
 }
 
 /// Takes a backup's objects in, and puts its age and its gaps in the report.
@@ -85,9 +94,13 @@ pub fn open(session: &Session, backup: Backup, known: &Catalog) -> Result<Saved>
         .map(|origin| (origin.providers.clone(), origin.gaps.clone()))
         .unwrap_or_default();
     for gap in &gaps {
-        let remedy = "find out whether it was being moved or deleted on purpose, before it runs here";
-        let remedy =
-            if gap.has_earlier_copy { remedy } else { "restore it from another backup, if it is wanted" };
+        let remedy = match gap.holds {
+            Holds::Nothing => "restore it from another backup, if it is wanted",
+            Holds::EarlierCopy => {
+                "find out whether it was moved or deleted on purpose; a restore brings it back"
+            }
+            Holds::WhatWasThere => "prefer an earlier backup of it, or supply what it lacks",
+        };
         session.recorder.finding(Check::Backup.warning(gap.to_string(), remedy));
     }
     session.recorder.edit(|report| {

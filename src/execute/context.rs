@@ -11,6 +11,7 @@ use super::copy::Copier;
 use super::fence::Fence;
 use super::{Collected, Saver, Session, Verifier, recollect};
 use crate::api::Api;
+use crate::check::Finding;
 use crate::discover::{self, Focus, Survey, Viewer};
 use crate::journal::Journal;
 use crate::model::capi::CLUSTER;
@@ -40,6 +41,8 @@ pub struct Context<'a> {
     /// A restore of several namespaces. One that fails keeps its journal, by which the next run knows
     /// that the Clusters in the others are its own.
     pub is_one_of_several: bool,
+    /// For a restore: why some Clusters are not to be unpaused.
+    pub doubts: Vec<Finding>,
     /// For `--backup-to`.
     pub saver: Option<Arc<Saver>>,
     /// What a backup has read.
@@ -100,6 +103,7 @@ impl<'a> Context<'a> {
             source,
             target,
             is_one_of_several: false,
+            doubts: Vec::new(),
             saver: None,
             collected: Mutex::default(),
             prepared: SetOnce::new(),

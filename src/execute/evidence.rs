@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::context::{Context, Site};
 use super::job::Job;
+use crate::check::wholeness;
 use crate::model::capi::{self, CLUSTER, MACHINE};
 use crate::model::content::some_of;
 use crate::model::marks::{self, Group};
@@ -194,20 +195,7 @@ pub fn removed_by_operator(cx: &Context, job: &Job) -> BTreeSet<Key> {
                 .retain(|key| !job.unit.members.iter().filter(is_member).any(|machine| &machine.key == key));
         }
     }
-    loop {
-        let is_orphan = |member: &&Object| {
-            let mut owners = member.owners().map(|owner| owner.key(&member.key.namespace)).peekable();
-            !removed.contains(&member.key)
-                && owners.peek().is_some()
-                && owners.all(|key| removed.contains(&key))
-        };
-        let orphans: Vec<_> =
-            job.unit.members.iter().filter(is_orphan).map(|member| member.key.clone()).collect();
-        if orphans.is_empty() {
-            return removed;
-        }
-        removed.extend(orphans);
-    }
+    wholeness::with_dependents(removed, &job.unit.members)
 }
 
 /// What the target lacks, and the source cannot give it again.

@@ -11,6 +11,7 @@ use super::steps::{backup, copy, pause, release, restore, undo};
 use super::{DECISIONS, evidence, outlook, reading};
 use crate::api::is_refusal;
 use crate::check::{Finding, Severity};
+use crate::model::{Object, capi};
 use crate::protocol::ending::Units;
 use crate::protocol::unit::{self, Action, Rest};
 use crate::protocol::{Goal, Progress, Purpose, State, UnitFacts, Waivers, stops};
@@ -135,7 +136,7 @@ impl<'t, 'a> Turn<'t, 'a> {
         let is_activation =
             facts.purpose == Purpose::Restore && matches!(action, Action::Commit | Action::Resume);
         if is_activation && !std::mem::replace(&mut self.has_compared_nodes, true) {
-            match restore::matches_nodes(self.cx, &mut self.job).await {
+            match restore::may_run(self.cx, &mut self.job).await {
                 Ok(true) => {}
                 Ok(false) => return Ok(Some(self.stay_paused())),
                 Err(error) => return Ok(Some(self.stuck(error))),
@@ -291,7 +292,7 @@ impl<'t, 'a> Turn<'t, 'a> {
         recorder.step(self.job.name(), Step::Held);
         recorder.failed(
             self.job.name(),
-            &anyhow!("it stays paused, as its control plane's Machines and Nodes differ"),
+            &anyhow!("it is restored, and stays paused because of the errors about it"),
         );
         if self.job.record.state == State::Committed { Fate::StuckAfterCommit } else { Fate::Failed }
     }
@@ -303,10 +304,15 @@ impl<'t, 'a> Turn<'t, 'a> {
     }
 
     fn rest(&self, rest: Rest) -> Fate {
+        let is_running = |cluster: &Object| !capi::is_paused(cluster);
         let (step, fate) = match rest {
             Rest::Untouched if self.has_failed || self.is_going_forward() => (Step::NotStarted, Fate::Failed),
             Rest::Untouched => (Step::NotStarted, Fate::OnSource),
             Rest::Undecided => (Step::Pause, Fate::Undecided),
+            // An earlier run has unpaused it, and no hold pauses it again.
+            Rest::Held if self.job.target.get(&self.cx.key_of(self.job.name())).is_some_and(is_running) => {
+                (Step::Moved, Fate::Held)
+            }
             Rest::Held => (Step::Held, Fate::Held),
             Rest::Released => (Step::Moved, Fate::Released),
         };

@@ -140,8 +140,8 @@ pub struct Cache {
     changes: Changes,
     /// By resource.
     pub watching: BTreeMap<String, Watching>,
-    /// Some listing or watch has failed, now or earlier.
-    pub has_failed: bool,
+    /// Of any listing or watch. It holds the words of a refusal by RBAC.
+    pub first_failure: Option<Result<(), String>>,
     /// Counts the events after which the kinds may be others: in all, when a reading began, and of the last reading.
     redefinitions: [u64; 3],
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::cache::{Changes, Contents};
 use super::planning::Interest;
 use crate::backup::{Gap, Reach};
+use crate::check::wholeness::{Cause, Flaw};
 use crate::model::Key;
 use crate::repository::Label;
 
@@ -20,7 +21,7 @@ pub struct Namespace {
     pub clusters: BTreeMap<String, Cluster>,
     /// What its plans share, in whichever namespace.
     pub shared: Vec<Key>,
-    pub shared_flaw: Option<String>,
+    pub shared_flaw: Option<Flaw>,
     pub interest: Interest,
 }
 
@@ -106,11 +107,11 @@ impl Fleet {
         let mut gaps = Vec::new();
         for (name, namespace) in &self.0 {
             if let Some(reason) = &namespace.busy {
-                gaps.push(Gap::new(name, Reach::Namespace, reason));
+                gaps.push(Gap::new(name, Reach::Namespace, Cause::Move.since(reason)));
                 continue;
             }
             gaps.extend(
-                namespace.shared_flaw.iter().map(|reason| Gap::new(name, Reach::SharedObjects, reason)),
+                namespace.shared_flaw.iter().map(|flaw| Gap::new(name, Reach::SharedObjects, flaw.clone())),
             );
             gaps.extend(namespace.clusters.values().filter_map(|cluster| match &cluster.state {
                 State::NotWhole(gap) => Some(gap.clone()),

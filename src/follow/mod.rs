@@ -36,6 +36,9 @@ const AFTER_FAILURE: Duration = Duration::from_secs(2);
 /// How often the repository and the kinds are looked at though nothing has changed.
 const ROUTINE: Duration = Duration::from_mins(5);
 
+/// How many stored parts are read back each time.
+const PARTS_CHECKED: usize = 20;
+
 pub struct Follower<'a> {
     pub options: &'a Options,
     pub session: &'a Session,
@@ -99,7 +102,8 @@ impl Follower<'_> {
         status.edit(|figures| figures.note(writer.last_good()));
         let mut watchers = Watchers::new(self.api);
         watchers.follow(&definitions.catalog).await;
-        let rounds = Rounds::new(self.api, &self.options.scope, writer, origin);
+        let rounds =
+            Rounds::new(self.api, &self.options.scope, &self.session.settings.skipped, writer, origin);
         Ok(Run { watchers, definitions, rounds, looked_around: Instant::now() })
     }
 
@@ -114,6 +118,7 @@ impl Follower<'_> {
         }
         if is_routine {
             run.rounds.writer.catch_up().await?;
+            run.rounds.writer.check_parts(PARTS_CHECKED).await?;
             run.looked_around = Instant::now();
         }
         let began = Timestamp::now();
@@ -122,6 +127,9 @@ impl Follower<'_> {
             (cache.take_if_due(is_last || run.rounds.is_owed()), cache.why_behind())
         };
         let Some((contents, changes)) = due else {
+            if let Some(cause) = behind.as_ref().filter(|_| is_last) {
+                bail!("the last changes may not be stored: {cause}");
+            }
             // A change that waits for its Cluster to settle is not in the repository yet.
             let is_current = run.rounds.is_current() && !run.watchers.cache.locked().has_changes();
             status.edit(|figures| figures.look(is_current.then_some(began), behind));
@@ -144,7 +152,8 @@ impl Follower<'_> {
                 .look(run.rounds.is_current().then_some(began), behind.or(ended.trouble().map(Into::into)));
         });
         if ended == Ended::Added && self.policy.is_set() {
-            prune(self.repository, self.policy, Some(&run.rounds.writer.scope()), false).await?;
+            let scope = run.rounds.writer.scope();
+            prune(self.repository, self.policy, |other| other == scope, false).await?;
         }
         Ok(())
     }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::cache::{Contents, Entry, Token, token, tokens};
-use crate::check::{references, wholeness};
+use crate::check::references;
+use crate::check::wholeness::{self, Cause, Flaw};
 use crate::model::capi::{self, CLUSTER};
 use crate::model::guesses::{Names, may_be_copied_from_afar};
 use crate::model::rules::Relation;
@@ -38,7 +39,7 @@ pub struct Planned {
     /// For a Cluster: the shared objects that its namespace's own plan might not take.
     pub needs: Vec<Key>,
     pub interest: Interest,
-    pub flaw: Option<String>,
+    pub flaw: Option<Flaw>,
 }
 
 impl<'c> Surroundings<'c> {
@@ -90,9 +91,14 @@ impl<'c> Surroundings<'c> {
 
     pub fn cluster(&self, name: &str) -> Result<Planned> {
         let own = self.with_dependents(self.claims.get(name).cloned().unwrap_or_default());
-        let (snapshot, mut plan) = self.plan(own, &Pins::default())?;
+        let (snapshot, plan) = self.plan(own, &Pins::default())?;
         let missing = references::missing(&plan, &snapshot);
-        let members = plan.units.first().map_or(&[][..], |unit| &unit.members);
+        let all = plan.units.first().map_or(&[][..], |unit| &unit.members);
+        let (remains, interest) = (wholeness::remains(all, &missing), interest(all));
+        let mut objects: Vec<_> =
+            all.iter().filter(|member| !remains.contains(&member.key)).cloned().collect();
+        objects.sort_by(|one, other| one.key.cmp(&other.key));
+        let members = &objects;
         let exists = |object: &Object, owner: Owner| {
             self.contents
                 .referent(&owner.key(&object.key.namespace))
@@ -101,17 +107,17 @@ impl<'c> Surroundings<'c> {
         let is_paused = members.iter().any(|member| member.is(CLUSTER) && capi::is_paused(member));
         let flaw = wholeness::flaw(members, is_paused, &missing, exists).or_else(|| {
             let is_copy = |member: &&Object| member.is(CLUSTER) && marks::origin(member).is_some();
-            members.iter().find(is_copy).map(|_| "a move or a restore has not finished with it".into())
+            members
+                .iter()
+                .find(is_copy)
+                .map(|_| Cause::Move.since("a move or a restore has not finished with it"))
         });
-        let interest = interest(members);
         let is_needed = |object: &&Object| {
             let own = token(&object.key.namespace, &object.key.name);
             self.common.get(&object.key).is_none() && object.key.namespace == self.namespace
                 || interest.mentioned.binary_search(&own).is_ok()
         };
         let needs = plan.shared_objects().filter(is_needed).map(|object| object.key.clone()).collect();
-        let mut objects = plan.units.pop().unwrap_or_default().members;
-        objects.sort_by(|one, other| one.key.cmp(&other.key));
         Ok(Planned { objects, needs, interest, flaw })
     }
 

@@ -14,6 +14,7 @@ use super::fleet::{Cluster, Fleet, Namespace, State};
 use super::planning::{Interest, Planned, Surroundings};
 use crate::api::Api;
 use crate::backup::{Gap, Origin, stored_form};
+use crate::check::{Check, Skips};
 use crate::discover::{self, Definitions, kinds};
 use crate::flags::scope::Scope;
 use crate::model::capi::{self, CLUSTER};
@@ -27,6 +28,7 @@ const SIDE_BY_SIDE: usize = 4;
 pub struct Rounds<'a> {
     api: &'a Arc<Api>,
     scope: &'a Scope,
+    skips: &'a Skips,
     pub writer: Writer<'a>,
     origin: Origin,
     fleet: Fleet,
@@ -58,10 +60,17 @@ impl Ended {
 }
 
 impl<'a> Rounds<'a> {
-    pub fn new(api: &'a Arc<Api>, scope: &'a Scope, writer: Writer<'a>, origin: Origin) -> Self {
+    pub fn new(
+        api: &'a Arc<Api>,
+        scope: &'a Scope,
+        skips: &'a Skips,
+        writer: Writer<'a>,
+        origin: Origin,
+    ) -> Self {
         Self {
             api,
             scope,
+            skips,
             writer,
             origin,
             fleet: Fleet::default(),
@@ -105,7 +114,13 @@ impl<'a> Rounds<'a> {
     /// It may be cut short at any point, and the next one goes on from there.
     pub async fn run(&mut self, contents: &Contents, definitions: &Definitions) -> Result<Ended> {
         let time = Timestamp::now();
-        let parts = Parts { api: self.api, contents, writer: &self.writer, source: &self.origin.source };
+        let parts = Parts {
+            api: self.api,
+            contents,
+            writer: &self.writer,
+            source: &self.origin.source,
+            skips: self.skips,
+        };
         for (name, namespace) in &mut self.fleet.0 {
             namespace.forget(
                 |cluster| matches!(&cluster.state, State::Stored { label, .. } if !parts.writer.has(label)),
@@ -131,7 +146,7 @@ impl<'a> Rounds<'a> {
             Outlook::New => match self.writer.commit(&labels, &mut about).await? {
                 Commit::Overtaken => Ended::Overtaken,
                 Commit::Added(generation) => {
-                    info!("stored generation {}, with {} Clusters", generation.id, generation.clusters());
+                    info!("stored generation {} (Clusters: {})", generation.id, generation.clusters());
                     Ended::Added
                 }
             },
@@ -167,6 +182,7 @@ struct Parts<'p> {
     contents: &'p Contents,
     writer: &'p Writer<'p>,
     source: &'p str,
+    skips: &'p Skips,
 }
 
 impl Parts<'_> {
@@ -214,9 +230,8 @@ impl Parts<'_> {
         let Planned { objects, needs, interest, flaw } = around.cluster(&key.name)?;
         let fingerprints = objects.iter().map(|object| Ok(self.entry(&object.key)?.fingerprint));
         let label = Label::of_unit(self.source, &objects, &fingerprints.collect::<Result<Vec<_>>>()?);
-        if let Some(flaw) =
-            flaw.or_else(|| self.writer.loss(&label, capi::is_paused(&cluster)).map(Into::into))
-        {
+        let last = self.writer.last_copy(&label.id).filter(|_| !self.skips.has(Check::WholeCopy, key));
+        if let Some(flaw) = flaw.or_else(|| last?.loss(&label, capi::is_paused(&cluster))) {
             return Ok(Cluster { state: State::NotWhole(Gap::of_cluster(&cluster, flaw)), interest });
         }
         if self.writer.has(&label) {

@@ -15,7 +15,7 @@ use tracing::warn;
 
 use super::cache::{Cache, Entry, Watching, token};
 use crate::api::{Api, Error, Fault, Outline, Request, Watch};
-use crate::model::{Catalog, Kind, Object, Presence};
+use crate::model::{Catalog, Kind, Object, Presence, capi};
 use crate::sync::Locked;
 
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -84,16 +84,14 @@ impl Watchers {
         loop {
             sleep(super::TICK).await;
             let cache = self.cache.locked();
-            for watching in cache.watching.values() {
-                if let Watching::Forbidden(cause) = watching {
-                    bail!(
-                        "{cause}; a follower lists and watches in every namespace, as templates/backup-follower.yaml allows"
-                    );
-                }
-            }
-            // A kind that has gone meanwhile would never be listed.
-            if cache.is_listed() || cache.has_failed {
-                return Ok(());
+            match &cache.first_failure {
+                Some(Err(refusal)) => bail!(
+                    "{refusal}; a follower lists and watches in every namespace, as templates/backup-follower.yaml allows"
+                ),
+                // A kind that has gone meanwhile would never be listed.
+                Some(Ok(())) => return Ok(()),
+                None if cache.is_listed() => return Ok(()),
+                None => {}
             }
         }
     }
@@ -119,10 +117,13 @@ impl Watcher {
             if is_refused && std::mem::replace(&mut said, cause.clone()) != cause {
                 warn!("{cause}; objects of that kind are not backed up");
             }
-            // A server that is starting refuses too, and what was listed before must not then pass for current.
-            let is_hidden = is_refused && !self.cache.locked().has_any(&self.kind);
+            // A server that is starting refuses too. What was listed before must not then pass for current, nor a
+            // Cluster for whole without its Machines or its Secrets.
+            let is_essential = self.kind.group == capi::CORE || self.kind.is_data();
+            let is_hidden = is_refused && !is_essential && !self.cache.locked().has_any(&self.kind);
+            let outcome = if is_refused { Err(cause.clone()) } else { Ok(()) };
+            self.cache.locked().first_failure.get_or_insert(outcome);
             self.set(if is_hidden { Watching::Forbidden(cause) } else { Watching::Behind(cause) });
-            self.cache.locked().has_failed = true;
             sleep(if is_hidden { AFTER_REFUSAL } else { AFTER_FAILURE }).await;
         }
     }

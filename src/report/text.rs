@@ -192,8 +192,13 @@ impl Report {
             (Outcome::Done, "restore") if self.held => {
                 writeln!(
                     f,
-                    "Held {} paused. The same command without --hold activates, and `abort` removes.",
-                    count(at(Step::Held), "Cluster")
+                    "Held {} paused{}. The same command without --hold activates, and `abort` removes.",
+                    count(at(Step::Held), "Cluster"),
+                    if moved == 0 {
+                        String::new()
+                    } else {
+                        format!("; {moved} that an earlier run unpaused stay running")
+                    }
                 )
             }
             (Outcome::Done, "restore") => {

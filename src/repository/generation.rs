@@ -10,9 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use super::Label;
 use super::store::{DATA, GENERATIONS, Listing};
+use crate::backup::sha256;
 
 pub const FORMAT: u64 = 1;
 const INDEX: &str = ".json.zst";
+/// How many seconds two clocks may differ by.
+const SKEW: i64 = 300;
 /// Enough for 100,000 Clusters.
 const LARGEST_INDEX: u64 = 32 << 20;
 
@@ -31,6 +34,7 @@ pub struct Generation {
     /// Otherwise it lacks something that could not be read, and that the good one before it has.
     pub complete: bool,
     pub gaps: usize,
+    pub gaps_digest: String,
     /// An object of a later one takes the place of its copy in an earlier one.
     pub parts: Vec<Arc<Part>>,
 }
@@ -96,6 +100,10 @@ impl Part {
     pub fn path(&self) -> String {
         format!("{DATA}/{}", self.file)
     }
+
+    pub fn is_intact(&self, bytes: &[u8]) -> bool {
+        self.file.split_once('.').is_some_and(|(digest, _)| sha256(bytes).starts_with(digest))
+    }
 }
 
 impl Generation {
@@ -118,6 +126,13 @@ impl Generation {
             read.id == id && is_hex(&read.scope, 16) && read.parts.iter().all(|part| is_part_file(&part.file))
         };
         serde_json::from_slice(&json).ok().filter(is_sound).ok_or_else(damaged)
+    }
+
+    /// A writer whose clock was far ahead would stay the latest until that time came. Where the store's clock and
+    /// ours both say so, the store's time counts.
+    pub fn stored_at(self, second: i64, now: Timestamp) -> Self {
+        let is_ahead = self.time.as_second() > second.max(now.as_second()).saturating_add(SKEW);
+        Self { time: Timestamp::from_second(second).ok().filter(|_| is_ahead).unwrap_or(self.time), ..self }
     }
 
     /// An archive with no objects, whose manifest says what the generation is of. Writing it finishes the generation.

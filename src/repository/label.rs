@@ -1,10 +1,12 @@
 //! What an index says of a part: enough to tell whether it has changed, and nothing that names it.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::backup::{Origin, sha256, stored_form};
-use crate::check::wholeness;
+use crate::backup::{Gap, Origin, sha256, stored_form};
+use crate::check::wholeness::{self, Cause, Flaw};
 use crate::model::capi::{self, CLUSTER};
 use crate::model::managers::Managers;
 use crate::model::rules::Trait;
@@ -19,6 +21,9 @@ pub struct Label {
     pub id: String,
     /// A digest of the namespace.
     pub namespace: String,
+    /// The same for the other namespaces that its objects refer to.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub uses: BTreeSet<String>,
     pub content: String,
     pub clusters: u32,
     pub objects: u32,
@@ -55,7 +60,13 @@ impl Label {
     pub fn of_unit(source: &str, members: &[Object], fingerprints: &[Fingerprint]) -> Self {
         let clusters: Vec<_> = members.iter().filter(|member| member.is(CLUSTER)).collect();
         let (uid, namespace) = clusters.first().map_or(("", ""), |first| (first.uid(), &first.key.namespace));
+        let far = members
+            .iter()
+            .flat_map(Object::links)
+            .map(|link| &link.key.namespace)
+            .filter(|other| *other != namespace);
         Self {
+            uses: far.map(|other| Self::of_namespace(source, other)).collect(),
             clusters: count(clusters.len()),
             vitals: count(wholeness::vitals(members)),
             ..Self::of_shared(source, namespace, [uid], fingerprints)
@@ -85,12 +96,24 @@ impl Label {
     }
 
     /// Why a unit that was `self` is not whole as `now`, though each of its references may hold.
-    pub fn loss(&self, now: &Self, is_paused: bool) -> Option<&'static str> {
-        if now.vitals < self.vitals {
-            return Some("it has lost a certificate authority, or all of its control-plane Machines");
-        }
-        (is_paused && now.objects < self.objects)
-            .then_some("it has lost objects while it is paused, as in a move")
+    pub fn loss(&self, now: &Self, is_paused: bool) -> Option<Flaw> {
+        let reason = match () {
+            // A follower has each Cluster in a part of its own, and a backup has those that share a pool in one.
+            () if now.clusters != self.clusters => return None,
+            () if now.vitals < self.vitals => {
+                "it has lost a certificate authority, or all of its control-plane Machines"
+            }
+            () if is_paused && now.objects < self.objects => "it has lost objects while it is paused",
+            () => return None,
+        };
+        Some(Cause::Other.since(format!("{reason}; if that is meant, --skip-check whole-copy stores it")))
+    }
+
+    /// The same for any two lists of gaps of which a restore would make the same.
+    pub fn of_gaps(source: &str, gaps: &[Gap]) -> String {
+        let gaps =
+            gaps.iter().map(|gap| json!([gap.namespace, gap.reach, gap.flaw.cause, gap.holds]).to_string());
+        short(&format!("{source}{}", String::from_iter(BTreeSet::from_iter(gaps))))
     }
 }
 

@@ -13,7 +13,7 @@ mod store;
 mod tests;
 mod writer;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -21,20 +21,24 @@ pub use choice::{Wanted, choose};
 use futures::{StreamExt, TryStreamExt, stream};
 use generation::{FORMAT, Part};
 pub use generation::{Generation, Listed, State};
+use k8s_openapi::jiff::Timestamp;
 pub use label::{Fingerprint, Label, fingerprint};
 pub use location::Location;
 pub use prune::{Pruned, prune};
 pub use reader::Reader;
 pub use retention::Policy;
 use serde_json::{Value, json};
-use store::{DATA, GENERATIONS, Store};
+use store::{DATA, GENERATIONS, Listing, Store};
 pub use writer::{Commit, Outlook, Writer};
 
 use crate::sync::Locked;
 
-const MARKER: &str = "capi-move.repository";
+pub const MARKER: &str = "capi-move.repository";
 /// How many files are read or written at a time.
 pub const SIDE_BY_SIDE: usize = 8;
+
+/// How often a reader starts again when a prune takes what it is reading.
+pub const RACES: usize = 3;
 
 pub struct Repository {
     pub location: Location,
@@ -60,6 +64,10 @@ pub struct Contents {
 impl Contents {
     pub fn finished(&self) -> impl DoubleEndedIterator<Item = &Listed> {
         self.listed.iter().filter(|listed| listed.state != State::Unfinished)
+    }
+
+    pub fn latest_of_each_scope(&self) -> BTreeMap<&str, &Generation> {
+        self.finished().map(|listed| (listed.generation.scope.as_str(), &*listed.generation)).collect()
     }
 }
 
@@ -104,33 +112,55 @@ impl Repository {
     }
 
     pub async fn contents(&self) -> Result<Contents> {
-        // In this order, since a generation's parts are stored before it is.
-        let files = self.store.list(GENERATIONS).await?;
+        let mut files = self.store.list(GENERATIONS).await?;
+        for _ in 0..RACES {
+            let contents = self.contents_of(&files).await?;
+            let indexes = files.keys().filter_map(|name| generation::id_of_index(name)).count();
+            let is_sound = |listed: &&Listed| listed.state != State::Damaged;
+            if contents.listed.iter().filter(is_sound).count() + contents.unreadable.len() == indexes {
+                return Ok(contents);
+            }
+            // What is pruned while it is being looked at seems damaged.
+            let earlier = std::mem::replace(&mut files, self.store.list(GENERATIONS).await?);
+            if earlier.keys().all(|name| files.contains_key(name)) {
+                return Ok(contents);
+            }
+        }
+        self.contents_of(&files).await
+    }
+
+    async fn contents_of(&self, files: &Listing) -> Result<Contents> {
+        // After `files`, since a generation's parts are stored before it is.
         let data = self.store.list(DATA).await?;
-        let ids: HashSet<_> = files.keys().filter_map(|name| generation::id_of_index(name)).collect();
-        let reads = stream::iter(&ids).map(|id| self.generation(id)).buffer_unordered(SIDE_BY_SIDE);
+        let ids: HashMap<_, _> = files
+            .iter()
+            .filter_map(|(name, file)| Some((generation::id_of_index(name)?, file.modified)))
+            .collect();
+        let reads = stream::iter(&ids)
+            .map(|(id, &stored)| self.generation(id, stored))
+            .buffer_unordered(SIDE_BY_SIDE);
         let mut contents = Contents { listed: Vec::new(), unreadable: Vec::new() };
         for read in reads.try_collect::<Vec<_>>().await?.into_iter().flatten() {
             match read {
-                Ok(generation) => contents.listed.push(Listed::new(generation, &files, &data)),
+                Ok(generation) => contents.listed.push(Listed::new(generation, files, &data)),
                 Err(cause) => contents.unreadable.push(cause),
             }
         }
         contents.listed.sort_by(|one, other| one.generation.order().cmp(&other.generation.order()));
         let known = &mut *self.known.locked();
-        known.generations.retain(|id, _| ids.contains(id.as_str()));
+        known.generations.retain(|id, _| ids.contains_key(id.as_str()));
         known.parts.retain(|part| Arc::strong_count(part) > 1);
         Ok(contents)
     }
 
     /// `None` if it has just been pruned. The inner error is the index's fault, and the outer the store's.
-    async fn generation(&self, id: &str) -> Result<Option<Result<Arc<Generation>, String>>> {
+    async fn generation(&self, id: &str, stored: i64) -> Result<Option<Result<Arc<Generation>, String>>> {
         if let Some(known) = self.known.locked().generations.get(id) {
             return Ok(Some(Ok(known.clone())));
         }
         let name = generation::index_file(id);
         let parse = |bytes: bytes::Bytes| match Generation::decode(id, &bytes) {
-            Ok(generation) => Ok(self.remember(generation)),
+            Ok(generation) => Ok(self.remember(generation.stored_at(stored, Timestamp::now()))),
             Err(error) => Err(format!("{name}: {error:#}")),
         };
         Ok(self.store.get(&name).await?.map(parse))
@@ -147,6 +177,10 @@ impl Repository {
         let generation = Arc::new(generation);
         known.generations.insert(generation.id.clone(), generation.clone());
         generation
+    }
+
+    pub async fn has(&self, generation: &Generation) -> Result<bool> {
+        self.store.has(&generation.head_file()).await
     }
 
     /// How many bytes this run has written.

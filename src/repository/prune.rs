@@ -21,15 +21,15 @@ pub struct Pruned {
     pub reasons: Reasons,
 }
 
-/// With `scope`, only that one's generations are judged. With `dry_run`, nothing is removed.
+/// Only the generations of the scopes that `is_judged` may go. With `dry_run`, nothing is removed.
 pub async fn prune(
     repository: &Repository,
     policy: &Policy,
-    scope: Option<&str>,
+    is_judged: impl Fn(&str) -> bool,
     dry_run: bool,
 ) -> Result<Pruned> {
     let (store, contents) = (&repository.store, repository.contents().await?);
-    let is_judged = |listed: &&Listed| scope.is_none_or(|scope| scope == listed.generation.scope);
+    let is_judged = |listed: &&Listed| is_judged(&listed.generation.scope);
     let listed: Vec<_> = contents.finished().filter(is_judged).cloned().collect();
     let mut scopes: BTreeMap<_, Vec<_>> = BTreeMap::new();
     listed.iter().for_each(|listed| scopes.entry(&listed.generation.scope).or_default().push(listed));

@@ -1,13 +1,15 @@
 //! Reads generations as backups.
 
-use anyhow::{Context, Result, ensure};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use tokio::task::spawn_blocking;
 
 use super::generation::Part;
 use super::{Generation, Repository, SIDE_BY_SIDE};
-use crate::backup::{Backup, Joining, Keys, Origin, sha256};
+use crate::backup::{Backup, Joining, Keys, Origin};
 
 pub struct Reader<'r> {
     pub repository: &'r Repository,
@@ -22,20 +24,38 @@ impl Reader<'_> {
         read.await.with_context(|| self.cannot_read(generation))
     }
 
-    pub async fn backup(&self, generation: &Generation) -> Result<Backup> {
+    /// `damaged` is told of each part that is missing or damaged, and fails unless the rest is wanted without it.
+    pub async fn backup(
+        &self,
+        generation: &Generation,
+        damaged: impl Fn(String) -> Result<()>,
+    ) -> Result<Backup> {
+        let head = self.origin(generation).await?;
         let read = async {
             let mut joining = self.begin(generation).await?;
-            let mut parts =
-                stream::iter(&generation.parts).map(|part| self.part(part)).buffered(SIDE_BY_SIDE);
-            while let Some(part) = parts.next().await {
-                joining = add(joining, part?).await?;
+            let get = async |part: &Arc<Part>| {
+                anyhow::Ok((part.clone(), self.repository.store.get(&part.path()).await?))
+            };
+            let mut parts = stream::iter(&generation.parts).map(get).buffered(SIDE_BY_SIDE);
+            while let Some((part, bytes)) = parts.try_next().await? {
+                let what =
+                    if part.label.clusters > 0 { "holds a Cluster" } else { "holds shared objects or CRDs" };
+                let name = format!("{} of generation {}, which {what},", part.path(), generation.id);
+                match bytes {
+                    Some(bytes) if part.is_intact(&bytes) => {
+                        joining = add(joining, (part.path(), bytes)).await?
+                    }
+                    Some(_) => damaged(format!("{name} has a wrong checksum"))?,
+                    None => damaged(format!("{name} is missing"))?,
+                }
             }
             anyhow::Ok(joining.finish())
         };
         let mut backup = read.await.with_context(|| self.cannot_read(generation))?;
-        // An earlier copy in a gap tells of the providers of its own time.
-        let providers = self.origin(generation).await?.providers;
-        backup.origin.iter_mut().for_each(|origin| origin.providers.clone_from(&providers));
+        if let Some(origin) = &mut backup.origin {
+            // An earlier copy in a gap tells of the providers of its own time.
+            (origin.providers, origin.time) = (head.providers, generation.time);
+        }
         Ok(backup)
     }
 
@@ -53,19 +73,8 @@ impl Reader<'_> {
             None => keys,
         };
         let name = generation.head_file();
-        let bytes = self.file(&name).await?;
+        let bytes = self.repository.store.get(&name).await?.with_context(|| format!("{name} is missing"))?;
         add(Joining::new(keys, self.no_expansion_limit), (name, bytes)).await
-    }
-
-    async fn part(&self, part: &Part) -> Result<(String, bytes::Bytes)> {
-        let (name, digest) = (part.path(), part.file.split('.').next().unwrap_or_default());
-        let bytes = self.file(&name).await?;
-        ensure!(sha256(&bytes).starts_with(digest), "{name} is damaged: its checksum is wrong");
-        Ok((name, bytes))
-    }
-
-    async fn file(&self, name: &str) -> Result<bytes::Bytes> {
-        self.repository.store.get(name).await?.with_context(|| format!("{name} is missing"))
     }
 }
 

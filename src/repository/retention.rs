@@ -5,13 +5,10 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use clap::Args;
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use k8s_openapi::jiff::Timestamp;
 
-use super::{Generation, Listed, State};
+use super::{Generation, Listed};
 use crate::flags::duration;
-
-/// A writer's clock may be this far ahead before its generations count as from the future.
-const SKEW: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Pruning")]
@@ -57,21 +54,20 @@ impl Policy {
         let mut reasons = Reasons::new();
         let mut keep =
             |generation: &Generation, reason| reasons.entry(generation.id.clone()).or_default().push(reason);
-        // They would push out every generation that follows, until that time comes.
-        let (future, past): (Vec<&Listed>, Vec<_>) =
-            scope.iter().rev().partition(|listed| listed.generation.time.duration_since(now) > SKEW);
-        future.iter().for_each(|listed| keep(&listed.generation, "dated in the future"));
-
-        let good: Vec<_> =
-            past.iter().filter(|listed| listed.is_good()).map(|listed| &*listed.generation).collect();
-        self.by_count(&good).into_iter().for_each(|(generation, reason)| keep(generation, reason));
-        // The others take no good one's place, and stay for as long as they would have if they were good.
-        let all: Vec<_> = past.iter().map(|listed| &*listed.generation).collect();
-        let is_other = |id: &String| {
-            past.iter().any(|listed| &listed.generation.id == id && listed.state != State::Good)
+        let newest_first = |is_wanted: fn(&Listed) -> bool| {
+            Vec::from_iter(
+                scope.iter().rev().filter(|listed| is_wanted(listed)).map(|listed| &*listed.generation),
+            )
         };
-        let others = self.by_count(&all).into_iter().filter(|(generation, _)| is_other(&generation.id));
-        others.for_each(|(generation, reason)| keep(generation, reason));
+        let (good, sound) = (
+            newest_first(Listed::is_good),
+            newest_first(|listed| listed.is_good() && listed.generation.gaps == 0),
+        );
+        // The others take no sound one's place, and stay for as long as they would have if they were sound.
+        let is_other =
+            |(other, _): &(&Generation, _)| sound.iter().all(|generation| generation.id != other.id);
+        let others = self.by_count(&newest_first(|_| true)).into_iter().filter(is_other);
+        others.chain(self.by_count(&sound)).for_each(|(generation, reason)| keep(generation, reason));
 
         // A wipe looks like Clusters that are deleted one after the other.
         let (mut seen, mut next) = (HashSet::new(), None::<Timestamp>);

@@ -15,6 +15,7 @@ use object_store::memory::InMemory;
 use super::*;
 use crate::backup::tests::{key_pair, origin, passphrase, unit};
 use crate::backup::{Backup, Gap, KeyFlags, Keys, Origin, Reach, Scope};
+use crate::check::wholeness::Cause;
 use crate::model::samples::object;
 use crate::model::{Object, text};
 
@@ -50,7 +51,9 @@ impl Bucket {
         let (repository, mut held) = (self.open(), Vec::new());
         for listed in repository.contents().await.unwrap().finished() {
             assert_eq!(listed.state, State::Good);
-            held.push(holds(&reader(&repository, Keys::default()).backup(&listed.generation).await.unwrap()));
+            held.push(holds(
+                &reader(&repository, Keys::default()).backup(&listed.generation, refuse).await.unwrap(),
+            ));
         }
         held
     }
@@ -58,6 +61,10 @@ impl Bucket {
 
 fn reader(repository: &Repository, keys: Keys) -> Reader<'_> {
     Reader { repository, keys, no_expansion_limit: false }
+}
+
+fn refuse(damage: String) -> Result<()> {
+    bail!(damage)
 }
 
 fn keep_last(count: u32) -> Policy {
@@ -119,7 +126,7 @@ async fn add(repository: &Repository, parts: &str) -> Result<Arc<Generation>> {
 
 async fn add_and_prune(repository: &Repository, parts: &str) -> Result<()> {
     add(repository, parts).await?;
-    prune(repository, &keep_last(1), None, false).await.map(drop)
+    prune(repository, &keep_last(1), |_| true, false).await.map(drop)
 }
 
 async fn files(repository: &Repository) -> usize {
@@ -134,9 +141,9 @@ async fn only_what_has_changed_is_sent_and_a_prune_frees_only_what_nothing_needs
         add(&repository, parts).await.unwrap();
         assert_eq!(files(&repository).await, expected);
     }
-    prune(&repository, &keep_last(1), None, true).await.unwrap();
+    prune(&repository, &keep_last(1), |_| true, true).await.unwrap();
     assert_eq!(bucket.sound().await, ["a1 b1 +x", "a1 b1 +x", "a2 b1 +x"]);
-    prune(&repository, &keep_last(1), None, false).await.unwrap();
+    prune(&repository, &keep_last(1), |_| true, false).await.unwrap();
     assert_eq!((bucket.sound().await, files(&repository).await), (vec!["a2 b1 +x".into()], 3));
 }
 
@@ -187,8 +194,8 @@ async fn a_second_writer_that_prunes_between_any_two_requests_damages_nothing() 
 async fn a_gap_keeps_the_last_whole_copy_with_what_it_shared() {
     let bucket = Bucket::default();
     let (repository, none) = (bucket.open(), Keys::default());
-    let of_b = [Gap::of_cluster(&object("Cluster", "b"), "broken")];
-    let of_namespace = |name| [Gap::new(name, Reach::Namespace, "moving")];
+    let of_b = [Gap::of_cluster(&object("Cluster", "b"), Cause::Other.since("broken"))];
+    let of_namespace = |name| [Gap::new(name, Reach::Namespace, Cause::Move.since("moving"))];
     add(&repository, "a1 b1 +x").await.unwrap();
     add_under(&repository, &none, "a2 +y", &of_b).await.unwrap();
     add_under(&repository, &none, "", &of_namespace("fleet")).await.unwrap();
@@ -198,12 +205,19 @@ async fn a_gap_keeps_the_last_whole_copy_with_what_it_shared() {
     let writer = Writer::new(&repository, &none, false, &origin()).await.unwrap();
     let outlook =
         |parts: &str| writer.outlook(&Vec::from_iter(parts.split(' ').map(|name| part(name).0)), &mut []);
-    assert_eq!(["+y", "a3 +y", "a3"].map(outlook), [Outlook::NoCluster, Outlook::Same, Outlook::New]);
+    assert_eq!(["+y", "a3 +y"].map(outlook), [Outlook::NoCluster, Outlook::New]);
+    let labels = ["a3", "+y"].map(|name| part(name).0);
+    assert_eq!(writer.outlook(&labels, &mut of_namespace("other")), Outlook::Same);
     let (whole, _) = part("a3");
-    assert!(writer.loss(&Label { vitals: 0, ..whole.clone() }, false).is_some());
+    assert!(
+        writer.last_copy(&whole.id).unwrap().loss(&Label { vitals: 0, ..whole.clone() }, false).is_some()
+    );
     assert_eq!(
-        [false, true]
-            .map(|is_paused| writer.loss(&Label { objects: 2, ..whole.clone() }, is_paused).is_some()),
+        [false, true].map(|is_paused| writer
+            .last_copy(&whole.id)
+            .unwrap()
+            .loss(&Label { objects: 2, ..whole.clone() }, is_paused)
+            .is_some()),
         [false, true]
     );
 }
@@ -214,17 +228,17 @@ async fn a_public_key_writes_and_prunes_and_nothing_in_the_clear_has_a_name() {
     let repository = bucket.open();
     add_under(&repository, &public, "a1 b1", &[]).await.unwrap();
     let last = add_under(&repository, &public, "a2 b1", &[]).await.unwrap();
-    prune(&repository, &keep_last(1), None, false).await.unwrap();
-    assert_eq!(holds(&reader(&repository, private).backup(&last).await.unwrap()), "a2 b1");
-    assert!(reader(&repository, Keys::default()).backup(&last).await.is_err());
+    prune(&repository, &keep_last(1), |_| true, false).await.unwrap();
+    assert_eq!(holds(&reader(&repository, private).backup(&last, refuse).await.unwrap()), "a2 b1");
+    assert!(reader(&repository, Keys::default()).backup(&last, refuse).await.is_err());
     let index = serde_json::to_string(&*last).unwrap();
     assert!(["fleet", "source.test", "uid-of"].iter().all(|word| !index.contains(word)), "{index}");
     assert!(add(&repository, "a3").await.is_err_and(|error| error.to_string().contains("--no-encryption")));
 
     // Under other keys the earlier copy is of no use, so the last good generation stays the one to restore.
-    let gap = [Gap::of_cluster(&object("Cluster", "b"), "broken")];
+    let gap = [Gap::of_cluster(&object("Cluster", "b"), Cause::Other.since("broken"))];
     assert!(!add_under(&repository, &other, "a3", &gap).await.unwrap().complete);
-    let pruned = prune(&repository, &keep_last(1), None, false).await.unwrap();
+    let pruned = prune(&repository, &keep_last(1), |_| true, false).await.unwrap();
     assert!(pruned.reasons[&last.id].contains(&"last good"));
 
     let url = "s3://bucket".parse().unwrap();
@@ -242,8 +256,11 @@ async fn a_passphrase_guards_one_key_that_later_writers_reuse() {
     add_under(&repository, &passphrase("right"), "a1 b1", &[]).await.unwrap();
     let last = add_under(&repository, &passphrase("right"), "a2 b1", &[]).await.unwrap();
     assert_eq!(files(&repository).await, 3);
-    assert_eq!(holds(&reader(&repository, passphrase("right")).backup(&last).await.unwrap()), "a2 b1");
-    assert!(reader(&repository, passphrase("wrong")).backup(&last).await.is_err());
+    assert_eq!(
+        holds(&reader(&repository, passphrase("right")).backup(&last, refuse).await.unwrap()),
+        "a2 b1"
+    );
+    assert!(reader(&repository, passphrase("wrong")).backup(&last, refuse).await.is_err());
 }
 
 async fn chosen(repository: &Repository, wanted: &str, namespace: Option<&str>) -> Result<(String, String)> {
@@ -254,7 +271,7 @@ async fn chosen(repository: &Repository, wanted: &str, namespace: Option<&str>) 
     let (listed, findings) =
         choose(&reader, &repository.contents().await?, &wanted.parse().unwrap(), &asked).await?;
     let said = findings.into_iter().map(|finding| finding.message).collect();
-    Ok((holds(&reader.backup(&listed.generation).await?), said))
+    Ok((holds(&reader.backup(&listed.generation, refuse).await?), said))
 }
 
 #[tokio::test]
@@ -272,7 +289,7 @@ async fn the_latest_good_generation_is_chosen_and_what_is_passed_over_is_said() 
     let part = &third.parts[0];
     repository.store.put(&part.path(), vec![0; part.bytes as usize]).await.unwrap();
     assert!(
-        format!("{:#}", chosen(&repository, "latest", None).await.unwrap_err()).contains("checksum is wrong")
+        format!("{:#}", chosen(&repository, "latest", None).await.unwrap_err()).contains("wrong checksum")
     );
     repository.store.delete([part.path()]).await.unwrap();
     let (held, said) = chosen(&repository, "latest", None).await.unwrap();
@@ -282,7 +299,9 @@ async fn the_latest_good_generation_is_chosen_and_what_is_passed_over_is_said() 
             && said.contains(&format!("that generation {}", first.id)),
         "{said}"
     );
-    assert!(prune(&repository, &keep_last(1), None, false).await.unwrap().reasons.contains_key(&second.id));
+    assert!(
+        prune(&repository, &keep_last(1), |_| true, false).await.unwrap().reasons.contains_key(&second.id)
+    );
 
     let elsewhere = Origin { source: "another".into(), scope: Scope::default(), ..origin() };
     let mut writer = Writer::new(&repository, &Keys::default(), false, &elsewhere).await.unwrap();
@@ -320,6 +339,7 @@ fn kept(policy: &Policy, generations: &[(i64, &str)]) -> Vec<i64> {
     let now: Timestamp = "2026-01-14T12:30:00Z".parse().unwrap();
     let listed = |&(age, units): &(i64, &str)| {
         let parts = units
+            .trim_end_matches(" gap")
             .split(' ')
             .map(|name| Arc::new(Part { file: String::new(), bytes: 0, label: part(name).0 }))
             .collect();
@@ -332,7 +352,8 @@ fn kept(policy: &Policy, generations: &[(i64, &str)]) -> Vec<i64> {
             encryption,
             key,
             complete: true,
-            gaps: 0,
+            gaps: usize::from(units.ends_with("gap")),
+            gaps_digest: String::new(),
             parts,
         };
         Listed { generation: generation.into(), state: State::Good }
@@ -356,7 +377,7 @@ fn the_rules_add_up_and_count_only_periods_that_have_a_generation() {
         assert_eq!(kept(&policy, &generations), expected);
     }
     assert_eq!(kept(&Policy { keep_daily: count(2), ..none() }, &generations[7..]), [5, 0]);
-    assert_eq!(kept(&keep_last(1), &[(1, "a1"), (0, "a1"), (-900, "a1")]), [0, -900]);
+    assert_eq!(kept(&keep_last(1), &[(3, "a1"), (2, "a1"), (1, "a1 gap"), (0, "a1 gap")]), [2, 0]);
 }
 
 #[test]
@@ -387,7 +408,7 @@ async fn format_1_is_still_read_and_a_later_one_is_refused() {
     assert!(repository.is_marked().await.unwrap());
     let (contents, mut held) = (repository.contents().await.unwrap(), Vec::new());
     for listed in contents.finished().filter(|listed| listed.is_good()) {
-        let backup = reader(&repository, keys.clone()).backup(&listed.generation).await.unwrap();
+        let backup = reader(&repository, keys.clone()).backup(&listed.generation, refuse).await.unwrap();
         held.push((holds(&backup), backup.origin.unwrap().gaps.len()));
     }
     assert_eq!(held, [("a1 b1 +x".into(), 0), ("a2 b1 +x".into(), 1)]);
@@ -395,4 +416,52 @@ async fn format_1_is_still_read_and_a_later_one_is_refused() {
     let later = Bucket::default().open();
     later.store.put(MARKER, br#"{"format": 2}"#.into()).await.unwrap();
     assert!(format!("{:#}", later.mark().await.unwrap_err()).contains("use a later capi-move"));
+}
+
+#[tokio::test]
+async fn a_damaged_part_is_not_reused_and_the_others_can_be_read_without_it() {
+    let repository = Bucket::default().open();
+    let first = add(&repository, "a1 b1").await.unwrap();
+    repository.store.put(&first.parts[0].path(), vec![0; first.parts[0].bytes as usize]).await.unwrap();
+    assert_eq!(holds(&reader(&repository, Keys::default()).backup(&first, |_| Ok(())).await.unwrap()), "b1");
+    add(&repository, "a1 b1").await.unwrap();
+    assert_eq!(chosen(&repository, "latest", None).await.unwrap().0, "a1 b1");
+}
+
+#[tokio::test]
+async fn a_writer_whose_clock_is_far_ahead_does_not_stay_the_latest() {
+    let bucket = Bucket::default();
+    let (repository, (label, objects)) = (bucket.open(), part("a1"));
+    let mut writer = Writer::new(&repository, &Keys::default(), false, &origin()).await.unwrap();
+    writer.store(&label, objects, [].into()).await.unwrap();
+    let time = Timestamp::now() + SignedDuration::from_hours(900);
+    writer.commit(&[label], &mut Origin { time, ..origin() }).await.unwrap();
+    add_and_prune(&bucket.open(), "a2").await.unwrap();
+    assert_eq!(bucket.sound().await, ["a2"]);
+}
+
+#[tokio::test]
+async fn an_earlier_copy_keeps_its_class_in_a_namespace_that_has_clusters_too() {
+    let (repository, source) = (Bucket::default().open(), origin().source);
+    let far = |object: Object| object.with("/metadata/namespace", "far");
+    let (user, class) = (
+        object("Cluster", "a").with("/spec/topology/classRef", json!({"name": "x", "namespace": "far"})),
+        far(object("ClusterClass", "x")),
+    );
+    let of_unit =
+        |cluster: Object| (Label::of_unit(&source, std::slice::from_ref(&cluster), &[[0; 16]]), cluster);
+    let parts = [
+        of_unit(far(object("Cluster", "b"))),
+        of_unit(user.clone()),
+        (Label::of_shared(&source, "far", ["x"], &[[0; 16]]), class),
+    ];
+    let mut writer = Writer::new(&repository, &Keys::default(), false, &origin()).await.unwrap();
+    for (label, object) in parts.clone() {
+        writer.store(&label, vec![object], [].into()).await.unwrap();
+    }
+    let labels = parts.map(|(label, _)| label);
+    writer.commit(&labels, &mut origin()).await.unwrap();
+    let gaps = vec![Gap::of_cluster(&user, Cause::Other.since("its class is missing"))];
+    writer.commit(&labels[..1], &mut Origin { time: Timestamp::now(), gaps, ..origin() }).await.unwrap();
+    assert_eq!(chosen(&repository, "latest", None).await.unwrap().0, "b a +x");
 }

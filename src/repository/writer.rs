@@ -6,12 +6,14 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
 use tokio::task::spawn_blocking;
+use tracing::warn;
 
 use super::generation::{self, FORMAT, Generation, Part};
-use super::{Contents, Label, Location, Repository, State};
-use crate::backup::{self, Gap, Keys, Origin, Reach, sha256};
+use super::{Contents, Label, Location, Repository, SIDE_BY_SIDE, State};
+use crate::backup::{self, Gap, Holds, Keys, Origin, Reach, sha256};
 use crate::model::{Key, Object};
 use crate::sync::Locked;
 
@@ -94,6 +96,7 @@ impl<'r> Writer<'r> {
             (writer.keys, writer.sealed_key) = (inner, Some(BASE64_STANDARD.encode(sealed)));
         }
         writer.inherit(last);
+        writer.check_parts(usize::MAX).await?;
         Ok(writer)
     }
 
@@ -146,13 +149,28 @@ impl<'r> Writer<'r> {
         Ok(())
     }
 
-    /// Why a unit is not whole, going by its last whole copy.
-    pub fn loss(&self, now: &Label, is_paused: bool) -> Option<&'static str> {
-        self.last_whole(&now.id)?.loss(now, is_paused)
+    /// Reads up to `most` of the parts that it would reuse, and stops reusing those that are damaged.
+    pub async fn check_parts(&mut self, most: usize) -> Result<()> {
+        let is_damaged = async |part: Arc<Part>| {
+            let bytes = self.repository.store.get(&part.path()).await?;
+            anyhow::Ok(bytes.is_some_and(|bytes| !part.is_intact(&bytes)).then_some(part))
+        };
+        let sample =
+            fastrand::choose_multiple(self.inherited.values().cloned(), most.min(self.inherited.len()));
+        let checks = stream::iter(sample).map(is_damaged).buffer_unordered(SIDE_BY_SIDE);
+        for part in checks.try_collect::<Vec<_>>().await?.into_iter().flatten() {
+            warn!(
+                "{} is damaged, and with it each generation that has it; it will be written anew",
+                part.path()
+            );
+            self.inherited.remove(&part.label.id);
+        }
+        Ok(())
     }
 
-    pub fn last_whole(&self, id: &str) -> Option<&Label> {
-        self.last_good.as_ref()?.units().find(|label| label.id == id && !label.flawed)
+    /// The label of a unit in the last good generation.
+    pub fn last_copy(&self, id: &str) -> Option<&Label> {
+        self.last_good.as_ref()?.units().find(|label| label.id == id)
     }
 
     fn part(&self, label: &Label) -> Option<Arc<Part>> {
@@ -201,33 +219,45 @@ impl<'r> Writer<'r> {
 
     /// The last good generation's parts that stand in for a gap.
     fn behind(&self, gap: &Gap) -> Vec<Arc<Part>> {
-        let Some(last) = &self.last_good else { return Vec::new() };
-        let namespace = Label::of_namespace(&self.origin.source, &gap.namespace);
-        let inhabited: HashSet<_> = last.units().map(|label| &label.namespace).collect();
-        let is_behind = |label: &Label| match &gap.reach {
-            // What they share may go before they do: in their namespace, or in one for classes or identities.
-            _ if label.clusters == 0 => label.namespace == namespace || !inhabited.contains(&label.namespace),
-            Reach::Namespace => label.namespace == namespace,
-            Reach::Cluster { uid, .. } => label.id == Label::id_of_cluster(uid),
-            Reach::SharedObjects => false,
+        let Some(last) = self.last_good.as_ref().filter(|_| gap.holds != Holds::WhatWasThere) else {
+            return Vec::new();
         };
-        let parts: Vec<_> = last.parts.iter().filter(|part| is_behind(&part.label)).cloned().collect();
-        let has_unit = parts.iter().any(|part| part.label.clusters > 0);
-        if has_unit || gap.reach == Reach::SharedObjects { parts } else { Vec::new() }
+        let namespace = Label::of_namespace(&self.origin.source, &gap.namespace);
+        let id = if let Reach::Cluster { uid, .. } = &gap.reach {
+            Label::id_of_cluster(uid)
+        } else {
+            String::new()
+        };
+        let is_in_gap =
+            |label: &Label| label.id == id || (gap.reach == Reach::Namespace && label.namespace == namespace);
+        let units: Vec<_> =
+            last.parts.iter().filter(|part| part.label.clusters > 0 && is_in_gap(&part.label)).collect();
+        if units.is_empty() && gap.reach != Reach::SharedObjects {
+            return Vec::new();
+        }
+        // What they share may go before they do: in their namespace, in one that they use, or in one with no Cluster.
+        let inhabited: HashSet<_> = last.units().map(|label| &label.namespace).collect();
+        let used: HashSet<_> = units.iter().flat_map(|part| &part.label.uses).chain([&namespace]).collect();
+        let is_shared = |label: &Label| {
+            label.clusters == 0 && (used.contains(&label.namespace) || !inhabited.contains(&label.namespace))
+        };
+        last.parts.iter().filter(|part| is_shared(&part.label)).chain(units).cloned().collect()
     }
 
     /// The generation that `labels` make, with earlier copies in the `gaps`, which are told so.
     fn draft(&self, labels: &[Label], gaps: &mut [Gap]) -> Option<(Vec<Arc<Part>>, bool)> {
         let (mut ids, mut parts, mut complete) = (HashSet::new(), Vec::new(), true);
         ids.extend(labels.iter().map(|label| label.id.clone()));
+        let can_reuse = self.last_good.as_ref().is_some_and(|last| self.has_our_keys(last));
         for gap in gaps {
-            let behind = self.behind(gap);
-            gap.has_earlier_copy =
-                !behind.is_empty() && self.last_good.as_ref().is_some_and(|last| self.has_our_keys(last));
-            complete &= behind.is_empty() || gap.has_earlier_copy;
-            parts.extend(
-                behind.into_iter().filter(|part| gap.has_earlier_copy && ids.insert(part.label.id.clone())),
-            );
+            match self.behind(gap) {
+                none if none.is_empty() => {}
+                behind if can_reuse => {
+                    gap.holds = Holds::EarlierCopy;
+                    parts.extend(behind.into_iter().filter(|part| ids.insert(part.label.id.clone())));
+                }
+                _ => (gap.holds, complete) = (Holds::Nothing, false),
+            }
         }
         parts.extend(labels.iter().map(|label| self.part(label)).collect::<Option<Vec<_>>>()?);
         // An object that is in two parts is taken from the one with its Cluster.
@@ -237,14 +267,15 @@ impl<'r> Writer<'r> {
 
     pub fn outlook(&self, labels: &[Label], gaps: &mut [Gap]) -> Outlook {
         let files = |parts: &[Arc<Part>]| parts.iter().map(|part| part.file.clone()).collect::<HashSet<_>>();
-        match self.draft(labels, gaps) {
-            Some((parts, _)) if parts.iter().all(|part| part.label.clusters == 0) => Outlook::NoCluster,
-            Some((parts, _))
-                if self.parent.as_ref().is_some_and(|parent| files(&parts) == files(&parent.parts)) =>
-            {
-                Outlook::Same
-            }
-            _ => Outlook::New,
+        let Some((parts, _)) = self.draft(labels, gaps) else { return Outlook::New };
+        let is_same = |parent: &Arc<Generation>| {
+            files(&parts) == files(&parent.parts)
+                && parent.gaps_digest == Label::of_gaps(&self.origin.source, gaps)
+        };
+        match parts.iter().any(|part| part.label.clusters > 0) {
+            false => Outlook::NoCluster,
+            true if self.parent.as_ref().is_some_and(is_same) => Outlook::Same,
+            true => Outlook::New,
         }
     }
 
@@ -262,6 +293,7 @@ impl<'r> Writer<'r> {
             key: self.sealed_key.clone(),
             complete,
             gaps: about.gaps.len(),
+            gaps_digest: Label::of_gaps(&self.origin.source, &about.gaps),
             parts,
         };
         let head =

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anyhow::Result;
 use capi_move_e2e::fleet::{self, crd};
 use capi_move_e2e::follower::Follower;
+use capi_move_e2e::until;
 use capi_move_e2e::wire::{Call, Side, Verdict};
-use capi_move_e2e::{items, until};
 use serde_json::json;
 
 use crate::case::{Case, is_deleting, object};
@@ -158,7 +158,10 @@ async fn outages_are_outlived(followed: &Followed) -> Result<()> {
 async fn a_move_pushes_out_nothing(followed: &Followed) -> Result<()> {
     let Followed { case, follower, repository } = followed;
     case.target().install(crd(INFRASTRUCTURE, "Widget")?).await?;
-    let before = generations(case, repository).await?;
+    let ids = async || {
+        anyhow::Ok(Vec::from_iter(generations(case, repository).await?.iter().map(|row| row["id"].clone())))
+    };
+    let before = ids().await?;
     assert_eq!(before.len(), 3);
     case.hook(async |case, call| {
         if is_deleting(&call) {
@@ -175,12 +178,16 @@ async fn a_move_pushes_out_nothing(followed: &Followed) -> Result<()> {
     until("it sees that the source is empty", || async { follower.log().contains("no whole Cluster") })
         .await?;
 
-    let after = generations(case, repository).await?;
-    assert_eq!(after.last().map(|last| &last["id"]), before.last().map(|last| &last["id"]));
-    let flags = format!(
-        "restore --repo {repository} --identity {KEY} -o json --hold --to {}",
-        case.kubeconfigs[Side::Source as usize].display()
-    );
-    assert_eq!(items(&offline(case, &flags).await?.exits(0).json()["clusters"]).len(), 2);
+    // The Clusters run on the target now, so a restore must not let them run here too.
+    assert!(ids().await?.starts_with(&before));
+    let restore =
+        format!("restore --repo {repository} --identity {KEY} --to {}", case.kubeconfigs[0].display());
+    offline(case, &restore).await?.exits(3).says("[two-managers]").says("beta was being moved");
+    assert!(case.is_paused(Side::Source, "Cluster/alpha").await?);
+    offline(case, &format!("{restore} --skip-check two-managers:Cluster/alpha")).await?.exits(3);
+    offline(case, &format!("{restore} --hold"))
+        .await?
+        .exits(0)
+        .says("Held 1 Cluster paused; 1 that an earlier run unpaused");
     Ok(())
 }

@@ -14,6 +14,7 @@ use crate::case::{Case, Run};
 crate::tests![
     generations_are_added_compared_pruned_and_restored,
     a_wiped_source_pushes_out_nothing,
+    a_cluster_that_was_never_whole_is_saved_until_it_loses_more,
     standard_tools_open_it
 ];
 
@@ -116,6 +117,11 @@ async fn a_wiped_source_pushes_out_nothing() -> Result<()> {
 
     case.force_delete(Side::Source, "Cluster/alpha").await?;
     add().await?.exits(0).says("Kept 2");
+    offline(&case, &format!("backups prune --repo {repository} -n other --keep-last 1 --keep-deleted 0s"))
+        .await?
+        .exits(0)
+        .says("Pruned 0");
+    offline(&case, &format!("backup {repository}")).await?.exits(2).says("is a repository");
     case.force_delete(Side::Source, "Cluster/beta").await?;
     add().await?.exits(1).says("no Cluster left");
     let clusters: Vec<_> =
@@ -139,7 +145,7 @@ async fn standard_tools_open_it() -> Result<()> {
     let case = Case::new().await?;
     let (repository, key) = (&case.path("repository"), &case.path("key.txt"));
     let shell = async |script: &str| {
-        let mut command = tokio::process::Command::new("sh");
+        let mut command = tokio::process::Command::new("bash");
         command.args(["-ec", script]).env("IDENTITY", key).env("REPOSITORY", repository);
         case.execute(command).await.map(|run| run.exits(0).stdout)
     };
@@ -153,5 +159,31 @@ async fn standard_tools_open_it() -> Result<()> {
         .await?
         .exits(0)
         .says("1 Cluster and 12 objects");
+    Ok(())
+}
+
+async fn a_cluster_that_was_never_whole_is_saved_until_it_loses_more() -> Result<()> {
+    let case = crate::take_over::with_workers(crate::lab::Lab::common().await?).await?;
+    case.stop_controllers();
+    let (repository, file) = (&case.path("repository"), &case.path("backup.tar.zst"));
+    let add = async |flags: &str| {
+        backup(&case, &format!("--repo {repository} --no-pause --keep-last 1 {flags}")).await
+    };
+    // A Machine that waits for its finalizer after its server has gone is no flaw, and is not saved.
+    case.source().delete(&case.namespace, "Machine/alpha-worker").await?;
+    case.force_delete(Side::Source, "LabMachine/alpha-worker").await?;
+    backup(&case, &format!("{file} --no-pause")).await?.exits(0).says("15 objects");
+
+    case.force_delete(Side::Source, "LabCluster/alpha").await?;
+    add("").await?.exits(0).says("is in the backup, but not whole");
+    case.source().delete(&case.namespace, "Secret/alpha-ca").await?;
+    add("").await?.exits(1).says("as it was earlier");
+    offline(&case, &format!("graph --repo {repository}")).await?.says("alpha-ca");
+    add("--skip-check whole-copy").await?.exits(0);
+
+    // Paused as well, it is what a stalled clusterctl leaves.
+    case.patch_source("Cluster/alpha", json!({"spec": {"paused": true}})).await?;
+    backup(&case, &format!("{file} --no-pause")).await?.exits(1).says("is left as it was");
+    offline(&case, &format!("restore {file} --dry-run")).await?.exits(0).says("15 objects");
     Ok(())
 }

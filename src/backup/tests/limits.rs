@@ -80,11 +80,22 @@ fn a_small_archive_cannot_expand_to_fill_the_memory() {
     };
     let long = format!("\"{}\"", "a".repeat(15 << 20));
     let aliases = format!("---\na: &a [{}]\nb: [{}]\n", "1,".repeat(300), "*a,".repeat(300));
+    let maps = |count| format!("[{}0]", r#"{"a":0},"#.repeat(count));
     let bombs = [
         (Vec::from_iter((0..6).map(|name| secret(name, &long))), "more bytes"),
-        (vec![secret(0, &format!("[{}0]", r#"{"a":0},"#.repeat(1 << 20)))], "more values"),
+        (vec![secret(0, &maps(1 << 20))], "more memory"),
         (vec![aliases.repeat(100)], "limit"),
-        (vec![String::from_iter((0..30_000).map(|name| secret(name, "0")))], "more objects"),
+        (Vec::from_iter((0..600).map(|name| secret(name, &maps(1 << 10)))), "more memory"),
+        (
+            Vec::from_iter((0..100).map(|name| {
+                format!(
+                    "{{apiVersion: v1, kind: Secret, metadata: {{name: s{name}}}, a: &a {}, b: [{}]}}",
+                    "a".repeat(20_000),
+                    "*a,".repeat(60)
+                )
+            })),
+            "more memory",
+        ),
     ];
     for (files, cause) in bombs {
         let names: Vec<_> = (0..files.len()).map(|number| format!("{number}.yaml")).collect();
@@ -93,7 +104,7 @@ fn a_small_archive_cannot_expand_to_fill_the_memory() {
         flate2::read::GzEncoder::new(&tar[..], flate2::Compression::best()).read_to_end(&mut packed).unwrap();
         assert!(packed.len() < 100_000);
         assert_refused(read_bytes(&packed[..], &no_keys()), &[cause]);
-        if cause == "more objects" {
+        if files.len() == 100 {
             assert!(archive::read(&packed[..], "", &no_keys(), &mut Tally::new(true)).is_ok());
         }
     }

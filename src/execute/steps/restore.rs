@@ -7,6 +7,7 @@ use tokio::time::sleep;
 
 use super::copy::{MOST_PASSES, inventory, note_copies};
 use super::pause;
+use crate::check::Finding;
 use crate::execute::context::Context;
 use crate::execute::job::{Job, Look};
 use crate::execute::nodes::{Comparer, Stakes};
@@ -55,14 +56,14 @@ pub async fn copy(cx: &Context<'_>, job: &mut Job) -> Result<()> {
     cx.session.until_stopped(look).await
 }
 
-/// The last look before a restored unit runs. Returns whether each control plane's Machines are its Nodes,
-/// and if so notes in the record what the take-over is not to expect.
-pub async fn matches_nodes(cx: &Context<'_>, job: &mut Job) -> Result<bool> {
+/// The last look before a restored unit runs. Returns whether each control plane's Machines are its Nodes, and no other
+/// manager is feared. If so it notes in the record what the take-over is not to expect.
+pub async fn may_run(cx: &Context<'_>, job: &mut Job) -> Result<bool> {
     let api = cx.target()?.site.api;
     let (limits, namespace) = (api.client.limits(), api.real_namespace(cx.namespace));
     let comparer = Comparer { session: cx.session, limits, namespace, stakes: Stakes::Running };
     let (mut record, objects) = (job.record.clone(), Vec::from_iter(job.target.iter()));
-    let mut matches = true;
+    let mut may_all_run = true;
     for (name, recorded) in &mut record.clusters {
         let cluster = job.target.get(&Key::new(CLUSTER, cx.namespace, name));
         // One that runs already is past saving, and past harm from this run.
@@ -74,15 +75,18 @@ pub async fn matches_nodes(cx: &Context<'_>, job: &mut Job) -> Result<bool> {
         let baseline = &mut recorded.baseline;
         let compared = async { Ok(comparer.compare(cluster, &objects, baseline).await) };
         let (comparison, may_run) = cx.session.until_stopped(compared).await?;
-        matches &= may_run;
+        let doubts: Vec<_> =
+            cx.doubts.iter().filter(|doubt| doubt.object.as_ref() == Some(&cluster.key)).collect();
+        doubts.iter().for_each(|&doubt| cx.session.recorder.finding(doubt.clone()));
+        may_all_run &= may_run && !doubts.into_iter().any(Finding::blocks);
         baseline.accept_edits(cluster, &objects);
         baseline.excused.extend(comparison.machines_without_node.into_iter().map(|machine| machine.name));
     }
     let removed = evidence::removed_by_operator(cx, job);
     record.inventory =
         record.inventory.map(|all| Inventory::new(all.members() - &removed, all.shared().clone()));
-    if matches {
+    if may_all_run {
         job.record = record;
     }
-    Ok(matches)
+    Ok(may_all_run)
 }
