@@ -114,6 +114,8 @@ impl Restorer<'_> {
             session.ledger.conclude(&part.namespace, Standing::Unfinished);
             false
         });
+        // What has failed is tried again, and may pass.
+        session.recorder.edit(|report| report.clusters.iter_mut().for_each(|row| row.error = None));
         let activate =
             async |session: &Session, part: &Connections| self.run(session, part, Pass::Activate).await;
         parts::side_by_side(session, connections, parts, activate).await
