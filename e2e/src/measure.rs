@@ -9,6 +9,7 @@ use tokio::time::sleep;
 
 pub struct Cost {
     pub time: Duration,
+    pub cpu: Duration,
     pub peak_kib: u64,
     pub log: String,
 }
@@ -17,10 +18,11 @@ pub struct Cost {
 pub async fn cost(command: &mut Command) -> Result<Cost> {
     let started = Instant::now();
     let child = command.stdout(Stdio::null()).stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
-    let (pid, mut peak_kib) = (child.id().unwrap_or_default(), 0);
+    let (pid, mut peak_kib, mut cpu) = (child.id().unwrap_or_default(), 0, Duration::ZERO);
     let mut ended = std::pin::pin!(child.wait_with_output());
     let output = loop {
         peak_kib = peak_kib.max(peak_memory_kib(pid).unwrap_or_default());
+        cpu = cpu_time(pid).unwrap_or(cpu);
         tokio::select! {
             output = &mut ended => break output?,
             () = sleep(Duration::from_millis(20)) => {}
@@ -28,11 +30,18 @@ pub async fn cost(command: &mut Command) -> Result<Cost> {
     };
     let (time, log) = (started.elapsed(), String::from_utf8_lossy(&output.stderr).into_owned());
     ensure!(output.status.success(), "{}: {log}", output.status);
-    Ok(Cost { time, peak_kib, log })
+    Ok(Cost { time, cpu, peak_kib, log })
 }
 
 /// The high-water mark of resident memory, which only Linux reports here.
 pub fn peak_memory_kib(pid: u32) -> Option<u64> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")?.parse().ok())
+}
+
+/// In user and kernel mode together. Linux counts both in hundredths of a second.
+pub fn cpu_time(pid: u32) -> Option<Duration> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let times = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2);
+    Some(Duration::from_millis(10 * times.map(|ticks| ticks.parse::<u64>().ok()).sum::<Option<u64>>()?))
 }

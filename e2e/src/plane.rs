@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU16, Ordering};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -17,6 +18,7 @@ use tempfile::TempDir;
 
 use crate::certificates::Authority;
 use crate::client::{ADMIN_TOKEN, Client};
+use crate::measure::cpu_time;
 use crate::until;
 
 /// Logs in as `client`, one of the few users whose requests the server's metrics count apart.
@@ -127,6 +129,16 @@ impl Plane {
 
     pub fn kill_api_server(&self) {
         self.api_server.lock().unwrap().take();
+    }
+
+    /// What the API server, etcd and the controller manager have used so far, in that order.
+    pub fn cpu_times(&self) -> Vec<Duration> {
+        let (api_server, others) = (self.api_server.lock().unwrap(), self.others.lock().unwrap());
+        api_server
+            .iter()
+            .chain(others.iter())
+            .map(|process| cpu_time(process.0.id()).unwrap_or_default())
+            .collect()
     }
 
     /// For a plane that something still holds on to when the program ends.

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Context;
 use bytes::Bytes;
 use http::{HeaderMap, Response, header};
+use kube::client::Body;
 use serde::de::DeserializeOwned;
 use tokio::sync::RwLock;
 use tokio::time::{sleep, timeout};
@@ -24,6 +25,11 @@ const FIRST_CONTACT: Duration = Duration::from_secs(10);
 const WARM_UP: Duration = Duration::from_secs(15);
 pub const FIRST_DELAY: Duration = Duration::from_millis(100);
 const LONGEST_DELAY: Duration = Duration::from_secs(2);
+/// On one connection.
+const WATCHES: usize = 80;
+
+/// Makes sense of a reply's body.
+pub type Parser<T> = fn(&[u8]) -> Option<T>;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -49,6 +55,8 @@ pub struct Client {
 
 struct Link {
     client: kube::Client,
+    /// A server takes some 100 requests at a time on one connection, so watches get connections of their own.
+    for_watches: Mutex<Vec<Arc<kube::Client>>>,
     credentials: Credentials,
     made: Instant,
 }
@@ -79,7 +87,18 @@ impl Link {
     async fn new(endpoint: &Endpoint) -> anyhow::Result<Arc<Self>> {
         let credentials = endpoint.credentials().await?;
         let client = transport::client(endpoint, &credentials)?;
-        Ok(Arc::new(Self { client, credentials, made: Instant::now() }))
+        Ok(Arc::new(Self { client, for_watches: Mutex::default(), credentials, made: Instant::now() }))
+    }
+
+    /// Each watch holds its connection's `Arc` while it lasts.
+    fn for_watch(&self, endpoint: &Endpoint) -> anyhow::Result<Arc<kube::Client>> {
+        let mut clients = self.for_watches.locked();
+        if let Some(client) = clients.iter().find(|client| Arc::strong_count(client) <= WATCHES) {
+            return Ok(client.clone());
+        }
+        let client = Arc::new(transport::client(endpoint, &self.credentials)?);
+        clients.push(client.clone());
+        Ok(client)
     }
 
     /// The age keeps a plugin with a wrong clock from running for every request.
@@ -146,12 +165,16 @@ impl Client {
     /// Every write is a create or carries a precondition, so a repeat after a lost reply
     /// fails as "exists", "changed" or "gone", and the caller looks the object up.
     pub async fn send<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Error> {
+        self.send_with(request, |body| serde_json::from_slice(body).ok()).await
+    }
+
+    pub async fn send_with<T>(&self, request: &Request, parse: Parser<T>) -> Result<T, Error> {
         let started = Instant::now();
         let (mut delay, mut may_have_landed) = (FIRST_DELAY, false);
         loop {
             let slot = self.throttle.slot().await;
             // Boxed here, since every future of the program holds some of these.
-            let outcome = Box::pin(self.attempt(request)).await;
+            let outcome = Box::pin(self.attempt(request, parse)).await;
             slot.end(match &outcome {
                 Ok(_) if request.writes => Signal::Written,
                 Ok(_) => Signal::Read,
@@ -175,15 +198,27 @@ impl Client {
 
     /// Sends a request once, ahead of the queue: for probes and the lock's renewal.
     pub async fn send_once<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Error> {
-        Box::pin(self.attempt(request)).await.map_err(|failure| self.error(request, failure.fault))
+        let outcome = Box::pin(self.attempt(request, |body| serde_json::from_slice(body).ok())).await;
+        outcome.map_err(|failure| self.error(request, failure.fault))
     }
 
-    /// Sends a request once, and leaves the reading of its body to the caller.
-    pub async fn stream(&self, request: &Request) -> Result<Response<kube::client::Body>, Fault> {
-        let client = self.link.lock().await.client.clone();
+    /// Sends a request once, and leaves the reading of its body to the caller, who keeps the connection meanwhile.
+    pub async fn stream(&self, request: &Request) -> Result<(Response<Body>, Arc<kube::Client>), Fault> {
+        let link = self.link.lock().await.clone();
+        let client = link.for_watch(&self.endpoint).map_err(|error| Fault::Unusable(format!("{error:#}")))?;
         let message = request.to_http().map_err(|error| Fault::Unusable(error.to_string()))?;
         self.requests.fetch_add(1, Ordering::Relaxed);
-        client.send(message).await.map_err(|error| Fault::of_transport(&error))
+        Ok((client.send(message).await.map_err(|error| Fault::of_transport(&error))?, client))
+    }
+
+    /// For a warning that one run is to give once.
+    pub fn is_first_mention(&self, topic: &str) -> bool {
+        self.history.locked().warnings.insert(topic.into())
+    }
+
+    /// The requests that are on the wire, or waiting for their turn.
+    pub fn backlog(&self) -> usize {
+        self.throttle.backlog()
     }
 
     pub fn error(&self, request: &Request, fault: Fault) -> Error {
@@ -217,7 +252,7 @@ impl Client {
         }
     }
 
-    async fn attempt<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Failure> {
+    async fn attempt<T>(&self, request: &Request, parse: Parser<T>) -> Result<T, Failure> {
         let mut link = self.link.lock().await.clone();
         if link.is_expired() {
             link = self.log_in_again(&link).await?;
@@ -237,7 +272,7 @@ impl Client {
         if reply.status().is_success() {
             self.history.locked().answered = true;
             // The parser's message may quote the reply.
-            return serde_json::from_slice(reply.body()).map_err(|_| {
+            return parse(reply.body()).ok_or_else(|| {
                 Fault::Unavailable("the reply is not the JSON that was expected".into()).into()
             });
         }
@@ -311,7 +346,7 @@ impl Client {
                 Some((_, quoted)) => quoted.strip_suffix('"').unwrap_or(quoted).replace("\\\"", "\""),
                 None => text.into_owned(),
             };
-            if self.history.locked().warnings.insert(text.clone()) {
+            if self.is_first_mention(&text) {
                 warn!("the {} says: {text}", self.side);
             }
         }

@@ -2,10 +2,14 @@
 
 use std::collections::HashMap;
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
 
-use crate::model::{Kind, Object, marks, packing};
+use crate::model::{Kind, Object, marks};
+
+const TIES: [&str; 7] =
+    ["name", "namespace", "uid", "resourceVersion", "labels", "annotations", "ownerReferences"];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Freshness {
@@ -58,39 +62,47 @@ pub struct PageMetadata {
     pub version: String,
 }
 
-/// Packed as it is parsed, so that no page is ever whole as a tree.
-#[derive(Deserialize)]
-#[serde(from = "Value")]
-pub struct Packed(pub Value);
+/// `str::parse` is compiled with the optimiser on, which the generic `from_slice` would not be here.
+pub fn parse_json(bytes: &[u8]) -> Option<Value> {
+    str::from_utf8(bytes).ok()?.parse().ok()
+}
 
-impl From<Value> for Packed {
-    fn from(mut object: Value) -> Self {
-        packing::pack(&mut object);
-        Self(object)
+/// An item of a page. It is parsed when its turn comes, so that no page is ever whole as a tree.
+#[derive(Deserialize)]
+pub struct Item(Box<RawValue>);
+
+impl Item {
+    pub fn json(self) -> Value {
+        self.0.get().parse().unwrap_or_default()
     }
 }
 
+/// Only what ties an object to others.
 #[derive(Deserialize)]
-pub struct Outline {
-    metadata: Ties,
+#[serde(from = "Value")]
+pub struct Outline(Value);
+
+impl From<Value> for Outline {
+    fn from(object: Value) -> Self {
+        Self::of(object)
+    }
 }
 
 impl Outline {
-    /// Another annotation may hold the whole of a Secret.
-    pub fn into_json(mut self) -> Value {
-        self.metadata.annotations.retain(|name, value| marks::is_ours(name, value));
-        json!({ "metadata": self.metadata })
+    pub fn of(mut object: Value) -> Self {
+        let mut metadata = match object.get_mut("metadata").map(Value::take) {
+            Some(Value::Object(metadata)) => metadata,
+            _ => Map::new(),
+        };
+        metadata.retain(|name, _| TIES.contains(&name.as_str()));
+        // Another annotation may hold the whole of a Secret.
+        if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
+            annotations.retain(|name, value| marks::is_ours(name, value));
+        }
+        Self(Map::from_iter([("metadata".into(), metadata.into())]).into())
     }
-}
 
-#[derive(Default, Deserialize, Serialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Ties {
-    name: String,
-    namespace: String,
-    uid: String,
-    resource_version: String,
-    labels: Value,
-    annotations: Map<String, Value>,
-    owner_references: Value,
+    pub fn into_json(self) -> Value {
+        self.0
+    }
 }

@@ -3,7 +3,11 @@
 mod client;
 mod error;
 mod gate;
+mod held;
+mod index;
 mod listing;
+mod recent;
+mod replica;
 mod request;
 mod throttle;
 mod transport;
@@ -11,15 +15,20 @@ mod versions;
 mod watch;
 
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use client::Client;
 pub use client::Limits;
 pub use error::{Error, Fault, is_refusal};
 pub use gate::{Gate, Moment};
+use held::Held;
 use http::Method;
+pub use index::{Entry, Labels};
 pub use listing::{Freshness, Outline};
-use listing::{MinimumVersions, Packed, Page};
+use listing::{Item, MinimumVersions, Page, parse_json};
+use recent::{Recent, Recents};
+pub use replica::Replica;
 pub use request::Request;
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -30,12 +39,14 @@ pub use watch::Watch;
 
 use crate::kubeconfig::Endpoint;
 use crate::model::managers::OUR_MANAGER;
-use crate::model::{Key, Kind, Object, Renaming};
+use crate::model::{Freezer, Key, Kind, Object, Renaming};
 use crate::sync::Locked;
 
 const EDIT_ATTEMPTS: usize = 20;
 const PAGE_SIZE: &str = "200";
 const RESTARTS: usize = 5;
+/// How long namespaces that are checked side by side go by one reading of what they have in common.
+const RECENT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -68,27 +79,97 @@ pub struct Api {
     pub client: Client,
     minimum_versions: Mutex<MinimumVersions>,
     renaming: Mutex<Option<Arc<Renaming>>>,
-    versions: Versions,
+    versions: Arc<Versions>,
+    held: Mutex<Held>,
+    replica: Arc<OnceLock<Replica>>,
+    /// Only for a namespace that is worked on beside others.
+    recents: Option<Arc<Recents>>,
 }
 
 impl Api {
     pub async fn new(side: Side, endpoint: Endpoint, limits: Limits) -> anyhow::Result<Arc<Self>> {
-        Ok(Self::of(side, Client::new(side, endpoint, limits).await?))
+        Ok(Arc::new(Self::of(side, Client::new(side, endpoint, limits).await?)))
     }
 
-    /// For a namespace that is worked on beside others.
-    pub fn beside(&self) -> Arc<Self> {
-        Self::of(self.side, self.client.with_own_gate())
+    /// One for each of some namespaces that are worked on side by side, each under its own lock.
+    pub fn side_by_side(&self) -> impl Iterator<Item = Arc<Self>> {
+        let (replica, recents) = (Arc::<OnceLock<_>>::default(), Arc::<Recents>::default());
+        std::iter::repeat_with(move || {
+            Arc::new(Self {
+                versions: self.versions.clone(),
+                replica: replica.clone(),
+                recents: Some(recents.clone()),
+                ..Self::of(self.side, self.client.with_own_gate())
+            })
+        })
     }
 
-    fn of(side: Side, client: Client) -> Arc<Self> {
-        Arc::new(Self {
+    fn of(side: Side, client: Client) -> Self {
+        Self {
             side,
             client,
             minimum_versions: Mutex::default(),
             renaming: Mutex::default(),
-            versions: Versions::default(),
+            versions: Arc::default(),
+            held: Mutex::default(),
+            replica: Arc::default(),
+            recents: None,
+        }
+    }
+
+    pub fn is_one_of_several(&self) -> bool {
+        self.recents.is_some()
+    }
+
+    /// From now on the side is watched: in `namespace`, or in all if this is one of several.
+    pub fn replicate(&self, namespace: &str) -> &Replica {
+        self.replica.get_or_init(|| {
+            let own =
+                Self { renaming: self.renaming().into(), ..Self::of(self.side, self.client.with_own_gate()) };
+            Replica::new(Arc::new(own), self.recents.is_none().then(|| namespace.into()))
         })
+    }
+
+    pub fn replica(&self, namespace: &str) -> Option<&Replica> {
+        self.replica.get().filter(|replica| replica.covers(namespace) && !replica.is_refused())
+    }
+
+    /// That version of an object, if this run has read it and still has it.
+    pub fn held(&self, kind: &Kind, entry: &Entry) -> Option<Object> {
+        self.held.locked().get(&entry.uid, &entry.resource_version).filter(|object| *object.kind == *kind)
+    }
+
+    /// For what is the same in every namespace, and is only checked. Those side by side share a reading of it.
+    pub async fn recently<T: Clone + Send + 'static, E>(
+        &self,
+        topic: &'static str,
+        read: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        let now = Instant::now();
+        self.shared_since(now.checked_sub(RECENT).unwrap_or(now), Duration::ZERO, topic, read).await
+    }
+
+    /// The same for evidence: the reading that is shared begins after this call.
+    pub async fn freshly<T: Clone + Send + 'static, E>(
+        &self,
+        topic: &'static str,
+        read: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        self.shared_since(Instant::now(), Duration::from_secs(1), topic, read).await
+    }
+
+    async fn shared_since<T: Clone + Send + 'static, E>(
+        &self,
+        since: Instant,
+        spacing: Duration,
+        topic: &'static str,
+        read: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        let read = Box::pin(read);
+        match &self.recents {
+            Some(recents) => recents.on(topic).spaced(since, spacing, read).await,
+            None => read.await,
+        }
     }
 
     /// From now on, callers go by the source's namespace and the server by the other.
@@ -144,7 +225,8 @@ impl Api {
 
     /// `object` carries the resource version that it replaces.
     pub async fn replace(&self, object: &Object, unknown: UnknownFields) -> Result<Object, Error> {
-        self.fetch(&object.kind, self.whole(Method::PUT, object, OUR_MANAGER, unknown)).await
+        self.fetch(&object.kind, self.whole(Method::PUT, object, OUR_MANAGER, unknown).replacing(object))
+            .await
     }
 
     /// Merge-patches `object` with what `change` asks, reading it again whenever someone else
@@ -160,7 +242,7 @@ impl Api {
                 self.versions.fit(&self.client, &current.kind, entries).await?;
             }
             patch["metadata"]["resourceVersion"] = current.resource_version().into();
-            let request = Request::object(Method::PATCH, &current.kind, &current.key);
+            let request = Request::object(Method::PATCH, &current.kind, &current.key).replacing(&current);
             attempts += 1;
             match self.fetch(&current.kind, request.query("fieldManager", OUR_MANAGER).body(&patch)).await {
                 Err(error) if error.fault == Fault::Conflict && attempts < EDIT_ATTEMPTS => {}
@@ -177,7 +259,8 @@ impl Api {
     /// Merges fields into the status. A field that the schema lacks is refused.
     pub async fn set_status(&self, object: &Object, status: Value, manager: &str) -> Result<Object, Error> {
         let patch = json!({"metadata": {"resourceVersion": object.resource_version()}, "status": status});
-        let mut request = Request::object(Method::PATCH, &object.kind, &object.key).body(&patch);
+        let mut request =
+            Request::object(Method::PATCH, &object.kind, &object.key).replacing(object).body(&patch);
         request.path.push_str("/status");
         self.fetch(&object.kind, request.query("fieldManager", manager).query("fieldValidation", "Strict"))
             .await
@@ -194,7 +277,9 @@ impl Api {
         let options = json!({ "preconditions": preconditions, "propagationPolicy": "Background" });
         let request = Request::object(Method::DELETE, &object.kind, &object.key).body(&options);
         let left = unless_gone(self.fetch(&object.kind, request).await)?;
-        Ok(left.filter(|left| left.is_terminating() && left.finalizers().next().is_some()))
+        let left = left.filter(|left| left.is_terminating() && left.finalizers().next().is_some());
+        self.replica.get().filter(|_| left.is_none()).inspect(|replica| replica.note_deleted(object));
+        Ok(left)
     }
 
     /// For an object of our own, which is safe to delete in any version.
@@ -233,11 +318,38 @@ impl Api {
     }
 
     async fn fetch(&self, kind: &Arc<Kind>, request: Request) -> Result<Object, Error> {
-        let object = self.received(kind, self.send(&request).await?);
-        if object.key.name.is_empty() && request.method != Method::DELETE {
+        let (sent, renamed) = (Instant::now(), request.renamed(self.renaming().as_deref()).into_owned());
+        let object = self.received(kind, self.client.send_with(&renamed, parse_json).await?);
+        if request.method == Method::DELETE {
+            return Ok(object);
+        }
+        if object.key.name.is_empty() {
             return Err(self.client.error(&request, Fault::Unusable("the reply is not an object".into())));
         }
+        // The reply to a dry run has the version of the stored object, and not its content.
+        if request.writes || request.method == Method::GET {
+            // A write that changes nothing gets no new version, and no watch shows it.
+            let is_new = request.writes && request.replaces.as_deref() != Some(object.resource_version());
+            self.note(&object, is_new.then_some(sent));
+        }
         Ok(object)
+    }
+
+    /// `object` is whole, and as the server has stored it.
+    fn note(&self, object: &Object, written: Option<Instant>) {
+        self.held.locked().note(object);
+        self.replica.get().inspect(|replica| replica.note_reply(object, written));
+    }
+
+    fn listed(&self, kind: &Arc<Kind>, item: Item, freezer: Option<&mut Freezer>) -> Object {
+        let object = self.received(kind, item.json());
+        let object = freezer.map_or(object.clone(), |freezer| object.frozen(freezer));
+        self.note(&object, None);
+        object
+    }
+
+    fn outline(&self, kind: &Arc<Kind>, outline: Outline) -> Object {
+        self.received(kind, outline.into_json())
     }
 
     pub fn received(&self, kind: &Arc<Kind>, json: Value) -> Object {
@@ -263,14 +375,23 @@ impl Api {
     }
 
     pub async fn pages<T: DeserializeOwned>(&self, request: Request) -> Result<Vec<T>, Error> {
+        Ok(self.paged(request, |item| item).await?.0)
+    }
+
+    /// What `make` makes of each item, and the version from which a watch goes on.
+    async fn paged<T: DeserializeOwned, U>(
+        &self,
+        request: Request,
+        mut make: impl FnMut(T) -> U,
+    ) -> Result<(Vec<U>, String), Error> {
         let first = request.query("limit", PAGE_SIZE);
         let (mut request, mut items, mut restarts) = (first.clone(), Vec::new(), 0);
         loop {
             match self.send::<Page<T>>(&request).await {
                 Ok(page) => {
-                    items.extend(page.items.into_iter().flatten());
+                    items.extend(page.items.into_iter().flatten().map(&mut make));
                     if page.metadata.next.is_empty() {
-                        return Ok(items);
+                        return Ok((items, page.metadata.version));
                     }
                     request = first.clone().query("continue", page.metadata.next);
                 }
@@ -317,8 +438,13 @@ impl Api {
         request: Request,
         freshness: Freshness,
     ) -> Result<Vec<Object>, Error> {
-        let items = self.items(kind, request, freshness).await?;
-        Ok(items.into_iter().map(|Packed(item)| self.received(kind, item)).collect())
+        self.items(kind, request, freshness, |item| self.listed(kind, item, None)).await
+    }
+
+    /// The same from etcd, with each object [frozen](Object::frozen).
+    pub async fn frozen_objects(&self, kind: &Arc<Kind>, request: Request) -> Result<Vec<Object>, Error> {
+        let mut freezer = Freezer::default();
+        Ok(self.paged(request, |item| self.listed(kind, item, Some(&mut freezer))).await?.0)
     }
 
     /// The same, or `None` if there are more than `most`.
@@ -334,7 +460,7 @@ impl Api {
             Some(page) => page,
             None => self.send(&request).await?,
         };
-        let objects = items.into_iter().flatten().map(|Packed(item)| self.received(kind, item));
+        let objects = items.into_iter().flatten().map(|item| self.listed(kind, item, None));
         Ok(metadata.next.is_empty().then(|| objects.collect()))
     }
 
@@ -345,19 +471,22 @@ impl Api {
         request: Request,
         freshness: Freshness,
     ) -> Result<Vec<Object>, Error> {
-        let items: Vec<Outline> = self.items(kind, request.metadata_only(), freshness).await?;
-        Ok(items.into_iter().map(|outline| self.received(kind, outline.into_json())).collect())
+        let outline = |item: Item| self.outline(kind, Outline::of(item.json()));
+        self.items(kind, request.metadata_only(), freshness, outline).await
     }
 
-    async fn items<T: DeserializeOwned>(
+    async fn items(
         &self,
         kind: &Kind,
         request: Request,
         freshness: Freshness,
-    ) -> Result<Vec<T>, Error> {
+        make: impl FnMut(Item) -> Object,
+    ) -> Result<Vec<Object>, Error> {
         match self.cached(kind, &request, freshness).await {
-            Some(Page { metadata, items }) if metadata.next.is_empty() => Ok(items.unwrap_or_default()),
-            _ => self.pages(request).await,
+            Some(Page { metadata, items }) if metadata.next.is_empty() => {
+                Ok(items.into_iter().flatten().map(make).collect())
+            }
+            _ => Ok(self.paged(request, make).await?.0),
         }
     }
 

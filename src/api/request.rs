@@ -7,7 +7,7 @@ use http::{Method, header};
 use kube::client::Body;
 use serde_json::Value;
 
-use crate::model::{Key, Kind, Renaming};
+use crate::model::{Key, Kind, Object, Renaming};
 
 const JSON: &str = "application/json";
 
@@ -27,6 +27,8 @@ pub struct Request {
     pub impatient: bool,
     /// The server's warnings about this request would mislead.
     pub muted: bool,
+    /// The version that a write names as the one to replace.
+    pub replaces: Option<String>,
     query: Vec<(&'static str, String)>,
     body: Bytes,
     accept: &'static str,
@@ -43,6 +45,7 @@ impl Request {
             confidential: false,
             impatient: false,
             muted: false,
+            replaces: None,
             query: Vec::new(),
             body: Bytes::new(),
             accept: JSON,
@@ -77,6 +80,10 @@ impl Request {
 
     pub fn selector(self, labels: &str) -> Self {
         if labels.is_empty() { self } else { self.query("labelSelector", labels) }
+    }
+
+    pub fn replacing(self, object: &Object) -> Self {
+        Self { replaces: Some(object.resource_version().into()), ..self }
     }
 
     pub fn body(self, body: &Value) -> Self {

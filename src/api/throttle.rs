@@ -1,6 +1,6 @@
 //! Bounds the requests in flight, and lowers that bound while the server shows strain.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -29,12 +29,15 @@ pub struct Throttle {
     side: Side,
     slots: Semaphore,
     window: Mutex<Window>,
+    /// Held by each request that has a slot or waits for one.
+    tickets: Arc<()>,
 }
 
 pub struct Slot<'a> {
     throttle: &'a Throttle,
     permit: Option<SemaphorePermit<'a>>,
     started: Instant,
+    _ticket: Arc<()>,
 }
 
 /// It grows by one for each round of successes, and is cut once for each round with strain.
@@ -86,12 +89,22 @@ impl Window {
 
 impl Throttle {
     pub fn new(side: Side, most: usize) -> Self {
-        Self { side, slots: Semaphore::new(most), window: Mutex::new(Window::new(most, Instant::now())) }
+        Self {
+            side,
+            slots: Semaphore::new(most),
+            window: Mutex::new(Window::new(most, Instant::now())),
+            tickets: Arc::default(),
+        }
+    }
+
+    pub fn backlog(&self) -> usize {
+        Arc::strong_count(&self.tickets) - 1
     }
 
     pub async fn slot(&self) -> Slot<'_> {
+        let _ticket = self.tickets.clone();
         let permit = self.slots.acquire().await.ok();
-        Slot { throttle: self, permit, started: Instant::now() }
+        Slot { throttle: self, permit, started: Instant::now(), _ticket }
     }
 }
 

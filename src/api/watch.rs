@@ -1,15 +1,17 @@
 //! Follows every change to a kind, across reconnections.
 
 use std::convert::Infallible;
+use std::io::BufRead;
 use std::sync::Arc;
 use std::time::Duration;
 
 use http_body_util::BodyExt;
-use serde_json::{Map, Value};
+use serde_json::Value;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use super::client::{Client, FIRST_DELAY};
+use super::listing::parse_json;
 use super::{Api, Error, Fault, Request};
 use crate::model::{Kind, Object, Presence, text};
 
@@ -27,7 +29,7 @@ pub struct Watch<'a> {
 impl<'a> Watch<'a> {
     /// It will show all that happens after this call.
     pub async fn start(api: &'a Api, kind: &'a Arc<Kind>, namespace: &'a str) -> Result<Self, Error> {
-        let mut watch = Self { namespace: Some(namespace), ..Self::after(api, kind, String::new(), false) };
+        let mut watch = Self::after(api, kind, String::new(), false).within(Some(namespace));
         watch.bookmark = watch.newest_version().await?;
         Ok(watch)
     }
@@ -35,6 +37,10 @@ impl<'a> Watch<'a> {
     /// Of every namespace, from the version of a listing. With `is_outlined`, it shows only metadata.
     pub fn after(api: &'a Api, kind: &'a Arc<Kind>, bookmark: String, is_outlined: bool) -> Self {
         Self { api, kind, namespace: None, bookmark, is_outlined }
+    }
+
+    pub fn within(self, namespace: Option<&'a str>) -> Self {
+        Self { namespace, ..self }
     }
 
     async fn newest_version(&self) -> Result<String, Error> {
@@ -99,7 +105,8 @@ async fn follow(
     mut seen: impl FnMut(&str, Value),
 ) -> Result<(), Fault> {
     let broken = |error| Fault::of_transport(&error);
-    let (head, mut body) = client.stream(request).await?.into_parts();
+    let (reply, _connection) = client.stream(request).await?;
+    let (head, mut body) = reply.into_parts();
     if !head.status.is_success() {
         return Err(Fault::of_reply(
             request,
@@ -108,12 +115,14 @@ async fn follow(
         ));
     }
     begun();
-    let mut buffer = Vec::new();
+    let mut line = Vec::new();
     while let Some(frame) = body.frame().await {
-        buffer.extend(frame.map_err(broken)?.into_data().unwrap_or_default());
-        while let Some(end) = buffer.iter().position(|&byte| byte == b'\n') {
-            let mut event: Map<_, _> = serde_json::from_slice(buffer.drain(..=end).as_slice())
-                .map_err(|_| Fault::Unavailable("an event is not JSON".into()))?;
+        let frame = frame.map_err(broken)?.into_data().unwrap_or_default();
+        let mut unread = &*frame;
+        while unread.read_until(b'\n', &mut line).is_ok() && line.ends_with(b"\n") {
+            let Some(Value::Object(mut event)) = parse_json(&std::mem::take(&mut line)) else {
+                return Err(Fault::Unavailable("an event is not JSON".into()));
+            };
             match (event.remove("object").unwrap_or_default(), event.get("type").map_or("", text)) {
                 (status, "ERROR") if status["code"] == 410 => return Err(Fault::Expired),
                 (_, "ERROR") => return Err(Fault::Unavailable("the server ended the watch".into())),

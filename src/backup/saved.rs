@@ -89,7 +89,8 @@ impl Saved {
     /// What the source would have shown of a namespace, and the plan for it.
     pub fn plan(&self, namespace: &str, chosen: Option<BTreeSet<String>>) -> (Snapshot, Plan, Pins) {
         let (inhabited, pins) = (self.namespaces(), Pins { chosen, ..Pins::default() });
-        let is_near = |Object { key, .. }: &&Object| {
+        let is_near = |object: &&Object| {
+            let key = &object.key;
             ["", namespace].contains(&key.namespace.as_str())
                 || (key.is_secret() && !inhabited.contains(&key.namespace))
         };
@@ -181,9 +182,9 @@ fn revived(stored: &Object, origin: Option<&Origin>) -> Object {
 fn with_owner_uids(objects: &Snapshot) -> Snapshot {
     let relink = |object: &Object| {
         let nameless = |owner: &&Object| owner.uid().contains('/');
-        let owners: Vec<_> = (object.owners())
-            .map(|owner| {
-                let mut reference = owner.0.clone();
+        let owners: Vec<_> = (object.owners().zip(object.owner_references()))
+            .map(|(owner, reference)| {
+                let mut reference = reference.clone();
                 let found = objects.referent(&owner.key(&object.key.namespace));
                 if let Some(found) = found.filter(|found| nameless(found) || owner.uid().is_empty()) {
                     reference["uid"] = found.uid().into();

@@ -68,7 +68,8 @@ pub fn is_called(webhook: &Value, object: &Object, operation: &str, namespace_la
     let at_version =
         |rule: &Value| webhook["matchPolicy"] != "Exact" || lists(&rule["apiVersions"], &object.kind.version);
     items(&webhook["rules"]).iter().any(|rule| covers(rule, &object.kind, operation) && at_version(rule))
-        && selects(&webhook["objectSelector"], &object.metadata()["labels"])
+        && (webhook["objectSelector"].as_object().is_none_or(|selector| selector.is_empty())
+            || selects(&webhook["objectSelector"], &object.thawed().metadata()["labels"]))
         && (!object.kind.namespaced || selects(&webhook["namespaceSelector"], namespace_labels))
 }
 

@@ -51,7 +51,7 @@ fn sources(maker: &Object) -> BTreeSet<String> {
 
 impl Baseline {
     pub fn of<'a>(cluster: &Object, objects: impl IntoIterator<Item = &'a Object>) -> Self {
-        let paused = capi::is_paused(cluster) && !marks::paused_by_us(cluster);
+        let paused = marks::paused_by_user(cluster);
         let mut baseline = Self { cluster: cluster.key.name.clone(), paused, ..Self::default() };
         for object in objects.into_iter().filter(|object| !object.is(CLUSTER)) {
             let own = capi::cluster_name(object) == Some(&cluster.key.name) && is_telling(&object.kind);

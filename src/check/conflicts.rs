@@ -20,7 +20,7 @@ pub fn namesakes<'a>(
     let ours: BTreeSet<_> = begun
         .into_iter()
         .flat_map(|unit| copies::of_unit(target, move_id, unit, &spared))
-        .map(|copy| copy.key)
+        .map(|copy| copy.key.clone())
         .collect();
     (plan.objects().filter_map(|object| Some((object, target.get(&object.key)?))))
         .filter(|(_, existing)| !move_id.is_on(existing) && !ours.contains(&existing.key))

@@ -96,7 +96,7 @@ pub fn may_be_seen_terminating(object: &Object, group: Group, cover: Cover, race
 }
 
 fn has_foreign_hook(object: &Object) -> bool {
-    let mut names = object.metadata()["annotations"].as_object().into_iter().flat_map(|all| all.keys());
+    let mut names = object.annotation_names().into_iter();
     object.is(MACHINE)
         && names.any(|name| name != OWN_HOOK && HOOKS.iter().any(|hook| name.starts_with(hook)))
 }

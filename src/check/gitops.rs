@@ -63,8 +63,8 @@ fn argo(object: &Object) -> Option<Claim> {
         .filter(|id| id.ends_with(&format!("/{}", object.key.name)))
         .and_then(|id| id.split(':').next());
     let own = tracked.or(object.label("argocd.argoproj.io/instance"));
-    let written = object.managed_fields().any(|entry| text(&entry["manager"]).starts_with("argocd"));
     let instance = own.or(object.label("app.kubernetes.io/instance"))?;
+    let written = object.thawed().managed_fields().any(|entry| text(&entry["manager"]).starts_with("argocd"));
     let (namespace, name) =
         instance.split_once('_').map_or((None, instance), |(ns, name)| (Some(ns.into()), name));
     Some(Claim { tool: Tool::Application, namespace, name: name.into(), certain: own.is_some() || written })

@@ -91,6 +91,10 @@ pub enum Check {
     #[value(skip)]
     Rollout,
     #[value(skip)]
+    Canary,
+    #[value(skip)]
+    MaxFailures,
+    #[value(skip)]
     Backup,
     Damaged,
     #[value(skip)]

@@ -19,7 +19,7 @@ pub fn refusals(object: &Object) -> Vec<Finding> {
         )
     });
     let ruled = (object.rule().refuse.iter())
-        .filter(|refusal| applies(object, &refusal.when, &refusal.unless))
+        .filter(|refusal| applies(&object.thawed(), &refusal.when, &refusal.unless))
         .map(|refusal| Check::ProviderRule.error(&refusal.because, &refusal.remedy));
     hosted.into_iter().chain(ruled).map(|finding| finding.about(&object.key)).collect()
 }
@@ -70,6 +70,7 @@ fn doubtful_namespaces(object: &Object, planned: &Names, from: &str) -> Vec<Find
         };
         Some(Check::Renamed.warning(message, "look at that field on the target").about(&object.key))
     };
+    let object = &object.thawed();
     let mentions = mentions::of(object, &|namespace, _| namespace == Some(from));
     mentions.iter().filter(|mention| mention.link().is_none()).filter_map(finding).collect()
 }
@@ -169,7 +170,7 @@ mod tests {
         let class =
             |text: &str| object("ClusterClass", "c").with("/spec/patches", json!([{ "template": text }]));
         let taken = object("ClusterClass", "taken");
-        let native = [taken.with("/metadata/namespace", "new").key].into();
+        let native = [taken.with("/metadata/namespace", "new").key.clone()].into();
         let renaming = Renaming { from: "fleet".into(), to: "new".into(), native };
         let reads = &["warning renamed: reads or names the namespace"][..];
         for (object, expected) in [

@@ -174,7 +174,7 @@ mod tests {
 
     #[test]
     fn on_the_target_a_watch_and_a_new_namespace_are_asked_for_only_when_needed() {
-        let kinds = ["Cluster", "Widget"].map(|kind| object(kind, "a").kind);
+        let kinds = ["Cluster", "Widget"].map(|kind| object(kind, "a").kind.clone());
         let plan = plan(&[object("Cluster", "a")]);
         let (all, own) =
             ("list clusters.cluster.x-k8s.io cluster-wide", "list widgets.cluster.x-k8s.io in fleet");

@@ -36,15 +36,18 @@ pub fn missing<'a>(plan: &'a Plan, snapshot: &Snapshot) -> Vec<Missing<'a>> {
     let mut idle = idle_templates(snapshot);
     idle.extend(plan.shared.iter().filter(|shared| shared.is_guessed).map(|shared| &shared.object.key));
     let mut referrers: BTreeMap<&Key, Vec<&Key>> = BTreeMap::new();
-    for object in plan.objects().filter(|object| !idle.contains(&object.key) && !has_booted(object, snapshot))
-    {
+    for object in plan.objects().filter(|object| !idle.contains(&object.key)) {
         // A reference with no group is taken to be in its own, and the kind may be in another.
         let is_guessed = |link: &Link| {
             let names: Names = snapshot.iter().filter(|other| other.key.name == link.key.name).collect();
             names.guesses(object).any(|guess| link.at.as_ref() == Some(&guess.at))
         };
-        let is_missing =
-            |link: &&Link| link.required && snapshot.referent(&link.key).is_none() && !is_guessed(link);
+        let is_missing = |link: &&Link| {
+            link.required
+                && snapshot.referent(&link.key).is_none()
+                && !has_booted(object, snapshot)
+                && !is_guessed(link)
+        };
         for link in object.links().iter().filter(is_missing).filter(|link| !owns_namesake(object, link)) {
             referrers.entry(&link.key).or_default().push(&object.key);
         }

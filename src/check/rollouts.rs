@@ -14,7 +14,7 @@ pub fn plan(plan: &Plan, now: Timestamp) -> Vec<Finding> {
     let classes = plan.shared_objects().filter(|object| used.contains(&object.key));
     classes
         .flat_map(patches)
-        .chain(plan.units.iter().flat_map(|unit| expiring_certificates(unit, now)))
+        .chain(plan.units.iter().flat_map(|unit| expiring_certificates(&unit.thawed(), now)))
         .collect()
 }
 

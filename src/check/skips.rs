@@ -108,8 +108,8 @@ mod tests {
 
     #[test]
     fn the_form_that_a_finding_prints_skips_it_and_spares_a_neighbour() {
-        let keys = ["a", "b", "c", "d"].map(|name| object("Machine", name).key);
-        let global = [object("GlobalIdentity", "id").key];
+        let keys = ["a", "b", "c", "d"].map(|name| object("Machine", name).key.clone());
+        let global = [object("GlobalIdentity", "id").key.clone()];
         for (subjects, form) in [
             (&keys[..1], "pause-ack:Machine/fleet/a"),
             (&keys[..2], "pause-ack:Machine/fleet/a,pause-ack:Machine/fleet/b"),

@@ -78,10 +78,10 @@ pub fn hit(
     // The server also converts to each version that a field manager has used.
     let converted = objects.iter().filter_map(|object| {
         let own = catalog.definition(&object.kind)?;
-        let stored = own.kind.api_version();
+        let (stored, webhook) = (own.kind.api_version(), own.conversion.as_ref()?);
         let other = object.kind.version != own.kind.version
-            || object.managed_fields().any(|entry| entry["apiVersion"] != stored);
-        Some((own.kind.resource(), own.conversion.as_ref().filter(|_| other)?))
+            || object.thawed().managed_fields().any(|entry| entry["apiVersion"] != stored);
+        other.then(|| (own.kind.resource(), webhook))
     });
     let converting = (converted.collect::<BTreeMap<_, _>>().into_iter())
         .filter_map(|(resource, client)| Hook::new(format!("conversion webhook of {resource}"), client));

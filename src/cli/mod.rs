@@ -5,6 +5,7 @@ mod usage;
 
 use std::future::ready;
 use std::io::{Write, stderr, stdout};
+use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -21,7 +22,7 @@ use tracing::{error, warn};
 
 use crate::backup::Place;
 use crate::commands;
-use crate::execute::{Session, Settings};
+use crate::execute::{Scheduler, Session, Settings};
 use crate::flags::{Cli, Command, Drill, Format, Options};
 use crate::journal::lock::Locks;
 use crate::protocol::ending::Standing;
@@ -49,6 +50,7 @@ pub async fn run() -> ExitCode {
     let report = match options.scope.table() {
         Ok(table) => {
             let (settings, locks) = (settings(&command, &options), Locks::new(options.limits.lock_term));
+            let scheduler = Scheduler::new(settings.max_paused, options.limits.concurrency.get().into());
             let session = Session {
                 settings,
                 table,
@@ -58,6 +60,9 @@ pub async fn run() -> ExitCode {
                 stop: CancellationToken::new(),
                 workloads: Mutex::default(),
                 has_recorded: Arc::default(),
+                scheduler: Arc::new(scheduler),
+                neighbours: None,
+                opening: Mutex::default(),
             };
             let result = supervise(&command, &options, &session).await;
             session.recorder.finish(result, session.ledger.standing())
@@ -96,6 +101,8 @@ fn settings(command: &Command, options: &Options) -> Settings {
     };
     Settings {
         max_paused: limits.max_paused.get().into(),
+        max_failures: limits.max_failures.map(NonZeroUsize::get),
+        has_canary: take_over.canary.is_some(),
         pause_timeout: limits.pause_timeout,
         block_timeout: limits.block_move_timeout,
         grace_period: limits.grace_period,
@@ -103,7 +110,8 @@ fn settings(command: &Command, options: &Options) -> Settings {
         wait_ready: limits.wait_ready,
         stable_for: limits.stable_for.unwrap_or(stable_for),
         provider_timeout,
-        wait: (take_over.wait || take_over.no_wait).then_some(take_over.wait),
+        wait: (take_over.wait || take_over.no_wait || take_over.canary.is_some())
+            .then_some(take_over.wait || !take_over.no_wait),
         take_over_timeout: take_over.take_over_timeout,
         observe: take_over.observe.unwrap_or(observe),
         record: take_over.record.clone(),

@@ -33,6 +33,11 @@ fn misuse(command: &Command, options: &Options) -> Option<&'static str> {
         Command::Move if !options.has_target() && !options.dry_run => {
             Some("a move needs a target: give --to, or --dry-run")
         }
+        _ if options.take_over.canary.is_some()
+            && !matches!(command, Command::Move | Command::Status | Command::Abort) =>
+        {
+            Some("--canary goes with a move; to try another command on a few Clusters, give it --cluster")
+        }
         Command::Abort if options.dry_run => {
             Some("abort has no dry run; `status` shows what it would act on")
         }

@@ -1,5 +1,6 @@
 //! `drill`: a held restore of harmless copies on a scratch cluster, compared and then removed.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::mem::take;
@@ -125,8 +126,11 @@ async fn rehearse_all(
     restore::unreached(options, saved, &parts)
         .into_iter()
         .for_each(|finding| session.recorder.finding(finding));
-    let rehearse = async |part: &Connections| rehearse(drill, options, session, part, saved).await;
-    parts::each(options, session, connections, parts, rehearse).await
+    let first_write = OnceCell::new();
+    let rehearse = async |session: &Session, part: &Connections| {
+        rehearse(drill, options, session, part, saved, &first_write).await
+    };
+    parts::side_by_side(options, session, connections, parts, rehearse).await
 }
 
 async fn unfit_scratch(saved: &Saved, connections: &Connections) -> Result<Option<Finding>> {
@@ -149,7 +153,7 @@ async fn unfit_scratch(saved: &Saved, connections: &Connections) -> Result<Optio
         .into_iter()
         .flatten()
         .filter(is_live)
-        .map(|c| c.key)
+        .map(|c| c.key.clone())
         .collect();
     Ok((!live.is_empty())
         .then(|| Check::Scratch.error(format!("the scratch cluster manages {}", some_of(live)), remedy)))
@@ -161,7 +165,9 @@ async fn rehearse(
     session: &Session,
     connections: &Connections,
     saved: &Saved,
+    first_write: &OnceCell<Instant>,
 ) -> Result<Outcome> {
+    session.await_opening().await?;
     let (real, findings) = restore::plan(saved, connections);
     let whole = harmless(&real);
     let aim = if options.dry_run { Aim::Check } else { Aim::Execute };
@@ -173,7 +179,7 @@ async fn rehearse(
     let (inert, acting) = split(&whole);
     let header = Header { holds_health_checks: false, ..header };
     let restorer = target.restorer(session, &connections.part.namespace, header, &inert);
-    let started = Instant::now();
+    let started = *first_write.get_or_init(Instant::now);
     let restored = restorer.run(Goal::Hold).await;
     let seconds = started.elapsed().as_secs_f64();
     let compared = async {
@@ -206,11 +212,11 @@ async fn rehearse(
     let forest = |_| explain::forest(&real.objects().cloned().collect(), &[], &real, &Pins::default());
     let graph = flags.report.as_ref().map(forest);
     session.recorder.edit(|report| {
-        report.clusters.retain(|row| row.error.is_some());
+        report.clusters.retain(|row| row.error.is_some() || row.namespace != connections.part.namespace);
         let summary: &mut DrillReport = report.drill.get_or_insert_default();
-        summary.restore_seconds += seconds;
+        summary.restore_seconds = summary.restore_seconds.max(seconds);
         summary.compared += inert.objects().count();
-        summary.dry_run_only.extend(acting.into_iter().map(|object| object.key));
+        summary.dry_run_only.extend(acting.into_iter().map(|object| object.key.clone()));
         summary.certificates.extend(certificates);
         summary.graphs.extend(graph);
     });

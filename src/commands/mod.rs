@@ -1,8 +1,11 @@
 //! Each command, as the order in which it calls the stages.
 
 mod abort;
+mod attempt;
 mod backup;
 mod backups;
+mod ballot;
+mod canary;
 mod connections;
 mod drill;
 mod graph;

@@ -1,22 +1,24 @@
 //! Cuts a scope into namespaces, and runs a command on each.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::FutureExt;
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 use tracing::info;
 
 use super::Connections;
 use crate::check::Check;
 use crate::discover;
-use crate::execute::Session;
+use crate::execute::{Neighbours, Session, namespaces};
 use crate::flags::Options;
 use crate::flags::scope::Scope;
 use crate::journal::Journal;
 use crate::model::Object;
 use crate::model::content::some_of;
 use crate::report::{Outcome, PlanReport};
+use crate::sync::Locked;
 
 /// The share of a scope that is in one namespace.
 #[derive(Clone)]
@@ -145,28 +147,16 @@ pub async fn unfinished(
     }
 }
 
-/// Runs `command` on each part, and joins their reports. The worst outcome counts.
-pub async fn each(
+/// Runs `command` on one part after another, until one fails or stops midway. The worst outcome counts.
+pub async fn in_turn(
     options: &Options,
     session: &Session,
     connections: &Connections,
     parts: Vec<Part>,
-    command: impl AsyncFnMut(&Connections) -> Result<Outcome>,
-) -> Result<Outcome> {
-    each_until(options, session, connections, parts, Session::has_stopped_midway, command).await
-}
-
-/// The same, but only an error or `is_over` spares the parts that are left.
-pub async fn each_until(
-    options: &Options,
-    session: &Session,
-    connections: &Connections,
-    parts: Vec<Part>,
-    is_over: fn(&Session) -> bool,
     mut command: impl AsyncFnMut(&Connections) -> Result<Outcome>,
 ) -> Result<Outcome> {
-    let (recorder, several) = (&session.recorder, parts.len() > 1 || options.scope.all_namespaces);
-    let mut plan = recorder.edit(|report| report.plan.take());
+    let several = parts.len() > 1 || options.scope.all_namespaces;
+    let mut plans = vec![session.recorder.take_plan()];
     let all = async {
         let mut outcome = Outcome::NothingToDo;
         for part in parts {
@@ -176,52 +166,76 @@ pub async fn each_until(
             }
             let ended = command(&connections.at(part, options, session)?).boxed_local().await;
             session.locks.release_both().await;
-            if let Some(PlanReport { shared, units }) = recorder.edit(|report| report.plan.take()) {
-                let all = plan.get_or_insert_default();
-                all.shared.extend(shared);
-                all.units.extend(units);
-            }
+            plans.push(session.recorder.take_plan());
             outcome = outcome.max(ended?);
-            if is_over(session) {
+            if session.has_stopped_midway() {
                 break;
             }
         }
         Ok(outcome)
     };
     let outcome = all.await;
-    recorder.edit(|report| {
-        report.plan = plan;
-        if several {
-            report.namespace.clear();
-            report.other_namespaces.clear();
-        }
-    });
+    join_reports(session, plans, several);
     outcome
 }
 
 /// Runs `command` on all parts at once, so that none waits for another's take-over or stops at its error.
-/// Each gets a session with locks of its own. The report keeps the plan that it has.
+/// Each gets a session with locks of its own. They share the scheduler and the budget of requests.
 pub async fn side_by_side(
+    options: &Options,
     session: &Session,
     connections: &Connections,
     parts: Vec<Part>,
     command: impl AsyncFn(&Session, &Connections) -> Result<Outcome>,
 ) -> Result<Outcome> {
-    let plan = session.recorder.edit(|report| report.plan.take());
-    let run = async |part: Part| {
-        let session = &session.beside(&part.namespace);
-        let [source, target] =
-            [&connections.source, &connections.target].map(|api| Some(api.as_ref()?.beside()));
-        let connections = &Connections { source, target, part, ..connections.clone() };
+    if parts.len() <= 1 {
+        return in_turn(options, session, connections, parts, async |part| command(session, part).await)
+            .await;
+    }
+    let neighbours = Arc::new(Neighbours::new(parts.len()));
+    let [mut sources, mut targets] =
+        [&connections.source, &connections.target].map(|api| api.as_ref().map(|api| api.side_by_side()));
+    let beside = |part: Part| {
+        let [source, target] = [&mut sources, &mut targets].map(|apis| apis.as_mut()?.next());
+        (
+            session.beside(&part.namespace, &neighbours),
+            Connections { source, target, part, ..connections.clone() },
+        )
+    };
+    let run = async |(session, connections): (Session, Connections)| {
+        let namespace = &connections.part.namespace;
         let ended = tokio::select! {
-            ended = command(session, connections).boxed_local() => ended,
+            ended = command(&session, &connections).boxed_local() => ended,
             error = session.locks.lost() => Err(error),
         };
+        let ended = ended.with_context(|| format!("namespace {namespace}"));
+        if let Some(error) = ended.as_ref().err().filter(|_| !session.stop.is_cancelled()) {
+            session.recorder.error(error);
+            session.recorder.failed_namespace(namespace);
+        }
         session.locks.release_both().await;
-        let ended = ended.with_context(|| format!("namespace {}", connections.part.namespace));
-        ended.inspect_err(|error| session.recorder.error(error)).unwrap_or(Outcome::Failed)
+        (ended, session.recorder.take_plan())
     };
-    let outcomes = join_all(parts.into_iter().map(run)).await;
-    session.recorder.edit(|report| report.plan = plan);
-    Ok(outcomes.into_iter().max().unwrap_or(Outcome::NothingToDo))
+    let (ended, plans): (Vec<_>, Vec<_>) =
+        join_all(parts.into_iter().map(beside).map(run)).await.into_iter().unzip();
+    join_reports(session, [session.recorder.take_plan()].into_iter().chain(plans), true);
+    let unneeded = std::mem::take(&mut *neighbours.unneeded_namespaces.locked());
+    if let Some(target) = &connections.target {
+        try_join_all(unneeded.iter().map(|name| namespaces::remove_if_empty(target, name))).await?;
+    }
+    ended.into_iter().try_fold(Outcome::NothingToDo, |worst, ended| Ok(worst.max(ended?)))
+}
+
+fn join_reports(session: &Session, plans: impl IntoIterator<Item = Option<PlanReport>>, several: bool) {
+    let joined = plans.into_iter().flatten().reduce(|mut all, next| {
+        all.absorb(next);
+        all
+    });
+    session.recorder.edit(|report| {
+        report.plan = joined;
+        if several {
+            report.namespace.clear();
+            report.other_namespaces.clear();
+        }
+    });
 }

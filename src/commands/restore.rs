@@ -1,12 +1,11 @@
 //! `restore`: a move's checks and its target half, with a backup for the source.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use futures::future::try_join_all;
 use k8s_openapi::jiff::Timestamp;
-use tokio::sync::Semaphore;
 use tracing::info;
 
 use super::parts::Part;
@@ -28,9 +27,7 @@ use crate::protocol::ending::{Standing, Units};
 use crate::protocol::{Goal, Purpose, Stage};
 use crate::record_file::RecordFile;
 use crate::report::{Outcome, rounded};
-
-/// Each check of a namespace reads all of the target's CRDs, so a fleet's are not made at once.
-const CHECKS_AT_A_TIME: usize = 4;
+use crate::sync::Locked;
 
 pub async fn restore(flags: &Restore, options: &Options, session: &Session) -> Result<Outcome> {
     options.take_over.record.iter().try_for_each(|path| RecordFile::ensure_writable(path))?;
@@ -41,9 +38,8 @@ pub async fn restore(flags: &Restore, options: &Options, session: &Session) -> R
     let mut general = vec![age(session, connections)];
     general.extend(unreached(options, saved, &parts));
     let earlier = session.until_stopped(Earlier::read(options, connections, saved, &parts)).await?;
-    let checks = Semaphore::new(CHECKS_AT_A_TIME);
     let restore =
-        Restorer { options, saved, general, earlier, hold: flags.hold, is_several: parts.len() > 1, checks };
+        Restorer { options, saved, general, earlier, hold: flags.hold, is_several: parts.len() > 1 };
     if restore.is_several && !options.dry_run {
         return restore.several(session, connections, parts).await;
     }
@@ -52,8 +48,8 @@ pub async fn restore(flags: &Restore, options: &Options, session: &Session) -> R
         (false, true) => Pass::Hold,
         (false, false) => Pass::Activate,
     };
-    parts::each(options, session, connections, parts, async |part| restore.run(session, part, pass).await)
-        .await
+    let run = async |session: &Session, part: &Connections| restore.run(session, part, pass).await;
+    parts::side_by_side(options, session, connections, parts, run).await
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -71,7 +67,6 @@ struct Restorer<'a> {
     earlier: Earlier,
     hold: bool,
     is_several: bool,
-    checks: Semaphore,
 }
 
 impl Restorer<'_> {
@@ -85,21 +80,23 @@ impl Restorer<'_> {
     ) -> Result<Outcome> {
         let options = self.options;
         if !self.earlier.is_resumed {
-            let check = async |part: &Connections| self.run(session, part, Pass::Check).await;
-            match parts::each(options, session, connections, parts.clone(), check).await? {
+            let check =
+                async |session: &Session, part: &Connections| self.run(session, part, Pass::Check).await;
+            match parts::side_by_side(options, session, connections, parts.clone(), check).await? {
                 Outcome::Done => session.recorder.edit(|report| report.plan = None),
                 refused => return Ok(refused),
             }
         }
-        let mut failed = Vec::new();
-        let hold = async |part: &Connections| {
+        let failed = Mutex::new(Vec::new());
+        let hold = async |session: &Session, part: &Connections| {
             let held = self.run(session, part, Pass::Hold).await;
             let held = held.inspect_err(|error| session.recorder.error(error)).unwrap_or(Outcome::Failed);
-            failed.extend((held != Outcome::Done).then(|| part.part.clone()));
+            failed.locked().extend((held != Outcome::Done).then(|| part.part.clone()));
             Ok(held)
         };
-        let held = parts::each_until(options, session, connections, parts.clone(), |_| false, hold).await?;
-        if self.hold {
+        let held = parts::side_by_side(options, session, connections, parts.clone(), hold).await?;
+        let failed = std::mem::take(&mut *failed.locked());
+        if self.hold || session.has_failed_enough() {
             return Ok(held);
         }
         let plan_of = |part: &Part| self.saved.plan(&part.namespace, part.chosen.clone()).1;
@@ -118,12 +115,19 @@ impl Restorer<'_> {
         session.recorder.edit(|report| report.clusters.iter_mut().for_each(|row| row.error = None));
         let activate =
             async |session: &Session, part: &Connections| self.run(session, part, Pass::Activate).await;
-        parts::side_by_side(session, connections, parts, activate).await
+        // The report keeps the plan that it has.
+        let plan = session.recorder.take_plan();
+        let activated = parts::side_by_side(options, session, connections, parts, activate).await;
+        session.recorder.edit(|report| report.plan = plan);
+        activated
     }
 
     async fn run(&self, session: &Session, part: &Connections, pass: Pass) -> Result<Outcome> {
         let (options, namespace) = (self.options, &part.part.namespace);
-        let checking = self.checks.acquire().await?;
+        if pass != Pass::Check {
+            session.await_opening().await?;
+        }
+        let checking = session.until_stopped(session.scheduler.check()).await?;
         let (plan, findings) = plan(self.saved, part);
         if self.earlier.has_finished(part, &plan).await? {
             info!("namespace {namespace} is on the target already, and is taken to be restored");

@@ -1,6 +1,7 @@
 //! Reads a scope from the source as a backup holds it: a move's discovery and plan, with no target.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Mutex;
 
 use anyhow::{Result, bail, ensure};
 use tracing::info;
@@ -18,7 +19,7 @@ use crate::model::{Object, Snapshot, marks};
 use crate::plan::{Pins, Plan, Unit};
 use crate::protocol::ending::Units;
 use crate::protocol::{Goal, Header, Phase, Purpose, Reach};
-use crate::report::{Outcome, PlanReport, Step};
+use crate::report::{Outcome, Step};
 use crate::sync::Locked;
 
 /// How a backup gets each Cluster in one consistent state.
@@ -57,27 +58,34 @@ pub async fn take(
     connections: &Connections,
     reading: Reading,
 ) -> Result<Option<Taken>> {
-    let (mut taken, mut gaps) = (None::<Taken>, Vec::new());
-    let parts = parts::on_source(options, session, connections).await?;
-    let each = async |part: &Connections| {
-        let scope = store::scope(options, connections);
-        match (namespace(options, session, part, reading, scope).await, &mut taken) {
-            (Ok(None), _) => return Ok(Outcome::NothingToDo),
-            (Ok(Some(first)), None) => taken = Some(first),
-            (Ok(Some(more)), Some(all)) => all.absorb(more),
-            (Err(error), _) if options.scope.all_namespaces && !session.stop.is_cancelled() => {
+    let (read, parts) = (Mutex::new(BTreeMap::new()), parts::on_source(options, session, connections).await?);
+    let each = async |session: &Session, part: &Connections| {
+        let (scope, name) = (store::scope(options, connections), &part.part.namespace);
+        let result = match namespace(options, session, part, reading, scope).await {
+            Ok(None) => return Ok(Outcome::NothingToDo),
+            Ok(Some(taken)) => Ok(taken),
+            Err(error) if options.scope.all_namespaces && !session.stop.is_cancelled() => {
                 session.recorder.error(&error);
                 let is_move = error
                     .downcast_ref()
                     .is_some_and(|finding: &Finding| finding.check == Check::UnfinishedMove);
                 let flaw = if is_move { Cause::Move } else { Cause::Other }.since(format!("{error:#}"));
-                gaps.push(Gap::new(&part.part.namespace, GapReach::Namespace, flaw));
+                Err(Gap::new(name, GapReach::Namespace, flaw))
             }
-            (Err(error), _) => return Err(error),
-        }
+            Err(error) => return Err(error),
+        };
+        read.locked().insert(name.clone(), result);
         Ok(Outcome::Done)
     };
-    parts::each_until(options, session, connections, parts, |_| false, each).await?;
+    parts::side_by_side(options, session, connections, parts, each).await?;
+    let (mut taken, mut gaps) = (None::<Taken>, Vec::new());
+    for result in std::mem::take(&mut *read.locked()).into_values() {
+        match (result, &mut taken) {
+            (Ok(first), None) => taken = Some(first),
+            (Ok(more), Some(all)) => all.absorb(more),
+            (Err(gap), _) => gaps.push(gap),
+        }
+    }
     let Some(mut taken) = taken else {
         ensure!(gaps.is_empty(), "no namespace could be read, so nothing was saved");
         return Ok(None);
@@ -113,7 +121,7 @@ async fn namespace(
         return Ok(None);
     }
     let (origin, mut collected) = (store::origin(scope, &survey, &source), Collected::default());
-    session.recorder.edit(|report| report.plan = Some(PlanReport::from(&plan)));
+    session.recorder.planned(&plan);
     warnings(&plan, &source).into_iter().for_each(|finding| session.recorder.finding(finding));
     if options.dry_run {
         collected.add(plan.objects(), None);
@@ -188,9 +196,14 @@ async fn read(
 ) -> Result<(Survey, Source, Plan, Pins)> {
     let (api, namespace) = (connections.source()?, &connections.part.namespace);
     let writes = reading == Reading::Paused && !options.dry_run;
+    if writes {
+        session.await_opening().await?;
+    }
     loop {
-        let read =
-            Survey::read(api, namespace, &session.ledger, Source::read(api, namespace, &session.table));
+        let read = async {
+            let _turn = session.scheduler.check().await?;
+            Survey::read(api, namespace, &session.ledger, Source::read(api, namespace, &session.table)).await
+        };
         let (survey, mut source) = session.until_stopped(read).await?;
         let earlier = survey.journal.header();
         let is_ours = writes && survey.is_journal_of(Purpose::Backup);

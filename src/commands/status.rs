@@ -21,7 +21,7 @@ pub async fn status(options: &Options, session: &Session) -> Result<Outcome> {
     let connections = stash::with_stashed_target(options, session, connections).await?;
     let parts = parts::unfinished(options, session, &connections).await?;
     let show = async |part: &Connections| session.until_stopped(show(session, &mut part.clone())).await;
-    parts::each(options, session, &connections, parts, show).await
+    parts::in_turn(options, session, &connections, parts, show).await
 }
 
 async fn show(session: &Session, connections: &mut Connections) -> Result<Outcome> {

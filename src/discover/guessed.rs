@@ -38,7 +38,8 @@ impl Asked {
                 .map(|kind| (kind, true))
                 .chain(source.others.kinds.iter().map(|kind| (kind, false)))
         };
-        for object in plan.objects() {
+        for object in plan.objects().filter(|object| mentions::may_have_any(object)) {
+            let object = &object.thawed();
             let is_far = |given: Option<&str>, _: &str| given.unwrap_or(&object.key.namespace) != namespace;
             for mention in mentions::of(object, &is_far) {
                 let Some(far) = mention.namespace_meant().filter(|&meant| meant != namespace) else {

@@ -77,6 +77,10 @@ impl Crd {
 /// The kinds whose CRDs have clusterctl's label. An install by other means has none, so Cluster
 /// API's groups, its contract labels and the move labels count as that label.
 pub async fn movable(api: &Api) -> Result<Catalog, Error> {
+    api.recently("CRDs", read_movable(api)).await
+}
+
+async fn read_movable(api: &Api) -> Result<Catalog, Error> {
     #[derive(Deserialize)]
     struct Named {
         metadata: Metadata,
@@ -157,7 +161,7 @@ fn is_stored(resource: &Value) -> bool {
 }
 
 /// Every kind that the server stores, each at its preferred version.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Served {
     pub kinds: Vec<Arc<Kind>>,
     /// API versions whose own server does not answer.
@@ -165,6 +169,10 @@ pub struct Served {
 }
 
 pub async fn served(api: &Api) -> Result<Served, Error> {
+    api.recently("kinds", read_served(api)).await
+}
+
+async fn read_served(api: &Api) -> Result<Served, Error> {
     let root = async |path| {
         api.send::<Value>(&Request::new(Method::GET, path, "list the API groups").aggregated_discovery())
             .await

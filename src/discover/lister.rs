@@ -1,12 +1,12 @@
 //! Lists a namespace without downloading its unrelated Secrets and ConfigMaps. Where there are
 //! many with no Cluster's label, it reads their outlines and then only those that are tied in.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use futures::future::try_join_all;
 
-use crate::api::{Api, Error, Freshness, Request};
+use crate::api::{Api, Entry, Error, Freshness, Labels, Request};
 use crate::journal;
 use crate::model::capi::{self, CLUSTER_NAME};
 use crate::model::guesses::Names;
@@ -19,17 +19,11 @@ const FEW: usize = 16;
 pub struct Lister {
     api: Arc<Api>,
     namespace: String,
+    /// Whether it lists a whole fleet, of which few objects are read at a time.
+    freezes: bool,
     crowded: Mutex<HashSet<String>>,
     /// What was read by name, which stands for as long as its version does.
     read: Mutex<HashMap<Key, Object>>,
-}
-
-/// Which objects to list, by their cluster-name label. Those without one always count.
-#[derive(Clone)]
-pub enum Labels {
-    Any,
-    Among(String),
-    NotAmong(String),
 }
 
 #[derive(Default)]
@@ -43,9 +37,15 @@ impl Lister {
         Self {
             api: api.clone(),
             namespace: namespace.into(),
+            freezes: false,
             crowded: Mutex::default(),
             read: Mutex::default(),
         }
+    }
+
+    /// Its listings are exact, and their objects [frozen](Object::frozen).
+    pub fn freezing(self) -> Self {
+        Self { freezes: true, ..self }
     }
 
     pub async fn list(
@@ -54,17 +54,21 @@ impl Lister {
         labels: &Labels,
         freshness: Freshness,
     ) -> Result<Listing, Error> {
-        let list =
-            async |selector: String| self.api.objects(kind, self.request(kind, &selector), freshness).await;
+        let list = async |selector: String| match self.request(kind, &selector) {
+            request if self.freezes => self.api.frozen_objects(kind, request).await,
+            request => self.api.objects(kind, request, freshness).await,
+        };
         let is_data = kind.is_data();
         let labelled = match labels {
             Labels::Any if is_data => CLUSTER_NAME.into(),
-            Labels::NotAmong(names) if is_data => format!("{CLUSTER_NAME},{CLUSTER_NAME} notin ({names})"),
+            Labels::NotAmong(names) if is_data => {
+                format!("{CLUSTER_NAME},{CLUSTER_NAME} notin ({})", joined(names))
+            }
             Labels::Any => return Ok(list(String::new()).await?.into()),
             Labels::NotAmong(names) => {
-                return Ok(list(format!("{CLUSTER_NAME} notin ({names})")).await?.into());
+                return Ok(list(format!("{CLUSTER_NAME} notin ({})", joined(names))).await?.into());
             }
-            Labels::Among(names) => format!("{CLUSTER_NAME} in ({names})"),
+            Labels::Among(names) => format!("{CLUSTER_NAME} in ({})", joined(names)),
         };
         let unlabelled = async {
             if is_data {
@@ -75,6 +79,25 @@ impl Lister {
         };
         let (labelled, mut listing) = tokio::try_join!(list(labelled), unlabelled)?;
         listing.objects.extend(labelled);
+        Ok(listing)
+    }
+
+    /// The objects that the replica tells of. Only those that this run does not hold at that version are read.
+    pub async fn fetch(&self, kind: &Arc<Kind>, entries: Vec<Entry>) -> Result<Listing, Error> {
+        let (mut listing, mut unread) = (Listing::default(), Vec::new());
+        for entry in entries {
+            match (self.api.held(kind, &entry), entry.outline) {
+                (Some(held), _) => listing.objects.push(held.thawed()),
+                (None, Some(outline)) => listing.outlines.push(outline),
+                (None, None) => unread.push(kind.key(&self.namespace, &entry.name)),
+            }
+        }
+        let read = try_join_all(unread.iter().map(|key| self.api.get(kind, key))).await?;
+        listing.objects.extend(read.into_iter().flatten());
+        // Every look has those without a label, and no unit holds on to them.
+        let common = listing.objects.iter().filter(|object| object.label(CLUSTER_NAME).is_none());
+        let common = common.filter(|object| unread.contains(&object.key));
+        self.read.locked().extend(common.map(|object| (object.key.clone(), object.clone())));
         Ok(listing)
     }
 
@@ -138,6 +161,11 @@ impl Lister {
         self.read.locked().extend(object.iter().map(|object| (object.key.clone(), object.clone())));
         Ok(object)
     }
+}
+
+/// A Cluster's name may be too long for a label, and would then spoil the selector.
+fn joined(names: &BTreeSet<String>) -> String {
+    Vec::from_iter(names.iter().filter(|name| name.len() <= 63).map(String::as_str)).join(",")
 }
 
 impl From<Vec<Object>> for Listing {

@@ -7,9 +7,9 @@ use anyhow::{Result, bail};
 use futures::future::join_all;
 
 use super::controllers::{self, Search};
-use super::lister::{Labels, Lister, Listing};
+use super::lister::{Lister, Listing};
 use super::{Denied, guessed, inventory, kinds, others};
-use crate::api::{Api, Freshness};
+use crate::api::{Api, Error, Freshness, Labels};
 use crate::backup::Provider;
 use crate::check::left_behind::Seen;
 use crate::check::others::Others;
@@ -52,9 +52,9 @@ impl Source {
             .filter(|&other| other != namespace)
             .map(Into::into)
             .collect();
-        let lister = Lister::new(api, namespace);
+        let lister = Lister::new(api, namespace).freezing();
         let here = source.catalog.kinds().map(async |kind| match kind.is(CLUSTER) {
-            true => api.list(kind, None, "").await.map(Listing::from),
+            true => clusters(api, kind, namespace).await.map(Listing::from),
             false => lister.list(kind, &Labels::Any, Freshness::Exact).await,
         });
         let (here, of_providers, others) = tokio::join!(
@@ -147,7 +147,7 @@ impl Source {
         kinds.retain(|kind| kind.is_ruled(Trait::Included) && self.catalog.definition(kind).is_none());
         let is_ruled = |object: &mut Object| object.has(Trait::Included) || object.has(Trait::Left);
         let ruled: Vec<_> = self.others.objects.extract_if(.., is_ruled).collect();
-        kinds.extend(ruled.into_iter().map(|object| object.kind));
+        kinds.extend(ruled.into_iter().map(|object| object.kind.clone()));
         let read = async |kind: &Arc<Kind>| {
             let defined = kinds::named(api, &kind.resource()).await?.unwrap_or_else(|| kind.clone().into());
             let definition = Definition { kind: table.attach(&defined.kind), ..defined };
@@ -190,6 +190,17 @@ impl Source {
             }
         }
     }
+}
+
+/// Those of every namespace. Side by side, only this one's are read anew.
+async fn clusters(api: &Api, kind: &Arc<Kind>, namespace: &str) -> Result<Vec<Object>, Error> {
+    let all = api.recently("all Clusters", api.list(kind, None, ""));
+    if !api.is_one_of_several() {
+        return all.await;
+    }
+    let (mut all, own) = tokio::try_join!(all, api.list(kind, Some(namespace), ""))?;
+    all.retain(|cluster| cluster.key.namespace != namespace);
+    Ok([all, own].concat())
 }
 
 pub fn not_managing(api: &Api) -> String {

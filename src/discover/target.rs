@@ -7,9 +7,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use futures::future::join_all;
 
-use super::lister::{Labels, Lister, Listing};
+use super::lister::{Lister, Listing};
 use super::{Denied, inventory, kinds};
-use crate::api::{Api, Freshness};
+use crate::api::{Api, Freshness, Labels};
 use crate::model::{Catalog, Object, Snapshot};
 use crate::plan::Plan;
 

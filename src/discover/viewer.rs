@@ -1,13 +1,15 @@
-//! Fresh looks at one side while a move runs. Units that ask at the same time share a listing.
+//! Fresh looks at one side while a move runs. A fleet's go by the replica. Otherwise units that ask at
+//! the same time share a listing.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use futures::future::try_join_all;
 use tokio::sync::OnceCell;
 
-use super::lister::{Labels, Lister, Listing};
-use crate::api::{Api, Error, Freshness};
+use super::lister::{Lister, Listing};
+use crate::api::{Api, Error, Freshness, Labels, Replica};
 use crate::model::capi::{CLUSTER, CLUSTER_NAME};
 use crate::model::rules::Trait;
 use crate::model::{Key, Kind, Object, Snapshot};
@@ -91,6 +93,13 @@ pub struct Viewer {
     turn: tokio::sync::Mutex<()>,
 }
 
+struct Look<'a> {
+    focus: &'a Focus,
+    replica: Option<&'a Replica>,
+    labels: Labels,
+    began: Instant,
+}
+
 #[derive(Default)]
 struct Batch {
     focus: Mutex<Focus>,
@@ -110,8 +119,19 @@ impl Viewer {
         }
     }
 
-    /// A view whose every read began after this call. With one Cluster in the namespace, it is all exact.
+    /// For a fleet: from now on, views go by watches. These kinds are watched at once, and others when first asked for.
+    pub fn replicate(&self, kinds: &BTreeSet<Arc<Kind>>) {
+        let replica = self.api.replicate(&self.namespace);
+        kinds.iter().filter(|kind| !has_clusters_name(kind)).for_each(|kind| replica.follow(kind));
+    }
+
+    /// A view whose every read began after this call. With one Cluster in the move, it is all exact.
     pub async fn view(&self, focus: &Focus) -> Result<Arc<Snapshot>, Error> {
+        if let Some(replica) =
+            self.api.replica(&self.namespace).filter(|_| !focus.whole && !focus.cached.is_empty())
+        {
+            return self.read(focus, Some(replica)).await.map(Arc::new);
+        }
         let batch = {
             // Under one lock, or the batch could be read between the joining and the adding.
             let gathering = self.gathering.locked();
@@ -127,46 +147,66 @@ impl Viewer {
                 }
                 batch.focus.locked().clone()
             };
-            self.read(&focus).await.map(Arc::new)
+            self.read(&focus, None).await.map(Arc::new)
         };
         batch.view.get_or_try_init(read).await.cloned()
     }
 
-    async fn read(&self, focus: &Focus) -> Result<Snapshot, Error> {
-        let labels = labels(focus, &self.clusters);
-        let in_a_fleet = !focus.whole && self.clusters.len() > focus.labels.len() * FLEET;
-        let is_cached = |kind: &Arc<Kind>| {
-            self.clusters.len() > 1
-                && !focus.whole
-                && focus.cached.contains(kind)
-                && !focus.kinds.contains(kind)
-        };
+    async fn read(&self, focus: &Focus, replica: Option<&Replica>) -> Result<Snapshot, Error> {
+        let look = Look { focus, replica, labels: labels(focus, &self.clusters), began: Instant::now() };
         let kinds = || focus.kinds.union(&focus.cached);
-        let listings = kinds().map(async |kind| {
-            if in_a_fleet && has_clusters_name(kind) {
-                let keys = focus.labels.iter().map(|name| (kind.key(&self.namespace, name), kind));
-                return self.by_name(keys).await.map(Listing::from);
-            }
-            let labels = if self.api.has_seen(kind) { &labels } else { &Labels::Any };
-            self.lister
-                .list(kind, labels, if is_cached(kind) { Freshness::Cached } else { Freshness::Exact })
-                .await
-        });
-        let is_outside = |key: &Key| !key.namespace.is_empty() && key.namespace != self.namespace;
-        let outside = self.shared.iter().filter(|key| is_outside(key));
-        let mut named: BTreeMap<_, _> =
-            outside.filter_map(|key| Some((key.clone(), kinds().find(|kind| kind.has(key))?))).collect();
-        named.extend(
-            focus.named.iter().filter(|(_, kind)| is_cached(kind)).map(|(key, kind)| (key.clone(), kind)),
-        );
+        let outside = self.shared.iter().filter(|key| self.is_outside(key));
+        let outside = outside.filter_map(|key| Some((key.clone(), kinds().find(|kind| kind.has(key))?)));
+        let named = focus.named.iter().filter(|(key, _)| self.is_outside(key));
+        let outside: BTreeMap<_, _> = outside.chain(named.map(|(key, kind)| (key.clone(), kind))).collect();
 
-        let (listed, read) = tokio::try_join!(try_join_all(listings), self.by_name(named.clone()))?;
+        let listings = try_join_all(kinds().map(|kind| self.read_kind(&look, kind)));
+        let (listed, read) = tokio::try_join!(listings, self.by_name(outside))?;
         let Listing { objects, mut outlines } = listed.into_iter().collect();
-        outlines.retain(|outline| !named.contains_key(&outline.key));
-        let mut view =
-            objects.into_iter().filter(|object| !named.contains_key(&object.key)).chain(read).collect();
+        let mut view = objects.into_iter().chain(read).collect();
         self.lister.complete(&mut view, &mut outlines, |key| self.shared.contains(key)).await?;
         Ok(view)
+    }
+
+    fn is_outside(&self, key: &Key) -> bool {
+        !key.namespace.is_empty() && key.namespace != self.namespace
+    }
+
+    async fn read_kind(&self, look: &Look<'_>, kind: &Arc<Kind>) -> Result<Listing, Error> {
+        let focus = look.focus;
+        if has_clusters_name(kind) && !focus.whole && self.clusters.len() > focus.labels.len() * FLEET {
+            let keys = focus.labels.iter().map(|name| (kind.key(&self.namespace, name), kind));
+            return self.by_name(keys).await.map(Listing::from);
+        }
+        let may_be_cached = (self.clusters.len() > 1 || look.replica.is_some())
+            && !focus.whole
+            && !focus.kinds.contains(kind);
+        let named = focus.named.keys().filter(|key| may_be_cached && kind.has(key) && !self.is_outside(key));
+        let named: BTreeSet<_> = named.collect();
+        if let Some(replica) = look.replica.filter(|_| !has_clusters_name(kind))
+            && (!may_be_cached || !named.is_empty())
+            && let Some(entries) = replica.exact(kind, &self.namespace, &look.labels, look.began).await?
+        {
+            return self.lister.fetch(kind, entries).await;
+        }
+        let by_name = self.by_name(named.iter().map(|&key| (key.clone(), kind)));
+        let freshness = if may_be_cached { Freshness::Cached } else { Freshness::Exact };
+        let (mut listing, read) = tokio::try_join!(self.list(look, kind, freshness), by_name)?;
+        listing.outlines.retain(|outline| !named.contains(&outline.key));
+        listing.objects.retain(|object| !named.contains(&object.key));
+        listing.objects.extend(read);
+        Ok(listing)
+    }
+
+    async fn list(&self, look: &Look<'_>, kind: &Arc<Kind>, freshness: Freshness) -> Result<Listing, Error> {
+        if let Some(replica) = look.replica.filter(|_| freshness == Freshness::Cached)
+            && let Some(entries) = replica.caught_up(kind, &self.namespace, &look.labels).await
+        {
+            return self.lister.fetch(kind, entries).await;
+        }
+        self.lister
+            .list(kind, if self.api.has_seen(kind) { &look.labels } else { &Labels::Any }, freshness)
+            .await
     }
 
     async fn by_name(&self, keys: impl IntoIterator<Item = (Key, &Arc<Kind>)>) -> Result<Vec<Object>, Error> {
@@ -176,16 +216,13 @@ impl Viewer {
 }
 
 fn labels(focus: &Focus, clusters: &BTreeSet<String>) -> Labels {
-    // A Cluster's name may be too long for a label, and would then spoil the selector.
-    let join = |names: Vec<&String>| {
-        let usable = names.into_iter().filter(|name| name.len() <= 63).map(String::as_str);
-        usable.collect::<Vec<_>>().join(",")
-    };
-    let excluded: Vec<_> = clusters.difference(&focus.labels).collect();
-    match excluded.iter().map(|name| name.len() + 1).sum() {
-        _ if focus.whole => Labels::Any,
-        0 => Labels::Any,
-        1..=LONGEST_EXCLUSION => Labels::NotAmong(join(excluded)),
-        _ => Labels::Among(join(focus.labels.iter().collect())),
+    let (mut excluded, mut length) = (BTreeSet::new(), 0);
+    for name in clusters.difference(&focus.labels).filter(|_| !focus.whole) {
+        length += name.len() + 1;
+        if length > LONGEST_EXCLUSION {
+            return Labels::Among(focus.labels.clone());
+        }
+        excluded.insert(name.clone());
     }
+    if excluded.is_empty() { Labels::Any } else { Labels::NotAmong(excluded) }
 }

@@ -1,12 +1,12 @@
 //! One namespace's run as a whole: it opens the journals, gives each unit its turn, and ends.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, bail, ensure};
 use futures::future::LocalBoxFuture;
 use futures::{FutureExt, StreamExt, stream};
-use tokio::sync::RwLock;
+use tokio::sync::{RwLock, SemaphorePermit};
 use tracing::warn;
 
 use super::context::Context;
@@ -21,7 +21,7 @@ use crate::journal::Journal;
 use crate::model::content::some_of;
 use crate::plan::Unit;
 use crate::protocol::ending::{self as table, MoveFacts, Standing, Units};
-use crate::protocol::{Goal, Purpose, State, UnitRecord};
+use crate::protocol::{Goal, Purpose, Stage, State, UnitRecord};
 use crate::sync::Locked;
 
 /// By unit.
@@ -56,18 +56,27 @@ impl<'a> Driver<'a> {
         let (units, others) = self.due(records, goal);
         units.iter().for_each(|unit| cx.session.recorder.expect(unit, None));
         opening::record_on_source(cx).await?;
+        opening::replicate(cx, units.len());
 
         let open = async {
             let opened = opening::prepare(cx).await;
             let _ = cx.prepared.set(opened.is_ok());
             opened
         };
+        // The next namespace may open once the last unit of this one has its turn.
+        let opening = Arc::new(cx.session.opening.locked().take());
+        let queue: Vec<_> = units.into_iter().map(|unit| (unit, opening.clone())).collect();
+        drop(opening);
         let turns = async {
             // The target is prepared while the first pauses settle, unless that may take long.
             if cx.seen_source().is_none() || !opening::classes_to_await(cx).is_empty() {
                 cx.prepared.wait().await;
             }
-            let turns = stream::iter(&units).map(|unit| self.planned_turn(unit, goal));
+            let turns = stream::iter(queue).map(async |(unit, opening)| {
+                let admission = self.admit(unit).await;
+                drop(opening);
+                self.planned_turn(unit, goal, admission.is_some()).await;
+            });
             turns.buffer_unordered(cx.session.settings.max_paused).count().await;
         };
         let work = async {
@@ -133,17 +142,28 @@ impl<'a> Driver<'a> {
         (units, records)
     }
 
-    async fn planned_turn(&self, unit: &Unit, goal: Goal) {
-        let cx = &self.cx;
+    /// `None` if the unit is not to start. One that an earlier run has begun is paused already, and does not queue.
+    async fn admit(&self, unit: &Unit) -> Option<Option<SemaphorePermit<'a>>> {
+        let (cx, session) = (&self.cx, self.cx.session);
+        if cx.journals().any(|journal| journal.stage(&unit.name) != Stage::Unrecorded) {
+            return self.may_start().await.then_some(None);
+        }
+        let backlog = || cx.sites().map(|site| site.api.client.backlog()).sum();
+        let permit = session.until_stopped(session.scheduler.admit(backlog)).await.ok()?;
+        (self.may_start().await && !session.has_failed_enough()).then_some(Some(permit))
+    }
+
+    async fn planned_turn(&self, unit: &Unit, goal: Goal, is_admitted: bool) {
+        let (cx, unit) = (&self.cx, unit.thawed());
         let earlier = cx.journals().next().and_then(|journal| journal.unit(&unit.name));
-        let record = earlier.clone().unwrap_or_else(|| pause::record(unit, None));
+        let record = earlier.clone().unwrap_or_else(|| pause::record(&unit, None));
         let mut job = Job::new(unit.clone(), record, cx.plan.shared_objects().cloned().collect());
         if let Some(target) = cx.seen_target().filter(|_| earlier.is_some()) {
             job.seen.kinds.clone_from(&target.site.everything.kinds);
         }
         let look = if cx.seen_source().is_some() { Look::Exact } else { Look::Confirming };
         let turn = Turn::new(cx, &self.finishing, job, goal);
-        let fate = match (self.may_start().await, earlier) {
+        let fate = match (is_admitted, earlier) {
             (true, None) => turn.take().await,
             (true, Some(_)) => turn.take_after(look).await,
             (false, Some(_)) if cx.seen_source().is_some() => turn.give_up().await,

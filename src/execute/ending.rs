@@ -9,6 +9,7 @@ use super::shared::{Breadth, Settlement};
 use crate::api::Side;
 use crate::protocol::ending::Ending;
 use crate::protocol::{Header, Phase, Purpose};
+use crate::sync::Locked;
 
 /// Takes the shared objects where `ending` says.
 pub async fn settle(cx: &Context<'_>, ending: Ending, breadth: Breadth) -> Result<()> {
@@ -81,7 +82,10 @@ async fn leave(cx: &Context<'_>, target: &Site<'_>) -> Result<()> {
     if cx.seen_source().is_some() || cx.header.purpose.restores() {
         cx.session.locks.release(Side::Target).await;
         for name in &cx.header.created_namespaces {
-            namespaces::remove_if_empty(target.api, name).await?;
+            match &cx.session.neighbours {
+                Some(neighbours) => neighbours.unneeded_namespaces.locked().extend([name.clone()]),
+                None => namespaces::remove_if_empty(target.api, name).await?,
+            }
         }
     }
     Ok(())

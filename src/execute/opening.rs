@@ -16,11 +16,23 @@ use crate::model::rules::Trait;
 use crate::model::{Object, Snapshot, capi};
 use crate::plan::Shared;
 
+const FLEET: usize = 5;
+
 /// The first write of a move or a backup.
 pub async fn record_on_source(cx: &Context<'_>) -> Result<()> {
     match cx.seen_source() {
         Some(source) => source.journal.write_header(&cx.header).await,
         None => Ok(()),
+    }
+}
+
+/// Watches cost more than they save, unless there are a few units to look at the sides.
+pub fn replicate(cx: &Context<'_>, units: usize) {
+    if units.max(cx.session.neighbours.as_ref().map_or(0, |neighbours| neighbours.count)) >= FLEET {
+        cx.seen_source().inspect(|source| source.viewer.replicate(&source.everything.kinds));
+        if let Some(Target { site, .. }) = cx.seen_target() {
+            site.viewer.replicate(&(&site.everything.kinds & &cx.plan.kinds()));
+        }
     }
 }
 

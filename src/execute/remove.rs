@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use tracing::info;
 
 use super::context::Site;
-use super::schedule::in_order;
+use super::ordered::in_order;
 use super::{CATCH_UP, POLL};
 use crate::api::{Api, Error, Fault};
 use crate::check::fence::{Cover, may_be_seen_terminating};
@@ -104,8 +104,8 @@ pub fn detachments<'o>(owners: &[Object], view: &'o Snapshot) -> Vec<&'o Object>
 
 /// The patch that drops an object's references to `owners`.
 pub fn detach(object: &Object, owners: &[Object]) -> Option<Value> {
-    let kept = object.owners().filter(|owner| owners.iter().all(|going| going.uid() != owner.uid()));
-    let kept: Vec<_> = kept.map(|owner| owner.0).collect();
+    let stays = |reference: &&Value| owners.iter().all(|going| reference["uid"] != going.uid());
+    let kept: Vec<_> = object.owner_references().iter().filter(stays).collect();
     (kept.len() < object.owners().count()).then(|| json!({ "metadata": { "ownerReferences": kept } }))
 }
 

@@ -8,8 +8,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::FutureExt;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
+use super::{Neighbours, Scheduler};
 use crate::check::workload::Workload;
 use crate::check::{Check, Finding, Skips};
 use crate::journal::Ledger;
@@ -24,6 +26,8 @@ use crate::sync::Locked;
 #[derive(Clone)]
 pub struct Settings {
     pub max_paused: usize,
+    pub max_failures: Option<usize>,
+    pub has_canary: bool,
     pub pause_timeout: Duration,
     pub block_timeout: Duration,
     pub grace_period: Duration,
@@ -56,18 +60,23 @@ pub struct Session {
     pub has_recorded: Arc<AtomicBool>,
     /// As the preflight found them, by Cluster.
     pub workloads: Mutex<HashMap<Key, Workload>>,
+    pub scheduler: Arc<Scheduler>,
+    /// Only for a namespace that is worked on beside others.
+    pub neighbours: Option<Arc<Neighbours>>,
+    /// Held from [`Self::await_opening`] until the namespace's last unit has been admitted.
+    pub opening: Mutex<Option<OwnedSemaphorePermit>>,
 }
 
 impl Settings {
     /// Whether anything but the take-over is to be shown after the move.
     pub fn watches_or_records(&self) -> bool {
-        !self.observe.is_zero() || self.record.is_some()
+        !self.observe.is_zero() || self.record.is_some() || self.has_canary
     }
 }
 
 impl Session {
     /// For a namespace that is worked on beside others, under locks of its own.
-    pub fn beside(&self, namespace: &str) -> Self {
+    pub fn beside(&self, namespace: &str, neighbours: &Arc<Neighbours>) -> Self {
         Self {
             settings: self.settings.clone(),
             table: self.table.clone(),
@@ -77,7 +86,31 @@ impl Session {
             stop: self.stop.clone(),
             has_recorded: self.has_recorded.clone(),
             workloads: Mutex::default(),
+            scheduler: self.scheduler.clone(),
+            neighbours: Some(neighbours.clone()),
+            opening: Mutex::default(),
         }
+    }
+
+    /// Waits until few enough namespaces are ahead of this one for it to take its locks.
+    pub async fn await_opening(&self) -> Result<()> {
+        if self.opening.locked().is_none() {
+            let permit = self.until_stopped(self.scheduler.open_namespace()).await?;
+            *self.opening.locked() = Some(permit);
+        }
+        Ok(())
+    }
+
+    /// Whether `--max-failures` has been reached, which it then reports.
+    pub fn has_failed_enough(&self) -> bool {
+        let Some(most) = self.settings.max_failures.filter(|&most| self.recorder.failures() >= most) else {
+            return false;
+        };
+        self.recorder.finding(Check::MaxFailures.error(
+            format!("--max-failures {most} was reached, so no more Clusters were started"),
+            "put right what the other errors name, and run the same command again",
+        ));
+        true
     }
 
     pub fn workload(&self, cluster: &Key) -> Option<Workload> {

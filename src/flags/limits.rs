@@ -1,6 +1,6 @@
 //! The flags that bound a run.
 
-use std::num::NonZeroU16;
+use std::num::{NonZeroU16, NonZeroUsize};
 use std::time::Duration;
 
 use clap::Args;
@@ -10,12 +10,15 @@ use super::values::{duration, lock_term, positive};
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Limits")]
 pub struct Limits {
-    /// Requests at a time to each API server
+    /// Requests at a time to each API server, for all namespaces together
     #[arg(long, value_name = "N", default_value = "48", global = true)]
     pub concurrency: NonZeroU16,
-    /// Clusters paused at a time; those that share an address pool count as one
+    /// The most Clusters paused at a time, in all namespaces together; those that share an address pool count as one
     #[arg(long, value_name = "N", default_value = "10", global = true)]
     pub max_paused: NonZeroU16,
+    /// Start no more Clusters once this many have failed [default: no limit]
+    #[arg(long, value_name = "N", global = true)]
+    pub max_failures: Option<NonZeroUsize>,
     /// How long controllers have to answer the pause
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration, global = true)]
     pub pause_timeout: Duration,

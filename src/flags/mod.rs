@@ -8,6 +8,7 @@ mod values;
 
 use std::ffi::OsString;
 use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -202,6 +203,9 @@ pub struct TakeOver {
     /// Do not wait, and let go of any that an earlier run holds
     #[arg(long, global = true)]
     pub no_wait: bool,
+    /// Move this many Clusters first, and the others only if the target takes those over with no rollout; implies --wait
+    #[arg(long, value_name = "N", global = true)]
+    pub canary: Option<NonZeroUsize>,
     /// How long the target has to take a Cluster over
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration, global = true)]
     pub take_over_timeout: Duration,

@@ -213,7 +213,7 @@ impl Parts<'_> {
             let is_wanted = has_clusters
                 || (!scope.is_narrowed() && objects.iter().any(|object| object.key.namespace == name));
             objects.retain(|_| is_wanted);
-            namespace.shared = objects.into_iter().map(|object| object.key).collect();
+            namespace.shared = objects.into_iter().map(|object| object.key.clone()).collect();
             (namespace.shared_flaw, namespace.interest) = (flaw.filter(|_| is_wanted), interest);
         }
         namespace.is_current = true;

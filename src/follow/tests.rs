@@ -73,7 +73,7 @@ fn catch_up(cache: &mut Cache, fleet: &mut Fleet) -> usize {
         namespace.clusters.insert((*name).into(), Cluster { state, interest: planned.interest });
     }
     let planned = around.shared(namespace.needs()).unwrap();
-    namespace.shared = planned.objects.into_iter().map(|object| object.key).collect();
+    namespace.shared = planned.objects.into_iter().map(|object| object.key.clone()).collect();
     (namespace.interest, namespace.is_current) = (planned.interest, true);
     outdated.len()
 }

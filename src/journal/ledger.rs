@@ -47,11 +47,20 @@ impl Ledger {
 
     /// That of the worst namespace.
     pub fn standing(&self) -> Standing {
-        let of = |entry: &Namespace| match entry.concluded {
-            Standing::AtRest if !entry.journals.is_empty() => Standing::Unfinished,
+        self.0.locked().values().map(Namespace::standing).max().unwrap_or_default()
+    }
+
+    pub fn standing_of(&self, namespace: &str) -> Standing {
+        self.0.locked().get(namespace).map(Namespace::standing).unwrap_or_default()
+    }
+}
+
+impl Namespace {
+    fn standing(&self) -> Standing {
+        match self.concluded {
+            Standing::AtRest if !self.journals.is_empty() => Standing::Unfinished,
             concluded => concluded,
-        };
-        self.0.locked().values().map(of).max().unwrap_or_default()
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The state of an unfinished move, kept as ConfigMaps in the moved namespace of each side.
 
+mod format;
 mod ledger;
 pub mod lock;
 
@@ -7,21 +8,18 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
+use format::decode;
 pub use ledger::Ledger;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::api::{Api, Error, Fault, UnknownFields, is_refusal};
 use crate::model::managers::OUR_MANAGER;
-use crate::model::{Kind, Object, text};
+use crate::model::{Kind, Object};
 use crate::protocol::{Header, Stage, UnitRecord};
 use crate::sync::Locked;
 
 pub const LABEL: &str = "capi-move/journal";
-/// Format 2 adds fields to format 1, and has the target's record before the commit.
-const FORMAT: &str = "2";
-const FORMATS: [&str; 2] = ["1", FORMAT];
 const HEADER: &str = "capi-move-journal";
 
 /// One side's records, as this run last read or wrote them.
@@ -54,17 +52,6 @@ impl Records {
     }
 }
 
-fn decode<T: DeserializeOwned>(object: &Object) -> Result<T> {
-    let format = text(object.at("/data/format"));
-    ensure!(
-        FORMATS.contains(&format),
-        "{} is in format {format:?}, and this release reads up to format {FORMAT}; use the release that began the move",
-        object.key
-    );
-    serde_json::from_str(text(object.at("/data/record")))
-        .with_context(|| format!("{} is damaged", object.key))
-}
-
 /// A Cluster's name can be as long as any name may be, so it cannot be part of the ConfigMap's.
 fn id(unit: &UnitRecord) -> String {
     let uid = unit.clusters.values().map(|cluster| &cluster.uid).find(|uid| !uid.is_empty());
@@ -85,7 +72,7 @@ impl Journal {
         stored.retain(|record| {
             source.is_none_or(|source| decode(record).is_ok_and(|header: Header| header.source == source))
         });
-        Ok(stored.into_iter().map(|record| record.key.namespace).collect())
+        Ok(stored.into_iter().map(|record| record.key.namespace.clone()).collect())
     }
 
     pub fn new(api: &Arc<Api>, namespace: &str, stored: Vec<Object>, ledger: &Arc<Ledger>) -> Result<Self> {
@@ -157,7 +144,7 @@ impl Journal {
 
     pub async fn write_header(&self, header: &Header) -> Result<()> {
         let before = self.records.locked().header.clone().map(|(_, stored)| stored);
-        let stored = self.swap(HEADER, "move", serde_json::to_string(header)?, before).await?;
+        let stored = self.swap(HEADER, "move", format::encode(header)?, before).await?;
         self.records.locked().header = Some((header.clone(), stored));
         Ok(())
     }
@@ -167,7 +154,7 @@ impl Journal {
         let name = before
             .as_ref()
             .map_or_else(|| format!("{HEADER}-{}", id(unit)), |stored| stored.key.name.clone());
-        let stored = self.swap(&name, "unit", serde_json::to_string(unit)?, before).await?;
+        let stored = self.swap(&name, "unit", format::encode(unit)?, before).await?;
         self.records.locked().units.insert(unit.name.clone(), (unit.clone(), stored));
         Ok(())
     }
@@ -205,17 +192,18 @@ impl Journal {
     }
 
     /// Stores a record, provided that it is still as this run last saw it.
-    async fn swap(&self, name: &str, role: &str, record: String, before: Option<Object>) -> Result<Object> {
-        let data = json!({ "format": FORMAT, "record": record });
+    async fn swap(&self, name: &str, role: &str, record: Value, before: Option<Object>) -> Result<Object> {
         let version = before.as_ref().map_or(Value::Null, |stored| stored.resource_version().into());
         let metadata = json!({"name": name, "namespace": self.namespace, "labels": {LABEL: role}, "resourceVersion": version});
-        let wanted = Object::new(&Kind::config_map(), json!({ "metadata": metadata, "data": data }));
+        let mut wanted = record.clone();
+        wanted["metadata"] = metadata;
+        let wanted = Object::new(&Kind::config_map(), wanted);
         if self.is_in_memory() {
             return Ok(wanted);
         }
         self.ledger.note_journal(&self.namespace, self.api.side);
         let written = match before {
-            Some(stored) if stored.at("/data") == &data => return Ok(stored),
+            Some(stored) if format::holds(&stored, &record) => return Ok(stored),
             Some(_) => self.api.replace(&wanted, UnknownFields::Refuse).await,
             None => self.api.create(&wanted, OUR_MANAGER, UnknownFields::Refuse).await,
         };
@@ -223,7 +211,7 @@ impl Journal {
             Err(error) if matches!(error.fault, Fault::AlreadyExists | Fault::Conflict | Fault::Gone) => {
                 // Our own write, if its reply was lost.
                 match self.api.get(&wanted.kind, &wanted.key).await? {
-                    Some(stored) if stored.at("/data") == &data => Ok(stored),
+                    Some(stored) if format::holds(&stored, &record) => Ok(stored),
                     Some(_) => bail!("another run has changed {} on the {}", wanted.key, self.api.side),
                     None => bail!("someone has deleted {} on the {}", wanted.key, self.api.side),
                 }
@@ -240,10 +228,12 @@ impl Journal {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::{Phase, State};
+    use crate::model::{Key, capi, text};
+    use crate::protocol::{Inventory, Phase, State};
 
     const FORMAT_1: &str = include_str!("../../tests/formats/journal-1.json");
     const FORMAT_2: &str = include_str!("../../tests/formats/journal-2.json");
+    const FORMAT_3: &str = include_str!("../../tests/formats/journal-3.json");
 
     fn parse(sample: &str) -> Result<Records> {
         let list: Value = serde_json::from_str(sample)?;
@@ -282,9 +272,46 @@ mod tests {
     }
 
     #[test]
+    fn format_3_says_what_format_2_does() {
+        let units = |sample| Vec::from_iter(parse(sample).unwrap().units.into_values().map(|(unit, _)| unit));
+        assert_eq!(units(FORMAT_3), units(FORMAT_2));
+    }
+
+    /// With the longest names that providers give: random provider IDs, and Nodes named after addresses.
+    fn record_of(machines: usize) -> UnitRecord {
+        let (mut random, mut names) = (fastrand::Rng::with_seed(1), std::collections::BTreeSet::new());
+        let (mut record, _) = parse(FORMAT_2).unwrap().units.remove("alpha").unwrap();
+        let baseline = &mut record.clusters.get_mut("alpha").unwrap().baseline;
+        for _ in 0..machines {
+            let name = format!("production-eu-west-1-md-0-x7k2p-9fq4z-{:06x}", random.u32(..1 << 24));
+            let node = format!(
+                "ip-10-{}-{}-{}.eu-west-1.compute.internal",
+                random.u8(..),
+                random.u8(..),
+                random.u8(..)
+            );
+            let kinds =
+                [capi::MACHINE, ("", "Secret"), ("bootstrap", "KubeadmConfig"), ("infra", "VSphereMachine")];
+            names.extend(kinds.map(|kind| Key::new(kind, "fleet", &name)));
+            baseline.machines.insert(name, (format!("vsphere://{:032x}", random.u128(..)), node));
+        }
+        UnitRecord { inventory: Some(Inventory::new(names, [].into())), ..record }
+    }
+
+    #[test]
+    fn a_record_of_ten_thousand_machines_fits_and_one_that_does_not_is_refused() {
+        let record = record_of(10_000);
+        let mut stored = format::encode(&record).unwrap();
+        stored["metadata"] = json!({});
+        assert_eq!(decode::<UnitRecord>(&Object::new(&Kind::config_map(), stored)).unwrap(), record);
+        assert!(format::encode(&record_of(30_000)).unwrap_err().to_string().contains("too many objects"));
+    }
+
+    #[test]
     fn a_later_format_and_a_damaged_record_are_refused_by_name() {
         let refusal = |from, to| format!("{:#}", parse(&FORMAT_1.replace(from, to)).err().unwrap());
-        assert!(refusal("\"format\": \"1\"", "\"format\": \"3\"").contains("is in format \"3\""));
+        assert!(refusal("\"format\": \"1\"", "\"format\": \"4\"").contains("is in format \"4\""));
+        assert!(refusal("\"format\": \"1\"", "\"format\": \"3\"").contains("is damaged"));
         assert!(refusal("committed", "comitted").contains("is damaged"));
     }
 }

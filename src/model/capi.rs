@@ -71,7 +71,7 @@ pub fn named_cluster(object: &Object) -> Option<Key> {
     let name = if object.key.is_secret() {
         SECRET_SUFFIXES.iter().find_map(|suffix| object.key.name.strip_suffix(suffix))
     } else {
-        object.at("/spec/clusterName").as_str().filter(|_| is_cluster_api_group(&object.key.group))
+        object.cluster_field().filter(|_| is_cluster_api_group(&object.key.group))
     };
     Some(Key::new(CLUSTER, &object.key.namespace, name?))
 }
@@ -88,7 +88,7 @@ pub fn serves_by_selector(addon: &Object, cluster: &Object) -> bool {
 pub fn cluster_name(object: &Object) -> Option<&str> {
     match object.is(CLUSTER) {
         true => Some(&object.key.name),
-        false => object.at("/spec/clusterName").as_str().or(object.label(CLUSTER_NAME)),
+        false => object.cluster_field().or(object.label(CLUSTER_NAME)),
     }
 }
 
@@ -118,7 +118,7 @@ pub fn control_plane_is_initialized(cluster: &Object) -> bool {
 }
 
 pub fn is_emptied_set(object: &Object) -> bool {
-    object.is(MACHINE_SET) && object.at("/spec/replicas") == 0
+    object.is(MACHINE_SET) && object.thawed().at("/spec/replicas") == 0
 }
 
 /// Empty until a Machine has one.

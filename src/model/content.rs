@@ -47,7 +47,7 @@ pub fn copy(
 
 /// What a dry run of a create sends. Nothing follows its owners, so they stay as they are.
 pub fn as_sent(source: &Object) -> Object {
-    copy(source, finalizers::of([source]), source.owners().map(|owner| owner.0.clone()).collect(), Map::new())
+    copy(source, finalizers::of([source]), source.owner_references().to_vec(), Map::new())
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -128,9 +128,12 @@ fn comparable(object: &Object) -> Value {
 /// With the finalizers and owners as sets. An owner's apiVersion is left out: controllers update it.
 fn with_links(object: &Object) -> Value {
     let mut value = comparable(object);
-    let owners = object.owners().map(|owner| {
-        let flags = json!([owner.0["controller"], owner.0["blockOwnerDeletion"]]);
-        (format!("{}/{}", text(&owner.0["kind"]), text(&owner.0["name"])), format!("{} {flags}", owner.uid()))
+    let owners = object.owner_references().iter().map(|owner| {
+        let flags = json!([owner["controller"], owner["blockOwnerDeletion"]]);
+        (
+            format!("{}/{}", text(&owner["kind"]), text(&owner["name"])),
+            format!("{} {flags}", text(&owner["uid"])),
+        )
     });
     value["metadata"]["ownerReferences"] = owners.collect();
     value["metadata"]["finalizers"] = object.finalizers().map(|name| (name, true)).collect();

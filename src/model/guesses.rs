@@ -60,7 +60,10 @@ impl<'a> Names<'a> {
 
     /// With the weak ones of each field that has no better.
     pub fn all_guesses(&self, object: &Object) -> Vec<Guess<'a>> {
-        let mut all = Vec::new();
+        if !mentions::may_have_any(object) {
+            return Vec::new();
+        }
+        let (mut all, object) = (Vec::new(), &object.thawed());
         for mention in mentions::of(object, &|_, name| self.has(name)) {
             let (namespace, is_declared) = (mention.namespace_meant(), mention.is_declared());
             let guess = |referent: &'a Object| {

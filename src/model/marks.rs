@@ -11,7 +11,8 @@ use super::{Object, finalizers, guard, path};
 
 /// On a Cluster that we paused. Its value is what `spec.paused` was: `unset` or `false`.
 pub const PAUSED_FROM: &str = "capi-move/paused-from";
-/// On a copy that no other copy of its unit owns. Its value is a [`MoveId`].
+/// On a copy that no other copy of its unit owns. Its value is a [`MoveId`]. A shared copy that several
+/// namespaces of one source need has all of theirs, with commas between.
 pub const COPY: &str = "capi-move/copy";
 /// On a shared copy: the digest of what was copied, which shows which side has changed it since.
 pub const DIGEST: &str = "capi-move/digest";
@@ -42,7 +43,26 @@ impl MoveId {
     }
 
     pub fn is_on(&self, object: &Object) -> bool {
-        object.annotation(COPY) == Some(&self.0)
+        holders(object).any(|holder| holder == self.0)
+    }
+
+    /// The patch that adds this move to those that need a shared copy, if they are from the same source.
+    /// The last of them to be undone removes it, and the first to finish hands it over.
+    pub fn join(&self, copy: &Object) -> Option<Value> {
+        let (source, _) = self.0.split_once('/')?;
+        let is_neighbour = |holder: &str| holder.rsplit_once('/').is_some_and(|(its, _)| its == source);
+        let mark = copy.annotation(COPY).filter(|_| holders(copy).all(is_neighbour))?;
+        match cancel_deletion(copy) {
+            // Its one holder is being undone.
+            Some(cancel) => both(Some(cancel), Some(annotate(COPY, self.as_str()))),
+            None => Some(annotate(COPY, format!("{mark},{}", self.0))),
+        }
+    }
+
+    /// The patch that leaves a shared copy to the other moves that need it, if there are any.
+    pub fn leave(&self, copy: &Object) -> Option<Value> {
+        let others: Vec<_> = holders(copy).filter(|&holder| holder != self.0).collect();
+        (self.is_on(copy) && !others.is_empty()).then(|| annotate(COPY, others.join(",")))
     }
 
     /// Whether this move has marked it as a copy, shared or of any unit.
@@ -56,6 +76,10 @@ impl MoveId {
     }
 }
 
+fn holders(copy: &Object) -> impl Iterator<Item = &str> {
+    copy.annotation(COPY).into_iter().flat_map(|mark| mark.split(','))
+}
+
 /// The objects that are deleted together.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Group<'a> {
@@ -65,7 +89,7 @@ pub enum Group<'a> {
 
 /// The source and the namespace that a copy's mark names.
 pub fn origin(copy: &Object) -> Option<(&str, &str)> {
-    let mut parts = copy.annotation(COPY)?.split('/');
+    let mut parts = holders(copy).next()?.split('/');
     parts.next().zip(parts.next())
 }
 
@@ -93,8 +117,11 @@ pub fn paused_by_user(object: &Object) -> bool {
 }
 
 pub fn has_any(object: &Object) -> bool {
-    let annotations = object.metadata()["annotations"].as_object();
-    annotations.is_some_and(|all| all.iter().any(|(name, value)| is_ours(name, value)))
+    let is_mark = |name: &str| match name {
+        PAUSED | DELETE_FOR_MOVE => is_ours(name, &object.annotation(name).into()),
+        _ => is_ours(name, &Value::Null),
+    };
+    object.annotation_names().into_iter().any(is_mark)
 }
 
 /// What an object is about to be deleted with, if it is marked for deletion.

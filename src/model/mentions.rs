@@ -48,7 +48,7 @@ impl<'a> Mention<'a> {
 
     /// Where to look for a kind that has namespaces.
     pub fn namespace_meant(&self) -> Option<&'a str> {
-        let Object { kind, key, .. } = self.object;
+        let (kind, key) = (&self.object.kind, &self.object.key);
         self.namespace.or(if kind.namespaced {
             Some(&key.namespace)
         } else {
@@ -80,6 +80,10 @@ pub fn with_status<'a>(object: &'a Object, wanted: &dyn Fn(Option<&str>, &str) -
     walk(object, wanted, true)
 }
 
+pub fn may_have_any(object: &Object) -> bool {
+    ![capi::CORE, ""].contains(&object.key.group.as_str()) && !object.has(Trait::MadeOnSight)
+}
+
 fn walk<'a>(
     object: &'a Object,
     wanted: &dyn Fn(Option<&str>, &str) -> bool,
@@ -87,7 +91,7 @@ fn walk<'a>(
 ) -> Vec<Mention<'a>> {
     let mut walk =
         Walk { object, wanted, reads_status, pointer: String::new(), fields: Vec::new(), found: Vec::new() };
-    if ![capi::CORE, ""].contains(&object.key.group.as_str()) && !object.has(Trait::MadeOnSight) {
+    if may_have_any(object) {
         walk.enter(object.json());
     }
     walk.found

@@ -6,6 +6,7 @@ pub mod content;
 mod conversion;
 pub mod crd;
 pub mod finalizers;
+mod frozen;
 pub mod guard;
 pub mod guesses;
 pub mod hints;
@@ -22,9 +23,12 @@ pub mod rules;
 #[cfg(test)]
 pub mod samples;
 pub mod selector;
+mod snapshot;
 pub mod table;
 
 pub use catalog::{Catalog, Definition};
+pub use frozen::Freezer;
 pub use kind::{Key, Kind, KindName, group_of};
-pub use object::{Object, Owner, Presence, Snapshot, items, text};
+pub use object::{Object, Owner, Presence, WeakObject, items, text};
 pub use renaming::Renaming;
+pub use snapshot::Snapshot;

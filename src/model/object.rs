@@ -1,26 +1,44 @@
-//! One object, and a set of them.
+//! One object.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock, Weak};
 
 use serde_json::Value;
 
+use super::frozen::{Field, Freezer, Frozen};
 use super::references::{self, Link};
 use super::rules::{Relation, Rule, Trait};
 use super::{Key, Kind, KindName, capi, group_of, packing, path};
 
 /// Cheap to clone. It may be a Secret, so it has no `Debug`.
 #[derive(Clone)]
-pub struct Object {
+pub struct Object(Arc<Parts>);
+
+pub struct Parts {
     pub kind: Arc<Kind>,
     pub key: Key,
-    body: Arc<Body>,
+    /// Empty for a frozen object, until something reads a field that is not at hand.
+    json: OnceLock<Value>,
+    frozen: Option<Box<Frozen>>,
+    links: OnceLock<Arc<[Link]>>,
 }
 
-struct Body {
-    json: Value,
-    links: OnceLock<Vec<Link>>,
+impl Deref for Object {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
+/// It does not keep the object in memory.
+pub struct WeakObject(Weak<Parts>);
+
+impl WeakObject {
+    pub fn upgrade(&self) -> Option<Object> {
+        self.0.upgrade().map(Object)
+    }
 }
 
 /// Whether a watch has shown an object as it is, or as it was when it went.
@@ -32,7 +50,12 @@ pub enum Presence {
 
 /// One entry of `ownerReferences`.
 #[derive(Clone, Copy)]
-pub struct Owner<'a>(pub &'a Value);
+pub struct Owner<'a> {
+    pub(super) uid: &'a str,
+    pub(super) api_version: &'a str,
+    pub(super) kind: &'a str,
+    pub(super) name: &'a str,
+}
 
 /// A string, or "" for anything else.
 pub fn text(value: &Value) -> &str {
@@ -54,7 +77,44 @@ impl Object {
         json["apiVersion"] = kind.api_version().into();
         json["kind"] = kind.name.clone().into();
         let key = kind.key(text(&json["metadata"]["namespace"]), text(&json["metadata"]["name"]));
-        Self { kind: kind.clone(), key, body: Arc::new(Body { json, links: OnceLock::new() }) }
+        Self(Arc::new(Parts {
+            kind: kind.clone(),
+            key,
+            json: json.into(),
+            frozen: None,
+            links: OnceLock::new(),
+        }))
+    }
+
+    /// The same object in a fraction of the memory. Its key, versions, owners, labels, annotations and
+    /// links can be read as it is. Reading more opens it for good, unless that is done on a [thawed](Self::thawed) copy.
+    pub fn frozen(&self, freezer: &mut Freezer) -> Self {
+        self.links();
+        match freezer.freeze(self) {
+            Some(frozen) => self.with_body(OnceLock::new(), Some(frozen.into())),
+            None => self.clone(),
+        }
+    }
+
+    pub fn thawed(&self) -> Self {
+        if self.is_frozen() { self.with_body(self.thaw().into(), None) } else { self.clone() }
+    }
+
+    pub(super) fn is_frozen(&self) -> bool {
+        self.json.get().is_none()
+    }
+
+    fn thaw(&self) -> Value {
+        self.frozen.as_ref().and_then(|frozen| frozen.thaw()).unwrap_or_default()
+    }
+
+    fn with_body(&self, json: OnceLock<Value>, frozen: Option<Box<Frozen>>) -> Self {
+        let (kind, key, links) = (self.kind.clone(), self.key.clone(), self.links.clone());
+        Self(Arc::new(Parts { kind, key, json, frozen, links }))
+    }
+
+    pub fn downgrade(&self) -> WeakObject {
+        WeakObject(Arc::downgrade(&self.0))
     }
 
     /// For an object that comes from a server or a file, and may be one of very many.
@@ -73,7 +133,7 @@ impl Object {
 
     /// Parts of it may be [packed](packing).
     pub fn json(&self) -> &Value {
-        &self.body.json
+        self.json.get_or_init(|| self.thaw())
     }
 
     /// As a server or a file takes it.
@@ -85,7 +145,7 @@ impl Object {
 
     /// The objects that its fields name.
     pub fn links(&self) -> &[Link] {
-        self.body.links.get_or_init(|| references::of(self))
+        self.links.get_or_init(|| references::of(self).into())
     }
 
     /// The pools that it allocates from.
@@ -142,11 +202,25 @@ impl Object {
     }
 
     pub fn uid(&self) -> &str {
-        text(&self.metadata()["uid"])
+        match &self.frozen {
+            Some(frozen) => frozen.field(Field::Uid).unwrap_or_default(),
+            None => text(&self.metadata()["uid"]),
+        }
     }
 
     pub fn resource_version(&self) -> &str {
-        text(&self.metadata()["resourceVersion"])
+        match &self.frozen {
+            Some(frozen) => frozen.field(Field::ResourceVersion).unwrap_or_default(),
+            None => text(&self.metadata()["resourceVersion"]),
+        }
+    }
+
+    /// Its `spec.clusterName`.
+    pub fn cluster_field(&self) -> Option<&str> {
+        match &self.frozen {
+            Some(frozen) => frozen.field(Field::ClusterName),
+            None => self.json()["spec"]["clusterName"].as_str(),
+        }
     }
 
     pub fn generation(&self) -> i64 {
@@ -163,11 +237,28 @@ impl Object {
     }
 
     pub fn label(&self, name: &str) -> Option<&str> {
-        self.metadata()["labels"][name].as_str()
+        match &self.frozen {
+            Some(frozen) => frozen.label(name),
+            None => self.metadata()["labels"][name].as_str(),
+        }
     }
 
     pub fn annotation(&self, name: &str) -> Option<&str> {
-        self.metadata()["annotations"][name].as_str()
+        let at_hand = match &self.frozen {
+            Some(frozen) => frozen.annotation(name)?,
+            None => None,
+        };
+        at_hand.or_else(|| self.metadata()["annotations"][name].as_str())
+    }
+
+    pub fn annotation_names(&self) -> Vec<&str> {
+        match &self.frozen {
+            Some(frozen) => frozen.annotation_names().collect(),
+            None => {
+                let annotations = self.metadata()["annotations"].as_object();
+                annotations.into_iter().flat_map(|all| all.keys()).map(String::as_str).collect()
+            }
+        }
     }
 
     pub fn finalizers(&self) -> impl Iterator<Item = &str> {
@@ -175,7 +266,16 @@ impl Object {
     }
 
     pub fn owners(&self) -> impl Iterator<Item = Owner<'_>> {
-        items(&self.metadata()["ownerReferences"]).iter().map(Owner)
+        let owners: Vec<_> = match &self.frozen {
+            Some(frozen) => frozen.owners().collect(),
+            None => self.owner_references().iter().map(Owner::of).collect(),
+        };
+        owners.into_iter()
+    }
+
+    /// With all their fields.
+    pub fn owner_references(&self) -> &[Value] {
+        items(&self.metadata()["ownerReferences"])
     }
 
     pub fn managed_fields(&self) -> impl Iterator<Item = Cow<'_, Value>> {
@@ -184,54 +284,22 @@ impl Object {
 }
 
 impl<'a> Owner<'a> {
+    pub fn of(reference: &'a Value) -> Self {
+        let field = |name: &str| text(&reference[name]);
+        Self { uid: field("uid"), api_version: field("apiVersion"), kind: field("kind"), name: field("name") }
+    }
+
     pub fn uid(self) -> &'a str {
-        text(&self.0["uid"])
+        self.uid
     }
 
     pub fn api_version(self) -> &'a str {
-        text(&self.0["apiVersion"])
+        self.api_version
     }
 
     /// The owner's key if it lives in `namespace`, which the reference does not say.
     pub fn key(self, namespace: &str) -> Key {
-        Key::new((group_of(self.api_version()), text(&self.0["kind"])), namespace, text(&self.0["name"]))
-    }
-}
-
-/// Objects of one side by key, in a stable order.
-#[derive(Clone, Default)]
-pub struct Snapshot(BTreeMap<Key, Object>);
-
-impl Snapshot {
-    pub fn get(&self, key: &Key) -> Option<&Object> {
-        self.0.get(key)
-    }
-
-    /// The object that a link names, whether or not its kind has namespaces.
-    pub fn referent(&self, key: &Key) -> Option<&Object> {
-        self.get(key).or_else(|| self.get(&key.cluster_scoped()))
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = &Object> {
-        self.0.values()
-    }
-
-    pub fn of(&self, kind: KindName) -> impl Iterator<Item = &Object> {
-        self.iter().filter(move |object| object.is(kind))
-    }
-}
-
-impl Extend<Object> for Snapshot {
-    fn extend<I: IntoIterator<Item = Object>>(&mut self, objects: I) {
-        self.0.extend(objects.into_iter().map(|object| (object.key.clone(), object)));
-    }
-}
-
-impl FromIterator<Object> for Snapshot {
-    fn from_iter<I: IntoIterator<Item = Object>>(objects: I) -> Self {
-        let mut snapshot = Self::default();
-        snapshot.extend(objects);
-        snapshot
+        Key::new((group_of(self.api_version()), self.kind), namespace, self.name)
     }
 }
 

@@ -168,7 +168,7 @@ mod tests {
             b,
         ];
         let others = [object("Record", "other").owned_by(&machine), object("Record", "alone")];
-        let pins = Pins { shared: [object("Widget", "pinned").key].into(), ..Pins::default() };
+        let pins = Pins { shared: [object("Widget", "pinned").key.clone()].into(), ..Pins::default() };
         let entries = forest(&snapshot(&objects), &others, &plan_with(&objects, &pins), &pins);
         let line = |Entry { key, fate, parent, via, .. }: &Entry| {
             format!("{} {fate:?}: {via} {}", key.name, parent.map_or("-", |parent| &entries[parent].key.name))

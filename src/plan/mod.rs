@@ -17,14 +17,12 @@ mod units;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use serde_json::{Map, json};
-
 pub use causes::{Cause, Rule};
 pub use order::Order;
 pub use selection::Kept;
 use selection::Selection;
 
-use crate::model::capi::{self, CLUSTER};
+use crate::model::capi::CLUSTER;
 use crate::model::{Key, Kind, Object, Snapshot};
 
 #[derive(Clone, Default)]
@@ -88,6 +86,11 @@ impl Pins {
 }
 
 impl Unit {
+    /// For reading its members, while those of the plan stay [frozen](Object::frozen).
+    pub fn thawed(&self) -> Self {
+        Self { name: self.name.clone(), members: self.members.iter().map(Object::thawed).collect() }
+    }
+
     pub fn clusters(&self) -> impl Iterator<Item = &Object> {
         self.members.iter().filter(|member| member.is(CLUSTER))
     }
@@ -163,22 +166,6 @@ impl Plan {
     /// The objects that leave the source.
     pub fn leaving(&self) -> impl Iterator<Item = &Object> {
         self.leaving_shared().chain(self.units.iter().flat_map(|unit| &unit.members))
-    }
-
-    /// Frees most of a fleet's memory. A move reads each unit again once it is paused, and until then
-    /// needs only its Clusters and what tells whether a member has answered a pause.
-    pub fn keep_only_outlines(&mut self) {
-        let members = self.units.iter_mut().chain(&mut self.staying).flat_map(|unit| &mut unit.members);
-        for member in members.filter(|member| !member.is(CLUSTER) && member.rule().awaits.is_none()) {
-            let fields =
-                ["name", "namespace", "uid", "resourceVersion", "generation", "labels", "annotations"];
-            let metadata: Map<_, _> = fields
-                .into_iter()
-                .filter_map(|name| Some((name.into(), member.metadata().get(name)?.clone())))
-                .collect();
-            let status = capi::condition(member, "Paused").map(|answer| json!({ "conditions": [answer] }));
-            *member = Object::packed(&member.kind, json!({ "metadata": metadata, "status": status }));
-        }
     }
 
     /// The unit of that name, which is empty if nothing of it is left.

@@ -167,19 +167,6 @@ fn a_mark_of_a_unit_that_is_not_in_this_move_takes_nothing_along() {
 }
 
 #[test]
-fn an_outline_keeps_a_cluster_and_a_host_whole_and_of_the_rest_only_the_answer_to_a_pause() {
-    let a = object("Cluster", "a").with("/spec/size", 1);
-    let under = |object: Object| object.owned_by(&a).with("/spec/size", 1).reporting("Paused", "True");
-    let objects = [under(object("Machine", "m")), under(of_group("metal3.io", "BareMetalHost", "h")), a];
-    let mut plan = plan_with(&objects, &Pins::default());
-    plan.keep_only_outlines();
-    for member in plan.objects() {
-        assert_eq!(member.at("/spec").is_null(), member.key.name == "m");
-        assert_eq!(capi::condition_is(member, "Paused", "True"), !member.is(CLUSTER));
-    }
-}
-
-#[test]
 fn a_cluster_scoped_identity_brings_the_secret_that_it_names_and_owns_in_any_namespace() {
     let identity = object("GlobalIdentity", "id").with("/spec/secretName", "key");
     let secret = |name| object("Secret", name).with("/metadata/namespace", "provider").owned_by(&identity);

@@ -6,10 +6,11 @@ pub mod html;
 pub mod images;
 pub mod junit;
 pub mod log;
+mod progress;
 mod recorder;
 mod text;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use k8s_openapi::jiff::Timestamp;
 pub use recorder::Recorder;
@@ -182,6 +183,16 @@ pub struct PlannedObject {
     pub kept: Option<Kept>,
     #[serde(flatten)]
     pub cause: Cause,
+}
+
+impl PlanReport {
+    /// Adds a later part of the same run. What both have taken is listed once, with its last fate.
+    pub fn absorb(&mut self, later: Self) {
+        let again: HashSet<_> = later.shared.iter().map(|object| &object.key).collect();
+        self.shared.retain(|object| !again.contains(&object.key));
+        self.shared.extend(later.shared);
+        self.units.extend(later.units);
+    }
 }
 
 impl From<&Plan> for PlanReport {

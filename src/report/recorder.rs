@@ -1,18 +1,19 @@
 //! Builds the report while a run goes on, so that it is whole whenever the run stops.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
-use tracing::{debug, error, info, warn};
+use indicatif::{MultiProgress, ProgressBar};
+use tracing::{error, warn};
 
-use super::{ClusterReport, Course, Outcome, Report, SCHEMA_VERSION, Step, Verification};
+use super::progress::{self, Progress};
+use super::{ClusterReport, Course, Outcome, PlanReport, Report, SCHEMA_VERSION, Step, Verification};
 use crate::api::Api;
 use crate::check::{Check, Finding, Severity};
 use crate::journal::lock::Held;
 use crate::model::{Key, capi, marks};
-use crate::plan::Unit;
+use crate::plan::{Plan, Unit};
 use crate::protocol::ending::Standing;
 use crate::protocol::{UnitRecord, now_millis};
 use crate::sync::Locked;
@@ -24,6 +25,8 @@ pub struct Recorder {
     state: Arc<Mutex<State>>,
     /// Whose units it is told of, if that is not the report's one namespace of the moment.
     namespace: Option<String>,
+    /// That namespace's, until it is added to the report's.
+    plan: Arc<Mutex<Option<PlanReport>>>,
 }
 
 #[derive(Default)]
@@ -31,19 +34,51 @@ struct State {
     report: Report,
     apis: Vec<Arc<Api>>,
     said: HashSet<String>,
-    overall: Option<ProgressBar>,
-    unit_bars: HashMap<String, ProgressBar>,
+    progress: Progress,
+    failed_namespaces: HashSet<String>,
 }
 
 impl Recorder {
     pub fn new(command: &'static str, bars: MultiProgress) -> Self {
         let report = Report { schema_version: SCHEMA_VERSION, command, ..Report::default() };
         let state = Arc::new(Mutex::new(State { report, ..State::default() }));
-        Self { started: Instant::now(), bars, state, namespace: None }
+        Self { started: Instant::now(), bars, state, namespace: None, plan: Arc::default() }
     }
 
     pub fn for_namespace(&self, namespace: &str) -> Self {
-        Self { namespace: Some(namespace.into()), ..self.clone() }
+        Self { namespace: Some(namespace.into()), plan: Arc::default(), ..self.clone() }
+    }
+
+    pub fn planned(&self, plan: &Plan) {
+        *self.plan.locked() = Some(plan.into());
+        if self.namespace.is_none() {
+            self.edit(|report| report.plan = self.plan.locked().take());
+        }
+    }
+
+    /// Leaves none, so that the next namespace's can be told from it.
+    pub fn take_plan(&self) -> Option<PlanReport> {
+        match self.namespace {
+            Some(_) => self.plan.locked().take(),
+            None => self.edit(|report| report.plan.take()),
+        }
+    }
+
+    pub fn failed_namespace(&self, namespace: &str) {
+        self.state.locked().failed_namespaces.insert(namespace.into());
+    }
+
+    /// The Clusters with an error or a failed check. A namespace that has failed as a whole counts as one.
+    pub fn failures(&self) -> usize {
+        let State { report, failed_namespaces, .. } = &*self.state.locked();
+        let rows =
+            report.clusters.iter().filter(|row| row.error.is_some()).map(|row| (&row.namespace, &row.name));
+        let checks =
+            report.verified.iter().filter(|row| row.object.is(capi::CLUSTER) && !row.failures.is_empty());
+        let failed: HashSet<_> =
+            rows.chain(checks.map(|row| (&row.object.namespace, &row.object.name))).collect();
+        let is_uncounted = |namespace: &&String| failed.iter().all(|(its, _)| its != namespace);
+        failed.len() + failed_namespaces.iter().filter(is_uncounted).count()
     }
 
     fn full_name(&self, unit: &str) -> String {
@@ -82,9 +117,7 @@ impl Recorder {
 
     /// Gives each of a unit's Clusters a row in the report.
     pub fn expect(&self, unit: &Unit, record: Option<&UnitRecord>) {
-        let held = |name: &str| {
-            unit.clusters().any(|c| c.key.name == name && capi::is_paused(c) && !marks::paused_by_us(c))
-        };
+        let held = |name: &str| unit.clusters().any(|c| c.key.name == name && marks::paused_by_user(c));
         let recorded = record.into_iter().flat_map(|record| record.clusters.keys());
         let Report { clusters: rows, namespace, .. } = &mut self.state.locked().report;
         let namespace = self.namespace.as_ref().unwrap_or(namespace);
@@ -143,40 +176,12 @@ impl Recorder {
 
     pub fn step(&self, unit: &str, step: Step) {
         self.found_at(unit, step);
-        let unit = &*self.full_name(unit);
-        if self.bars.is_hidden() {
-            info!("{unit}: {step}");
-            return;
-        }
-        debug!("{unit}: {step}");
-        let mut state = self.state.locked();
-        let total = state.report.clusters.len() as u64;
-        let ended = state
-            .report
-            .clusters
-            .iter()
-            .filter(|row| row.step.is_at_rest() && row.step != Step::NotStarted)
-            .count();
-        let overall =
-            state.overall.get_or_insert_with(|| self.bar("{elapsed:>4} {bar:30} {pos}/{len} Clusters"));
-        overall.set_length(total);
-        overall.set_position(ended as u64);
-        if step.is_at_rest() {
-            state.unit_bars.remove(unit).inspect(|bar| bar.finish_and_clear());
-        } else {
-            let bar = state
-                .unit_bars
-                .entry(unit.into())
-                .or_insert_with(|| self.bar("{elapsed:>4} {spinner} {wide_msg}"));
-            bar.set_message(format!("{unit}: {step}"));
-        }
+        let State { report, progress, .. } = &mut *self.state.locked();
+        progress.step(&self.bars, &self.full_name(unit), step, &report.clusters);
     }
 
     pub fn bar(&self, template: &str) -> ProgressBar {
-        let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-        let bar = self.bars.add(ProgressBar::no_length().with_style(style));
-        bar.enable_steady_tick(Duration::from_millis(120));
-        bar
+        progress::bar(&self.bars, template)
     }
 
     /// Notes that a unit runs again, on either side.
@@ -208,6 +213,8 @@ impl Recorder {
     pub fn error(&self, error: &anyhow::Error) {
         match error.downcast_ref::<Finding>() {
             Some(finding) => self.finding(finding.clone()),
+            // The error of one namespace is told when it happens, and may be the run's too.
+            None if !self.state.locked().said.insert(format!("{error:#}")) => {}
             None => error!("{error:#}"),
         }
     }
@@ -216,7 +223,7 @@ impl Recorder {
     pub fn finish(&self, result: anyhow::Result<Outcome>, standing: Standing) -> Report {
         result.as_ref().err().inspect(|error| self.error(error));
         let mut state = self.state.locked();
-        state.overall.iter().chain(state.unit_bars.values()).for_each(ProgressBar::finish_and_clear);
+        state.progress.clear();
         state.report.requests = state.apis.iter().map(|api| (api.side, api.client.requests())).collect();
         let report = &mut state.report;
         report.seconds = self.started.elapsed().as_millis() as f64 / 1000.0;
@@ -243,6 +250,6 @@ impl Recorder {
         {
             report.outcome = Outcome::Differs;
         }
-        report.clone()
+        std::mem::take(report)
     }
 }

@@ -15,7 +15,7 @@ fn units_add_up_and_the_last_word_on_an_object_counts() {
         let again = vec![object("Cluster", "a").with("/spec/again", true), object("ConfigMap", "c")];
         let mut later = origin();
         later.time = "2026-02-02T00:00:00Z".parse().unwrap();
-        later.paused_by_user = [object("Cluster", "b").key].into();
+        later.paused_by_user = [object("Cluster", "b").key.clone()].into();
         later.kinds.push(Kind::clone(&again[1].kind));
         for (origin, objects) in [(&origin(), unit("a")), (&later, unit("b")), (&later, again.clone())] {
             site.check_to_extend(&writing).unwrap();

@@ -53,7 +53,7 @@ pub fn origin() -> Origin {
         kinds: unit("a").iter().map(|object| Kind::clone(&object.kind)).collect(),
         crds: Vec::new(),
         gaps: Vec::new(),
-        paused_by_user: [object("Cluster", "a").key].into(),
+        paused_by_user: [object("Cluster", "a").key.clone()].into(),
     }
 }
 

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use futures::future::OptionFuture;
 use tracing::warn;
 
+use super::attempt::move_part;
 use super::login::Login;
-use super::moving::move_part;
 use super::stash::{self, forget_stashes, with_stashed_target};
 use super::{Connections, Need, parts};
 use crate::check::compatibility;
@@ -61,7 +61,7 @@ pub async fn pivot(pivot: &Pivot, options: &Options, session: &Session) -> Resul
             stash::keep(&source, &key, &secret).await?;
         }
     }
-    let moving = parts::each(options, session, &connections, parts, async |part| {
+    let moving = parts::in_turn(options, session, &connections, parts, async |part| {
         move_part(options, session, part).await
     });
     let following = connections

@@ -67,7 +67,8 @@ impl Sides {
 
 pub async fn unsteady(session: &Session, api: &Api) -> Option<Finding> {
     let window = if session.skips(Check::ApiStable) { Duration::ZERO } else { session.settings.stable_for };
-    let error = probes::steady(api, window, api.client.limits().retry_budget).await.err()?;
+    let error =
+        api.recently("steady", probes::steady(api, window, api.client.limits().retry_budget)).await.err()?;
     let message = format!("the {} does not answer steadily: {}", error.side, error.fault);
     Some(Check::ApiStable.error(message, "wait until its API server has settled"))
 }
@@ -139,7 +140,7 @@ fn of_source(sides: &Sides, whole: &Plan, plan: &Plan, pins: &Pins) -> Vec<Findi
         fresh.shared.clear();
     }
     let mut findings = [
-        fresh.units.iter().flat_map(readiness::unit).collect(),
+        fresh.units.iter().flat_map(|unit| readiness::unit(&unit.thawed())).collect(),
         fresh.shared_objects().filter_map(readiness::deleting).collect(),
         fresh.objects().flat_map(providers::refusals).collect(),
         rollouts::plan(&fresh, Timestamp::now()),

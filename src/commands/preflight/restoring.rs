@@ -15,7 +15,8 @@ use crate::flags::Options;
 use crate::model::{Kind, Object};
 use crate::plan::Plan;
 use crate::protocol::{Header, Phase, Purpose, Stage};
-use crate::report::{Outcome, PlanReport};
+use crate::report::Outcome;
+use crate::sync::Locked;
 
 /// One namespace of a restore or a drill.
 pub struct Restoring<'a> {
@@ -43,7 +44,7 @@ impl Restoring<'_> {
         mut turn: Option<SemaphorePermit<'_>>,
     ) -> Result<Prepared> {
         let (namespace, mut retry) = (&connections.part.namespace, Retry::default());
-        session.recorder.edit(|report| report.plan = Some(PlanReport::from(self.plan)));
+        session.recorder.planned(self.plan);
         let Some(api) = &connections.target else {
             let verdict = retry.judge(options, session, sorted(session, offline)).await?;
             return Ok(Prepared::Ended(if matches!(verdict, Verdict::Go) {
@@ -81,7 +82,7 @@ impl Restoring<'_> {
                 if self.aim == Aim::Check || (has_moved && !self.awaits_take_over) {
                     return Ok(Prepared::Ended(Outcome::Done));
                 }
-                drop(turn.take());
+                drop((turn.take(), session.opening.locked().take()));
                 if let Some(unfinished) = Unfinished::find(session, namespace, None, Some(survey)).await? {
                     unfinished.abort(session, namespace, Seen { source: None, target: Some(survey) }).await?;
                 }

@@ -80,7 +80,7 @@ async fn deletes(options: &Options, sides: &Sides, plan: &Plan) -> Result<Vec<Fi
 }
 
 async fn create(api: &Api, target: &Target, source: &Object) -> Result<Vec<Finding>> {
-    let wanted = content::as_sent(source);
+    let wanted = content::as_sent(&source.thawed());
     let in_place = !target.missing_namespaces().any(|missing| missing == &source.key.namespace);
     if !in_place && source.key.group.is_empty() {
         return Ok(Vec::new());

@@ -17,7 +17,7 @@ pub use pass::{Batch, Copied};
 use pass::{Pass, Synced};
 
 use super::Session;
-use super::schedule::in_order;
+use super::ordered::in_order;
 use crate::api::{Api, Error, Fault};
 use crate::check::{Check, acceptance};
 use crate::model::capi::CLUSTER;
@@ -111,7 +111,8 @@ impl<'a> Copier<'a> {
                         bail!(reuse::appeared(source, found));
                     }
                     (
-                        reuse::found(self.session, &self.api, pass, source, found, &owners).await,
+                        reuse::found(self.session, &self.api, &self.move_id, pass, source, found, &owners)
+                            .await,
                         Claims::OnOwners,
                     )
                 }

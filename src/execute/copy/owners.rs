@@ -31,7 +31,7 @@ impl Owners {
     pub fn added_to(&self, existing: &Object) -> Vec<Value> {
         let new =
             self.references.iter().filter(|new| existing.owners().all(|owner| new["uid"] != owner.uid()));
-        existing.owners().map(|owner| owner.0).chain(new).cloned().collect()
+        existing.owner_references().iter().chain(new).cloned().collect()
     }
 }
 
@@ -55,7 +55,7 @@ impl<'a> OwnerFinder<'a> {
 
     pub async fn of(&self, pass: &Pass<'_>, source: &Object) -> Result<Owners> {
         let mut owners = Owners::default();
-        for owner in source.owners() {
+        for (owner, reference) in source.owners().zip(source.owner_references()) {
             let known = pass.knows(owner.uid());
             let copy = if known || self.planned.contains(owner.uid()) {
                 pass.copy_of(owner.uid())
@@ -69,7 +69,7 @@ impl<'a> OwnerFinder<'a> {
             owners.incomplete |= known && copy.is_none();
             let Some(copy) = copy else { continue };
             owners.has_copied_owner |= pass.is_member(owner.uid()) && !self.found.contains(copy.uid());
-            let mut reference = owner.0.clone();
+            let mut reference = reference.clone();
             reference["uid"] = copy.uid().into();
             // The garbage collector cannot follow a reference to a version that is not served.
             let version = copy.kind.api_version();

@@ -39,6 +39,8 @@ pub struct Pass<'b> {
     members: HashSet<&'b str>,
     known: HashSet<&'b str>,
     copies: Mutex<HashMap<String, Object>>,
+    /// By their UID on the target.
+    members_copies: Mutex<HashSet<String>>,
     written: Mutex<BTreeSet<Key>>,
 }
 
@@ -51,6 +53,13 @@ impl<'b> Pass<'b> {
             members: batch.members.iter().map(Object::uid).collect(),
             known: known().map(Object::uid).collect(),
             copies: Mutex::new(known().filter_map(copy_of).collect()),
+            members_copies: Mutex::new(
+                batch
+                    .members
+                    .iter()
+                    .filter_map(|member| Some(target.get(&member.key)?.uid().into()))
+                    .collect(),
+            ),
             written: Mutex::default(),
         }
     }
@@ -83,10 +92,11 @@ impl<'b> Pass<'b> {
 
     /// `uid` is one of the target's.
     pub fn is_members_copy(&self, uid: &str) -> bool {
-        self.copies.locked().iter().any(|(original, copy)| copy.uid() == uid && self.is_member(original))
+        self.members_copies.locked().contains(uid)
     }
 
     pub fn note_copy(&self, source: &Object, copy: Object) {
+        self.members_copies.locked().extend((!self.is_shared(source)).then(|| copy.uid().into()));
         self.copies.locked().insert(source.uid().into(), copy);
     }
 

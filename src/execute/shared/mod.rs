@@ -90,6 +90,13 @@ impl<'s, 'a> Settlement<'s, 'a> {
             Removal::Complete => Then::Update(change),
             Removal::Overtaken => Then::LookAgain,
         };
+        let is_withdrawal =
+            action == Action::DeleteCopy || (action == Action::HandOver && self.ending == Ending::Back);
+        if is_withdrawal && counterparts.iter().any(|copy| cx.move_id.leave(copy).is_some()) {
+            let api = cx.target()?.site.api;
+            try_join_all(counterparts.iter().map(|copy| api.edit(copy, |now| cx.move_id.leave(now)))).await?;
+            return Ok(Then::LookAgain);
+        }
         Ok(match action {
             Action::Copy => self.copy(due, &originals).await?,
             Action::Unpause => {

@@ -83,7 +83,7 @@ pub async fn before_commit(cx: &Context<'_>, job: &mut Job) -> Result<()> {
     let stale = stale_copies(job);
     if !stale.is_empty() {
         session.until_stopped(remove_copies(cx, job, &stale)).await?;
-        count_pass(job, stale.into_iter().map(|copy| copy.key).collect())?;
+        count_pass(job, stale.into_iter().map(|copy| copy.key.clone()).collect())?;
         return session.until_stopped(reading::read(cx, job, Look::Cached)).await;
     }
 

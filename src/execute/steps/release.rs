@@ -61,7 +61,7 @@ pub fn is_disturbed(job: &Job) -> bool {
 
 /// Whether the controllers had stopped when the unit was last read.
 pub fn is_still(cx: &Context, job: &Job) -> bool {
-    let is_awaited = |object: &Object| job.unit.members.iter().any(|member| member.key == object.key);
+    let is_awaited = |object: &Object| job.shared.iter().all(|shared| shared.key != object.key);
     let has_settled = || job.quiet_for() >= SETTLE && !pause::awaited(cx, job).iter().any(is_awaited);
     !job.unit.members.iter().any(blocks_move) && (!is_disturbed(job) || has_settled())
 }

@@ -18,6 +18,8 @@ pub struct Watchlist {
     pub kinds: BTreeSet<Arc<Kind>>,
     viewer: Viewer,
     clusters: Mutex<BTreeMap<String, Watched>>,
+    /// Kept so that the next look reads only what has changed.
+    last_view: Mutex<Arc<Snapshot>>,
 }
 
 #[derive(Clone)]
@@ -50,7 +52,14 @@ impl Watchlist {
     ) -> Self {
         kinds.retain(|kind| kind.namespaced && !kind.group.is_empty());
         let viewer = Viewer::new(api.clone(), namespace, clusters, &BTreeSet::new());
-        Self { api: api.clone(), namespace: namespace.into(), kinds, viewer, clusters: Mutex::default() }
+        Self {
+            api: api.clone(),
+            namespace: namespace.into(),
+            kinds,
+            viewer,
+            clusters: Mutex::default(),
+            last_view: Mutex::default(),
+        }
     }
 
     pub fn add(&self, unit: &str, baseline: &Baseline, stage: Stage) {
@@ -78,7 +87,9 @@ impl Watchlist {
     pub async fn look(&self, clusters: &[Watched]) -> Result<Vec<Vec<Object>>> {
         let labels = clusters.iter().map(|cluster| cluster.key.name.clone()).collect();
         let focus = Focus { kinds: self.kinds.clone(), labels, ..Focus::default() };
-        Ok(objects_of(clusters, &*self.viewer.view(&focus.cached()).await?))
+        let view = self.viewer.view(&focus.cached()).await?;
+        *self.last_view.locked() = view.clone();
+        Ok(objects_of(clusters, &view))
     }
 }
 

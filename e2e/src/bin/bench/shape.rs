@@ -5,10 +5,14 @@ use capi_move_e2e::fleet::{self, Upstream};
 use capi_move_e2e::{items, text};
 use serde_json::{Value, json};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Shape {
+    /// In each namespace
     #[arg(long, default_value_t = 1)]
     pub clusters: usize,
+    /// Each has a class and a resource set of its own. More than one are moved with -A
+    #[arg(long, default_value_t = 1, conflicts_with_all = ["clusterctl", "offline", "follow"])]
+    pub namespaces: usize,
     /// Copy the last worker until the fleet has this many Machines
     #[arg(long, default_value_t = 0)]
     machines: usize,
@@ -24,6 +28,10 @@ pub struct Shape {
 }
 
 impl Shape {
+    pub fn in_one_namespace(&self, clusters: usize) -> Self {
+        Self { clusters, namespaces: 1, ..self.clone() }
+    }
+
     pub fn crds(&self) -> Result<Vec<Value>> {
         let mut crds = match Upstream::find() {
             Some(upstream) => upstream.crds("v1.13.4")?,

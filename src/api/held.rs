@@ -1,0 +1,30 @@
+//! The objects that have come from a server and are still in use somewhere in the run. One whose version
+//! is still the current one need not be read again.
+
+use std::collections::HashMap;
+
+use crate::model::{Object, WeakObject};
+
+#[derive(Default)]
+pub struct Held {
+    by_uid: HashMap<Box<str>, WeakObject>,
+    /// The number at which those that are no longer in use are next cleared out.
+    limit: usize,
+}
+
+impl Held {
+    pub fn note(&mut self, object: &Object) {
+        if self.by_uid.len() >= self.limit {
+            self.by_uid.retain(|_, object| object.upgrade().is_some());
+            self.limit = 2 * self.by_uid.len() + 1000;
+        }
+        // The one that was read first may be the one that is kept for longest.
+        if self.get(object.uid(), object.resource_version()).is_none_or(|known| known.kind != object.kind) {
+            self.by_uid.insert(object.uid().into(), object.downgrade());
+        }
+    }
+
+    pub fn get(&self, uid: &str, resource_version: &str) -> Option<Object> {
+        self.by_uid.get(uid)?.upgrade().filter(|object| object.resource_version() == resource_version)
+    }
+}

@@ -1,0 +1,407 @@
+//! The move of one namespace: survey, plan, check, execute. It first settles what an earlier run has decided.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use futures::FutureExt;
+use tokio_util::sync::DropGuard;
+use tracing::info;
+
+use super::preflight::{self, Aim, Destination, Retry, Sides, Verdict};
+use super::recovery::{self, Seen, Unfinished};
+use super::{Connections, remainder, sides, store};
+use crate::api::Side;
+use crate::check::Check;
+use crate::check::left_behind::{self, Of};
+use crate::discover::{Source, Survey, probes};
+use crate::execute::{Context, Driver, Ends, Fates, Saver, Session, recollect};
+use crate::flags::Options;
+use crate::model::capi::{self, CLUSTER};
+use crate::model::marks::MoveId;
+use crate::model::table::Overrides;
+use crate::plan::{Pins, Plan};
+use crate::protocol::ending::{Standing, Units};
+use crate::protocol::{Goal, Header, Reach, UnitRecord};
+use crate::record_file::RecordFile;
+use crate::report::Outcome;
+
+/// A namespace that has waited longer than this for its turn is read and checked again.
+const CHECK_HOLDS: Duration = Duration::from_secs(30);
+
+pub(super) async fn move_part(
+    options: &Options,
+    session: &Session,
+    connections: &Connections,
+) -> Result<Outcome> {
+    Attempt::new(options, session, connections, Aim::Execute).finish().await
+}
+
+/// What the checks alone make of a namespace.
+pub(super) enum Trial {
+    /// With the Clusters of each unit that runs.
+    Passed(Vec<Vec<String>>),
+    /// An earlier run has left something there.
+    Begun,
+    Ended(Outcome),
+}
+
+pub(super) async fn try_part(
+    options: &Options,
+    session: &Session,
+    connections: &Connections,
+) -> Result<Trial> {
+    let mut attempt = Attempt::new(options, session, connections, Aim::Check);
+    let (outcome, checked) = (attempt.run().await?, attempt.checked);
+    let Some(Checked { plan, .. }) = checked else {
+        return Ok(if outcome == Outcome::Done { Trial::Begun } else { Trial::Ended(outcome) });
+    };
+    plan.units.iter().for_each(|unit| session.recorder.expect(unit, None));
+    // No controller takes over a Cluster that its user has paused.
+    let running = plan.units.iter().filter(|unit| !unit.clusters().all(capi::is_paused));
+    Ok(Trial::Passed(running.map(|unit| unit.clusters().map(|c| c.key.name.clone()).collect()).collect()))
+}
+
+/// A namespace that has passed its checks, as they saw it.
+struct Checked {
+    at: Instant,
+    sides: Sides,
+    plan: Plan,
+    earlier: Option<Header>,
+    records: Vec<UnitRecord>,
+    saver: Option<Arc<Saver>>,
+}
+
+/// What has become of what earlier runs left.
+enum Recovered {
+    NotYet,
+    NothingFound,
+    /// Its journals are open, and this run goes on under them.
+    Resumed(Fates),
+    Ended,
+}
+
+/// It surveys again after each wait and each lock.
+pub(super) struct Attempt<'a> {
+    options: &'a Options,
+    session: &'a Session,
+    connections: &'a Connections,
+    aim: Aim,
+    rules: Overrides,
+    recovered: Recovered,
+    /// The target has marks of this move, and perhaps nothing else tells of it.
+    suspects_copies: bool,
+    retry: Retry,
+    /// Kept from the checks, while other namespaces have theirs.
+    checked: Option<Checked>,
+    /// While it is held, the namespaces that this one would disturb wait.
+    claim: Option<DropGuard>,
+    has_executed: bool,
+}
+
+impl<'a> Attempt<'a> {
+    pub(super) fn new(
+        options: &'a Options,
+        session: &'a Session,
+        connections: &'a Connections,
+        aim: Aim,
+    ) -> Self {
+        Self {
+            options,
+            session,
+            connections,
+            aim,
+            rules: Overrides::new(),
+            recovered: Recovered::NotYet,
+            suspects_copies: false,
+            retry: Retry::default(),
+            checked: None,
+            claim: None,
+            has_executed: false,
+        }
+    }
+
+    fn namespace(&self) -> &'a str {
+        &self.connections.part.namespace
+    }
+
+    /// Moves the namespace, going on from its checks if it has had them.
+    pub(super) async fn finish(mut self) -> Result<Outcome> {
+        self.aim = Aim::Execute;
+        let (session, result) = (self.session, self.run().await);
+        // A signal before the first unit still has to settle what an earlier run left paused.
+        if session.stop.is_cancelled() && !self.has_executed && session.locks.holds(Side::Source) {
+            super::abort::give_up(session, self.connections.clone()).await?;
+        }
+        result
+    }
+
+    pub(super) async fn run(&mut self) -> Result<Outcome> {
+        self.options.take_over.record.iter().try_for_each(|path| RecordFile::ensure_writable(path))?;
+        loop {
+            if let Some(outcome) = self.round().await? {
+                return Ok(outcome);
+            }
+        }
+    }
+
+    /// `None` asks for another survey.
+    async fn round(&mut self) -> Result<Option<Outcome>> {
+        let (session, namespace) = (self.session, self.namespace());
+        if let Some(checked) = self.checked.take() {
+            return self.execute(checked).await;
+        }
+        let mut sides = session.until_stopped(self.survey()).await?;
+        let (source, target) = (&sides.source, sides.target.as_ref().map(|target| &target.survey));
+        let obstacles = sides::mismatches(Some(source), target);
+        if !obstacles.is_empty() {
+            // The journal in the way is another move's, so this one has not stopped midway.
+            session.ledger.disown(namespace);
+            obstacles.into_iter().for_each(|finding| session.recorder.finding(finding));
+            return Ok(Some(Outcome::Refused));
+        }
+        if let Err(error) = recovery::ensure_no_copy(source, &sides.found) {
+            session.recorder.finding(error.downcast()?);
+            return Ok(Some(Outcome::Refused));
+        }
+        let has_traces = sides.surveys().iter().any(|side| side.has_traces())
+            || recovery::has_marks(&sides.found, namespace)
+            || self.suspects_copies;
+        if has_traces && self.aim == Aim::Check {
+            session.ledger.disown(namespace);
+            return Ok(Some(Outcome::Done));
+        }
+        let may_write = !self.options.dry_run;
+        if has_traces && may_write && sides::lacks_lock(session, &sides.surveys()) {
+            sides::lock(session, &sides.surveys(), namespace).await?;
+            return Ok(None);
+        }
+        if let Some(header) = sides::header(Some(source), target).filter(|header| header.rules != self.rules)
+        {
+            self.rules = header.rules;
+            return Ok(None);
+        }
+        if has_traces
+            && may_write
+            && sides.is_readable()
+            && self.needs_recovery(&sides)
+            && self.recover(&mut sides).await?
+        {
+            return Ok(None);
+        }
+        if matches!(self.recovered, Recovered::Ended) {
+            sides.surveys().into_iter().for_each(Survey::forget_dying_journal);
+            if !sides.source.can_be_locked() {
+                let left: Vec<_> = sides.found.snapshot.of(CLUSTER).cloned().collect();
+                let message = "has not moved, and its namespace is being deleted on the source";
+                let remedy = "if its servers are to stay, pause it and take a backup with --no-pause now";
+                return Ok(Some(
+                    remainder::name_clusters(session, &left, message, remedy).unwrap_or(Outcome::Done),
+                ));
+            }
+        }
+        self.check(sides).await
+    }
+
+    async fn survey(&self) -> Result<Sides> {
+        let (session, api, namespace) = (self.session, self.connections.source()?, self.namespace());
+        let _turn = session.scheduler.check().await?;
+        let source = Survey::read(api, namespace, &session.ledger, async {
+            let table = session.table.resumed(&self.rules);
+            let (found, unsteady, is_admin) = tokio::join!(
+                Source::read(api, namespace, &table),
+                preflight::unsteady(session, api),
+                probes::may_do_anything(api)
+            );
+            Ok((found?, unsteady, is_admin?))
+        });
+        let target = async {
+            let Some(api) = &self.connections.target else { return Ok(None) };
+            Destination::read(session, api, namespace).await.map(Some)
+        };
+        // Not `try_join`: a side that answers may hold a journal, which decides the exit code.
+        let (source, target) = tokio::join!(source, target);
+        let ((source, (found, unsteady, is_admin)), target) = (source?, target?);
+        Ok(Sides { source, found, target, unsteady, is_admin })
+    }
+
+    fn needs_recovery(&self, sides: &Sides) -> bool {
+        let has_journal = sides.surveys().iter().any(|side| side.can_be_locked() && !side.journal.is_empty());
+        match self.recovered {
+            Recovered::NotYet => true,
+            // A new header would say that no unit was ever committed.
+            Recovered::Resumed(_) => sides.source.journal.header().is_none(),
+            Recovered::NothingFound | Recovered::Ended => has_journal,
+        }
+    }
+
+    /// Settles what earlier runs have decided, in their scope. Returns whether there was anything.
+    async fn recover(&mut self, sides: &mut Sides) -> Result<bool> {
+        let (session, namespace) = (self.session, self.namespace());
+        let Some(target) = sides.target.as_ref().map(|target| &target.survey) else { return Ok(false) };
+        let found =
+            Unfinished::find(session, namespace, Some((&sides.source, &mut sides.found)), Some(target));
+        let Some(unfinished) = found.await? else {
+            self.recovered = Recovered::NothingFound;
+            return recovery::lower_leftover_fences(&sides.surveys(), namespace).await.map(|()| false);
+        };
+        info!("taking up the unfinished {} of {namespace}", unfinished.header.purpose);
+        let seen = Seen { source: Some((&sides.source, &sides.found.catalog)), target: Some(target) };
+        self.recovered = match unfinished.is_resumable(&sides.source, target) {
+            true => Recovered::Resumed(unfinished.recover(session, namespace, seen).await?),
+            false => unfinished.abort(session, namespace, seen).await.map(|()| Recovered::Ended)?,
+        };
+        Ok(true)
+    }
+
+    async fn check(&mut self, mut sides: Sides) -> Result<Option<Outcome>> {
+        let (options, session, namespace) = (self.options, self.session, self.namespace());
+        let chosen = &self.connections.part.chosen;
+        let earlier = sides::header(Some(&sides.source), sides.target.as_ref().map(|target| &target.survey));
+        let records = recollect::records(sides.surveys().into_iter().map(|side| &side.journal));
+        let pins = Pins { chosen: chosen.clone(), ..recollect::pins(earlier.as_ref(), &records) };
+        let plan = sides.found.plan(&sides.source.api, namespace, &pins).await?;
+        let is_empty = match chosen {
+            Some(_) => plan.units.is_empty(),
+            None => !plan.objects().any(|object| object.key.namespace == namespace),
+        };
+        if is_empty && earlier.is_none() && sides.is_readable() {
+            return self.nothing_to_move(&mut sides, &plan).await;
+        }
+
+        let findings = preflight::check(options, session, &mut sides, (&plan, &pins), namespace);
+        let findings = session.until_stopped(findings).await?;
+        if earlier.is_none() && self.may_suspect() && has_copies(&sides, namespace) {
+            self.suspects_copies = true;
+            return Ok(None);
+        }
+        session.recorder.planned(&plan);
+        match self.retry.judge(options, session, findings).await? {
+            Verdict::LookAgain => return Ok(None),
+            Verdict::Refused => return Ok(Some(Outcome::Refused)),
+            Verdict::Go => (sides.found.snapshot, sides.found.others) = Default::default(),
+        }
+        if sides.target.is_none() {
+            return Ok(Some(Outcome::Done));
+        }
+        let saver = store::saver(options, self.connections, &sides.source, &sides.found, &plan).await?;
+        self.checked = Some(Checked { at: Instant::now(), sides, plan, earlier, records, saver });
+        Ok((options.dry_run || self.aim == Aim::Check).then_some(Outcome::Done))
+    }
+
+    /// Waits for the namespaces that this one would disturb, or be disturbed by. Returns whether there were any.
+    async fn await_neighbours(&mut self, plan: &Plan) -> Result<bool> {
+        let (session, namespace) = (self.session, self.namespace());
+        let Some(neighbours) = session.neighbours.as_ref().filter(|_| self.claim.is_none()) else {
+            return Ok(false);
+        };
+        let (earlier, claim) = neighbours.claim(namespace, plan);
+        self.claim = Some(claim);
+        for other in &earlier {
+            info!("{namespace} waits for {}, as one needs an object that the other moves", other.namespace);
+            session.until_stopped(other.ended().map(Ok)).await?;
+            if session.ledger.standing_of(&other.namespace) == Standing::Unfinished {
+                let message = format!(
+                    "namespace {namespace} was not started, since it shares objects with {}, whose move is unfinished",
+                    other.namespace
+                );
+                bail!(Check::UnfinishedMove.error(message, "run the same command again"));
+            }
+        }
+        Ok(!earlier.is_empty())
+    }
+
+    async fn execute(&mut self, checked: Checked) -> Result<Option<Outcome>> {
+        let (session, namespace) = (self.session, self.namespace());
+        let Checked { at, sides, plan, earlier, records, saver } = checked;
+        let (source, found, Some(target)) = (&sides.source, &sides.found, &sides.target) else {
+            return Ok(Some(Outcome::Done));
+        };
+        if earlier.is_none() && session.neighbours.is_some() {
+            plan.units.iter().for_each(|unit| session.recorder.expect(unit, None));
+        }
+        let has_waited = self.await_neighbours(&plan).await?;
+        session.await_opening().await?;
+        if earlier.is_none() && session.has_failed_enough() {
+            return Ok(Some(Outcome::Failed));
+        }
+        // A namespace that was being deleted has gone since, and its successor needs a real journal.
+        if has_waited || at.elapsed() > CHECK_HOLDS || target.survey.is_lost() {
+            return Ok(None);
+        }
+        if sides::lock(session, &sides.surveys(), namespace).await? {
+            self.recovered = Recovered::NotYet;
+            return Ok(None);
+        }
+        let chosen = self.connections.part.chosen.clone();
+        let begun = Header { source: source.identity.clone(), chosen, ..earlier.unwrap_or_default() };
+        let header = target.opening_header(session, begun, &found.catalog, &plan, namespace);
+        let ends =
+            Ends { source: Reach::Seen((source, &found.catalog)), target: Reach::Seen(&target.survey) };
+        let cx = Context { saver, ..Context::new(session, ends, namespace, header, &records, &plan) };
+        self.drive(cx, &sides).await.map(Some)
+    }
+
+    async fn drive(&mut self, cx: Context<'_>, sides: &Sides) -> Result<Outcome> {
+        let fates = match std::mem::replace(&mut self.recovered, Recovered::Ended) {
+            Recovered::Resumed(fates) => fates,
+            Recovered::NotYet | Recovered::NothingFound | Recovered::Ended => Fates::new(),
+        };
+        self.has_executed = true;
+        if Driver::new(cx, fates).run(Goal::Finish).await? != Units::AtRest {
+            return Ok(Outcome::Failed);
+        }
+        let is_whole_namespace = self.connections.part.chosen.is_none() && !self.options.scope.all_namespaces;
+        if !is_whole_namespace {
+            return Ok(Outcome::Done);
+        }
+        let (left, ()) = tokio::join!(
+            remainder::name_all(
+                self.session,
+                &sides.source.api,
+                &sides.found.catalog,
+                Some(self.namespace())
+            ),
+            self.session.locks.release_both()
+        );
+        Ok(left?.unwrap_or(Outcome::Done))
+    }
+
+    fn may_suspect(&self) -> bool {
+        matches!(self.recovered, Recovered::NotYet) && !self.suspects_copies && !self.options.dry_run
+    }
+
+    /// A source that was emptied, with both journals deleted, looks like this too.
+    async fn nothing_to_move(&mut self, sides: &mut Sides, plan: &Plan) -> Result<Option<Outcome>> {
+        if let Some(target) =
+            sides.target.as_ref().filter(|target| self.may_suspect() && target.survey.namespace.is_some())
+        {
+            let found = Unfinished::find(
+                self.session,
+                self.namespace(),
+                Some((&sides.source, &mut sides.found)),
+                Some(&target.survey),
+            );
+            if self.session.until_stopped(found).await?.is_some() {
+                self.suspects_copies = true;
+                return Ok(None);
+            }
+        }
+        let left = left_behind::findings(plan, sides.found.seen(), Of::Move);
+        left.into_iter().for_each(|finding| self.session.recorder.finding(finding));
+        if matches!(self.recovered, Recovered::Resumed(_) | Recovered::Ended) {
+            return Ok(Some(Outcome::Done));
+        }
+        let others: BTreeSet<_> =
+            sides.found.elsewhere.iter().map(|cluster| cluster.key.namespace.clone()).collect();
+        self.session.recorder.edit(|report| report.other_namespaces = others.into_iter().collect());
+        Ok(Some(Outcome::NothingToDo))
+    }
+}
+
+fn has_copies(sides: &Sides, namespace: &str) -> bool {
+    let move_id = MoveId::new(&sides.source.identity, namespace);
+    let mut on_target = sides.target.iter().flat_map(|target| target.offered.snapshot.iter());
+    on_target.any(|object| move_id.has_made(object))
+}
