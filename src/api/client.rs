@@ -14,7 +14,7 @@ use tokio::sync::RwLock;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, trace, warn};
 
-use super::throttle::{Signal, Throttle};
+use super::throttle::{Load, Signal, Throttle};
 use super::{Error, Fault, Gate, Request, Side, transport};
 use crate::kubeconfig::{Credentials, Endpoint};
 use crate::sync::Locked;
@@ -216,9 +216,8 @@ impl Client {
         self.history.locked().warnings.insert(topic.into())
     }
 
-    /// The requests that are on the wire, or waiting for their turn.
-    pub fn backlog(&self) -> usize {
-        self.throttle.backlog()
+    pub fn load(&self) -> Load {
+        self.throttle.load()
     }
 
     pub fn error(&self, request: &Request, fault: Fault) -> Error {

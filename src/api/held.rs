@@ -13,15 +13,18 @@ pub struct Held {
 }
 
 impl Held {
+    /// A plan keeps its frozen objects for the whole move, so a later reading of one does not take its place.
     pub fn note(&mut self, object: &Object) {
+        if !object.is_frozen()
+            && self.get(object.uid(), object.resource_version()).is_some_and(|known| known.is_frozen())
+        {
+            return;
+        }
         if self.by_uid.len() >= self.limit {
             self.by_uid.retain(|_, object| object.upgrade().is_some());
             self.limit = 2 * self.by_uid.len() + 1000;
         }
-        // The one that was read first may be the one that is kept for longest.
-        if self.get(object.uid(), object.resource_version()).is_none_or(|known| known.kind != object.kind) {
-            self.by_uid.insert(object.uid().into(), object.downgrade());
-        }
+        self.by_uid.insert(object.uid().into(), object.downgrade());
     }
 
     pub fn get(&self, uid: &str, resource_version: &str) -> Option<Object> {

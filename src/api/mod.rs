@@ -33,6 +33,7 @@ pub use request::Request;
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
+pub use throttle::Load;
 use tracing::warn;
 use versions::Versions;
 pub use watch::Watch;

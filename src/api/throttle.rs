@@ -16,6 +16,38 @@ const CALM: Duration = Duration::from_secs(3);
 /// A slow webhook looks like a queue too, so slowness alone does not go below this.
 const FEWEST_WHEN_SLOW: f64 = 8.0;
 
+/// By how much each write makes the earlier ones count less.
+const FADING: f64 = 0.995;
+
+/// How busy a server is. Requests that run at once share it, so the time that they lose, over their
+/// number, is what one costs the server. The round trip plays no part in that.
+#[derive(Clone, Copy, Default)]
+pub struct Load {
+    pub is_full: bool,
+    /// Summed over the last few hundred writes: the seconds beyond the quickest, and the requests on the wire.
+    lost: f64,
+    company: f64,
+}
+
+impl Load {
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            is_full: self.is_full || other.is_full,
+            lost: self.lost + other.lost,
+            company: self.company + other.company,
+        }
+    }
+
+    pub fn time_for(self, writes: usize) -> Duration {
+        Duration::try_from_secs_f64(writes as f64 * self.lost / self.company).unwrap_or_default()
+    }
+
+    pub fn note_write(&mut self, lost: Duration, on_wire: usize) {
+        self.lost = self.lost * FADING + lost.as_secs_f64();
+        self.company = self.company * FADING + on_wire as f64;
+    }
+}
+
 pub enum Signal {
     /// Only writes are timed: a listing takes as long as it is large.
     Written,
@@ -47,6 +79,7 @@ struct Window {
     /// The permits that exist, free or not.
     issued: usize,
     quickest: Duration,
+    load: Load,
     last_cut: Instant,
     throttled_at: Option<Instant>,
 }
@@ -58,6 +91,7 @@ impl Window {
             most: most as f64,
             issued: most,
             quickest: Duration::MAX,
+            load: Load::default(),
             last_cut: now,
             throttled_at: None,
         }
@@ -97,8 +131,9 @@ impl Throttle {
         }
     }
 
-    pub fn backlog(&self) -> usize {
-        Arc::strong_count(&self.tickets) - 1
+    pub fn load(&self) -> Load {
+        let (unanswered, window) = (Arc::strong_count(&self.tickets) - 1, self.window.locked());
+        Load { is_full: unanswered as f64 >= window.size / 2.0, ..window.load }
     }
 
     pub async fn slot(&self) -> Slot<'_> {
@@ -113,6 +148,11 @@ impl Slot<'_> {
         let mut window = self.throttle.window.locked();
         let before = window.size as usize;
         window.note(&signal, self.started, Instant::now());
+        if matches!(signal, Signal::Written) {
+            let lost = self.started.elapsed().saturating_sub(window.quickest);
+            let on_wire = window.issued.saturating_sub(self.throttle.slots.available_permits());
+            window.load.note_write(lost, on_wire);
+        }
         let size = window.size as usize;
         if size < before {
             debug!("slowing down to {size} requests at a time on the {}", self.throttle.side);

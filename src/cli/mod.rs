@@ -50,7 +50,7 @@ pub async fn run() -> ExitCode {
     let report = match options.scope.table() {
         Ok(table) => {
             let (settings, locks) = (settings(&command, &options), Locks::new(options.limits.lock_term));
-            let scheduler = Scheduler::new(settings.max_paused, options.limits.concurrency.get().into());
+            let scheduler = Scheduler::new(settings.max_paused);
             let session = Session {
                 settings,
                 table,

@@ -16,6 +16,7 @@ use super::shared::Breadth;
 use super::steps::pause;
 use super::turn::{Fate, Turn};
 use super::{ending, opening, recollect};
+use crate::api::Load;
 use crate::discover;
 use crate::journal::Journal;
 use crate::model::content::some_of;
@@ -148,8 +149,9 @@ impl<'a> Driver<'a> {
         if cx.journals().any(|journal| journal.stage(&unit.name) != Stage::Unrecorded) {
             return self.may_start().await.then_some(None);
         }
-        let backlog = || cx.sites().map(|site| site.api.client.backlog()).sum();
-        let permit = session.until_stopped(session.scheduler.admit(backlog)).await.ok()?;
+        // Until the target is prepared, a unit that is paused sends nothing, and would seem to leave room.
+        let load = || cx.prepared.get().and(cx.sites().map(|site| site.api.client.load()).reduce(Load::and));
+        let permit = session.until_stopped(session.scheduler.admit(unit.members.len(), load)).await.ok()?;
         (self.may_start().await && !session.has_failed_enough()).then_some(Some(permit))
     }
 

@@ -8,29 +8,32 @@ use anyhow::Result;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::sleep;
 
-/// A unit's first requests come one at a time, so its load shows only after this long.
-const SPACING: Duration = Duration::from_millis(100);
+use crate::api::Load;
+
+/// Each object is created, given its field managers, marked and deleted.
+const WRITES_FOR_AN_OBJECT: usize = 4;
+/// A unit's first requests come one at a time, so its load shows only after a moment.
+const SHORTEST_SPACING: Duration = Duration::from_millis(100);
+/// A slow webhook looks like a busy server, and must not hold a fleet up for more than this for each unit.
+const LONGEST_SPACING: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(10);
 /// Each check holds a whole namespace in memory.
 const CHECKS_AT_A_TIME: usize = 8;
 
 pub struct Scheduler {
     max_paused: usize,
-    /// With this many requests unanswered, the servers have no room for another unit.
-    busy: usize,
     paused: Semaphore,
-    /// When the last unit was let through. Units queue for it in order.
-    last_start: Mutex<Option<Instant>>,
+    /// When the last unit was let through, and the number of its objects. Units queue for it in order.
+    last_start: Mutex<Option<(Instant, usize)>>,
     /// Each open namespace renews two locks, so only a few wait for their units' turns.
     open_namespaces: Arc<Semaphore>,
     checks: Semaphore,
 }
 
 impl Scheduler {
-    pub fn new(max_paused: usize, concurrency: usize) -> Self {
+    pub fn new(max_paused: usize) -> Self {
         Self {
             max_paused,
-            busy: concurrency.div_ceil(2),
             paused: Semaphore::new(max_paused),
             last_start: Mutex::default(),
             open_namespaces: Arc::new(Semaphore::new(max_paused)),
@@ -38,16 +41,24 @@ impl Scheduler {
         }
     }
 
-    /// Waits until there is room to finish one more unit. `backlog` counts the unanswered requests.
-    pub async fn admit(&self, backlog: impl Fn() -> usize) -> Result<SemaphorePermit<'_>> {
+    /// Waits until there is room to finish one more unit. Most of a unit's writes come seconds after its
+    /// pause, so the next one waits for as long as the servers will need for them. `load` is `None` until it is known.
+    pub async fn admit(
+        &self,
+        objects: usize,
+        load: impl Fn() -> Option<Load>,
+    ) -> Result<SemaphorePermit<'_>> {
         let mut last_start = self.last_start.lock().await;
         let permit = self.paused.acquire().await?;
         let has_company = || self.paused.available_permits() + 1 < self.max_paused;
-        while has_company() && (backlog() >= self.busy || last_start.is_some_and(|at| at.elapsed() < SPACING))
-        {
+        let has_room = |(load, (at, objects)): (Load, (Instant, usize))| {
+            let spacing = load.time_for(objects * WRITES_FOR_AN_OBJECT);
+            !load.is_full && at.elapsed() >= spacing.clamp(SHORTEST_SPACING, LONGEST_SPACING)
+        };
+        while has_company() && !load().zip(*last_start).is_some_and(has_room) {
             sleep(POLL).await;
         }
-        *last_start = Some(Instant::now());
+        *last_start = Some((Instant::now(), objects));
         Ok(permit)
     }
 
@@ -70,12 +81,20 @@ mod tests {
 
     #[tokio::test]
     async fn a_unit_waits_for_room_unless_it_would_be_the_only_one() {
-        let (scheduler, a_while) = (Scheduler::new(2, 48), SPACING * 2);
-        let first = scheduler.admit(|| 1000).await.unwrap();
-        assert!(timeout(a_while, scheduler.admit(|| 24)).await.is_err(), "the servers are busy");
-        let _second = scheduler.admit(|| 23).await.unwrap();
-        assert!(timeout(a_while, scheduler.admit(|| 0)).await.is_err(), "two are paused");
+        let (scheduler, idle) = (Scheduler::new(2), Load::default());
+        let waits = async |load: Option<Load>| {
+            timeout(SHORTEST_SPACING * 2, scheduler.admit(40, || load)).await.is_err()
+        };
+        let (mut full, mut slow) = (idle, idle);
+        full.is_full = true;
+        slow.note_write(Duration::from_secs(10), 10);
+        assert_eq!(slow.time_for(3), Duration::from_secs(3));
+
+        let first = scheduler.admit(40, || Some(full)).await.unwrap();
+        assert!(waits(Some(slow)).await && waits(Some(full)).await && waits(None).await);
+        let _second = scheduler.admit(40, || Some(idle)).await.unwrap();
+        assert!(waits(Some(idle)).await, "two are paused");
         drop(first);
-        assert!(scheduler.admit(|| 0).await.is_ok());
+        assert!(scheduler.admit(40, || Some(idle)).await.is_ok());
     }
 }

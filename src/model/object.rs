@@ -100,7 +100,7 @@ impl Object {
         if self.is_frozen() { self.with_body(self.thaw().into(), None) } else { self.clone() }
     }
 
-    pub(super) fn is_frozen(&self) -> bool {
+    pub fn is_frozen(&self) -> bool {
         self.json.get().is_none()
     }
 
