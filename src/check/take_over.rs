@@ -69,17 +69,18 @@ fn believes_paused(object: &Object) -> bool {
         && object.annotation(capi::PAUSED).is_none()
 }
 
+/// Whether its controller is known not to have noticed the unpause.
+pub fn is_asleep(object: &Object) -> bool {
+    believes_paused(object) || object.has(Trait::SleepsThroughUnpause)
+}
+
 /// The objects whose controllers may not have noticed the unpause. Never the Cluster, whose
 /// annotations a class patch can read.
 pub fn sleepers<'a>(baseline: &Baseline, objects: &'a [Object]) -> Vec<&'a Object> {
     let cluster = objects.iter().find(|object| object.is(CLUSTER));
     let plane = cluster.filter(|c| !capi::control_plane_is_initialized(c)).and_then(capi::control_plane_of);
-    let sleeps = |object: &&Object| {
-        believes_paused(object)
-            || lacks_node(baseline, object)
-            || object.has(Trait::SleepsThroughUnpause)
-            || plane == Some(&object.key)
-    };
+    let sleeps =
+        |object: &&Object| is_asleep(object) || lacks_node(baseline, object) || plane == Some(&object.key);
     objects.iter().filter(|object| !object.is(CLUSTER)).filter(sleeps).collect()
 }
 

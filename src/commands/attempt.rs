@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use futures::FutureExt;
+use tokio::sync::SemaphorePermit;
 use tokio_util::sync::DropGuard;
 use tracing::info;
 
@@ -97,6 +98,8 @@ pub(super) struct Attempt<'a> {
     checked: Option<Checked>,
     /// While it is held, the namespaces that this one would disturb wait.
     claim: Option<DropGuard>,
+    /// One for each unit that an earlier run may have left paused, so that other namespaces do not pause as many again.
+    paused: Vec<SemaphorePermit<'a>>,
     has_executed: bool,
 }
 
@@ -118,6 +121,7 @@ impl<'a> Attempt<'a> {
             retry: Retry::default(),
             checked: None,
             claim: None,
+            paused: Vec::new(),
             has_executed: false,
         }
     }
@@ -174,6 +178,9 @@ impl<'a> Attempt<'a> {
         }
         let may_write = !self.options.dry_run;
         if has_traces && may_write && sides::lacks_lock(session, &sides.surveys()) {
+            self.paused.clear();
+            self.paused =
+                source.journal.units().iter().filter_map(|_| session.scheduler.count_paused()).collect();
             sides::lock(session, &sides.surveys(), namespace).await?;
             return Ok(None);
         }
@@ -250,7 +257,10 @@ impl<'a> Attempt<'a> {
         let seen = Seen { source: Some((&sides.source, &sides.found.catalog)), target: Some(target) };
         self.recovered = match unfinished.is_resumable(&sides.source, target) {
             true => Recovered::Resumed(unfinished.recover(session, namespace, seen).await?),
-            false => unfinished.abort(session, namespace, seen).await.map(|()| Recovered::Ended)?,
+            false => {
+                self.paused.clear();
+                unfinished.abort(session, namespace, seen).await.map(|()| Recovered::Ended)?
+            }
         };
         Ok(true)
     }
@@ -299,6 +309,7 @@ impl<'a> Attempt<'a> {
         let (earlier, claim) = neighbours.claim(namespace, plan);
         self.claim = Some(claim);
         for other in &earlier {
+            self.paused.clear();
             info!("{namespace} waits for {}, as one needs an object that the other moves", other.namespace);
             session.until_stopped(other.ended().map(Ok)).await?;
             if session.ledger.standing_of(&other.namespace) == Standing::Unfinished {
@@ -322,7 +333,10 @@ impl<'a> Attempt<'a> {
             plan.units.iter().for_each(|unit| session.recorder.expect(unit, None));
         }
         let has_waited = self.await_neighbours(&plan).await?;
-        session.await_opening().await?;
+        if earlier.is_none() {
+            self.paused.clear();
+            session.await_opening().await?;
+        }
         if earlier.is_none() && session.has_failed_enough() {
             return Ok(Some(Outcome::Failed));
         }
@@ -349,7 +363,9 @@ impl<'a> Attempt<'a> {
             Recovered::NotYet | Recovered::NothingFound | Recovered::Ended => Fates::new(),
         };
         self.has_executed = true;
-        if Driver::new(cx, fates).run(Goal::Finish).await? != Units::AtRest {
+        if Driver::new(cx, fates).counting(std::mem::take(&mut self.paused)).run(Goal::Finish).await?
+            != Units::AtRest
+        {
             return Ok(Outcome::Failed);
         }
         let is_whole_namespace = self.connections.part.chosen.is_none() && !self.options.scope.all_namespaces;

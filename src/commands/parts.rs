@@ -15,6 +15,7 @@ use crate::execute::{Neighbours, Session, namespaces};
 use crate::flags::Options;
 use crate::flags::scope::Scope;
 use crate::journal::Journal;
+use crate::journal::lock::Held;
 use crate::model::Object;
 use crate::model::content::some_of;
 use crate::report::{Outcome, PlanReport};
@@ -214,6 +215,11 @@ pub async fn side_by_side(
             session.recorder.failed_namespace(namespace);
         }
         session.locks.release_both().await;
+        // What another run is at work on must not hide from the exit code what this one has left elsewhere.
+        if ended.as_ref().is_err_and(|error| error.is::<Held>()) {
+            session.ledger.disown(namespace);
+            return (Ok(Outcome::Refused), None);
+        }
         (ended, session.recorder.take_plan())
     };
     let (ended, plans): (Vec<_>, Vec<_>) =

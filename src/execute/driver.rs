@@ -33,6 +33,8 @@ pub struct Driver<'a> {
     fates: Mutex<Fates>,
     /// Read-locked by each committed unit, so that a shutdown can let those go first.
     finishing: RwLock<()>,
+    /// Places under `--max-paused`, for the units that an earlier run has left paused.
+    paused: Mutex<Vec<SemaphorePermit<'a>>>,
 }
 
 /// How the work before the ending has gone.
@@ -44,7 +46,15 @@ struct Opened {
 impl<'a> Driver<'a> {
     /// `fates` are those of the units that this run has recovered.
     pub fn new(cx: Context<'a>, fates: Fates) -> Self {
-        Self { cx, fates: Mutex::new(fates), finishing: RwLock::default() }
+        Self { cx, fates: Mutex::new(fates), finishing: RwLock::default(), paused: Mutex::default() }
+    }
+
+    pub fn counting(self, paused: Vec<SemaphorePermit<'a>>) -> Self {
+        Self { paused: Mutex::new(paused), ..self }
+    }
+
+    fn is_begun(&self, unit: &Unit) -> bool {
+        self.cx.journals().any(|journal| journal.stage(&unit.name) != Stage::Unrecorded)
     }
 
     /// Takes each unit of the plan to `goal`. Returns the worst outcome of those that are not stuck.
@@ -56,6 +66,7 @@ impl<'a> Driver<'a> {
         cx.conclude(if records.is_empty() { Standing::AtRest } else { Standing::Unfinished });
         let (units, others) = self.due(records, goal);
         units.iter().for_each(|unit| cx.session.recorder.expect(unit, None));
+        self.paused.locked().truncate(units.iter().filter(|unit| self.is_begun(unit)).count());
         opening::record_on_source(cx).await?;
         opening::replicate(cx, units.len());
 
@@ -146,8 +157,9 @@ impl<'a> Driver<'a> {
     /// `None` if the unit is not to start. One that an earlier run has begun is paused already, and does not queue.
     async fn admit(&self, unit: &Unit) -> Option<Option<SemaphorePermit<'a>>> {
         let (cx, session) = (&self.cx, self.cx.session);
-        if cx.journals().any(|journal| journal.stage(&unit.name) != Stage::Unrecorded) {
-            return self.may_start().await.then_some(None);
+        if self.is_begun(unit) {
+            let permit = self.paused.locked().pop().or_else(|| session.scheduler.count_paused());
+            return self.may_start().await.then_some(permit);
         }
         // Until the target is prepared, a unit that is paused sends nothing, and would seem to leave room.
         let load = || cx.prepared.get().and(cx.sites().map(|site| site.api.client.load()).reduce(Load::and));

@@ -150,7 +150,8 @@ fn source_focus(everything: &Focus, job: &Job, look: Look) -> Focus {
         Look::Cached => anywhere.cached(),
         Look::AfterMarking | Look::AfterDeleting => {
             let written = Focus::on(&job.unit.members).kinds;
-            anywhere.cached_if(|kind: &Kind| written.contains(kind))
+            // An object with no namespace is never a member, and no member can own it.
+            anywhere.cached_if(|kind: &Kind| written.contains(kind) || !kind.namespaced)
         }
         Look::Confirming => anywhere.cached_except(job.objects()),
         Look::Exact | Look::Whole => anywhere,

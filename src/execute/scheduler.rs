@@ -62,6 +62,11 @@ impl Scheduler {
         Ok(permit)
     }
 
+    /// For a unit that an earlier run has left paused. It counts against the limit, and never waits.
+    pub fn count_paused(&self) -> Option<SemaphorePermit<'_>> {
+        self.paused.try_acquire().ok()
+    }
+
     /// To be held from a namespace's first write until its last unit has been admitted.
     pub async fn open_namespace(&self) -> Result<OwnedSemaphorePermit> {
         Ok(self.open_namespaces.clone().acquire_owned().await?)

@@ -94,7 +94,7 @@ impl Session {
 
     /// Waits until few enough namespaces are ahead of this one for it to take its locks.
     pub async fn await_opening(&self) -> Result<()> {
-        if self.opening.locked().is_none() {
+        if self.neighbours.is_some() && self.opening.locked().is_none() {
             let permit = self.until_stopped(self.scheduler.open_namespace()).await?;
             *self.opening.locked() = Some(permit);
         }

@@ -51,7 +51,7 @@ impl MoveId {
     pub fn join(&self, copy: &Object) -> Option<Value> {
         let (source, _) = self.0.split_once('/')?;
         let is_neighbour = |holder: &str| holder.rsplit_once('/').is_some_and(|(its, _)| its == source);
-        let mark = copy.annotation(COPY).filter(|_| holders(copy).all(is_neighbour))?;
+        let mark = copy.annotation(COPY).filter(|_| !self.is_on(copy) && holders(copy).all(is_neighbour))?;
         match cancel_deletion(copy) {
             // Its one holder is being undone.
             Some(cancel) => both(Some(cancel), Some(annotate(COPY, self.as_str()))),
@@ -207,6 +207,24 @@ pub fn removal(object: &Object) -> Option<Value> {
 mod tests {
     use super::*;
     use crate::model::samples::object;
+
+    #[test]
+    fn a_shared_copy_is_held_by_each_namespace_of_its_source_until_the_last_leaves() {
+        let [a, ab, foreign] =
+            [("uid", "a"), ("uid", "ab"), ("other", "b")].map(|(from, name)| MoveId::new(from, name));
+        let copy = object("ClusterClass", "c").annotated(COPY, ab.as_str());
+        assert!(!a.is_on(&copy) && ab.join(&copy).or(foreign.join(&copy)).or(ab.leave(&copy)).is_none());
+        assert!(a.join(&copy.clone().annotated(COPY, ab.unit("x").as_str())).is_none());
+
+        let held = copy.patched(&a.join(&copy).unwrap());
+        assert!(a.is_on(&held) && ab.is_on(&held) && ab.unit_of(&held).is_none());
+        assert_eq!(origin(&held), Some(("uid", "ab")));
+        assert_eq!(held.patched(&ab.leave(&held).unwrap()).annotation(COPY), Some("uid/a"));
+
+        let going = copy.patched(&for_deletion(&copy, Group::Shared).unwrap());
+        let saved = going.patched(&a.join(&going).unwrap());
+        assert_eq!((saved.annotation(COPY), deleted_with(&saved)), (Some("uid/a"), None));
+    }
 
     #[test]
     fn a_users_pauses_are_neither_claimed_nor_lifted() {

@@ -12,6 +12,7 @@ mod drills;
 mod faults;
 mod fence;
 mod finalizers;
+mod fleets;
 mod following;
 mod formats;
 mod guesses;
@@ -22,6 +23,7 @@ mod latecomers;
 mod load;
 mod losses;
 mod namespaces;
+mod neighbours;
 mod nodes;
 mod pausing;
 mod pivot;
@@ -98,6 +100,8 @@ fn main() -> Result<std::process::ExitCode> {
         repositories::TESTS,
         drills::TESTS,
         namespaces::TESTS,
+        neighbours::TESTS,
+        fleets::TESTS,
         load::TESTS,
         caches::TESTS,
         images::TESTS,

@@ -19,7 +19,7 @@ use pass::{Pass, Synced};
 use super::Session;
 use super::ordered::in_order;
 use crate::api::{Api, Error, Fault};
-use crate::check::{Check, acceptance};
+use crate::check::{Check, acceptance, conflicts};
 use crate::model::capi::CLUSTER;
 use crate::model::content::digest;
 use crate::model::managers::{FINALIZERS_FIELD, Managers, OWNERS_FIELD};
@@ -105,14 +105,16 @@ impl<'a> Copier<'a> {
         let owners = self.owners.of(pass, source).await?;
         let mut existing = pass.copy_of(source.uid());
         for _ in 0..ATTEMPTS {
+            if let Some(copy) = existing.as_ref().filter(|copy| self.may_join(pass, source, copy)) {
+                existing = self.api.edit(copy, |now| self.move_id.join(now)).await?;
+            }
             let (outcome, claims) = match &existing {
                 Some(found) if !self.is_ours(pass, source, found) => {
                     if !pass.is_shared(source) && !self.found.contains(found.uid()) {
                         bail!(reuse::appeared(source, found));
                     }
                     (
-                        reuse::found(self.session, &self.api, &self.move_id, pass, source, found, &owners)
-                            .await,
+                        reuse::found(self.session, &self.api, pass, source, found, &owners).await,
                         Claims::OnOwners,
                     )
                 }
@@ -142,6 +144,13 @@ impl<'a> Copier<'a> {
         bail!("{} keeps changing on the target", source.key)
     }
 
+    /// Whether it is the copy that another namespace's move has made of the same shared object.
+    fn may_join(&self, pass: &Pass, source: &Object, copy: &Object) -> bool {
+        pass.is_shared(source)
+            && self.move_id.join(copy).is_some()
+            && conflicts::of_shared(source, copy).is_none()
+    }
+
     /// The same rule as [`crate::plan::copies::of_unit`], for an object that no view has shown.
     fn is_ours(&self, pass: &Pass, source: &Object, existing: &Object) -> bool {
         if existing.annotation(marks::COPY).is_some() {
@@ -160,7 +169,8 @@ impl<'a> Copier<'a> {
     /// Whether the target has changed a shared copy since it began to use it, as when a
     /// running Cluster claims a spare host. Writing the source's version would take that back.
     fn is_changed_by_target(&self, pass: &Pass, source: &Object, copy: &Object) -> bool {
-        self.has_commit.load(Ordering::Relaxed)
+        // Another namespace that holds it may have committed.
+        (self.has_commit.load(Ordering::Relaxed) || self.move_id.leave(copy).is_some())
             && pass.is_shared(source)
             && copy.annotation(marks::DIGEST).is_some_and(|copied| copied != digest(copy))
             && !self.writer.is_as_accepted(copy)

@@ -10,7 +10,6 @@ use crate::check::{Check, Finding, conflicts};
 use crate::execute::Session;
 use crate::model::content::digest;
 use crate::model::managers::has_our_manager;
-use crate::model::marks::MoveId;
 use crate::model::rules::Trait;
 use crate::model::{Object, marks};
 
@@ -26,7 +25,6 @@ pub fn appeared(source: &Object, found: &Object) -> Finding {
 pub async fn found(
     session: &Session,
     api: &Api,
-    move_id: &MoveId,
     pass: &Pass<'_>,
     source: &Object,
     found: &Object,
@@ -40,9 +38,7 @@ pub async fn found(
     // even if it has marked it for deletion already.
     let claim = |now: &Object| {
         let none = json!({ "metadata": { "annotations": { marks::COPY: null, marks::DIGEST: null } } });
-        let joined = move_id.join(now).filter(|_| pass.is_shared(source));
-        let is_anothers = now.annotation(marks::COPY).is_some() && !move_id.is_on(now);
-        joined.or_else(|| marks::both(Some(none), marks::cancel_deletion(now))).filter(|_| is_anothers)
+        now.annotation(marks::COPY).and_then(|_| marks::both(Some(none), marks::cancel_deletion(now)))
     };
     let Some(found) = api.edit(found, claim).await? else {
         // That undo was quicker, and the next pass makes it again.

@@ -101,7 +101,7 @@ impl<'a> Verifier<'a> {
     }
 
     pub fn await_cluster(&self, unit: &str, baseline: &Baseline) {
-        self.watchlist.add(unit, baseline, Stage::Awaited { since: Instant::now(), nudged: None });
+        self.watchlist.add(unit, baseline, Stage::Awaited { since: Instant::now(), nudges: 0 });
     }
 
     /// Runs `work`, which unpauses units, and returns once they too have been verified. A rollout

@@ -1,6 +1,6 @@
 //! Waits until the target's controllers run each Cluster, and then lets its health checks go.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use futures::future::try_join_all;
@@ -19,8 +19,6 @@ use crate::protocol::now_millis;
 use crate::report::Step;
 
 const INTERVAL: Duration = Duration::from_millis(500);
-const FIRST_NUDGE: Duration = Duration::from_secs(2);
-const NEXT_NUDGE: Duration = Duration::from_secs(30);
 
 /// What the verifier may do to the target.
 #[derive(Clone, Copy, PartialEq)]
@@ -56,12 +54,13 @@ impl TakeOver<'_> {
             if last && self.watchlist.at(is_awaited).is_empty() {
                 return Ok(());
             }
-            sleep(INTERVAL).await;
+            // With none to look at, a short sleep costs no request.
+            sleep(if awaited.is_empty() { INTERVAL / 5 } else { INTERVAL }).await;
         }
     }
 
     async fn attend(&self, watched: &Watched, objects: &[Object]) -> Result<()> {
-        let (Stage::Awaited { since, nudged }, baseline) = (watched.stage, &watched.baseline) else {
+        let (Stage::Awaited { since, nudges }, baseline) = (watched.stage, &watched.baseline) else {
             return Ok(());
         };
         let (recorder, limit) = (&self.session.recorder, self.session.settings.take_over_timeout);
@@ -102,11 +101,15 @@ impl TakeOver<'_> {
                 vec![Check::TakeOver.error(message, remedy).about(cluster)],
             );
             Stage::TimedOut
-        } else if nudged.map_or(since.elapsed() > FIRST_NUDGE, |at| at.elapsed() > NEXT_NUDGE) {
-            info!("{}: waiting for the take-over: {lacks}", baseline.cluster);
-            let sleepers = take_over::sleepers(baseline, objects).into_iter().filter(|_| may_write);
-            try_join_all(sleepers.map(|object| self.nudge(object))).await?;
-            Stage::Awaited { since, nudged: Some(Instant::now()) }
+        } else if since.elapsed() >= time_of_nudge(nudges) {
+            let mut sleepers = take_over::sleepers(baseline, objects);
+            if nudges == 0 {
+                sleepers.retain(|object| take_over::is_asleep(object));
+            } else {
+                info!("{}: waiting for the take-over: {lacks}", baseline.cluster);
+            }
+            try_join_all(sleepers.into_iter().filter(|_| may_write).map(|object| self.nudge(object))).await?;
+            Stage::Awaited { since, nudges: nudges + 1 }
         } else {
             return Ok(());
         };
@@ -123,6 +126,15 @@ impl TakeOver<'_> {
         let stamp = now_millis().to_string();
         let api = &self.watchlist.api;
         unmark::all(api, &api.edit(object, |now| marks::nudge(now, &stamp)).await?).await.map(drop)
+    }
+}
+
+/// After the unpause. A Machine sleeps through that, so the first comes at once.
+fn time_of_nudge(earlier: u32) -> Duration {
+    match earlier {
+        0 => Duration::ZERO,
+        1 => Duration::from_secs(2),
+        _ => Duration::from_secs(8) + Duration::from_secs(30) * (earlier - 2),
     }
 }
 

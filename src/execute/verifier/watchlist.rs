@@ -36,7 +36,7 @@ pub enum Stage {
     Expected,
     Awaited {
         since: Instant,
-        nudged: Option<Instant>,
+        nudges: u32,
     },
     Running,
     TimedOut,

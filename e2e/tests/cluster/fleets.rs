@@ -1,0 +1,167 @@
+//! Many Clusters in one namespace: the watches that they are read by, the canary, and the limit on failures.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::Result;
+use capi_move_e2e::wire::{Call, Side, Verdict};
+use capi_move_e2e::{fleet, items, text};
+use http::Method;
+use serde_json::{Value, json};
+
+use crate::case::{Case, Run, is_deleting, object, with};
+use crate::restores::refusal;
+use crate::take_over::{is_unpause, rebuild_status};
+
+crate::tests![
+    a_watch_that_stalls_hides_nothing_from_a_delete,
+    a_fleet_moves_without_the_right_to_watch,
+    no_cluster_starts_once_enough_have_failed,
+    no_cluster_follows_a_canary_that_is_not_taken_over,
+    no_cluster_follows_a_canary_that_rolls,
+    a_record_too_long_for_plain_text_outlives_a_kill,
+];
+
+/// With `alpha`, the fewest that are watched.
+const OTHERS: [&str; 4] = ["beta", "delta", "gamma", "omega"];
+
+async fn fleet_of(others: &[&str]) -> Result<Arc<Case>> {
+    Case::with(others.iter().map(|name| fleet::cluster(name)).collect::<Result<Vec<_>>>()?.concat()).await
+}
+
+fn is_watch(call: &Call) -> bool {
+    call.query.contains("watch=true")
+}
+
+/// Each Cluster of the report, as `name:step:location`.
+fn rows(run: &Run) -> String {
+    let row = |row: &Value| ["name", "step", "location"].map(|field| text(&row[field])).join(":");
+    Vec::from_iter(items(&run.json()["clusters"]).iter().map(row)).join(" ")
+}
+
+fn paused(case: &Case) -> Vec<String> {
+    let pauses = case
+        .wire
+        .calls()
+        .into_iter()
+        .filter(|call| call.is_pause() && !call.body.to_string().contains("delete-for"));
+    pauses.filter_map(|call| Some(call.path.rsplit_once('/')?.1.into())).collect()
+}
+
+async fn a_watch_that_stalls_hides_nothing_from_a_delete() -> Result<()> {
+    // Each alone, since one that is noticed makes the next look exact.
+    for change in ["Widget/late", "Secret/omega-kubeconfig"] {
+        let (case, has_stalled) = (fleet_of(&OTHERS).await?, Arc::new(AtomicBool::new(false)));
+        case.hook(move |case, call| {
+            let has_stalled = has_stalled.clone();
+            async move {
+                if is_watch(&call) {
+                    let path = format!("{}?{}", call.path, call.query.replace("Seconds=60", "Seconds=1"));
+                    let (code, events) =
+                        case.plane(call.side).raw(Method::GET, &path, "", &Value::Null).await?;
+                    let events = if has_stalled.load(Ordering::SeqCst) { &[][..] } else { &events };
+                    return Ok(Verdict::reply(code, String::from_utf8_lossy(events)));
+                }
+                let is_last_commit = call.is_commit() && call.body.to_string().contains("omega");
+                if is_last_commit && !has_stalled.swap(true, Ordering::SeqCst) {
+                    if change == "Widget/late" {
+                        let late = vec![object(change, &["Machine/omega-cp"])];
+                        fleet::load(case.source(), &case.namespace, late).await?;
+                    } else {
+                        case.target().delete(&case.namespace, change).await?;
+                    }
+                }
+                Ok(Verdict::Pass)
+            }
+        });
+        case.run("").await?.exits(0).says("Moved 5 Clusters");
+        assert!(case.wire.calls().iter().any(is_watch));
+        case.on_target(change).await?;
+        assert!(case.on_source(change).await.is_err());
+    }
+    Ok(())
+}
+
+async fn a_fleet_moves_without_the_right_to_watch() -> Result<()> {
+    let case = fleet_of(&OTHERS).await?;
+    case.hook(async |_, call| {
+        let denial =
+            json!({"kind": "Status", "reason": "Forbidden", "message": "it is forbidden: User cannot watch"});
+        Ok(if is_watch(&call) { Verdict::reply(403, denial) } else { Verdict::Pass })
+    });
+    case.run("")
+        .await?
+        .exits(0)
+        .says("listing for each Cluster instead")
+        .says(" paused, ")
+        .says("Clusters: 1 done");
+    case.ensure_moved().await
+}
+
+async fn no_cluster_starts_once_enough_have_failed() -> Result<()> {
+    let case = fleet_of(&OTHERS[..3]).await?;
+    case.hook(async |_, call| {
+        let is_refused =
+            call.is(Side::Target, "POST", "/labmachines") && call.body["metadata"]["name"] != "beta-cp";
+        Ok(if is_refused { refusal() } else { Verdict::Pass })
+    });
+    let flags = "--max-paused 1 --max-failures 2 -o json";
+    let run = case.run(flags).await?.exits(1).says("[max-failures]");
+    assert_eq!(
+        rows(&run),
+        "alpha:undone:source beta:moved:target delta:undone:source gamma:not-started:source"
+    );
+    assert_eq!(paused(&case), ["alpha", "beta", "delta"]);
+    case.ensure_only_moved("beta").await?;
+    case.wire.set_hook(None);
+    case.run(flags).await?.exits(0);
+    case.ensure_moved().await
+}
+
+async fn no_cluster_follows_a_canary_that_is_not_taken_over() -> Result<()> {
+    let case = fleet_of(&OTHERS[..2]).await?;
+    // The whole scope is checked before the canary moves.
+    case.patch_source("Machine/delta-cp/status", json!({"status": {"nodeRef": null}})).await?;
+    case.remember().await?;
+    case.run("--canary 1").await?.exits(1).says("[provisioning]");
+    case.ensure_untouched().await?;
+
+    let flags = "--canary 1 --take-over-timeout 1s --skip-check provisioning -o json";
+    let run = case.run(flags).await?.exits(3).says("[take-over]").says("[canary]");
+    assert_eq!(rows(&run), "alpha:take-over:target beta:not-started:source delta:not-started:source");
+    case.run(flags).await?.exits(3).says("[canary]");
+    assert_eq!(paused(&case), ["alpha"]);
+
+    rebuild_status(&case, &["Cluster/alpha", "Machine/alpha-cp"]).await?;
+    case.run(flags).await?.exits(3).says("[canary]");
+    assert_eq!(paused(&case), ["alpha", "beta"], "the first canary has passed, and this run has its own");
+    case.run(&format!("{flags} --no-wait")).await?.exits(0).says("the canary has passed");
+    case.ensure_moved().await
+}
+
+async fn no_cluster_follows_a_canary_that_rolls() -> Result<()> {
+    let case = fleet_of(&OTHERS[..2]).await?;
+    case.once(is_unpause, async |case| {
+        let replacement = with(object("Machine/new", &[]), &["spec", "clusterName"], "alpha");
+        case.target().create(&case.namespace, replacement).await.map(drop)
+    });
+    let flags = "--canary 1 --no-wait -o json";
+    let run = case.run(flags).await?.exits(4).says("[rollout]").says("[canary]");
+    assert_eq!(rows(&run), "alpha:moved:target beta:not-started:source delta:not-started:source");
+    case.target().delete(&case.namespace, "Machine/new").await?;
+    case.ensure_only_moved("alpha").await?;
+
+    let run = case.run(flags).await?.exits(0).says("the canary has passed");
+    assert_eq!(rows(&run), "beta:moved:target delta:moved:target");
+    case.ensure_moved().await
+}
+
+async fn a_record_too_long_for_plain_text_outlives_a_kill() -> Result<()> {
+    let case = Case::new().await?;
+    case.patch_source("Machine/alpha-cp", json!({"spec": {"providerID": "x".repeat(300 << 10)}})).await?;
+    case.remember().await?;
+    case.kill_at(is_deleting).await?;
+    assert!(case.wire.calls().iter().any(|call| call.body["data"]["format"] == "3"));
+    case.run("").await?.exits(0);
+    case.ensure_moved().await
+}
