@@ -175,12 +175,13 @@ impl Client {
             let slot = self.throttle.slot().await;
             // Boxed here, since every future of the program holds some of these.
             let outcome = Box::pin(self.attempt(request, parse)).await;
-            slot.end(match &outcome {
+            let signal = match &outcome {
                 Ok(_) if request.writes => Signal::Written,
                 Ok(_) => Signal::Read,
                 Err(failure) if failure.throttled => Signal::Throttled,
                 Err(_) => Signal::Failed,
-            });
+            };
+            slot.end(signal, request.action.rsplit_once(' ').map_or("", |(verb_and_kind, _)| verb_and_kind));
             let Failure { fault, retry_after, throttled } = match outcome {
                 Ok(reply) => return Ok(reply),
                 Err(failure) => failure,

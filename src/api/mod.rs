@@ -1,4 +1,4 @@
-//! Objects and listings of one cluster. No write here can hit a newer object than the caller saw.
+//! Objects and listings of one cluster. No write here but `annotate` can hit a newer object than the caller saw.
 
 mod client;
 mod error;
@@ -257,6 +257,24 @@ impl Api {
         Ok(Some(current))
     }
 
+    /// Sets or removes an annotation of our own, on whichever version the object has by now. One that its
+    /// controller is busy with would fail an [edit](Self::edit) again and again.
+    pub async fn annotate(
+        &self,
+        object: &Object,
+        name: &str,
+        value: Option<String>,
+    ) -> Result<Option<Object>, Error> {
+        let patch = json!({"metadata": {"uid": object.uid(), "annotations": { name: value }}});
+        let request =
+            Request::object(Method::PATCH, &object.kind, &object.key).query("fieldManager", OUR_MANAGER);
+        match self.fetch(&object.kind, request.body(&patch)).await {
+            // Another has taken its name.
+            Err(_) if self.refresh(object).await?.is_none() => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
     /// Merges fields into the status. A field that the schema lacks is refused.
     pub async fn set_status(&self, object: &Object, status: Value, manager: &str) -> Result<Object, Error> {
         let patch = json!({"metadata": {"resourceVersion": object.resource_version()}, "status": status});
@@ -330,7 +348,8 @@ impl Api {
         // The reply to a dry run has the version of the stored object, and not its content.
         if request.writes || request.method == Method::GET {
             // A write that changes nothing gets no new version, and no watch shows it.
-            let is_new = request.writes && request.replaces.as_deref() != Some(object.resource_version());
+            let is_new = request.method == Method::POST
+                || request.replaces.as_ref().is_some_and(|before| before != object.resource_version());
             self.note(&object, is_new.then_some(sent));
         }
         Ok(object)

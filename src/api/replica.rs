@@ -18,8 +18,8 @@ use super::{Api, Error, Fault, Labels, Outline, Recent, Request, Watch};
 use crate::model::{Kind, Object};
 use crate::sync::Locked;
 
-/// How long a watch has to show what we have written, before the server is asked.
-const LAG: Duration = Duration::from_secs(2);
+/// How long a watch has to show what we have written, before the server is asked. A busy one is not helped by that.
+const LAG: Duration = Duration::from_secs(4);
 /// How long a look waits for another unit's write to vouch for the watch, if there was one as recently.
 const PATIENCE: Duration = Duration::from_millis(700);
 /// A kind with no more objects than this is cheap to list from etcd.

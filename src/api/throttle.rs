@@ -1,5 +1,6 @@
 //! Bounds the requests in flight, and lowers that bound while the server shows strain.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,7 @@ const FEWEST_WHEN_SLOW: f64 = 8.0;
 
 /// By how much each write makes the earlier ones count less.
 const FADING: f64 = 0.995;
+const ENOUGH_WRITES: usize = 12;
 
 /// How busy a server is. Requests that run at once share it, so the time that they lose, over their
 /// number, is what one costs the server. The round trip plays no part in that.
@@ -80,6 +82,8 @@ struct Window {
     issued: usize,
     quickest: Duration,
     load: Load,
+    /// For each sort of write, how many there have been, and the quickest.
+    sorts: HashMap<String, (usize, Duration)>,
     last_cut: Instant,
     throttled_at: Option<Instant>,
 }
@@ -92,9 +96,17 @@ impl Window {
             issued: most,
             quickest: Duration::MAX,
             load: Load::default(),
+            sorts: HashMap::new(),
             last_cut: now,
             throttled_at: None,
         }
+    }
+
+    /// The time that a write has lost to others. A slow webhook's is not lost, once enough writes have shown it.
+    fn lost(&mut self, sort: &str, took: Duration) -> Duration {
+        let (count, quickest) = self.sorts.entry(sort.into()).or_insert((0, took));
+        (*count, *quickest) = (*count + 1, took.min(*quickest));
+        took.saturating_sub(if *count > ENOUGH_WRITES { *quickest } else { self.quickest })
     }
 
     fn note(&mut self, signal: &Signal, started: Instant, now: Instant) {
@@ -144,12 +156,13 @@ impl Throttle {
 }
 
 impl Slot<'_> {
-    pub fn end(self, signal: Signal) {
+    /// `sort` tells writes apart that meet different webhooks.
+    pub fn end(self, signal: Signal, sort: &str) {
         let mut window = self.throttle.window.locked();
         let before = window.size as usize;
         window.note(&signal, self.started, Instant::now());
         if matches!(signal, Signal::Written) {
-            let lost = self.started.elapsed().saturating_sub(window.quickest);
+            let lost = window.lost(sort, self.started.elapsed());
             let on_wire = window.issued.saturating_sub(self.throttle.slots.available_permits());
             window.load.note_write(lost, on_wire);
         }
@@ -170,6 +183,15 @@ impl Slot<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_webhook_that_is_always_slow_is_not_taken_for_load() {
+        let (mut window, slow) = (Window::new(48, Instant::now()), Duration::from_millis(300));
+        window.quickest = Duration::ZERO;
+        let lost: Vec<_> = (0..=ENOUGH_WRITES).map(|_| window.lost("create Machine", slow)).collect();
+        assert_eq!((lost[0], lost[ENOUGH_WRITES]), (slow, Duration::ZERO));
+        assert_eq!(window.lost("create Machine", slow * 3), slow * 2);
+    }
 
     #[test]
     fn strain_cuts_the_window_once_a_round_and_calm_restores_it() {

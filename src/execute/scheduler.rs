@@ -14,8 +14,8 @@ use crate::api::Load;
 const WRITES_FOR_AN_OBJECT: usize = 4;
 /// A unit's first requests come one at a time, so its load shows only after a moment.
 const SHORTEST_SPACING: Duration = Duration::from_millis(100);
-/// A slow webhook looks like a busy server, and must not hold a fleet up for more than this for each unit.
-const LONGEST_SPACING: Duration = Duration::from_secs(2);
+/// A few writes that a hiccup has delayed must not hold a fleet up for long.
+const LONGEST_SPACING: Duration = Duration::from_secs(15);
 const POLL: Duration = Duration::from_millis(10);
 /// Each check holds a whole namespace in memory.
 const CHECKS_AT_A_TIME: usize = 8;

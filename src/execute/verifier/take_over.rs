@@ -1,6 +1,6 @@
 //! Waits until the target's controllers run each Cluster, and then lets its health checks go.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures::future::try_join_all;
@@ -41,7 +41,7 @@ pub struct TakeOver<'v> {
 impl TakeOver<'_> {
     pub async fn await_all(&self, all_begun: &CancellationToken) -> Result<()> {
         loop {
-            let last = all_begun.is_cancelled();
+            let (last, began) = (all_begun.is_cancelled(), Instant::now());
             let is_awaited = |stage| matches!(stage, Stage::Awaited { .. });
             let awaited = self.watchlist.at(is_awaited);
             if !awaited.is_empty() {
@@ -54,8 +54,13 @@ impl TakeOver<'_> {
             if last && self.watchlist.at(is_awaited).is_empty() {
                 return Ok(());
             }
-            // With none to look at, a short sleep costs no request.
-            sleep(if awaited.is_empty() { INTERVAL / 5 } else { INTERVAL }).await;
+            // With none to look at, a short sleep costs no request. A slow server is left to its controllers.
+            sleep(if awaited.is_empty() {
+                INTERVAL / 5
+            } else {
+                began.elapsed().saturating_mul(2).clamp(INTERVAL, INTERVAL * 6)
+            })
+            .await;
         }
     }
 
@@ -123,9 +128,9 @@ impl TakeOver<'_> {
     }
 
     async fn nudge(&self, object: &Object) -> Result<()> {
-        let stamp = now_millis().to_string();
         let api = &self.watchlist.api;
-        unmark::all(api, &api.edit(object, |now| marks::nudge(now, &stamp)).await?).await.map(drop)
+        api.annotate(object, marks::NUDGE, Some(now_millis().to_string())).await?;
+        unmark::all(api, &api.annotate(object, marks::NUDGE, None).await?).await.map(drop)
     }
 }
 
@@ -133,8 +138,7 @@ impl TakeOver<'_> {
 fn time_of_nudge(earlier: u32) -> Duration {
     match earlier {
         0 => Duration::ZERO,
-        1 => Duration::from_secs(2),
-        _ => Duration::from_secs(8) + Duration::from_secs(30) * (earlier - 2),
+        _ => Duration::from_secs(2) + Duration::from_secs(30) * (earlier - 1),
     }
 }
 

@@ -9,6 +9,7 @@ use anyhow::Result;
 use crate::api::Api;
 use crate::check::baseline::Baseline;
 use crate::discover::{Focus, Viewer};
+use crate::model::rules::Trait;
 use crate::model::{Key, Kind, Object, Snapshot, capi};
 use crate::sync::Locked;
 
@@ -50,7 +51,7 @@ impl Watchlist {
         mut kinds: BTreeSet<Arc<Kind>>,
         clusters: BTreeSet<String>,
     ) -> Self {
-        kinds.retain(|kind| kind.namespaced && !kind.group.is_empty());
+        kinds.retain(|kind| kind.namespaced && !kind.group.is_empty() && !kind.is_ruled(Trait::MadeOnSight));
         let viewer = Viewer::new(api.clone(), namespace, clusters, &BTreeSet::new());
         Self {
             api: api.clone(),
