@@ -16,7 +16,7 @@ mod watch;
 
 use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use client::Client;
 pub use client::Limits;
@@ -27,7 +27,7 @@ use http::Method;
 pub use index::{Entry, Labels};
 pub use listing::{Freshness, Outline};
 use listing::{Item, MinimumVersions, Page, parse_json};
-use recent::{Recent, Recents};
+use recent::{Common, Recent};
 pub use replica::Replica;
 pub use request::Request;
 use serde::Serialize;
@@ -46,8 +46,6 @@ use crate::sync::Locked;
 const EDIT_ATTEMPTS: usize = 20;
 const PAGE_SIZE: &str = "200";
 const RESTARTS: usize = 5;
-/// How long namespaces that are checked side by side go by one reading of what they have in common.
-const RECENT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -83,8 +81,7 @@ pub struct Api {
     versions: Arc<Versions>,
     held: Mutex<Held>,
     replica: Arc<OnceLock<Replica>>,
-    /// Only for a namespace that is worked on beside others.
-    recents: Option<Arc<Recents>>,
+    pub common: Common,
 }
 
 impl Api {
@@ -94,12 +91,12 @@ impl Api {
 
     /// One for each of some namespaces that are worked on side by side, each under its own lock.
     pub fn side_by_side(&self) -> impl Iterator<Item = Arc<Self>> {
-        let (replica, recents) = (Arc::<OnceLock<_>>::default(), Arc::<Recents>::default());
+        let (replica, common) = (Arc::<OnceLock<_>>::default(), Common::shared());
         std::iter::repeat_with(move || {
             Arc::new(Self {
                 versions: self.versions.clone(),
                 replica: replica.clone(),
-                recents: Some(recents.clone()),
+                common: common.clone(),
                 ..Self::of(self.side, self.client.with_own_gate())
             })
         })
@@ -114,12 +111,8 @@ impl Api {
             versions: Arc::default(),
             held: Mutex::default(),
             replica: Arc::default(),
-            recents: None,
+            common: Common::default(),
         }
-    }
-
-    pub fn is_one_of_several(&self) -> bool {
-        self.recents.is_some()
     }
 
     /// From now on the side is watched: in `namespace`, or in all if this is one of several.
@@ -127,7 +120,7 @@ impl Api {
         self.replica.get_or_init(|| {
             let own =
                 Self { renaming: self.renaming().into(), ..Self::of(self.side, self.client.with_own_gate()) };
-            Replica::new(Arc::new(own), self.recents.is_none().then(|| namespace.into()))
+            Replica::new(Arc::new(own), (!self.common.is_shared()).then(|| namespace.into()))
         })
     }
 
@@ -138,39 +131,6 @@ impl Api {
     /// That version of an object, if this run has read it and still has it.
     pub fn held(&self, kind: &Kind, entry: &Entry) -> Option<Object> {
         self.held.locked().get(&entry.uid, &entry.resource_version).filter(|object| *object.kind == *kind)
-    }
-
-    /// For what is the same in every namespace, and is only checked. Those side by side share a reading of it.
-    pub async fn recently<T: Clone + Send + 'static, E>(
-        &self,
-        topic: &'static str,
-        read: impl Future<Output = Result<T, E>>,
-    ) -> Result<T, E> {
-        let now = Instant::now();
-        self.shared_since(now.checked_sub(RECENT).unwrap_or(now), Duration::ZERO, topic, read).await
-    }
-
-    /// The same for evidence: the reading that is shared begins after this call.
-    pub async fn freshly<T: Clone + Send + 'static, E>(
-        &self,
-        topic: &'static str,
-        read: impl Future<Output = Result<T, E>>,
-    ) -> Result<T, E> {
-        self.shared_since(Instant::now(), Duration::from_secs(1), topic, read).await
-    }
-
-    async fn shared_since<T: Clone + Send + 'static, E>(
-        &self,
-        since: Instant,
-        spacing: Duration,
-        topic: &'static str,
-        read: impl Future<Output = Result<T, E>>,
-    ) -> Result<T, E> {
-        let read = Box::pin(read);
-        match &self.recents {
-            Some(recents) => recents.on(topic).spaced(since, spacing, read).await,
-            None => read.await,
-        }
     }
 
     /// From now on, callers go by the source's namespace and the server by the other.

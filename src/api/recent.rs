@@ -9,6 +9,9 @@ use tokio::time::sleep;
 
 use crate::sync::Locked;
 
+/// How long namespaces that are checked side by side go by one reading of what they have in common.
+const RECENT: Duration = Duration::from_secs(5);
+
 /// The last result of a read, and when that read began. A failure is not kept.
 pub struct Recent<T>(tokio::sync::Mutex<Option<(Instant, T)>>);
 
@@ -37,15 +40,58 @@ impl<T: Clone> Recent<T> {
     }
 }
 
-/// One for each topic.
-#[derive(Default)]
-pub struct Recents(Mutex<HashMap<&'static str, Arc<dyn Any + Send + Sync>>>);
+/// The readings that namespaces side by side have in common, by topic. By default nothing is shared.
+#[derive(Clone, Default)]
+pub struct Common(Option<Arc<Topics>>);
 
-impl Recents {
-    pub fn on<T: Send + 'static>(&self, topic: &'static str) -> Arc<Recent<T>> {
-        let known = self.0.locked().entry(topic).or_insert_with(|| Arc::new(Recent::<T>::default())).clone();
-        known.downcast().unwrap_or_default()
+type Topics = Mutex<HashMap<&'static str, Arc<dyn Any + Send + Sync>>>;
+
+impl Common {
+    pub fn shared() -> Self {
+        Self(Some(Arc::default()))
     }
+
+    pub fn is_shared(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// For what is the same in every namespace, and is only checked. Those side by side share a reading of it.
+    pub async fn recently<T: Clone + Send + 'static, E>(
+        &self,
+        topic: &'static str,
+        read: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        let now = Instant::now();
+        self.shared_since(now.checked_sub(RECENT).unwrap_or(now), Duration::ZERO, topic, read).await
+    }
+
+    /// The same for evidence: the reading that is shared begins after this call.
+    pub async fn freshly<T: Clone + Send + 'static, E>(
+        &self,
+        topic: &'static str,
+        read: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        self.shared_since(Instant::now(), Duration::from_secs(1), topic, read).await
+    }
+
+    async fn shared_since<T: Clone + Send + 'static, E>(
+        &self,
+        since: Instant,
+        spacing: Duration,
+        topic: &'static str,
+        read: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        let read = Box::pin(read);
+        match &self.0 {
+            Some(topics) => on(topics, topic).spaced(since, spacing, read).await,
+            None => read.await,
+        }
+    }
+}
+
+fn on<T: Send + 'static>(topics: &Topics, topic: &'static str) -> Arc<Recent<T>> {
+    let known = topics.locked().entry(topic).or_insert_with(|| Arc::new(Recent::<T>::default())).clone();
+    known.downcast().unwrap_or_default()
 }
 
 #[cfg(test)]

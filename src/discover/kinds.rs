@@ -77,7 +77,7 @@ impl Crd {
 /// The kinds whose CRDs have clusterctl's label. An install by other means has none, so Cluster
 /// API's groups, its contract labels and the move labels count as that label.
 pub async fn movable(api: &Api) -> Result<Catalog, Error> {
-    api.recently("CRDs", read_movable(api)).await
+    api.common.recently("CRDs", read_movable(api)).await
 }
 
 async fn read_movable(api: &Api) -> Result<Catalog, Error> {
@@ -169,7 +169,7 @@ pub struct Served {
 }
 
 pub async fn served(api: &Api) -> Result<Served, Error> {
-    api.recently("kinds", read_served(api)).await
+    api.common.recently("kinds", read_served(api)).await
 }
 
 async fn read_served(api: &Api) -> Result<Served, Error> {

@@ -109,7 +109,7 @@ pub async fn work_under_way(api: &Arc<Api>, namespace: &str) -> Result<Option<St
 
 /// clusterctl's record of the installed providers, where it has kept one.
 async fn inventory(api: &Api) -> Result<Option<Vec<Object>>, Error> {
-    api.recently("providers", all_of(api, "providers.clusterctl.cluster.x-k8s.io", None)).await
+    api.common.recently("providers", all_of(api, "providers.clusterctl.cluster.x-k8s.io", None)).await
 }
 
 /// Collects the reads that RBAC refused, so that all of them can be reported at once.

@@ -40,7 +40,7 @@ pub async fn steady(api: &Api, window: Duration, timeout: Duration) -> Result<()
 
 /// One question that spares an administrator the hundred others.
 pub async fn may_do_anything(api: &Api) -> Result<bool, Error> {
-    api.recently("is admin", allows(api, json!({ "verb": "*", "group": "*", "resource": "*" }))).await
+    api.common.recently("is admin", allows(api, json!({ "verb": "*", "group": "*", "resource": "*" }))).await
 }
 
 pub async fn missing_permissions(api: &Api, needed: Vec<Permission>) -> Result<Vec<Permission>, Error> {

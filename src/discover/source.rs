@@ -194,8 +194,8 @@ impl Source {
 
 /// Those of every namespace. Side by side, only this one's are read anew.
 async fn clusters(api: &Api, kind: &Arc<Kind>, namespace: &str) -> Result<Vec<Object>, Error> {
-    let all = api.recently("all Clusters", api.list(kind, None, ""));
-    if !api.is_one_of_several() {
+    let all = api.common.recently("all Clusters", api.list(kind, None, ""));
+    if !api.common.is_shared() {
         return all.await;
     }
     let (mut all, own) = tokio::try_join!(all, api.list(kind, Some(namespace), ""))?;

@@ -36,7 +36,7 @@ impl Survey {
         more: impl Future<Output = Result<T>>,
     ) -> Result<(Self, T)> {
         // Alone at first, so that the requests that follow share its connection.
-        let identity = api.recently("identity", super::identity(api)).await?;
+        let identity = api.common.recently("identity", super::identity(api)).await?;
         let mut denied = super::Denied::default();
         let records = async {
             let stored = Journal::stored(api, namespace).await;
@@ -51,7 +51,7 @@ impl Survey {
             records,
             lock::holder(api, namespace),
             super::namespace(api, namespace),
-            api.recently("admission", super::admission::read(api)),
+            api.common.recently("admission", super::admission::read(api)),
             more
         );
         let (state, admission) = (denied.or_empty(state)?, admission?);

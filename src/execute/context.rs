@@ -196,6 +196,6 @@ impl<'a> Site<'a> {
     pub async fn all_clusters(&self) -> Result<Vec<Object>> {
         let kind = self.everything.kinds.iter().find(|kind| kind.is(CLUSTER));
         let kind = kind.with_context(|| format!("the {} does not serve Clusters", self.api.side))?;
-        Ok(self.api.freshly("Clusters now", self.api.list(kind, None, "")).await?)
+        Ok(self.api.common.freshly("Clusters now", self.api.list(kind, None, "")).await?)
     }
 }

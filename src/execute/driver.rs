@@ -161,9 +161,11 @@ impl<'a> Driver<'a> {
             let permit = self.paused.locked().pop().or_else(|| session.scheduler.count_paused());
             return self.may_start().await.then_some(permit);
         }
+        // Each object is created, given its field managers, marked and deleted. Only a move has a pause to keep short by that.
+        let writes = if cx.header.purpose == Purpose::Move { unit.members.len() * 4 } else { 0 };
         // Until the target is prepared, a unit that is paused sends nothing, and would seem to leave room.
         let load = || cx.prepared.get().and(cx.sites().map(|site| site.api.client.load()).reduce(Load::and));
-        let permit = session.until_stopped(session.scheduler.admit(unit.members.len(), load)).await.ok()?;
+        let permit = session.until_stopped(session.scheduler.admit(writes, load)).await.ok()?;
         (self.may_start().await && !session.has_failed_enough()).then_some(Some(permit))
     }
 

@@ -10,8 +10,6 @@ use tokio::time::sleep;
 
 use crate::api::Load;
 
-/// Each object is created, given its field managers, marked and deleted.
-const WRITES_FOR_AN_OBJECT: usize = 4;
 /// A unit's first requests come one at a time, so its load shows only after a moment.
 const SHORTEST_SPACING: Duration = Duration::from_millis(100);
 /// A few writes that a hiccup has delayed must not hold a fleet up for long.
@@ -23,7 +21,7 @@ const CHECKS_AT_A_TIME: usize = 8;
 pub struct Scheduler {
     max_paused: usize,
     paused: Semaphore,
-    /// When the last unit was let through, and the number of its objects. Units queue for it in order.
+    /// When the last unit was let through, and how many writes it needs. Units queue for it in order.
     last_start: Mutex<Option<(Instant, usize)>>,
     /// Each open namespace renews two locks, so only a few wait for their units' turns.
     open_namespaces: Arc<Semaphore>,
@@ -43,22 +41,18 @@ impl Scheduler {
 
     /// Waits until there is room to finish one more unit. Most of a unit's writes come seconds after its
     /// pause, so the next one waits for as long as the servers will need for them. `load` is `None` until it is known.
-    pub async fn admit(
-        &self,
-        objects: usize,
-        load: impl Fn() -> Option<Load>,
-    ) -> Result<SemaphorePermit<'_>> {
+    pub async fn admit(&self, writes: usize, load: impl Fn() -> Option<Load>) -> Result<SemaphorePermit<'_>> {
         let mut last_start = self.last_start.lock().await;
         let permit = self.paused.acquire().await?;
         let has_company = || self.paused.available_permits() + 1 < self.max_paused;
-        let has_room = |(load, (at, objects)): (Load, (Instant, usize))| {
-            let spacing = load.time_for(objects * WRITES_FOR_AN_OBJECT);
+        let has_room = |(load, (at, writes)): (Load, (Instant, usize))| {
+            let spacing = load.time_for(writes);
             !load.is_full && at.elapsed() >= spacing.clamp(SHORTEST_SPACING, LONGEST_SPACING)
         };
         while has_company() && !load().zip(*last_start).is_some_and(has_room) {
             sleep(POLL).await;
         }
-        *last_start = Some((Instant::now(), objects));
+        *last_start = Some((Instant::now(), writes));
         Ok(permit)
     }
 

@@ -67,8 +67,11 @@ impl Sides {
 
 pub async fn unsteady(session: &Session, api: &Api) -> Option<Finding> {
     let window = if session.skips(Check::ApiStable) { Duration::ZERO } else { session.settings.stable_for };
-    let error =
-        api.recently("steady", probes::steady(api, window, api.client.limits().retry_budget)).await.err()?;
+    let error = api
+        .common
+        .recently("steady", probes::steady(api, window, api.client.limits().retry_budget))
+        .await
+        .err()?;
     let message = format!("the {} does not answer steadily: {}", error.side, error.fault);
     Some(Check::ApiStable.error(message, "wait until its API server has settled"))
 }

@@ -96,7 +96,8 @@ async fn try_provider(lab: &Arc<Lab>, provider: &str) -> Result<()> {
         ensure!(run.stderr.contains(&object.shown()), "{} stays in silence", object.id);
     }
     take_outside_copies(&sample).await?;
-    for object in sample.outside() {
+    // Dependents first, or the garbage collector may be quicker.
+    for object in Vec::from_iter(sample.outside()).into_iter().rev() {
         case.source().delete(&object.namespace, &object.id).await.context("it must stay on the source")?;
     }
     match provider {

@@ -58,7 +58,8 @@ async fn kill_moves(scenario: Scenario, writes: Writes) -> Result<()> {
 }
 
 async fn one_cluster() -> Result<()> {
-    kill_moves(Scenario::OneCluster, Writes::Every).await
+    let is_whole = matches!(Writes::sample()?, Writes::Every);
+    kill_moves(Scenario::OneCluster, if is_whole { Writes::Every } else { Writes::EveryOnce }).await
 }
 
 async fn two_clusters() -> Result<()> {
