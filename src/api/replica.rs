@@ -85,9 +85,10 @@ impl Replica {
         Self { api, namespace, feeds: Mutex::default(), watches: Mutex::default() }
     }
 
-    /// Starts watching a kind, unless it is watched.
-    pub fn follow(&self, kind: &Arc<Kind>) {
-        self.feed(kind);
+    /// Starts watching a kind, unless it is watched. Returns once it is listed, or cannot be.
+    pub async fn follow(&self, kind: &Arc<Kind>) {
+        let _ =
+            self.feed(kind).state.subscribe().wait_for(|state| state.condition != Condition::Starting).await;
     }
 
     fn feed(&self, kind: &Arc<Kind>) -> Arc<Feed> {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use tokio::sync::OnceCell;
 
 use super::lister::{Lister, Listing};
@@ -120,9 +120,9 @@ impl Viewer {
     }
 
     /// For a fleet: from now on, views go by watches. These kinds are watched at once, and others when first asked for.
-    pub fn replicate(&self, kinds: &BTreeSet<Arc<Kind>>) {
+    pub async fn replicate(&self, kinds: &BTreeSet<Arc<Kind>>) {
         let replica = self.api.replicate(&self.namespace);
-        kinds.iter().filter(|kind| !has_clusters_name(kind)).for_each(|kind| replica.follow(kind));
+        join_all(kinds.iter().filter(|kind| !has_clusters_name(kind)).map(|kind| replica.follow(kind))).await;
     }
 
     /// A view whose every read began after this call. With one Cluster in the move, it is all exact.

@@ -68,7 +68,7 @@ impl<'a> Driver<'a> {
         units.iter().for_each(|unit| cx.session.recorder.expect(unit, None));
         self.paused.locked().truncate(units.iter().filter(|unit| self.is_begun(unit)).count());
         opening::record_on_source(cx).await?;
-        opening::replicate(cx, units.len());
+        let fleet = units.len();
 
         let open = async {
             let opened = opening::prepare(cx).await;
@@ -80,6 +80,7 @@ impl<'a> Driver<'a> {
         let queue: Vec<_> = units.into_iter().map(|unit| (unit, opening.clone())).collect();
         drop(opening);
         let turns = async {
+            opening::replicate(cx, fleet).await;
             // The target is prepared while the first pauses settle, unless that may take long.
             if cx.seen_source().is_none() || !opening::classes_to_await(cx).is_empty() {
                 cx.prepared.wait().await;

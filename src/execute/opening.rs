@@ -1,10 +1,10 @@
 //! What a run does before its first unit: the journals, and the shared objects stilled and copied.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use futures::future::try_join_all;
-use tokio::time::sleep;
+use futures::future::{join_all, try_join_all};
+use tokio::time::{sleep, timeout};
 use tracing::info;
 
 use super::context::{Context, Site, Target};
@@ -17,6 +17,7 @@ use crate::model::{Object, Snapshot, capi};
 use crate::plan::Shared;
 
 const FLEET: usize = 5;
+const LONGEST_LISTING: Duration = Duration::from_secs(60);
 
 /// The first write of a move or a backup.
 pub async fn record_on_source(cx: &Context<'_>) -> Result<()> {
@@ -27,13 +28,17 @@ pub async fn record_on_source(cx: &Context<'_>) -> Result<()> {
 }
 
 /// Watches cost more than they save, unless there are a few units to look at the sides.
-pub fn replicate(cx: &Context<'_>, units: usize) {
-    if units.max(cx.session.neighbours.as_ref().map_or(0, |neighbours| neighbours.count)) >= FLEET {
-        cx.seen_source().inspect(|source| source.viewer.replicate(&source.everything.kinds));
-        if let Some(Target { site, .. }) = cx.seen_target() {
-            site.viewer.replicate(&(&site.everything.kinds & &cx.plan.kinds()));
-        }
+/// A large fleet takes a while to list, and no Cluster is to be paused for that.
+pub async fn replicate(cx: &Context<'_>, units: usize) {
+    if units.max(cx.session.neighbours.as_ref().map_or(0, |neighbours| neighbours.count)) < FLEET {
+        return;
     }
+    let source = cx.seen_source().map(|site| (site, site.everything.kinds.clone()));
+    let target =
+        cx.seen_target().map(|Target { site, .. }| (site, &site.everything.kinds & &cx.plan.kinds()));
+    let started = join_all(source.iter().chain(&target).map(|(site, kinds)| site.viewer.replicate(kinds)));
+    // A watch that gets no answer is passed over, like one that lags.
+    let _ = timeout(LONGEST_LISTING, cx.session.stop.run_until_cancelled(started)).await;
 }
 
 /// Makes both sides ready for the units, which may be pausing meanwhile.

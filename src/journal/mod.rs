@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail};
 use format::decode;
+use futures::{StreamExt, TryStreamExt, stream};
 pub use ledger::Ledger;
 use serde_json::{Value, json};
 
@@ -167,8 +168,8 @@ impl Journal {
     }
 
     pub async fn erase_units(&self) -> Result<()> {
-        let units = self.units();
-        futures::future::try_join_all(units.iter().map(|unit| self.erase_unit(&unit.name))).await.map(drop)
+        let names = Vec::from_iter(self.records.locked().units.keys().cloned());
+        stream::iter(&names).map(Ok).try_for_each_concurrent(64, |name| self.erase_unit(name)).await
     }
 
     pub async fn erase_header(&self) -> Result<()> {
