@@ -424,7 +424,10 @@ impl Api {
     /// The same from etcd, with each object [frozen](Object::frozen).
     pub async fn frozen_objects(&self, kind: &Arc<Kind>, request: Request) -> Result<Vec<Object>, Error> {
         let mut freezer = Freezer::default();
-        Ok(self.paged(request, |item| self.listed(kind, item, Some(&mut freezer))).await?.0)
+        self.all_parsed(
+            kind,
+            self.paged(request, |item| self.listed(kind, item, Some(&mut freezer))).await?.0,
+        )
     }
 
     /// The same, or `None` if there are more than `most`.
@@ -441,7 +444,7 @@ impl Api {
             None => self.send(&request).await?,
         };
         let objects = items.into_iter().flatten().map(|item| self.listed(kind, item, None));
-        Ok(metadata.next.is_empty().then(|| objects.collect()))
+        metadata.next.is_empty().then(|| self.all_parsed(kind, objects.collect())).transpose()
     }
 
     /// Objects with only what ties them to others: names, labels, owners and our marks.
@@ -464,10 +467,19 @@ impl Api {
     ) -> Result<Vec<Object>, Error> {
         match self.cached(kind, &request, freshness).await {
             Some(Page { metadata, items }) if metadata.next.is_empty() => {
-                Ok(items.into_iter().flatten().map(make).collect())
+                self.all_parsed(kind, items.into_iter().flatten().map(make).collect())
             }
-            _ => Ok(self.paged(request, make).await?.0),
+            _ => self.all_parsed(kind, self.paged(request, make).await?.0),
         }
+    }
+
+    /// An item that is nested too deeply to be parsed has no name. A delete must not go by a listing that lacks it.
+    fn all_parsed(&self, kind: &Kind, objects: Vec<Object>) -> Result<Vec<Object>, Error> {
+        if objects.iter().any(|object| object.key.name.is_empty()) {
+            let fault = Fault::Unavailable("an item is not the JSON that was expected".into());
+            return Err(Error::new(self.side, format!("list {}", kind.resource()), fault));
+        }
+        Ok(objects)
     }
 
     /// `None` if the store has to be asked.

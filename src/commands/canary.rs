@@ -41,6 +41,14 @@ pub async fn fly(
             break;
         }
     }
+    if let Some(part) = begun.first() {
+        let message = format!(
+            "no canary was chosen, since namespace {} still has traces of an earlier run",
+            part.namespace
+        );
+        session.recorder.finding(Check::Canary.error(message, "see `capi-move status`"));
+        return Ok(Some(Outcome::Refused));
+    }
     let chosen = choose(&candidates, count);
     let names = chosen
         .iter()

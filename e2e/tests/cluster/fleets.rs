@@ -20,6 +20,7 @@ crate::tests![
     no_cluster_follows_a_canary_that_is_not_taken_over,
     no_cluster_follows_a_canary_that_rolls,
     a_record_too_long_for_plain_text_outlives_a_kill,
+    an_object_that_cannot_be_parsed_is_not_left_out_of_a_listing,
 ];
 
 /// With `alpha`, the fewest that are watched.
@@ -164,4 +165,17 @@ async fn a_record_too_long_for_plain_text_outlives_a_kill() -> Result<()> {
     assert!(case.wire.calls().iter().any(|call| call.body["data"]["format"] == "3"));
     case.run("").await?.exits(0);
     case.ensure_moved().await
+}
+
+async fn an_object_that_cannot_be_parsed_is_not_left_out_of_a_listing() -> Result<()> {
+    let case = Case::new().await?;
+    case.hook(async |_, call| {
+        let (open, close) = ("[".repeat(200), "]".repeat(200));
+        let page = format!(
+            r#"{{"metadata": {{}}, "items": [{{"metadata": {{"name": "w"}}, "spec": {open}{close}}}]}}"#
+        );
+        Ok(if call.is(Side::Source, "GET", "/widgets") { Verdict::reply(200, page) } else { Verdict::Pass })
+    });
+    case.run("").await?.exits(1).says("not the JSON that was expected");
+    case.ensure_untouched().await
 }
