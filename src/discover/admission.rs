@@ -10,6 +10,7 @@ use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use serde_json::Value;
 
+use super::kinds;
 use crate::api::{Api, Error, Fault, Request};
 use crate::check::admission::Admission;
 use crate::check::fence;
@@ -24,7 +25,7 @@ pub async fn read(api: &Api) -> Result<Admission, Error> {
         policies(api),
     );
     let mut admission = Admission::default();
-    if let Some(policies) = policies {
+    if let Some(policies) = policies? {
         let name = |policy: &Value| text(&policy["metadata"]["name"]).to_owned();
         let (fences, others): (Vec<_>, Vec<_>) =
             items(&policies["items"]).iter().partition(|policy| name(policy).starts_with(fence::PREFIX));
@@ -45,18 +46,20 @@ pub async fn read(api: &Api) -> Result<Admission, Error> {
 }
 
 /// `None` where they cannot be read, as before Kubernetes 1.30. Then any write may be refused.
-async fn policies(api: &Api) -> Option<Value> {
-    let (kind, mut attempts) = (Kind::built_in::<ValidatingAdmissionPolicy>(), 0);
-    loop {
-        // An old server's 404 is final, so this does not wait out the retry budget.
-        match api.send_once(&Request::list(&kind, None)).await {
-            Err(error)
-                if attempts == 0 && matches!(error.fault, Fault::Unavailable(_) | Fault::Network(_)) =>
-            {
-                attempts += 1
-            }
-            listed => return listed.ok(),
+async fn policies(api: &Api) -> Result<Option<Value>, Error> {
+    let kind = Kind::built_in::<ValidatingAdmissionPolicy>();
+    let request = Request::list(&kind, None);
+    let listed = match api.send_once(&request).await {
+        // Only discovery tells an old server's 404 from a gateway's, which would hide a fence that a kill has left.
+        Err(error) if error.fault == Fault::NotServed && !kinds::served(api).await?.kinds.contains(&kind) => {
+            return Ok(None);
         }
+        Err(error) if !matches!(error.fault, Fault::Forbidden(_)) => api.send(&request).await,
+        listed => listed,
+    };
+    match listed {
+        Err(error) if matches!(error.fault, Fault::Forbidden(_) | Fault::Rejected(_)) => Ok(None),
+        listed => listed.map(Some),
     }
 }
 

@@ -1,9 +1,12 @@
 //! The admission policy that keeps finalizers off the objects that are being removed.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use anyhow::Result;
-use capi_move_e2e::wire::{Call, Side};
+use capi_move_e2e::wire::{Call, Side, Verdict};
 use capi_move_e2e::{fleet, until};
-use serde_json::json;
+use http::Method;
+use serde_json::{Value, json};
 
 use crate::case::{Case, fence_of, is_deleting, object, with};
 use crate::finalizers::{DRAIN_HOOK, SERVER, STUBBORN, race_every_delete, restore_finalizers, stubborn};
@@ -17,6 +20,8 @@ crate::tests![
     a_deletion_hook_never_sees_its_machine_terminate,
     it_is_as_narrow_as_the_move,
     one_that_a_kill_left_is_shown_and_removed,
+    a_gateways_404_hides_no_fence,
+    a_server_without_policies_is_not_waited_for,
     two_moves_at_once_keep_each_others,
 ];
 
@@ -109,6 +114,41 @@ async fn one_that_a_kill_left_is_shown_and_removed() -> Result<()> {
     }
     assert!(!case.run("status").await?.exits(0).mentions(&name));
     Ok(())
+}
+
+fn lists_policies(call: &Call) -> bool {
+    call.is(Side::Source, "GET", "") && call.path.ends_with("/validatingadmissionpolicies")
+}
+
+async fn a_gateways_404_hides_no_fence() -> Result<()> {
+    let (case, listings) = (Case::new().await?, AtomicUsize::new(0));
+    case.kill_at(is_deleting).await?;
+    case.hook(move |_, call| {
+        let is_lost = lists_policies(&call) && listings.fetch_add(1, Ordering::SeqCst) % 4 < 3;
+        std::future::ready(Ok(if is_lost { Verdict::reply(404, "not found") } else { Verdict::Pass }))
+    });
+    case.run("").await?.exits(0);
+    case.ensure_moved().await
+}
+
+/// As before Kubernetes 1.30, which has no aggregated discovery either.
+async fn a_server_without_policies_is_not_waited_for() -> Result<()> {
+    let case = Case::new().await?;
+    case.hook(async |case, call| {
+        Ok(match (call.side, call.path.as_str()) {
+            (Side::Source, "/api" | "/apis") => {
+                let (code, groups) = case.source().raw(Method::GET, &call.path, "", &Value::Null).await?;
+                Verdict::reply(code, String::from_utf8_lossy(&groups))
+            }
+            (Side::Source, "/apis/admissionregistration.k8s.io/v1") => {
+                Verdict::reply(200, json!({"resources": []}))
+            }
+            _ if lists_policies(&call) => Verdict::reply(404, "not found"),
+            _ => Verdict::Pass,
+        })
+    });
+    assert!(!case.run("").await?.exits(0).says("cannot be fenced").mentions("retrying"));
+    case.ensure_moved().await
 }
 
 async fn two_moves_at_once_keep_each_others() -> Result<()> {
