@@ -6,13 +6,13 @@ use std::collections::HashMap;
 use crate::model::{Object, WeakObject};
 
 #[derive(Default)]
-pub struct Held {
+pub struct InUse {
     by_uid: HashMap<Box<str>, WeakObject>,
     /// The number at which those that are no longer in use are next cleared out.
     limit: usize,
 }
 
-impl Held {
+impl InUse {
     /// A plan keeps its frozen objects for the whole move, so a later reading of one does not take its place.
     pub fn note(&mut self, object: &Object) {
         if !object.is_frozen()

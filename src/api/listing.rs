@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
+use super::Fault;
 use crate::model::{Kind, Object, marks};
 
 const TIES: [&str; 7] =
@@ -72,37 +73,27 @@ pub fn parse_json(bytes: &[u8]) -> Option<Value> {
 pub struct Item(Box<RawValue>);
 
 impl Item {
-    pub fn json(self) -> Value {
-        self.0.get().parse().unwrap_or_default()
+    pub fn text(&self) -> &str {
+        self.0.get()
+    }
+
+    /// One that is nested too deeply fails its listing: a delete must not go by a listing that lacks it.
+    pub fn json(self) -> Result<Value, Fault> {
+        let json = self.text().parse().ok().filter(|json: &Value| json["metadata"]["name"].is_string());
+        json.ok_or_else(|| Fault::Unavailable("an item is not the JSON that was expected".into()))
     }
 }
 
 /// Only what ties an object to others.
-#[derive(Deserialize)]
-#[serde(from = "Value")]
-pub struct Outline(Value);
-
-impl From<Value> for Outline {
-    fn from(object: Value) -> Self {
-        Self::of(object)
+pub fn outline(mut object: Value) -> Value {
+    let mut metadata = match object.get_mut("metadata").map(Value::take) {
+        Some(Value::Object(metadata)) => metadata,
+        _ => Map::new(),
+    };
+    metadata.retain(|name, _| TIES.contains(&name.as_str()));
+    // Another annotation may hold the whole of a Secret.
+    if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
+        annotations.retain(|name, value| marks::is_ours(name, value));
     }
-}
-
-impl Outline {
-    pub fn of(mut object: Value) -> Self {
-        let mut metadata = match object.get_mut("metadata").map(Value::take) {
-            Some(Value::Object(metadata)) => metadata,
-            _ => Map::new(),
-        };
-        metadata.retain(|name, _| TIES.contains(&name.as_str()));
-        // Another annotation may hold the whole of a Secret.
-        if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
-            annotations.retain(|name, value| marks::is_ours(name, value));
-        }
-        Self(Map::from_iter([("metadata".into(), metadata.into())]).into())
-    }
-
-    pub fn into_json(self) -> Value {
-        self.0
-    }
+    Map::from_iter([("metadata".into(), metadata.into())]).into()
 }

@@ -3,7 +3,7 @@
 mod client;
 mod error;
 mod gate;
-mod held;
+mod in_use;
 mod index;
 mod listing;
 mod recent;
@@ -22,11 +22,11 @@ use client::Client;
 pub use client::Limits;
 pub use error::{Error, Fault, is_refusal};
 pub use gate::{Gate, Moment};
-use held::Held;
 use http::Method;
+use in_use::InUse;
 pub use index::{Entry, Labels};
-pub use listing::{Freshness, Outline};
-use listing::{Item, MinimumVersions, Page, parse_json};
+pub use listing::{Freshness, Item, outline};
+use listing::{MinimumVersions, Page, parse_json};
 use recent::{Common, Recent};
 pub use replica::Replica;
 pub use request::Request;
@@ -79,7 +79,7 @@ pub struct Api {
     minimum_versions: Mutex<MinimumVersions>,
     renaming: Mutex<Option<Arc<Renaming>>>,
     versions: Arc<Versions>,
-    held: Mutex<Held>,
+    in_use: Mutex<InUse>,
     replica: Arc<OnceLock<Replica>>,
     pub common: Common,
 }
@@ -109,7 +109,7 @@ impl Api {
             minimum_versions: Mutex::default(),
             renaming: Mutex::default(),
             versions: Arc::default(),
-            held: Mutex::default(),
+            in_use: Mutex::default(),
             replica: Arc::default(),
             common: Common::default(),
         }
@@ -129,8 +129,8 @@ impl Api {
     }
 
     /// That version of an object, if this run has read it and still has it.
-    pub fn held(&self, kind: &Kind, entry: &Entry) -> Option<Object> {
-        self.held.locked().get(&entry.uid, &entry.resource_version).filter(|object| *object.kind == *kind)
+    pub fn in_use(&self, kind: &Kind, entry: &Entry) -> Option<Object> {
+        self.in_use.locked().get(&entry.uid, &entry.resource_version).filter(|object| *object.kind == *kind)
     }
 
     /// From now on, callers go by the source's namespace and the server by the other.
@@ -317,19 +317,15 @@ impl Api {
 
     /// `object` is whole, and as the server has stored it.
     fn note(&self, object: &Object, written: Option<Instant>) {
-        self.held.locked().note(object);
+        self.in_use.locked().note(object);
         self.replica.get().inspect(|replica| replica.note_reply(object, written));
     }
 
-    fn listed(&self, kind: &Arc<Kind>, item: Item, freezer: Option<&mut Freezer>) -> Object {
-        let object = self.received(kind, item.json());
+    fn listed(&self, kind: &Arc<Kind>, item: Item, freezer: Option<&mut Freezer>) -> Result<Object, Fault> {
+        let object = self.received(kind, item.json()?);
         let object = freezer.map_or(object.clone(), |freezer| object.frozen(freezer));
         self.note(&object, None);
-        object
-    }
-
-    fn outline(&self, kind: &Arc<Kind>, outline: Outline) -> Object {
-        self.received(kind, outline.into_json())
+        Ok(object)
     }
 
     pub fn received(&self, kind: &Arc<Kind>, json: Value) -> Object {
@@ -355,21 +351,21 @@ impl Api {
     }
 
     pub async fn pages<T: DeserializeOwned>(&self, request: Request) -> Result<Vec<T>, Error> {
-        Ok(self.paged(request, |item| item).await?.0)
+        Ok(self.paged(request, Ok).await?.0)
     }
 
-    /// What `make` makes of each item, and the version from which a watch goes on.
-    async fn paged<T: DeserializeOwned, U>(
+    /// What `make` makes of each item, and the version from which a watch goes on. It holds one page at a time.
+    pub async fn paged<T: DeserializeOwned, U>(
         &self,
         request: Request,
-        mut make: impl FnMut(T) -> U,
+        mut make: impl FnMut(T) -> Result<U, Fault>,
     ) -> Result<(Vec<U>, String), Error> {
         let first = request.query("limit", PAGE_SIZE);
         let (mut request, mut items, mut restarts) = (first.clone(), Vec::new(), 0);
         loop {
             match self.send::<Page<T>>(&request).await {
                 Ok(page) => {
-                    items.extend(page.items.into_iter().flatten().map(&mut make));
+                    items.extend(self.unpack(&request, page.items, &mut make)?);
                     if page.metadata.next.is_empty() {
                         return Ok((items, page.metadata.version));
                     }
@@ -384,22 +380,14 @@ impl Api {
         }
     }
 
-    /// Holds one page at a time, and returns the version from which a watch goes on.
-    pub async fn each_item<T: DeserializeOwned>(
+    fn unpack<T, U>(
         &self,
-        request: Request,
-        mut visit: impl FnMut(T) -> anyhow::Result<()>,
-    ) -> anyhow::Result<String> {
-        let first = request.query("limit", PAGE_SIZE);
-        let mut request = first.clone();
-        loop {
-            let Page { metadata, items } = self.send(&request).await?;
-            items.into_iter().flatten().try_for_each(&mut visit)?;
-            if metadata.next.is_empty() {
-                return Ok(metadata.version);
-            }
-            request = first.clone().query("continue", metadata.next);
-        }
+        request: &Request,
+        items: Option<Vec<T>>,
+        make: impl FnMut(T) -> Result<U, Fault>,
+    ) -> Result<Vec<U>, Error> {
+        let made: Result<_, _> = items.into_iter().flatten().map(make).collect();
+        made.map_err(|fault| self.client.error(request, fault))
     }
 
     /// With no namespace, lists them all.
@@ -424,10 +412,7 @@ impl Api {
     /// The same from etcd, with each object [frozen](Object::frozen).
     pub async fn frozen_objects(&self, kind: &Arc<Kind>, request: Request) -> Result<Vec<Object>, Error> {
         let mut freezer = Freezer::default();
-        self.all_parsed(
-            kind,
-            self.paged(request, |item| self.listed(kind, item, Some(&mut freezer))).await?.0,
-        )
+        Ok(self.paged(request, |item| self.listed(kind, item, Some(&mut freezer))).await?.0)
     }
 
     /// The same, or `None` if there are more than `most`.
@@ -443,8 +428,8 @@ impl Api {
             Some(page) => page,
             None => self.send(&request).await?,
         };
-        let objects = items.into_iter().flatten().map(|item| self.listed(kind, item, None));
-        metadata.next.is_empty().then(|| self.all_parsed(kind, objects.collect())).transpose()
+        let objects = || self.unpack(&request, items, |item| self.listed(kind, item, None));
+        metadata.next.is_empty().then(objects).transpose()
     }
 
     /// Objects with only what ties them to others: names, labels, owners and our marks.
@@ -454,8 +439,8 @@ impl Api {
         request: Request,
         freshness: Freshness,
     ) -> Result<Vec<Object>, Error> {
-        let outline = |item: Item| self.outline(kind, Outline::of(item.json()));
-        self.items(kind, request.metadata_only(), freshness, outline).await
+        let make = |item: Item| Ok(self.received(kind, outline(item.json()?)));
+        self.items(kind, request.metadata_only(), freshness, make).await
     }
 
     async fn items(
@@ -463,23 +448,12 @@ impl Api {
         kind: &Kind,
         request: Request,
         freshness: Freshness,
-        make: impl FnMut(Item) -> Object,
+        make: impl FnMut(Item) -> Result<Object, Fault>,
     ) -> Result<Vec<Object>, Error> {
         match self.cached(kind, &request, freshness).await {
-            Some(Page { metadata, items }) if metadata.next.is_empty() => {
-                self.all_parsed(kind, items.into_iter().flatten().map(make).collect())
-            }
-            _ => self.all_parsed(kind, self.paged(request, make).await?.0),
+            Some(Page { metadata, items }) if metadata.next.is_empty() => self.unpack(&request, items, make),
+            _ => Ok(self.paged(request, make).await?.0),
         }
-    }
-
-    /// An item that is nested too deeply to be parsed has no name. A delete must not go by a listing that lacks it.
-    fn all_parsed(&self, kind: &Kind, objects: Vec<Object>) -> Result<Vec<Object>, Error> {
-        if objects.iter().any(|object| object.key.name.is_empty()) {
-            let fault = Fault::Unavailable("an item is not the JSON that was expected".into());
-            return Err(Error::new(self.side, format!("list {}", kind.resource()), fault));
-        }
-        Ok(objects)
     }
 
     /// `None` if the store has to be asked.

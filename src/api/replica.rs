@@ -13,8 +13,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{debug, warn};
 
 use super::index::{Entry, Index};
-use super::listing::Item;
-use super::{Api, Error, Fault, Labels, Outline, Recent, Request, Watch};
+use super::{Api, Error, Fault, Item, Labels, Recent, Request, Watch, outline};
 use crate::model::{Kind, Object};
 use crate::sync::Locked;
 
@@ -233,7 +232,7 @@ impl Feed {
         loop {
             let begun = || self.state.send_modify(|state| state.condition = Condition::Watching);
             let seen = |json, presence| {
-                let outline = api.outline(kind, Outline::of(json));
+                let outline = api.received(kind, outline(json));
                 self.state.send_modify(|state| {
                     state.index.apply(&outline, presence);
                     state.reach(outline.resource_version().parse().unwrap_or_default());
@@ -251,8 +250,8 @@ impl Feed {
 async fn list(api: &Api, kind: &Arc<Kind>, namespace: Option<&str>) -> Result<(Index, String), Error> {
     let request = Request::list(kind, namespace).metadata_only();
     let entry = |item: Item| {
-        let outline = api.outline(kind, Outline::of(item.json()));
-        Entry::of(&outline).map(|entry| (outline.key.namespace.clone(), entry))
+        let outline = api.received(kind, outline(item.json()?));
+        Ok(Entry::of(&outline).map(|entry| (outline.key.namespace.clone(), entry)))
     };
     let (entries, version) = api.paged(request, entry).await?;
     Ok((entries.into_iter().flatten().collect(), version))

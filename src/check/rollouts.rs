@@ -9,13 +9,9 @@ use super::{Check, Finding};
 use crate::model::{Object, capi, items, text};
 use crate::plan::{Plan, Unit};
 
-pub fn plan(plan: &Plan, now: Timestamp) -> Vec<Finding> {
+pub fn classes(plan: &Plan) -> Vec<Finding> {
     let used: BTreeSet<_> = plan.units.iter().flat_map(Unit::clusters).filter_map(capi::class_of).collect();
-    let classes = plan.shared_objects().filter(|object| used.contains(&object.key));
-    classes
-        .flat_map(patches)
-        .chain(plan.units.iter().flat_map(|unit| expiring_certificates(&unit.thawed(), now)))
-        .collect()
+    plan.shared_objects().filter(|object| used.contains(&object.key)).flat_map(patches).collect()
 }
 
 fn patches(class: &Object) -> Vec<Finding> {
@@ -55,7 +51,7 @@ fn reads_uid(patch: &Value) -> bool {
     })
 }
 
-fn expiring_certificates(unit: &Unit, now: Timestamp) -> Vec<Finding> {
+pub fn expiring_certificates(unit: &Unit, now: Timestamp) -> Vec<Finding> {
     let due = |plane: &Object| {
         let days =
             ["/spec/rollout/before/certificatesExpiryDays", "/spec/rolloutBefore/certificatesExpiryDays"]
@@ -112,7 +108,7 @@ mod tests {
         let objects =
             [object("Cluster", "a").with("/spec/topology/class", "used"), class("used"), class("idle")];
         assert_findings(
-            plan(&crate::plan::samples::plan(&objects), Timestamp::UNIX_EPOCH),
+            classes(&crate::plan::samples::plan(&objects)),
             &[
                 "error will-roll: used has a patch, id,",
                 "warning will-roll: used has an external patch, far,",

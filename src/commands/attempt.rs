@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use futures::FutureExt;
-use tokio::sync::SemaphorePermit;
 use tokio_util::sync::DropGuard;
 use tracing::info;
 
@@ -98,8 +97,6 @@ pub(super) struct Attempt<'a> {
     checked: Option<Checked>,
     /// While it is held, the namespaces that this one would disturb wait.
     claim: Option<DropGuard>,
-    /// One for each unit that an earlier run may have left paused, so that other namespaces do not pause as many again.
-    paused: Vec<SemaphorePermit<'a>>,
     has_executed: bool,
 }
 
@@ -121,7 +118,6 @@ impl<'a> Attempt<'a> {
             retry: Retry::default(),
             checked: None,
             claim: None,
-            paused: Vec::new(),
             has_executed: false,
         }
     }
@@ -178,9 +174,7 @@ impl<'a> Attempt<'a> {
         }
         let may_write = !self.options.dry_run;
         if has_traces && may_write && sides::lacks_lock(session, &sides.surveys()) {
-            self.paused.clear();
-            self.paused =
-                source.journal.units().iter().filter_map(|_| session.scheduler.count_paused()).collect();
+            session.scheduler.reserve(namespace, source.journal.units().len());
             sides::lock(session, &sides.surveys(), namespace).await?;
             return Ok(None);
         }
@@ -258,7 +252,7 @@ impl<'a> Attempt<'a> {
         self.recovered = match unfinished.is_resumable(&sides.source, target) {
             true => Recovered::Resumed(unfinished.recover(session, namespace, seen).await?),
             false => {
-                self.paused.clear();
+                session.scheduler.reserve(namespace, 0);
                 unfinished.abort(session, namespace, seen).await.map(|()| Recovered::Ended)?
             }
         };
@@ -309,7 +303,7 @@ impl<'a> Attempt<'a> {
         let (earlier, claim) = neighbours.claim(namespace, plan);
         self.claim = Some(claim);
         for other in &earlier {
-            self.paused.clear();
+            session.scheduler.reserve(namespace, 0);
             info!("{namespace} waits for {}, as one needs an object that the other moves", other.namespace);
             session.until_stopped(other.ended().map(Ok)).await?;
             if session.ledger.standing_of(&other.namespace) == Standing::Unfinished {
@@ -334,7 +328,7 @@ impl<'a> Attempt<'a> {
         }
         let has_waited = self.await_neighbours(&plan).await?;
         if earlier.is_none() {
-            self.paused.clear();
+            session.scheduler.reserve(namespace, 0);
             session.await_opening().await?;
         }
         if earlier.is_none() && session.has_failed_enough() {
@@ -363,9 +357,7 @@ impl<'a> Attempt<'a> {
             Recovered::NotYet | Recovered::NothingFound | Recovered::Ended => Fates::new(),
         };
         self.has_executed = true;
-        if Driver::new(cx, fates).counting(std::mem::take(&mut self.paused)).run(Goal::Finish).await?
-            != Units::AtRest
-        {
+        if Driver::new(cx, fates).run(Goal::Finish).await? != Units::AtRest {
             return Ok(Outcome::Failed);
         }
         let is_whole_namespace = self.connections.part.chosen.is_none() && !self.options.scope.all_namespaces;

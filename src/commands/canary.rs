@@ -13,7 +13,7 @@ use crate::check::Check;
 use crate::execute::Session;
 use crate::flags::Options;
 use crate::model::content::some_of;
-use crate::report::Outcome;
+use crate::report::{Outcome, Step};
 use crate::sync::Locked;
 
 /// The Clusters of each unit that can serve as a canary, by namespace.
@@ -55,6 +55,12 @@ pub async fn fly(
         .flat_map(|(namespace, names)| names.iter().map(move |name| format!("{namespace}/{name}")));
     let names: Vec<_> = names.collect();
     if names.is_empty() {
+        if session.recorder.edit(|report| report.clusters.iter().any(|row| row.step == Step::NotStarted)) {
+            session.recorder.finding(Check::Canary.warning(
+                "there is no canary: each Cluster that is left is paused by its user, so no controller would take it over",
+                "they arrive paused; unpause one first, and check it with `capi-move verify`",
+            ));
+        }
         return Ok(None);
     }
     info!("moving the canary first: {}", some_of(&names));

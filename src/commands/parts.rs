@@ -165,8 +165,9 @@ pub async fn in_turn(
             if several {
                 info!("namespace {}", part.namespace);
             }
-            let ended = command(&connections.at(part, options, session)?).boxed_local().await;
-            session.locks.release_both().await;
+            let connections = connections.at(part, options, session)?;
+            let ended = command(&connections).boxed_local().await;
+            session.leave(&connections.part.namespace).await;
             plans.push(session.recorder.take_plan());
             outcome = outcome.max(ended?);
             if session.has_stopped_midway() {
@@ -214,7 +215,7 @@ pub async fn side_by_side(
             session.recorder.error(error);
             session.recorder.failed_namespace(namespace);
         }
-        session.locks.release_both().await;
+        session.leave(namespace).await;
         // What another run is at work on must not hide from the exit code what this one has left elsewhere.
         if ended.as_ref().is_err_and(|error| error.is::<Held>()) {
             session.ledger.disown(namespace);

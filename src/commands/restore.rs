@@ -278,12 +278,13 @@ pub(super) async fn known_kinds(session: &Session, connections: &Connections) ->
 pub(super) fn plan(saved: &Saved, connections: &Connections) -> (Plan, Vec<Finding>) {
     let (snapshot, mut plan, pins) = saved.plan(&connections.part.namespace, connections.part.chosen.clone());
     let files = Some(&saved.files).filter(|_| saved.origin.is_none());
-    let rolling = rollouts::plan(&plan, Timestamp::now());
+    let expiring = plan.units.iter().flat_map(|unit| rollouts::expiring_certificates(unit, Timestamp::now()));
     let findings = [
         backups::gaps(&plan, &snapshot, files),
         backups::health(&plan),
         references::parted_units(&plan, &pins),
-        rolling,
+        rollouts::classes(&plan),
+        expiring.collect(),
     ];
     plan.shared.iter_mut().for_each(|shared| shared.kept = None);
     (plan, findings.concat())

@@ -86,18 +86,17 @@ impl Lister {
     pub async fn fetch(&self, kind: &Arc<Kind>, entries: Vec<Entry>) -> Result<Listing, Error> {
         let (mut listing, mut unread) = (Listing::default(), Vec::new());
         for entry in entries {
-            match (self.api.held(kind, &entry), entry.outline) {
-                (Some(held), _) => listing.objects.push(held.thawed()),
+            match (self.api.in_use(kind, &entry), entry.outline) {
+                (Some(known), _) => listing.objects.push(known.thawed()),
                 (None, Some(outline)) => listing.outlines.push(outline),
                 (None, None) => unread.push(kind.key(&self.namespace, &entry.name)),
             }
         }
         let read = try_join_all(unread.iter().map(|key| self.api.get(kind, key))).await?;
-        listing.objects.extend(read.into_iter().flatten());
         // Every look has those without a label, and no unit holds on to them.
-        let common = listing.objects.iter().filter(|object| object.label(CLUSTER_NAME).is_none());
-        let common = common.filter(|object| unread.contains(&object.key));
+        let common = read.iter().flatten().filter(|object| object.label(CLUSTER_NAME).is_none());
         self.read.locked().extend(common.map(|object| (object.key.clone(), object.clone())));
+        listing.objects.extend(read.into_iter().flatten());
         Ok(listing)
     }
 

@@ -93,7 +93,7 @@ pub struct Viewer {
     turn: tokio::sync::Mutex<()>,
 }
 
-struct Look<'a> {
+struct Query<'a> {
     focus: &'a Focus,
     replica: Option<&'a Replica>,
     labels: Labels,
@@ -153,14 +153,14 @@ impl Viewer {
     }
 
     async fn read(&self, focus: &Focus, replica: Option<&Replica>) -> Result<Snapshot, Error> {
-        let look = Look { focus, replica, labels: labels(focus, &self.clusters), began: Instant::now() };
+        let query = Query { focus, replica, labels: labels(focus, &self.clusters), began: Instant::now() };
         let kinds = || focus.kinds.union(&focus.cached);
         let outside = self.shared.iter().filter(|key| self.is_outside(key));
         let outside = outside.filter_map(|key| Some((key.clone(), kinds().find(|kind| kind.has(key))?)));
         let named = focus.named.iter().filter(|(key, _)| self.is_outside(key));
         let outside: BTreeMap<_, _> = outside.chain(named.map(|(key, kind)| (key.clone(), kind))).collect();
 
-        let listings = try_join_all(kinds().map(|kind| self.read_kind(&look, kind)));
+        let listings = try_join_all(kinds().map(|kind| self.read_kind(&query, kind)));
         let (listed, read) = tokio::try_join!(listings, self.by_name(outside))?;
         let Listing { objects, mut outlines } = listed.into_iter().collect();
         let mut view = objects.into_iter().chain(read).collect();
@@ -172,40 +172,45 @@ impl Viewer {
         !key.namespace.is_empty() && key.namespace != self.namespace
     }
 
-    async fn read_kind(&self, look: &Look<'_>, kind: &Arc<Kind>) -> Result<Listing, Error> {
-        let focus = look.focus;
+    async fn read_kind(&self, query: &Query<'_>, kind: &Arc<Kind>) -> Result<Listing, Error> {
+        let focus = query.focus;
         if has_clusters_name(kind) && !focus.whole && self.clusters.len() > focus.labels.len() * FLEET {
             let keys = focus.labels.iter().map(|name| (kind.key(&self.namespace, name), kind));
             return self.by_name(keys).await.map(Listing::from);
         }
-        let may_be_cached = (self.clusters.len() > 1 || look.replica.is_some())
+        let may_be_cached = (self.clusters.len() > 1 || query.replica.is_some())
             && !focus.whole
             && !focus.kinds.contains(kind);
         let named = focus.named.keys().filter(|key| may_be_cached && kind.has(key) && !self.is_outside(key));
         let named: BTreeSet<_> = named.collect();
-        if let Some(replica) = look.replica.filter(|_| !has_clusters_name(kind))
+        if let Some(replica) = query.replica.filter(|_| !has_clusters_name(kind))
             && (!may_be_cached || !named.is_empty())
-            && let Some(entries) = replica.exact(kind, &self.namespace, &look.labels, look.began).await?
+            && let Some(entries) = replica.exact(kind, &self.namespace, &query.labels, query.began).await?
         {
             return self.lister.fetch(kind, entries).await;
         }
         let by_name = self.by_name(named.iter().map(|&key| (key.clone(), kind)));
         let freshness = if may_be_cached { Freshness::Cached } else { Freshness::Exact };
-        let (mut listing, read) = tokio::try_join!(self.list(look, kind, freshness), by_name)?;
+        let (mut listing, read) = tokio::try_join!(self.list(query, kind, freshness), by_name)?;
         listing.outlines.retain(|outline| !named.contains(&outline.key));
         listing.objects.retain(|object| !named.contains(&object.key));
         listing.objects.extend(read);
         Ok(listing)
     }
 
-    async fn list(&self, look: &Look<'_>, kind: &Arc<Kind>, freshness: Freshness) -> Result<Listing, Error> {
-        if let Some(replica) = look.replica.filter(|_| freshness == Freshness::Cached)
-            && let Some(entries) = replica.caught_up(kind, &self.namespace, &look.labels).await
+    async fn list(
+        &self,
+        query: &Query<'_>,
+        kind: &Arc<Kind>,
+        freshness: Freshness,
+    ) -> Result<Listing, Error> {
+        if let Some(replica) = query.replica.filter(|_| freshness == Freshness::Cached)
+            && let Some(entries) = replica.caught_up(kind, &self.namespace, &query.labels).await
         {
             return self.lister.fetch(kind, entries).await;
         }
         self.lister
-            .list(kind, if self.api.has_seen(kind) { &look.labels } else { &Labels::Any }, freshness)
+            .list(kind, if self.api.has_seen(kind) { &query.labels } else { &Labels::Any }, freshness)
             .await
     }
 

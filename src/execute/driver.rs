@@ -6,12 +6,13 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Result, bail, ensure};
 use futures::future::LocalBoxFuture;
 use futures::{FutureExt, StreamExt, stream};
-use tokio::sync::{RwLock, SemaphorePermit};
+use tokio::sync::RwLock;
 use tracing::warn;
 
 use super::context::Context;
 use super::job::{Job, Look};
 use super::reading::Overview;
+use super::scheduler::Place;
 use super::shared::Breadth;
 use super::steps::pause;
 use super::turn::{Fate, Turn};
@@ -33,8 +34,6 @@ pub struct Driver<'a> {
     fates: Mutex<Fates>,
     /// Read-locked by each committed unit, so that a shutdown can let those go first.
     finishing: RwLock<()>,
-    /// Places under `--max-paused`, for the units that an earlier run has left paused.
-    paused: Mutex<Vec<SemaphorePermit<'a>>>,
 }
 
 /// How the work before the ending has gone.
@@ -46,11 +45,7 @@ struct Opened {
 impl<'a> Driver<'a> {
     /// `fates` are those of the units that this run has recovered.
     pub fn new(cx: Context<'a>, fates: Fates) -> Self {
-        Self { cx, fates: Mutex::new(fates), finishing: RwLock::default(), paused: Mutex::default() }
-    }
-
-    pub fn counting(self, paused: Vec<SemaphorePermit<'a>>) -> Self {
-        Self { paused: Mutex::new(paused), ..self }
+        Self { cx, fates: Mutex::new(fates), finishing: RwLock::default() }
     }
 
     fn is_begun(&self, unit: &Unit) -> bool {
@@ -66,7 +61,7 @@ impl<'a> Driver<'a> {
         cx.conclude(if records.is_empty() { Standing::AtRest } else { Standing::Unfinished });
         let (units, others) = self.due(records, goal);
         units.iter().for_each(|unit| cx.session.recorder.expect(unit, None));
-        self.paused.locked().truncate(units.iter().filter(|unit| self.is_begun(unit)).count());
+        cx.session.scheduler.reserve(cx.namespace, units.iter().filter(|unit| self.is_begun(unit)).count());
         opening::record_on_source(cx).await?;
         let fleet = units.len();
 
@@ -156,23 +151,28 @@ impl<'a> Driver<'a> {
     }
 
     /// `None` if the unit is not to start. One that an earlier run has begun is paused already, and does not queue.
-    async fn admit(&self, unit: &Unit) -> Option<Option<SemaphorePermit<'a>>> {
+    async fn admit(&self, unit: &Unit) -> Option<Place> {
         let (cx, session) = (&self.cx, self.cx.session);
         if self.is_begun(unit) {
-            let permit = self.paused.locked().pop().or_else(|| session.scheduler.count_paused());
-            return self.may_start().await.then_some(permit);
+            let place = session.scheduler.readmit(cx.namespace);
+            return self.may_start().await.then_some(place);
         }
         // Each object is created, given its field managers, marked and deleted. Only a move has a pause to keep short by that.
         let writes = if cx.header.purpose == Purpose::Move { unit.members.len() * 4 } else { 0 };
         // Until the target is prepared, a unit that is paused sends nothing, and would seem to leave room.
         let load = || cx.prepared.get().and(cx.sites().map(|site| site.api.client.load()).reduce(Load::and));
-        let permit = session.until_stopped(session.scheduler.admit(writes, load)).await.ok()?;
-        (self.may_start().await && !session.has_failed_enough()).then_some(Some(permit))
+        let place = session.until_stopped(session.scheduler.admit(writes, load)).await.ok()?;
+        (self.may_start().await && !session.has_failed_enough()).then_some(place)
     }
 
     async fn planned_turn(&self, unit: &Unit, goal: Goal, is_admitted: bool) {
-        let (cx, unit) = (&self.cx, unit.thawed());
+        let cx = &self.cx;
         let earlier = cx.journals().next().and_then(|journal| journal.unit(&unit.name));
+        if !is_admitted && (earlier.is_none() || cx.seen_source().is_none()) {
+            self.fates.locked().insert(unit.name.clone(), Fate::Failed);
+            return;
+        }
+        let unit = unit.thawed();
         let record = earlier.clone().unwrap_or_else(|| pause::record(&unit, None));
         let mut job = Job::new(unit.clone(), record, cx.plan.shared_objects().cloned().collect());
         if let Some(target) = cx.seen_target().filter(|_| earlier.is_some()) {
@@ -183,9 +183,11 @@ impl<'a> Driver<'a> {
         let fate = match (is_admitted, earlier) {
             (true, None) => turn.take().await,
             (true, Some(_)) => turn.take_after(look).await,
-            (false, Some(_)) if cx.seen_source().is_some() => turn.give_up().await,
-            (false, _) => Fate::Failed,
+            (false, _) => turn.give_up().await,
         };
+        if fate == Fate::Moved {
+            cx.journals().for_each(|journal| journal.shelve(&unit.name));
+        }
         self.fates.locked().insert(unit.name.clone(), fate);
     }
 

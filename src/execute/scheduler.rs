@@ -1,6 +1,7 @@
 //! Decides when the next Cluster is paused, whatever its namespace. One that is paused while the servers
 //! are busy only waits longer, and so does every other that is paused.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,6 +10,7 @@ use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::sleep;
 
 use crate::api::Load;
+use crate::sync::Locked;
 
 /// A unit's first requests come one at a time, so its load shows only after a moment.
 const SHORTEST_SPACING: Duration = Duration::from_millis(100);
@@ -20,7 +22,9 @@ const CHECKS_AT_A_TIME: usize = 8;
 
 pub struct Scheduler {
     max_paused: usize,
-    paused: Semaphore,
+    paused: Arc<Semaphore>,
+    /// By namespace.
+    reserved: std::sync::Mutex<HashMap<String, Vec<OwnedSemaphorePermit>>>,
     /// When the last unit was let through, and how many writes it needs. Units queue for it in order.
     last_start: Mutex<Option<(Instant, usize)>>,
     /// Each open namespace renews two locks, so only a few wait for their units' turns.
@@ -28,11 +32,17 @@ pub struct Scheduler {
     checks: Semaphore,
 }
 
+/// A unit's share of `--max-paused`, for as long as it is held.
+pub struct Place {
+    _permit: Option<OwnedSemaphorePermit>,
+}
+
 impl Scheduler {
     pub fn new(max_paused: usize) -> Self {
         Self {
             max_paused,
-            paused: Semaphore::new(max_paused),
+            paused: Arc::new(Semaphore::new(max_paused)),
+            reserved: Default::default(),
             last_start: Mutex::default(),
             open_namespaces: Arc::new(Semaphore::new(max_paused)),
             checks: Semaphore::new(CHECKS_AT_A_TIME),
@@ -41,9 +51,9 @@ impl Scheduler {
 
     /// Waits until there is room to finish one more unit. Most of a unit's writes come seconds after its
     /// pause, so the next one waits for as long as the servers will need for them. `load` is `None` until it is known.
-    pub async fn admit(&self, writes: usize, load: impl Fn() -> Option<Load>) -> Result<SemaphorePermit<'_>> {
+    pub async fn admit(&self, writes: usize, load: impl Fn() -> Option<Load>) -> Result<Place> {
         let mut last_start = self.last_start.lock().await;
-        let permit = self.paused.acquire().await?;
+        let permit = self.paused.clone().acquire_owned().await?;
         let has_company = || self.paused.available_permits() + 1 < self.max_paused;
         let has_room = |(load, (at, writes)): (Load, (Instant, usize))| {
             let spacing = load.time_for(writes);
@@ -53,12 +63,22 @@ impl Scheduler {
             sleep(POLL).await;
         }
         *last_start = Some((Instant::now(), writes));
-        Ok(permit)
+        Ok(Place { _permit: Some(permit) })
     }
 
-    /// For a unit that an earlier run has left paused. It counts against the limit, and never waits.
-    pub fn count_paused(&self) -> Option<SemaphorePermit<'_>> {
-        self.paused.try_acquire().ok()
+    /// Keeps places for as many units as an earlier run has left paused in a namespace, so that the others do
+    /// not pause as many again. It replaces that namespace's earlier count, and never waits.
+    pub fn reserve(&self, namespace: &str, units: usize) {
+        let mut reserved = self.reserved.locked();
+        let places = reserved.entry(namespace.into()).or_default();
+        places.truncate(units);
+        places.extend((places.len()..units).map_while(|_| self.paused.clone().try_acquire_owned().ok()));
+    }
+
+    /// The place of a unit that is paused already. It is let in even if there is none.
+    pub fn readmit(&self, namespace: &str) -> Place {
+        let reserved = self.reserved.locked().get_mut(namespace).and_then(Vec::pop);
+        Place { _permit: reserved.or_else(|| self.paused.clone().try_acquire_owned().ok()) }
     }
 
     /// To be held from a namespace's first write until its last unit has been admitted.
@@ -94,6 +114,9 @@ mod tests {
         let _second = scheduler.admit(40, || Some(idle)).await.unwrap();
         assert!(waits(Some(idle)).await, "two are paused");
         drop(first);
+        scheduler.reserve("fleet", 3);
+        assert!(waits(Some(idle)).await, "an earlier run has left one paused");
+        drop(scheduler.readmit("fleet"));
         assert!(scheduler.admit(40, || Some(idle)).await.is_ok());
     }
 }

@@ -101,6 +101,12 @@ impl Session {
         Ok(())
     }
 
+    /// Gives up all that it holds for a namespace, however the work there has ended.
+    pub async fn leave(&self, namespace: &str) {
+        self.scheduler.reserve(namespace, 0);
+        self.locks.release_both().await;
+    }
+
     /// Whether `--max-failures` has been reached, which it then reports.
     pub fn has_failed_enough(&self) -> bool {
         let Some(most) = self.settings.max_failures.filter(|&most| self.recorder.failures() >= most) else {

@@ -7,14 +7,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde::Deserialize;
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::warn;
 
 use super::cache::{Cache, Entry, Watching, token};
-use crate::api::{Api, Error, Fault, Outline, Request, Watch};
+use crate::api::{Api, Error, Fault, Item, Request, Watch, outline};
 use crate::model::{Catalog, Kind, Object, Presence, capi};
 use crate::sync::Locked;
 
@@ -114,13 +113,18 @@ impl Watcher {
             let (cause, fault) =
                 (format!("{error:#}"), error.downcast_ref::<Error>().map(|error| &error.fault));
             let is_refused = matches!(fault, Some(Fault::Forbidden(_)));
-            if is_refused && std::mem::replace(&mut said, cause.clone()) != cause {
-                warn!("{cause}; objects of that kind are not backed up");
-            }
             // A server that is starting refuses too. What was listed before must not then pass for current, nor a
             // Cluster for whole without its Machines or its Secrets.
             let is_essential = self.kind.group == capi::CORE || self.kind.is_data();
             let is_hidden = is_refused && !is_essential && !self.cache.locked().has_any(&self.kind);
+            if is_refused && std::mem::replace(&mut said, cause.clone()) != cause {
+                let loss = if is_hidden {
+                    "objects of that kind are left out"
+                } else {
+                    "nothing is stored meanwhile"
+                };
+                warn!("{cause}; {loss}");
+            }
             let outcome = if is_refused { Err(cause.clone()) } else { Ok(()) };
             self.cache.locked().first_failure.get_or_insert(outcome);
             self.set(if is_hidden { Watching::Forbidden(cause) } else { Watching::Behind(cause) });
@@ -130,18 +134,20 @@ impl Watcher {
 
     async fn list_and_watch(&self) -> Result<std::convert::Infallible> {
         let is_outlined = self.kind.is_data() || self.is_of_crds();
-        let (request, mut uids) = (Request::list(&self.kind, None), HashSet::new());
+        let request = Request::list(&self.kind, None);
         let request = if is_outlined { request.metadata_only() } else { request };
-        let listed = |item: Box<RawValue>| {
+        let listed = |item: Item| {
             let Versioned { metadata } =
-                serde_json::from_str(item.get()).ok().context("an object has no metadata")?;
-            uids.insert(token("", metadata.uid));
+                serde_json::from_str(item.text()).ok().context("an object has no metadata")?;
             let key = self.kind.key(metadata.namespace, metadata.name);
-            let is_known = self.cache.locked().has_version(&key, metadata.uid, metadata.resource_version);
-            if is_known { Ok(()) } else { self.put(item.get().as_bytes()) }
+            if !self.cache.locked().has_version(&key, metadata.uid, metadata.resource_version) {
+                self.put(item.text().as_bytes())?;
+            }
+            anyhow::Ok(token("", metadata.uid))
         };
-        let bookmark = self.api.each_item(request, listed).await?;
-        self.cache.locked().keep_only(&self.kind, &uids);
+        let listed = |item| listed(item).map_err(|error| Fault::Unavailable(format!("{error:#}")));
+        let (uids, bookmark) = self.api.paged(request, listed).await?;
+        self.cache.locked().keep_only(&self.kind, &HashSet::from_iter(uids));
         let mut watch = Watch::after(&self.api, &self.kind, bookmark, is_outlined);
         let mut failure = Ok(());
         loop {
@@ -167,20 +173,18 @@ impl Watcher {
             self.cache.locked().redefine();
             return Ok(());
         }
-        let damaged = || format!("an object of {} is not JSON", self.kind.resource());
-        let (object, outline);
-        let json = if self.kind.is_data() {
-            let parsed = serde_json::from_slice::<Outline>(json).ok().with_context(damaged)?.into_json();
-            outline = parsed.to_string();
-            object = Object::new(&self.kind, parsed);
-            outline.as_bytes()
+        let parsed =
+            serde_json::from_slice(json).ok().filter(|parsed: &Value| parsed["metadata"].is_object());
+        let parsed = parsed.with_context(|| format!("an object of {} is damaged", self.kind.resource()))?;
+        let entry =
+            |object: &Object, json: &[u8]| anyhow::Ok((object.key.clone(), Entry::new(object, json)?));
+        let (key, entry) = if self.kind.is_data() {
+            let outline = outline(parsed);
+            entry(&Object::new(&self.kind, outline.clone()), outline.to_string().as_bytes())?
         } else {
-            object =
-                Object::new(&self.kind, serde_json::from_slice::<Value>(json).ok().with_context(damaged)?);
-            json
+            entry(&Object::new(&self.kind, parsed), json)?
         };
-        let entry = Entry::new(&object, json)?;
-        self.cache.locked().put(&object.key.namespace, entry);
+        self.cache.locked().put(&key.namespace, entry);
         Ok(())
     }
 }

@@ -1,14 +1,12 @@
 //! How a record is laid out in its ConfigMap. docs/recovery.md describes each format.
 
-use std::io::Read;
-
 use anyhow::{Context, Result, bail, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::model::{Object, text};
+use crate::protocol::compressed;
 
 /// Format 2 adds fields to format 1, and has the target's record before the commit.
 const PLAIN: &str = "2";
@@ -17,8 +15,6 @@ const COMPRESSED: &str = "3";
 const LONGEST_PLAIN: usize = 256 << 10;
 /// What a ConfigMap holds, less the format's own bytes.
 const LONGEST_STORED: usize = (1 << 20) - 16;
-/// Far more than any record that fits. It bounds what a damaged one can unpack to.
-const LONGEST_UNPACKED: u64 = 64 << 20;
 
 /// The ConfigMap's fields, but for its metadata.
 pub fn encode(record: &impl Serialize) -> Result<Value> {
@@ -26,13 +22,14 @@ pub fn encode(record: &impl Serialize) -> Result<Value> {
     if record.len() <= LONGEST_PLAIN {
         return Ok(json!({"data": {"format": PLAIN, "record": record}}));
     }
-    let packed = zstd::bulk::compress(record.as_bytes(), 9)?;
+    let packed = compressed::pack(record.as_bytes(), 9)?;
+    let stored = base64::decoded_len_estimate(packed.len());
     ensure!(
-        packed.len() <= LONGEST_STORED,
+        stored <= LONGEST_STORED,
         "it has too many objects: its record in the journal takes {} KiB, and a ConfigMap holds 1,024",
-        packed.len() >> 10
+        stored >> 10
     );
-    Ok(json!({"data": {"format": COMPRESSED}, "binaryData": {"record.zst": BASE64_STANDARD.encode(packed)}}))
+    Ok(json!({"data": {"format": COMPRESSED}, "binaryData": {"record.zst": packed}}))
 }
 
 pub fn holds(stored: &Object, encoded: &Value) -> bool {
@@ -40,15 +37,9 @@ pub fn holds(stored: &Object, encoded: &Value) -> bool {
 }
 
 pub fn decode<T: DeserializeOwned>(stored: &Object) -> Result<T> {
-    let unpack = || {
-        let (packed, mut json) =
-            (BASE64_STANDARD.decode(text(stored.at("/binaryData/record.zst")))?, Vec::new());
-        zstd::Decoder::new(packed.as_slice())?.take(LONGEST_UNPACKED).read_to_end(&mut json)?;
-        anyhow::Ok(serde_json::from_slice(&json)?)
-    };
     let record = match text(stored.at("/data/format")) {
         "1" | PLAIN => serde_json::from_str(text(stored.at("/data/record"))).map_err(Into::into),
-        COMPRESSED => unpack(),
+        COMPRESSED => compressed::unpack(text(stored.at("/binaryData/record.zst"))),
         format => bail!(
             "{} is in format {format:?}, and this release reads up to format {COMPRESSED}; use the release that began the move",
             stored.key

@@ -14,7 +14,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 pub use ledger::Ledger;
 use serde_json::{Value, json};
 
-use crate::api::{Api, Error, Fault, UnknownFields, is_refusal};
+use crate::api::{Api, Error, Fault, UnknownFields, is_refusal, outline};
 use crate::model::managers::OUR_MANAGER;
 use crate::model::{Kind, Object};
 use crate::protocol::{Header, Stage, UnitRecord};
@@ -141,6 +141,15 @@ impl Journal {
 
     pub fn units(&self) -> Vec<UnitRecord> {
         self.records.locked().units.values().map(|(unit, _)| unit.clone()).collect()
+    }
+
+    /// For a unit that has moved. The run needs only its state and enough to erase it, and a fleet's records add up.
+    pub fn shelve(&self, unit: &str) {
+        if let Some((record, stored)) = self.records.locked().units.get_mut(unit) {
+            let UnitRecord { state, deleting, .. } = *record;
+            *record = UnitRecord { name: unit.into(), state, deleting, ..UnitRecord::default() };
+            *stored = Object::new(&stored.kind, outline(stored.json().clone()));
+        }
     }
 
     pub async fn write_header(&self, header: &Header) -> Result<()> {

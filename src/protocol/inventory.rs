@@ -1,19 +1,15 @@
 //! The names of all that a unit consists of. A count cannot tell a lost CA from a gained Secret.
 
 use std::collections::BTreeSet;
-use std::io::Read;
 use std::sync::Arc;
 
 use anyhow::Result;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
+use super::compressed;
 use crate::model::Key;
 
-/// Far more than any unit that fits the journal. It bounds what a damaged record can unpack to.
-const LONGEST: u64 = 64 << 20;
-
-/// It is stored as JSON, compressed with zstd and in base64, since a ConfigMap holds 1 MiB.
+/// It is stored [compressed], since a ConfigMap holds 1 MiB.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Inventory(Arc<Names>);
 
@@ -42,13 +38,11 @@ impl Inventory {
     }
 
     fn pack(&self) -> Result<String> {
-        Ok(BASE64_STANDARD.encode(zstd::bulk::compress(&serde_json::to_vec(&*self.0)?, 0)?))
+        compressed::pack(&serde_json::to_vec(&*self.0)?, 0)
     }
 
     fn unpack(packed: &str) -> Result<Self> {
-        let (compressed, mut json) = (BASE64_STANDARD.decode(packed)?, Vec::new());
-        zstd::Decoder::new(compressed.as_slice())?.take(LONGEST).read_to_end(&mut json)?;
-        Ok(Self(Arc::new(serde_json::from_slice(&json)?)))
+        compressed::unpack(packed).map(Self)
     }
 }
 

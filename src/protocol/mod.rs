@@ -64,6 +64,7 @@
 //! - **Exclusive objects run on the target if any unit is committed, and else on the source.**
 //!   Each side can tell that by itself, so two one-sided aborts cannot both let one run.
 
+pub mod compressed;
 pub mod ending;
 mod facts;
 mod inventory;

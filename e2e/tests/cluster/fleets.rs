@@ -9,7 +9,7 @@ use capi_move_e2e::{fleet, items, text};
 use http::Method;
 use serde_json::{Value, json};
 
-use crate::case::{Case, Run, is_deleting, object, with};
+use crate::case::{Case, Run, is_copying, is_deleting, object, with};
 use crate::restores::refusal;
 use crate::take_over::{is_unpause, rebuild_status};
 
@@ -19,6 +19,8 @@ crate::tests![
     no_cluster_starts_once_enough_have_failed,
     no_cluster_follows_a_canary_that_is_not_taken_over,
     no_cluster_follows_a_canary_that_rolls,
+    a_fleet_with_no_canary_says_so,
+    a_watched_fleet_outlives_a_kill_at_each_stage,
     a_record_too_long_for_plain_text_outlives_a_kill,
     an_object_that_cannot_be_parsed_is_not_left_out_of_a_listing,
 ];
@@ -154,6 +156,27 @@ async fn no_cluster_follows_a_canary_that_rolls() -> Result<()> {
 
     let run = case.run(flags).await?.exits(0).says("the canary has passed");
     assert_eq!(rows(&run), "beta:moved:target delta:moved:target");
+    case.ensure_moved().await
+}
+
+async fn a_fleet_with_no_canary_says_so() -> Result<()> {
+    let case = Case::new().await?;
+    case.patch_source("Cluster/alpha", json!({"spec": {"paused": true}})).await?;
+    case.remember().await?;
+    case.run("--canary 1").await?.exits(0).says("there is no canary");
+    case.ensure_moved().await
+}
+
+/// Its Secrets' annotations come through the watches too, and must stay out of the log.
+async fn a_watched_fleet_outlives_a_kill_at_each_stage() -> Result<()> {
+    let case = fleet_of(&OTHERS).await?;
+    case.source().annotate(&case.namespace, "Secret/omega-ca", "applied", Some("hunter2")).await?;
+    case.remember().await?;
+    for moment in [is_copying, Call::is_commit] {
+        case.kill_at(moment).await?;
+        assert!(case.wire.calls().iter().any(is_watch));
+    }
+    assert!(!case.run("-v 10").await?.exits(0).mentions("hunter2"));
     case.ensure_moved().await
 }
 

@@ -142,11 +142,13 @@ fn of_source(sides: &Sides, whole: &Plan, plan: &Plan, pins: &Pins) -> Vec<Findi
     if fresh.units.is_empty() && !journal.is_empty() {
         fresh.shared.clear();
     }
+    let of_unit =
+        |unit: Unit| [readiness::unit(&unit), rollouts::expiring_certificates(&unit, Timestamp::now())];
     let mut findings = [
-        fresh.units.iter().flat_map(|unit| readiness::unit(&unit.thawed())).collect(),
+        fresh.units.iter().map(Unit::thawed).flat_map(of_unit).flatten().collect(),
         fresh.shared_objects().filter_map(readiness::deleting).collect(),
         fresh.objects().flat_map(providers::refusals).collect(),
-        rollouts::plan(&fresh, Timestamp::now()),
+        rollouts::classes(&fresh),
         references::parted_units(&fresh, pins),
         providers::managed_twice(plan),
         providers::named_after_uid(&fresh),
