@@ -161,7 +161,7 @@ impl<'a> Copier<'a> {
         }
         let is_own_copy = |uid: &str| !self.found.contains(uid) && pass.is_members_copy(uid);
         existing.has(Trait::MadeOnSight)
-            || pass.batch.copies.iter().any(|copy| copy.uid() == existing.uid())
+            || pass.known_copies.contains(existing.uid())
             || self.writer.has_written(&source.key)
             || existing.owners().any(|owner| is_own_copy(owner.uid()))
     }

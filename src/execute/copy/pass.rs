@@ -39,6 +39,8 @@ pub struct Pass<'b> {
     members: HashSet<&'b str>,
     known: HashSet<&'b str>,
     copies: Mutex<HashMap<String, Object>>,
+    /// The batch's `copies`, by their UID on the target.
+    pub known_copies: HashSet<&'b str>,
     /// By their UID on the target.
     members_copies: Mutex<HashSet<String>>,
     written: Mutex<BTreeSet<Key>>,
@@ -53,6 +55,7 @@ impl<'b> Pass<'b> {
             members: batch.members.iter().map(Object::uid).collect(),
             known: known().map(Object::uid).collect(),
             copies: Mutex::new(known().filter_map(copy_of).collect()),
+            known_copies: batch.copies.iter().map(Object::uid).collect(),
             members_copies: Mutex::new(
                 batch
                     .members
