@@ -4,6 +4,7 @@ mod api;
 mod backup;
 mod check;
 mod cli;
+mod command_line;
 mod commands;
 mod discover;
 mod execute;

@@ -1,4 +1,4 @@
-//! The file that `--record` writes and `verify` reads. docs/pivot.md describes the format.
+//! The file that `--record` writes and `verify` reads. docs/verification.md describes the format.
 
 use std::collections::BTreeMap;
 use std::io::Write;

@@ -72,6 +72,36 @@ fn clusterctls_flags_are_taken_before_and_after_the_command() {
 }
 
 #[test]
+fn a_help_starts_with_examples_and_has_only_the_flags_that_bear_on_its_command() {
+    let help = run("backup --help").1;
+    assert!(help.lines().nth(2) == Some("Examples:") && help.contains("--no-pause"), "{help}");
+    assert!(!help.contains("--to <") && !help.contains("--observe"), "{help}");
+    assert!(run("restore -h").1.contains("--observe") && !run("backups list -h").1.contains("--from"));
+
+    let stderr = run("status --from dead --retry-budget 0s --recipient nonsense --max-paused 1").2;
+    assert_eq!(stderr.matches("does nothing for `status`").count(), 2, "{stderr}");
+}
+
+#[test]
+fn a_restore_as_of_clusterctl_never_guesses_between_two_clusters() {
+    assert!(run("move --from-directory saved").2.contains("cannot read the backup"));
+    assert_eq!(run("move --from-directory saved --kubeconfig dead").0, 2);
+}
+
+#[test]
+fn a_command_that_may_hold_credentials_is_not_repeated() {
+    let (_, stdout, stderr) =
+        run("pivot --from dead --cluster a --retry-budget 0s --init-command TOKEN=hunter2");
+    assert!(stdout.contains("--init-command WITHHELD") && !(stdout + &stderr).contains("hunter2"));
+}
+
+#[test]
+fn the_published_schema_is_current() {
+    let is_current = run("schema").1 == include_str!("../docs/report.schema.json");
+    assert!(is_current, "run `cargo run -- schema > docs/report.schema.json`");
+}
+
+#[test]
 fn a_failure_is_json_too_and_names_the_server() {
     let (code, stdout, _) = run("--from dead --dry-run --retry-budget 0s -o json");
     let report: Value = serde_json::from_str(&stdout).unwrap();

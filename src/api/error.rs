@@ -81,7 +81,9 @@ impl Fault {
         let forbidden = code == 403 && said.contains("is forbidden: User ");
         let message = match said {
             "" => format!("HTTP {code}"),
-            _ if request.confidential && !forbidden => without_values(code, said, &status),
+            _ if request.confidential && !forbidden && !is_about_namespace(said) => {
+                without_values(code, said, &status)
+            }
             _ => said.to_owned(),
         };
         let about = status["details"]["name"].as_str();
@@ -122,6 +124,28 @@ impl Fault {
             Self::Network(message)
         }
     }
+}
+
+/// The API server's own refusals for a quota, or for the state of the namespace. They hold only names and counts.
+fn is_about_namespace(said: &str) -> bool {
+    const OPENINGS: [&str; 5] = [
+        "exceeded quota: ",
+        "failed quota: ",
+        "status unknown for quota: ",
+        "insufficient quota to match these scopes: ",
+        "unable to create new content in namespace ",
+    ];
+    let words =
+        |text: &str| text.strip_prefix("secrets \"")?.split_once('"').map(|(_, rest)| rest.to_owned());
+    let is_known = |rest: String| {
+        rest.strip_prefix(" is forbidden: ")
+            .is_some_and(|why| OPENINGS.iter().any(|opening| why.starts_with(opening)))
+    };
+    words(said).is_some_and(is_known)
+        || said
+            .strip_prefix("namespaces \"")
+            .and_then(|rest| rest.split_once('"'))
+            .is_some_and(|(_, rest)| rest == " not found")
 }
 
 /// Keeps only who objected and to which fields: the rest may quote a Secret.
@@ -177,6 +201,18 @@ mod tests {
         assert!(said(500, "failed calling webhook \"w\": connection refused").is_transient());
         assert!(said(429, "slow down").is_transient());
         assert!(!said(422, "invalid").is_transient());
+    }
+
+    #[test]
+    fn a_quota_is_named_but_a_policy_cannot_pass_for_one() {
+        let shown = |why: &str| {
+            fault(403, json!({ "message": format!("secrets \"a\" is forbidden: {why}") })).to_string()
+        };
+        assert!(shown("exceeded quota: few, requested: secrets=1").contains("quota: few"));
+        assert!(
+            !shown("ValidatingAdmissionPolicy 'p' denied request: exceeded quota: hunter2")
+                .contains("hunter2")
+        );
     }
 
     #[test]

@@ -30,6 +30,7 @@ use listing::{MinimumVersions, Page, parse_json};
 use recent::{Common, Recent};
 pub use replica::Replica;
 pub use request::Request;
+use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
@@ -47,7 +48,7 @@ const EDIT_ATTEMPTS: usize = 20;
 const PAGE_SIZE: &str = "200";
 const RESTARTS: usize = 5;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Side {
     Source,

@@ -107,7 +107,14 @@ impl Contents {
     pub fn verify(self) -> Result<Verified> {
         let Some(Manifest { entries, .. }) = &self.manifest else {
             let notes = self.notes.iter().take(3).map(|note| format!("; {note}"));
-            ensure!(!self.objects.is_empty(), "it holds no objects{}", notes.collect::<String>());
+            let is_archive =
+                |note: &String| [".tar.zst: ", ".age: "].iter().any(|ending| note.contains(ending));
+            let hint = if self.notes.iter().any(is_archive) {
+                "; if you mean an archive in it, give that file's path"
+            } else {
+                ""
+            };
+            ensure!(!self.objects.is_empty(), "it holds no objects{hint}{}", notes.collect::<String>());
             return Ok(Verified(self));
         };
         let (mut changed, mut unlisted) = (Vec::new(), Vec::new());

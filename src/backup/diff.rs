@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::model::content::{Difference, essential_difference};
 use crate::model::{Key, Object, Snapshot, marks};
 
 /// An object in which two backups differ. `-o json` prints this.
-#[derive(Clone, Serialize)]
+#[derive(Clone, JsonSchema, Serialize)]
 pub struct Changed {
     #[serde(flatten)]
     pub key: Key,
@@ -17,7 +18,7 @@ pub struct Changed {
     pub fields: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, JsonSchema, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Change {
     Added,

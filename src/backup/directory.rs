@@ -72,7 +72,7 @@ pub fn extend(directory: &Path, origin: &Origin, objects: &[Object]) -> Result<(
     staging::append(directory, &batch)
 }
 
-fn read_view(View { manifest, files }: View, tally: &mut Tally) -> Result<Verified> {
+pub(super) fn read_view(View { manifest, files }: View, tally: &mut Tally) -> Result<Verified> {
     let mut contents = Contents::default();
     contents.manifest = manifest;
     // Sizes come first, so that too large a backup is refused before any of it is parsed.
@@ -99,10 +99,15 @@ fn read_view(View { manifest, files }: View, tally: &mut Tally) -> Result<Verifi
 fn replace(directory: &Path, batch: &Batch) -> Result<()> {
     let (view, origin) = (View::of(directory)?, &batch.head.origin);
     ensure_replaceable(&view, &origin.scope, &origin.source)?;
+    put(directory, &view, batch)
+}
+
+/// In place of all that the manifest of `view` lists.
+pub(super) fn put(directory: &Path, view: &View, batch: &Batch) -> Result<()> {
     if view.manifest.as_ref().is_some_and(|manifest| !manifest.entries.is_empty()) {
         batch.ensure_may_replace_objects()?;
     }
-    let others: HashSet<_> = unlisted(&view).map(|(name, _)| name.to_ascii_lowercase()).collect();
+    let others: HashSet<_> = unlisted(view).map(|(name, _)| name.to_ascii_lowercase()).collect();
     for (entry, _) in &batch.files {
         ensure!(!others.contains(&entry.file.to_ascii_lowercase()), "{} is in the way", entry.file);
     }
@@ -111,7 +116,7 @@ fn replace(directory: &Path, batch: &Batch) -> Result<()> {
 }
 
 /// What a new backup leaves in the directory must not read as a part of it.
-fn ensure_replaceable(view: &View, scope: &Scope, source: &str) -> Result<()> {
+pub(super) fn ensure_replaceable(view: &View, scope: &Scope, source: &str) -> Result<()> {
     ensure!(!view.files.contains_key(series::INDEX), "it holds a series of archives: choose another place");
     if let Some(manifest) = &view.manifest {
         manifest.head.origin.ensure_is_of(scope, source)?;
@@ -135,7 +140,7 @@ fn ensure_replaceable(view: &View, scope: &Scope, source: &str) -> Result<()> {
 }
 
 /// A folder is never ours to remove, whatever its name.
-fn unlisted(view: &View) -> impl Iterator<Item = (&str, &Path)> {
+pub(super) fn unlisted(view: &View) -> impl Iterator<Item = (&str, &Path)> {
     let listed: HashSet<_> = view.manifest.iter().flat_map(Manifest::files).collect();
     let files = view.files.iter().map(|(name, path)| (name.as_str(), path.as_path()));
     files.filter(move |(name, path)| !listed.contains(name) || path.is_dir())

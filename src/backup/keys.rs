@@ -226,7 +226,9 @@ impl Keys {
 
 fn explain(error: DecryptError) -> anyhow::Error {
     match error {
-        DecryptError::NoMatchingKeys => anyhow!("wrong key: no --identity is one that it is encrypted to"),
+        DecryptError::NoMatchingKeys => {
+            anyhow!("wrong key: it was encrypted for another key than those in --identity")
+        }
         DecryptError::DecryptionFailed | DecryptError::KeyDecryptionFailed => {
             anyhow!("wrong key or passphrase")
         }

@@ -21,6 +21,7 @@ mod place;
 mod saved;
 pub mod secrets;
 mod series;
+pub mod shared_folder;
 mod staging;
 #[cfg(test)]
 pub mod tests;
@@ -138,6 +139,6 @@ fn ensure_piped() -> Result<()> {
     Ok(())
 }
 
-fn cannot_write(place: &Place) -> String {
+pub fn cannot_write(place: &Place) -> String {
     format!("cannot write a backup to {place}")
 }

@@ -83,7 +83,7 @@ impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Directory(path) | Self::Archive(path) => path.display().fmt(f),
-            Self::Stream => f.write_str("the standard stream"),
+            Self::Stream => f.write_str("- (stdin or stdout)"),
         }
     }
 }

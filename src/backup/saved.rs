@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Backup, Origin};
+use super::{Backup, Origin, sha256};
 use crate::model::capi::{self, CLUSTER, CLUSTER_CLASS, PAUSED};
 use crate::model::guesses::{Names, may_be_copied_from_afar};
 use crate::model::managers::{Managers, PAUSE_FIELD};
@@ -76,9 +76,7 @@ impl Saved {
 
     /// The same for any copy of this backup, however it was reformatted.
     pub fn identity(&self) -> String {
-        let uids: String = self.objects.iter().map(Object::uid).collect();
-        let digest = ring::digest::digest(&ring::digest::SHA256, uids.as_bytes());
-        digest.as_ref().iter().take(16).map(|byte| format!("{byte:02x}")).collect()
+        format!("{:.32}", sha256(self.objects.iter().map(Object::uid).collect::<String>()))
     }
 
     /// Those that hold a Cluster.

@@ -14,7 +14,13 @@ pub fn rejected(object: &Object, reason: &str) -> Finding {
             Check::TargetAccepts.error(format!("would be pruned by the target: {fields}"), REMEDY)
         }
         None => {
-            Check::TargetAccepts.error(format!("is rejected by the target: {reason}"), REMEDY).unskippable()
+            let is_quota = reason.contains("is forbidden: exceeded quota: ");
+            let remedy = if is_quota {
+                "raise that ResourceQuota on the target, or make room under it"
+            } else {
+                REMEDY
+            };
+            Check::TargetAccepts.error(format!("is rejected by the target: {reason}"), remedy).unskippable()
         }
     };
     finding.about(&object.key)
@@ -59,12 +65,13 @@ pub fn lost_marks<'a>(object: &Object, names: impl Iterator<Item = &'a String>) 
         "loses the annotations {} on the target, by which a move knows its own copies",
         some_of(names)
     );
-    let remedy = "find the webhook or policy that removes them, and exempt the annotations that docs/recovery.md lists";
+    let remedy =
+        "find the webhook or policy that removes them, and exempt the annotations that docs/journal.md lists";
     Check::TargetAccepts.error(message, remedy).unskippable().about(&object.key)
 }
 
 pub fn refused_hand_over(copy: &Object, reason: &str) -> Finding {
-    let message = format!("could not be handed over to the target's controllers after the commit: {reason}");
+    let message = format!("could not be unpaused on the target at the end of the move: {reason}");
     Check::TargetAccepts.error(message, "lift that protection for the move").about(&copy.key)
 }
 

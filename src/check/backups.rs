@@ -18,8 +18,10 @@ const WHOLE: &str = "use a backup that has it, or take a new one if the source i
 /// What would refuse a move. A Cluster in that state is still better saved, or restored, than not.
 pub fn health(plan: &Plan) -> Vec<Finding> {
     let unready = plan.units.iter().flat_map(readiness::unit);
-    let soften =
-        |finding: Finding| Finding { remedy: "look at it after a restore".into(), ..finding.softened() };
+    let soften = |finding: Finding| Finding {
+        remedy: "it is saved and restored as it is; take a new backup once it is healthy".into(),
+        ..finding.softened()
+    };
     unready.chain(plan.objects().flat_map(providers::refusals)).map(soften).collect()
 }
 
@@ -103,7 +105,7 @@ pub fn two_managers(plan: &Plan, old: &[Object]) -> Vec<Finding> {
     let finding = |cluster: &Object| {
         let old = old.iter().find(|old| old.key == cluster.key)?;
         // A pause of ours will be lifted.
-        let finding = match capi::is_paused(old) && !marks::paused_by_us(old) {
+        let finding = match marks::paused_by_user(old) {
             true => {
                 Check::TwoManagers.warning("is still on the old source, paused", "never unpause it there")
             }

@@ -104,7 +104,7 @@ fn has_foreign_hook(object: &Object) -> bool {
 /// For a side on which no fence can be raised. `removed` are the objects that may be deleted there.
 pub fn missing<'a>(side: &str, reason: &str, removed: impl Iterator<Item = &'a Object>) -> Vec<Finding> {
     let message = format!(
-        "the {side} cannot be fenced, since {reason}; the move stops at any controller that keeps putting its finalizer back and does not report the pause"
+        "the {side} cannot be fenced with the admission policy that keeps finalizers off deleted objects, since {reason}; the move stops at any controller that keeps putting its finalizer back and does not report the pause"
     );
     let hooked: Vec<_> =
         removed.filter(|object| has_foreign_hook(object)).map(|object| &object.key).collect();

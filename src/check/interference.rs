@@ -7,6 +7,15 @@ pub fn changed(object: &Object, how: &str) -> Finding {
     Check::SourceChanged.error(how, "find out who did that, and then run the move again").about(&object.key)
 }
 
+pub fn made_again(object: &Object, fields: &str) -> Finding {
+    let message = format!(
+        "was created again on the source at {}, after it had moved, and differs from the target's at {fields}",
+        object.created()
+    );
+    let remedy = "the target's is the original. Stop whatever creates it; then delete the source's, or make the two the same";
+    Check::SourceChanged.error(message, remedy).about(&object.key)
+}
+
 pub fn outlived(object: &Object) -> Finding {
     let message = "was deleted on the source during the move; its copy lives on";
     Check::SourceChanged.warning(message, "delete it on the target, if that was meant").about(&object.key)

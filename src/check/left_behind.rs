@@ -109,9 +109,13 @@ fn how_to_take(kind: &Kind, needs_flag: bool) -> String {
 }
 
 fn tied(plan: &Plan, of: Of) -> Vec<Finding> {
+    let planned: HashSet<_> = plan.objects().map(Object::uid).collect();
     let finding = |object: &Object| {
-        let message =
-            format!("{}: it is tied to the move, but no Cluster or move-hierarchy object owns it", of.fate());
+        let why = match object.owners().any(|owner| planned.contains(owner.uid())) {
+            true => "its owner is taken by a label or a reference, and those do not take what an object owns",
+            false => "it has a Cluster's label, but no Cluster owns it",
+        };
+        let message = format!("{}: {why}", of.fate());
         Check::LeftBehind
             .warning(message, format!("label it {} if it should move", capi::MOVE))
             .about(&object.key)

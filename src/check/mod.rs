@@ -30,13 +30,15 @@ pub mod workload;
 use std::fmt;
 
 use clap::ValueEnum;
+use schemars::JsonSchema;
 use serde::Serialize;
 pub use skips::{Skip, Skips};
 
 use crate::model::Key;
 
-/// Those that `--skip-check` does not offer have no safe way past them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, ValueEnum)]
+/// `capi-move explain NAME` says what each one means.
+// Those that `--skip-check` does not offer have no safe way past them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
 pub enum Check {
     #[value(skip)]
@@ -111,7 +113,7 @@ impl fmt::Display for Check {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Error,
@@ -120,8 +122,9 @@ pub enum Severity {
     Warning,
 }
 
-/// It is an error type too, for the checks that fail while a move runs.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, thiserror::Error)]
+/// What a check has found, and what to do about it.
+// It is an error type too, for the checks that fail while a move runs.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema, Serialize, thiserror::Error)]
 #[error("{message} [{check}]")]
 pub struct Finding {
     pub severity: Severity,

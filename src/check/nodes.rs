@@ -1,6 +1,7 @@
 //! Whether a Cluster's Machines are its Nodes. A backup knows nothing of a Machine that was made or
 //! deleted since, and the controllers act on the difference as soon as the Cluster is unpaused.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::baseline::Baseline;
@@ -12,7 +13,7 @@ use crate::model::{Key, Object, items, text};
 const CONTROL_PLANE_ROLES: [&str; 3] = ["control-plane", "master", "etcd"];
 
 /// `-o json` prints this.
-#[derive(Clone, Serialize)]
+#[derive(Clone, JsonSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Comparison {
     pub cluster: Key,
@@ -25,7 +26,7 @@ pub struct Comparison {
     matched_in_control_plane: usize,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, JsonSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Unmatched {
     pub name: String,
@@ -36,7 +37,7 @@ pub struct Unmatched {
     pub consequence: &'static str,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, JsonSchema, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
     ControlPlane,
@@ -162,7 +163,7 @@ impl Comparison {
             "\n    (umask 077; {kubectl} get secret {secret} -o jsonpath='{{.data.value}}' | base64 -d > {file})\
              \n    kubectl --kubeconfig {file} drain {name} --ignore-daemonsets --delete-emptydir-data\
              \n    # shut its server down at your provider, and then:\
-             \n    kubectl --kubeconfig {file} delete node {name}\n   "
+             \n    kubectl --kubeconfig {file} delete node {name}"
         );
         match node.role {
             Role::MachinePool => "none is needed".into(),
@@ -187,7 +188,7 @@ impl Comparison {
             }
             Role::ControlPlane | Role::Worker => format!(
                 "if its server is gone, delete the Machine from the restored Cluster, and it is replaced once \
-                 that runs:\n    {kubectl} delete machine {} --wait=false\n   ",
+                 that runs:\n    {kubectl} delete machine {} --wait=false",
                 quoted(&machine.name)
             ),
         }

@@ -7,7 +7,7 @@ use crate::model::capi::{self, CLUSTER, CLUSTER_CLASS};
 use crate::model::content::some_of;
 use crate::model::guesses::{self, Names};
 use crate::model::mentions::{self, Mention};
-use crate::model::rules::{Trait, applies};
+use crate::model::rules::{Guard, Trait, applies};
 use crate::model::{Key, Object, Renaming};
 use crate::plan::Plan;
 
@@ -29,9 +29,14 @@ pub fn managed_twice(plan: &Plan) -> Vec<Finding> {
     let kept = plan.shared.iter().filter(|shared| shared.kept.is_some()).map(|shared| &shared.object);
     let finding = |object: &Object| {
         let message = "will be managed on both sides, and deleting either may delete what it stands for";
-        Check::ProviderRule.warning(message, "before you delete the source's object, set the field that docs/providers.md names as its guard, so that its controller leaves the real resource alone").about(&object.key)
+        let Guard { at, value, .. } = object.rule().guard.as_ref()?;
+        let field = at.trim_start_matches('/').replace('/', ".").replace("~1", "/");
+        let remedy = format!(
+            "before you delete the source's, set its {field} to {value}, so that its controller leaves the real resource alone"
+        );
+        Some(Check::ProviderRule.warning(message, remedy).about(&object.key))
     };
-    kept.filter(|object| object.rule().guard.is_some()).map(finding).collect()
+    kept.filter_map(finding).collect()
 }
 
 const FIND_BY_UID: &str =

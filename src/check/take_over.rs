@@ -3,13 +3,12 @@
 use super::baseline::Baseline;
 use super::pause::answer;
 use super::readiness::is_behind;
-use crate::model::Object;
 use crate::model::capi::{self, CLUSTER, MACHINE};
-use crate::model::content::some_of;
 use crate::model::rules::Trait;
+use crate::model::{Key, Object};
 
-/// What is still missing. `objects` are those of the Cluster.
-pub fn lacks(baseline: &Baseline, objects: &[Object]) -> Vec<String> {
+/// What is still missing. `objects` are those of the Cluster, and `list` names or counts some of them.
+pub fn lacks(baseline: &Baseline, objects: &[Object], list: impl Fn(Vec<&Key>) -> String) -> Vec<String> {
     // One that is gone is a rollout, and no wait brings it back.
     let Some(cluster) = objects.iter().find(|object| object.is(CLUSTER)) else { return Vec::new() };
     let seen =
@@ -31,7 +30,8 @@ pub fn lacks(baseline: &Baseline, objects: &[Object]) -> Vec<String> {
     }
     let mut name = |what: &str, lacking: Vec<&Object>| {
         lacks.extend(
-            (!lacking.is_empty()).then(|| format!("{what} {}", some_of(lacking.iter().map(|o| &o.key)))),
+            (!lacking.is_empty())
+                .then(|| format!("{what} {}", list(lacking.iter().map(|o| &o.key).collect()))),
         );
     };
     name("there is no node yet for", objects.iter().filter(|object| lacks_node(baseline, object)).collect());
@@ -89,6 +89,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::model::content::some_of;
     use crate::model::samples::{object, of_group};
     use crate::plan::samples::{names, snapshot};
 
@@ -106,7 +107,7 @@ mod tests {
     fn awaited(before: &[Object], changed: Object) -> (String, String) {
         let baseline = Baseline::of(&before[0], before);
         let now: Vec<_> = snapshot(&[before, &[changed]].concat()).iter().cloned().collect();
-        (lacks(&baseline, &now).join("; "), names(sleepers(&baseline, &now)))
+        (lacks(&baseline, &now, |keys| some_of(keys)).join("; "), names(sleepers(&baseline, &now)))
     }
 
     #[test]

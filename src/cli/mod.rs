@@ -1,96 +1,81 @@
 //! Parses the command line, runs a command until it ends or is stopped, and prints its report.
 
+mod bearing;
+mod help;
 mod manual;
+mod output;
 mod usage;
 
 use std::future::ready;
-use std::io::{Write, stderr, stdout};
+use std::io::stdout;
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
-use clap::error::ErrorKind;
-use clap::{CommandFactory, Parser};
+use anyhow::{Context, Result, anyhow};
 use futures::FutureExt;
-use indicatif::MultiProgress;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::{error, warn};
 
-use crate::backup::Place;
+use self::usage::Request;
 use crate::commands;
 use crate::execute::{Scheduler, Session, Settings};
-use crate::flags::{Cli, Command, Drill, Format, Options};
+use crate::flags::{Command, Options};
 use crate::journal::lock::Locks;
 use crate::protocol::ending::Standing;
-use crate::report::graph::Style;
-use crate::report::{Outcome, Recorder, html, junit, log};
+use crate::report::{Outcome, Recorder, Report, log, terminal};
 
 pub async fn run() -> ExitCode {
-    let Cli { command, options } = Cli::parse();
-    let command = usage::command(command, &options)
-        .unwrap_or_else(|mistake| Cli::command().error(ErrorKind::ArgumentConflict, mistake).exit());
-    if let Some(printed) = manual::print(&command) {
-        return printed.map_or_else(
-            |error| {
-                let _ = writeln!(stderr(), "error: {error:#}");
-                ExitCode::FAILURE
-            },
-            |()| ExitCode::SUCCESS,
-        );
-    }
-    let bars = MultiProgress::new();
+    let Request { command, options, line, idle_flags } =
+        usage::parse(std::env::args_os().collect()).unwrap_or_else(|error| error.exit());
+    let bars = terminal::bars();
     log::start(&bars, options.verbosity);
-
-    let recorder = Recorder::new(command.name(), bars);
-    recorder.edit(|report| report.dry_run = options.dry_run);
-    let report = match options.scope.table() {
-        Ok(table) => {
-            let (settings, locks) = (settings(&command, &options), Locks::new(options.limits.lock_term));
-            let scheduler = Scheduler::new(settings.max_paused);
-            let session = Session {
-                settings,
-                table,
-                recorder,
-                locks,
-                ledger: Arc::default(),
-                stop: CancellationToken::new(),
-                workloads: Mutex::default(),
-                has_recorded: Arc::default(),
-                scheduler: Arc::new(scheduler),
-                neighbours: None,
-                opening: Mutex::default(),
-            };
-            let result = supervise(&command, &options, &session).await;
-            session.recorder.finish(result, session.ledger.standing())
-        }
-        Err(error) => recorder.finish(Err(error), Standing::AtRest),
-    };
-    let format = match &command {
-        Command::Graph(graph) if graph.format == Style::Json => Format::Json,
-        _ => options.output,
-    };
-    let mut out: Box<dyn Write> = match &command {
-        Command::Backup(backup) if backup.place == Some(Place::Stream) => Box::new(stderr()),
-        _ => Box::new(stdout()),
-    };
-    // The exit code tells of the move, whether or not anyone reads stdout.
-    let _ = match format {
-        Format::Text => write!(out, "{report}"),
-        Format::Json => writeln!(out, "{:#}", serde_json::json!(report)),
-        Format::Junit => write!(out, "{}", junit::render(&report)),
-    };
-    let code = report.outcome.exit_code();
-    if let Command::Drill(Drill { report: Some(path), .. }) = &command
-        && let Err(error) = std::fs::write(path, html::render(&report))
-    {
-        error!("cannot write the report to {}: {error}", path.display());
-        return ExitCode::from(code.max(1));
+    for flag in idle_flags {
+        warn!("--{flag} does nothing for `{}`", command.name());
     }
-    ExitCode::from(code)
+    let (code, printed) = match manual::text(&command) {
+        Some(text) => {
+            (0, text.and_then(|text| output::write(stdout(), &text).context("cannot write to stdout")))
+        }
+        None => {
+            let recorder = Recorder::new(command.name(), line, bars);
+            let report = carry_out(&command, &options, recorder).await;
+            (report.outcome.exit_code(), output::report(&report, &command, &options))
+        }
+    };
+    let has_failed = printed.inspect_err(|error| error!("{error:#}")).is_err();
+    ExitCode::from(code.max(has_failed.into()))
+}
+
+async fn carry_out(command: &Command, options: &Options, recorder: Recorder) -> Report {
+    recorder.edit(|report| report.dry_run = options.dry_run);
+    if output::has_findings_last(command, options) {
+        recorder.keep_findings_quiet();
+    }
+    let table = match options.scope.table() {
+        Ok(table) => table,
+        Err(error) => return recorder.finish(Err(error), Standing::AtRest),
+    };
+    let settings = settings(command, options);
+    let session = Session {
+        scheduler: Arc::new(Scheduler::new(settings.max_paused)),
+        settings,
+        table,
+        recorder,
+        locks: Locks::new(options.limits.lock_term),
+        ledger: Arc::default(),
+        stop: CancellationToken::new(),
+        workloads: Mutex::default(),
+        has_recorded: Arc::default(),
+        neighbours: None,
+        opening: Mutex::default(),
+        events: Arc::default(),
+    };
+    let result = supervise(command, options, &session).await;
+    session.recorder.finish(result, session.ledger.standing())
 }
 
 fn settings(command: &Command, options: &Options) -> Settings {
@@ -116,8 +101,7 @@ fn settings(command: &Command, options: &Options) -> Settings {
         observe: take_over.observe.unwrap_or(observe),
         record: take_over.record.clone(),
         all_namespaces: options.scope.all_namespaces,
-        only_reads: options.dry_run || matches!(command, Command::Status | Command::Backups(_)),
-        target_kubectl: options.target_kubectl(),
+        only_reads: options.dry_run || matches!(command, Command::Status(_) | Command::Backups(_)),
     }
 }
 
@@ -134,19 +118,26 @@ async fn supervise(command: &Command, options: &Options, session: &Session) -> R
         signalled().await;
         let ending = match command {
             Command::Backup(backup) if backup.follow => "the last changes will be stored first",
-            _ => "committed Clusters are finished and the others undone",
+            _ if session.settings.only_reads => "nothing was changed",
+            Command::Move | Command::Pivot(_) | Command::Abort => {
+                "Clusters past the point of no return are finished, and the others undone"
+            }
+            Command::Backup(_) => "the Clusters that it has paused are unpaused first",
+            Command::Restore(_) => "Clusters that are half restored are removed from the target first",
+            Command::Drill(_) => "what the drill has made is removed first",
+            _ => "no Cluster was changed",
         };
-        warn!("stopping: {ending}; a second signal exits at once");
+        warn!("stopping: {ending}. A second signal exits at once");
         session.stop.cancel();
         match timeout(options.limits.grace_period, signalled()).await {
             Ok(()) => anyhow!("stopped at once by a second signal"),
-            Err(_) => anyhow!("the grace period is over"),
+            Err(_) => anyhow!("--grace-period ran out before the run had wound down"),
         }
     };
     let work = async {
         let running = match command {
             Command::Move => commands::move_scope(options, session).boxed_local(),
-            Command::Status => commands::status(options, session).boxed_local(),
+            Command::Status(status) => commands::status(status, options, session).boxed_local(),
             Command::Abort => commands::abort(options, session).boxed_local(),
             Command::Graph(graph) => commands::graph(graph, options, session).boxed_local(),
             Command::Pivot(pivot) => commands::pivot(pivot, options, session).boxed_local(),
@@ -155,11 +146,19 @@ async fn supervise(command: &Command, options: &Options, session: &Session) -> R
             Command::Backups(backups) => commands::backups(backups, options, session).boxed_local(),
             Command::Restore(restore) => commands::restore(restore, options, session).boxed_local(),
             Command::Drill(drill) => commands::drill(drill, options, session).boxed_local(),
-            Command::Completions { .. } | Command::Manual(_) => ready(Ok(Outcome::Done)).boxed_local(),
+            Command::Explain { .. }
+            | Command::Schema
+            | Command::Version
+            | Command::Completions { .. }
+            | Command::Manual(_) => ready(Ok(Outcome::Done)).boxed_local(),
             Command::LoadImages(wanted) => commands::load_images(wanted, options, session).boxed_local(),
         };
         let result = running.await;
-        session.locks.release_both().await;
+        tokio::join!(
+            session.locks.release_both(),
+            session.events.sent(),
+            commands::suggest_namespaces(session, &result)
+        );
         result
     };
     tokio::select! {

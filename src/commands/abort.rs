@@ -72,7 +72,8 @@ pub(super) async fn give_up(session: &Session, mut connections: Connections) -> 
 }
 
 async fn read(session: &Session, connections: &mut Connections) -> Result<Found> {
-    let namespace = &connections.part.namespace.clone();
+    let (namespace, _busy) =
+        (&connections.part.namespace.clone(), session.recorder.busy("reading both sides"));
     let (source, target) = sides::both(session, connections).await?;
     let mut source = match source {
         Some(survey) => {

@@ -1,6 +1,5 @@
 //! The move of one namespace: survey, plan, check, execute. It first settles what an earlier run has decided.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -208,6 +207,7 @@ impl<'a> Attempt<'a> {
     async fn survey(&self) -> Result<Sides> {
         let (session, api, namespace) = (self.session, self.connections.source()?, self.namespace());
         let _turn = session.scheduler.check().await?;
+        let _busy = session.recorder.busy("reading both sides");
         let source = Survey::read(api, namespace, &session.ledger, async {
             let table = session.table.resumed(&self.rules);
             let (found, unsteady, is_admin) = tokio::join!(
@@ -247,7 +247,7 @@ impl<'a> Attempt<'a> {
             self.recovered = Recovered::NothingFound;
             return recovery::lower_leftover_fences(&sides.surveys(), namespace).await.map(|()| false);
         };
-        info!("taking up the unfinished {} of {namespace}", unfinished.header.purpose);
+        info!("going on with the unfinished {} of namespace {namespace}", unfinished.header.purpose);
         let seen = Seen { source: Some((&sides.source, &sides.found.catalog)), target: Some(target) };
         self.recovered = match unfinished.is_resumable(&sides.source, target) {
             true => Recovered::Resumed(unfinished.recover(session, namespace, seen).await?),
@@ -275,7 +275,9 @@ impl<'a> Attempt<'a> {
         }
 
         let findings = preflight::check(options, session, &mut sides, (&plan, &pins), namespace);
+        let busy = session.recorder.busy("running the checks");
         let findings = session.until_stopped(findings).await?;
+        drop(busy);
         if earlier.is_none() && self.may_suspect() && has_copies(&sides, namespace) {
             self.suspects_copies = true;
             return Ok(None);
@@ -401,9 +403,6 @@ impl<'a> Attempt<'a> {
         if matches!(self.recovered, Recovered::Resumed(_) | Recovered::Ended) {
             return Ok(Some(Outcome::Done));
         }
-        let others: BTreeSet<_> =
-            sides.found.elsewhere.iter().map(|cluster| cluster.key.namespace.clone()).collect();
-        self.session.recorder.edit(|report| report.other_namespaces = others.into_iter().collect());
         Ok(Some(Outcome::NothingToDo))
     }
 }

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, bail};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::task::spawn_blocking;
+use tracing::warn;
 
 use super::snapshot::{self, Reading, Taken};
 use super::{Connections, Need, store};
-use crate::backup::{self, Gap, Holds, Keys, Origin, Place, Reach};
+use crate::backup::{self, Gap, Holds, Keys, Origin, Place, Reach, shared_folder};
 use crate::check::Check;
 use crate::check::wholeness::{Cause, Flaw};
 use crate::discover;
@@ -21,11 +22,8 @@ use crate::model::capi::CLUSTER;
 use crate::report::generations::GenerationsReport;
 use crate::report::{BackupReport, Outcome};
 use crate::repository::{
-    self, Commit, Label, Location, Outlook, Repository, SIDE_BY_SIDE, Writer, fingerprint,
+    self, Commit, Label, Location, Outlook, RACES, Repository, SIDE_BY_SIDE, Writer, fingerprint,
 };
-
-/// How often another writer's prune may make a backup start its upload again.
-const ATTEMPTS: usize = 3;
 
 pub async fn backup(flags: &flags::Backup, options: &Options, session: &Session) -> Result<Outcome> {
     let keys = Keys::load(&options.keys)?;
@@ -34,7 +32,7 @@ pub async fn backup(flags: &flags::Backup, options: &Options, session: &Session)
     let reading = if flags.no_pause { Reading::Running } else { Reading::Paused };
     let backup = Run { options, session, connections, reading, keys };
     match (&flags.place, &options.repository.repo) {
-        (Some(place), _) => backup.write(place).await,
+        (Some(place), _) => backup.write(place, flags.may_share_folder).await,
         (None, location) => {
             backup.add_to_repository(location.as_ref().context("give a PATH or --repo")?, flags).await
         }
@@ -60,10 +58,17 @@ impl Run<'_> {
         self.session.until_stopped(discover::identity(self.connections.source()?)).await
     }
 
-    async fn write(&self, place: &Place) -> Result<Outcome> {
+    async fn write(&self, place: &Place, may_share_folder: bool) -> Result<Outcome> {
         let (keys, scope) = (Arc::new(self.keys.clone()), store::scope(self.options, self.connections));
         let (own, identity) = ((place.clone(), keys.clone()), self.identity().await?);
-        spawn_blocking(move || backup::ensure_writable(&own.0, &own.1, &scope, &identity)).await??;
+        let ensure_writable = move || match &own {
+            (place @ Place::Directory(folder), keys) if may_share_folder && keys.is_empty() => {
+                shared_folder::ensure_writable(folder, &scope, &identity)
+                    .with_context(|| backup::cannot_write(place))
+            }
+            (place, keys) => backup::ensure_writable(place, keys, &scope, &identity),
+        };
+        spawn_blocking(ensure_writable).await??;
 
         let Taken { mut origin, objects, units } = self.take().await?;
         let lacks_namespace = !origin.gaps.is_empty();
@@ -89,8 +94,18 @@ impl Run<'_> {
         let spared =
             (&written != place).then(|| format!("{place} is left as it was, since this backup is not whole"));
         let objects: Vec<_> = objects.iter().cloned().collect();
-        spawn_blocking(move || backup::write(&written, &keys, &origin, &objects)).await??;
-        spared.inspect(|spared| tracing::warn!("{spared}"));
+        let table = self.session.table.clone();
+        let write = move || match &written {
+            Place::Directory(folder) if may_share_folder => {
+                shared_folder::write(folder, &origin, &objects, &table)
+                    .with_context(|| backup::cannot_write(&written))
+            }
+            _ => backup::write(&written, &keys, &origin, &objects).map(|()| None),
+        };
+        if let Some(aside) = spawn_blocking(write).await?? {
+            warn!("{place} held a backup by clusterctl, which is now in {}", aside.display());
+        }
+        spared.inspect(|spared| warn!("{spared}"));
         self.session.recorder.edit(|report| report.backup = Some(summary));
         Ok(outcome)
     }
@@ -134,7 +149,7 @@ impl Run<'_> {
         location: &Location,
         taken: Taken,
     ) -> Result<Outcome> {
-        for _ in 0..ATTEMPTS {
+        for _ in 0..RACES {
             let (parts, mut about) = parts(self.session, writer, &taken);
             let store = async |(label, objects): &(Label, Vec<Object>)| match writer.has(label) {
                 true => Ok(()),

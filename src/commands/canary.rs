@@ -43,7 +43,7 @@ pub async fn fly(
     }
     if let Some(part) = begun.first() {
         let message = format!(
-            "no canary was chosen, since namespace {} still has traces of an earlier run",
+            "no canary was chosen, since namespace {} still has the journal or the lock of an earlier run",
             part.namespace
         );
         session.recorder.finding(Check::Canary.error(message, "see `capi-move status`"));

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use super::login::Login;
 use super::parts::Part;
 use crate::api::{Api, Limits, Side};
+use crate::command_line::{CommandLine, flags_of};
 use crate::execute::Session;
 use crate::flags::{Hidden, Options};
 use crate::kubeconfig::{self, Endpoint};
@@ -54,7 +55,16 @@ impl Connections {
         };
         let fallback = source.as_ref().or(target.as_ref()).map(|endpoint| endpoint.namespace.as_str());
         let namespace = options.scope.namespace().or(fallback).unwrap_or_default().to_owned();
-        session.recorder.edit(|report| report.namespace.clone_from(&namespace));
+        session.recorder.edit(|report| {
+            report.namespace.clone_from(&namespace);
+            let line = &mut report.command_line;
+            for (side, endpoint) in [(Side::Source, &source), (Side::Target, &target)] {
+                endpoint.iter().for_each(|endpoint| *line = pinned(line, side, endpoint));
+            }
+            if need != Need::IfNamed && !options.scope.all_namespaces {
+                *line = line.in_namespace(&namespace);
+            }
+        });
 
         let mut connections = Self {
             source: None,
@@ -101,9 +111,21 @@ pub async fn connect(
     side: Side,
     endpoint: Endpoint,
 ) -> Result<Arc<Api>> {
+    let context = endpoint.context.clone();
     let api = session.until_stopped(Api::new(side, endpoint, limits(options))).await?;
-    session.recorder.connected(&api);
+    session.recorder.connected(&api, &context);
     Ok(api)
+}
+
+/// Spells out a side that was found by kubectl's rules. The next shell may have another `$KUBECONFIG`, or another current context.
+fn pinned(line: &CommandLine, side: Side, endpoint: &Endpoint) -> CommandLine {
+    let [file_flag, context_flag] = flags_of(side);
+    match std::env::join_paths(&endpoint.files) {
+        Ok(files) if !files.is_empty() && !line.has(file_flag) => {
+            line.with(file_flag, Some(&files.to_string_lossy())).with(context_flag, Some(&endpoint.context))
+        }
+        _ => line.clone(),
+    }
 }
 
 pub fn limits(options: &Options) -> Limits {

@@ -215,6 +215,7 @@ async fn rehearse(
         report.clusters.retain(|row| row.error.is_some() || row.namespace != connections.part.namespace);
         let summary: &mut DrillReport = report.drill.get_or_insert_default();
         summary.restore_seconds = summary.restore_seconds.max(seconds);
+        summary.clusters += inert.clusters().count();
         summary.compared += inert.objects().count();
         summary.dry_run_only.extend(acting.into_iter().map(|object| object.key.clone()));
         summary.certificates.extend(certificates);

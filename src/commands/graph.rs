@@ -37,7 +37,7 @@ pub async fn graph(graph: &Graph, options: &Options, session: &Session) -> Resul
         }
     } else {
         let connections = Connections::open(options, session, Need::Always).await?;
-        let api = connections.source()?;
+        let (api, _busy) = (connections.source()?, session.recorder.busy("reading the source"));
         session.until_stopped(discover::identity(api)).await?;
         for part in parts::on_source(options, session, &connections).await? {
             let mut source =
@@ -62,9 +62,10 @@ pub async fn graph(graph: &Graph, options: &Options, session: &Session) -> Resul
             ))
         }
         None if objects.is_empty() => return Ok(Outcome::NothingToDo),
-        _ => {
-            session.recorder.edit(|report| report.graph = Some(GraphReport { style: graph.format, objects }))
-        }
+        _ => session.recorder.edit(|report| {
+            report.graph =
+                Some(GraphReport { style: graph.format, is_of_backup: report.backup.is_some(), objects })
+        }),
     }
     Ok(Outcome::Done)
 }

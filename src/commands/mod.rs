@@ -24,6 +24,7 @@ mod snapshot;
 mod stash;
 mod status;
 mod store;
+mod suggestion;
 mod verify;
 
 pub use abort::abort;
@@ -37,4 +38,5 @@ pub use moving::move_scope;
 pub use pivot::pivot;
 pub use restore::restore;
 pub use status::status;
+pub use suggestion::suggest_namespaces;
 pub use verify::verify;

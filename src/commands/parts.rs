@@ -70,7 +70,7 @@ pub fn ensure_known(scope: &Scope, clusters: &[Object], elsewhere: &[Object], pl
     moved.iter().for_each(|name| info!("Cluster {name} is on the target, and no longer on the source"));
     if !unknown.is_empty() {
         let known = match clusters {
-            [] => "it has none; check -n".to_owned(),
+            [] => "it has no Cluster at all; check -n".to_owned(),
             _ => format!(
                 "choose among {}",
                 clusters.iter().map(|c| c.key.name.as_str()).collect::<Vec<_>>().join(", ")

@@ -103,6 +103,7 @@ pub async fn both(
             || target.foreign_journal(Some(&found.identity), None).is_some())
     {
         source.take();
+        session.recorder.disconnected(Side::Source);
     }
     // A backup has no target, and a restore no source.
     if source.as_ref().is_some_and(|side| side.is_journal_of(Purpose::Backup)) {

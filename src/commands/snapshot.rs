@@ -202,6 +202,7 @@ async fn read(
     loop {
         let read = async {
             let _turn = session.scheduler.check().await?;
+            let _busy = session.recorder.busy("reading the source");
             Survey::read(api, namespace, &session.ledger, Source::read(api, namespace, &session.table)).await
         };
         let (survey, mut source) = session.until_stopped(read).await?;

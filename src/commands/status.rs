@@ -3,25 +3,56 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
+use futures::future::try_join_all;
+use k8s_openapi::jiff::Timestamp;
 use tracing::warn;
 
 use super::recovery::{Seen, Unfinished};
 use super::{Connections, Need, parts, sides, stash};
+use crate::api::Side;
+use crate::command_line::CommandLine;
 use crate::discover::Survey;
 use crate::execute::{Session, Sight, recollect, report_outlook};
-use crate::flags::Options;
+use crate::flags::{Options, Status};
+use crate::journal::lock;
 use crate::model::Catalog;
 use crate::model::capi::CLUSTER;
 use crate::plan::Plan;
 use crate::protocol::ending::Standing;
-use crate::report::Outcome;
+use crate::protocol::{Header, Purpose, Stage};
+use crate::report::{Outcome, Work};
 
-pub async fn status(options: &Options, session: &Session) -> Result<Outcome> {
+pub async fn status(flags: &Status, options: &Options, session: &Session) -> Result<Outcome> {
     let connections = Connections::open(options, session, Need::IfFound).await?;
+    let _busy = session.recorder.busy("reading the journals");
     let connections = stash::with_stashed_target(options, session, connections).await?;
     let parts = parts::unfinished(options, session, &connections).await?;
     let show = async |part: &Connections| session.until_stopped(show(session, &mut part.clone())).await;
-    parts::in_turn(options, session, &connections, parts, show).await
+    let outcome = parts::in_turn(options, session, &connections, parts, show).await?;
+    session.until_stopped(watch_locks(session, &connections)).await?;
+    let is_at_rest = session
+        .recorder
+        .edit(|report| report.work.iter().all(|work| work.purpose.is_none() && !work.is_alive()));
+    Ok(if flags.exit_code && !is_at_rest { Outcome::Stopped } else { outcome })
+}
+
+/// All at once, since it takes a whole --lock-term to tell that a run is dead.
+async fn watch_locks(session: &Session, connections: &Connections) -> Result<()> {
+    let locked = |work: &Work| Some((work.namespace.clone(), work.locked?));
+    let locks: Vec<_> = session.recorder.edit(|report| report.work.iter().filter_map(locked).collect());
+    let watches = locks.iter().map(async |(namespace, side)| {
+        let api = if *side == Side::Source { connections.source()? } else { connections.target()? };
+        let run = lock::run(api, namespace).await?;
+        session.recorder.edit(|report| {
+            report
+                .work
+                .iter_mut()
+                .filter(|work| &work.namespace == namespace)
+                .for_each(|work| work.run = run.clone());
+        });
+        anyhow::Ok(())
+    });
+    try_join_all(watches).await.map(drop)
 }
 
 async fn show(session: &Session, connections: &mut Connections) -> Result<Outcome> {
@@ -40,20 +71,58 @@ async fn show(session: &Session, connections: &mut Connections) -> Result<Outcom
     let (unfinished, catalog, sight) = match read(session, namespace, source, target).await {
         Ok((unfinished, catalog)) => (unfinished, catalog, Sight::Everything),
         Err(error) => {
-            warn!("going by the journals and the Clusters alone: {error:#}");
+            warn!(
+                "cannot say what a rerun or an abort would do, since not all objects can be read: {error:#}"
+            );
             let (unfinished, catalog) = by_journals(source, target).unzip();
             (unfinished, catalog.unwrap_or_default(), Sight::OnlyClusters)
         }
     };
+    let locked = surveys.iter().find(|side| side.lock_holder.is_some()).map(|side| side.api.side);
+    let work = Work { namespace: namespace.clone(), locked, ..Work::default() };
     let Some(unfinished) = unfinished else {
         let others = sides::other_moves(&surveys).await?;
-        recorder.edit(|report| report.other_namespaces = others);
+        recorder.edit(|report| {
+            report.other_namespaces = others;
+            report.work.extend(locked.map(|_| work));
+        });
         return Ok(Outcome::NothingToDo);
     };
     session.ledger.conclude(namespace, Standing::Unfinished);
     let seen = Seen { source: source.map(|source| (source, &catalog)), target };
     report_outlook(&unfinished.context(session, namespace, seen), unfinished.records.clone(), sight).await?;
+    let Unfinished { header, records, .. } = &unfinished;
+    let began = records.iter().map(|record| record.started_at).min();
+    let work = Work {
+        purpose: Some(header.purpose),
+        began: began.and_then(|millis| Timestamp::from_millisecond(millis.try_into().ok()?).ok()),
+        held: header.purpose == Purpose::Restore
+            && !records.is_empty()
+            && records.iter().all(|record| record.stage() == Stage::Confirmed),
+        command_line: command_of(header, namespace, connections),
+        ..work
+    };
+    recorder.edit(|report| report.work.push(work));
     Ok(Outcome::Done)
+}
+
+/// Earlier releases did not record it, and a journal may be lost.
+fn command_of(header: &Header, namespace: &str, connections: &Connections) -> CommandLine {
+    let is_fitting = |line: &&CommandLine| {
+        line.words.first().is_some_and(|word| ["move", "pivot", "restore"].contains(&word.as_str()))
+    };
+    header.command.as_ref().filter(is_fitting).cloned().unwrap_or_else(|| {
+        let words: &[&str] = match header.purpose {
+            Purpose::Restore => &["restore", "PATH-OF-THE-BACKUP"],
+            _ if connections.login.is_some() => &["pivot"],
+            _ => &["move"],
+        };
+        let chosen = header.chosen.iter().flatten().map(|name| ("cluster".into(), Some(name.clone())));
+        let renamed = header.renamed.iter().map(|(_, to)| ("to-namespace".into(), Some(to.clone())));
+        let (words, flags) =
+            (words.iter().map(|&word| word.into()).collect(), chosen.chain(renamed).collect());
+        CommandLine { words, flags, ..CommandLine::default() }.in_namespace(namespace)
+    })
 }
 
 async fn read(

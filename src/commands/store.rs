@@ -1,5 +1,6 @@
 //! What the commands do alike with a backup's place: reading it, and describing what they write.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -25,6 +26,7 @@ pub const SEVERAL_NAMESPACES: &str =
 
 /// The backup at `place`, or else a generation of --repo. The report is told which.
 pub async fn read(options: &Options, session: &Session, place: Option<Place>) -> Result<Backup> {
+    let _busy = session.recorder.busy("reading the backup");
     let read = async {
         let (keys, is_unlimited) = (options.keys.clone(), options.limits.no_expansion_limit);
         if let Some(place) = place {
@@ -42,9 +44,13 @@ pub async fn read(options: &Options, session: &Session, place: Option<Place>) ->
         Ok((backup, repository.location.to_string(), Some(generation.id.clone())))
     };
     let (backup, place, generation) = session.until_stopped(read).await?;
-    session
-        .recorder
-        .edit(|report| report.backup = Some(BackupReport { place, generation, ..BackupReport::default() }));
+    session.recorder.edit(|report| {
+        // A schedule may add a newer one before the next command is typed.
+        if let Some(id) = &generation {
+            report.command_line = report.command_line.with("generation", Some(id));
+        }
+        report.backup = Some(BackupReport { place, generation, ..BackupReport::default() });
+    });
     Ok(backup)
 }
 
@@ -63,7 +69,9 @@ pub async fn generation(
     reader: &Reader<'_>,
     wanted: &Wanted,
 ) -> Result<(Listed, Backup)> {
+    let has_skipped = Cell::new(false);
     let damaged = |message: String| {
+        has_skipped.set(true);
         let remedy = "take another generation with --generation, or skip this check to go on without what that file holds";
         session
             .tolerate(Check::Damaged.error(message, remedy))
@@ -75,7 +83,11 @@ pub async fn generation(
         let (listed, findings) = choose(reader, &contents, wanted, &options.scope.to_saved(None)).await?;
         let backup = reader.backup(&listed.generation, damaged).await;
         races += 1;
-        if backup.is_ok() || races > RACES || reader.repository.has(&listed.generation).await? {
+        // A prune that has removed the generation meanwhile makes its files look lost.
+        if (!has_skipped.take() && backup.is_ok())
+            || races > RACES
+            || reader.repository.has(&listed.generation).await?
+        {
             findings.into_iter().for_each(|finding| session.recorder.finding(finding));
             return Ok((listed, backup?));
         }
@@ -97,7 +109,7 @@ pub fn open(session: &Session, backup: Backup, known: &Catalog) -> Result<Saved>
         let remedy = match gap.holds {
             Holds::Nothing => "restore it from another backup, if it is wanted",
             Holds::EarlierCopy => {
-                "find out whether it was moved or deleted on purpose; a restore brings it back"
+                "find out whether it has changed, moved or been deleted since; a restore brings it back as it was then"
             }
             Holds::WhatWasThere => "prefer an earlier backup of it, or supply what it lacks",
         };
@@ -116,7 +128,9 @@ pub fn parts(options: &Options, saved: &Saved) -> Result<Vec<Part>> {
     let scope = &options.scope;
     let is_asked = |object: &&Object| scope.namespace().is_none_or(|asked| asked == object.key.namespace);
     let clusters: Vec<_> = saved.objects.of(CLUSTER).filter(is_asked).cloned().collect();
-    parts::ensure_known(scope, &clusters, &[], "the backup")?;
+    if !clusters.is_empty() {
+        parts::ensure_known(scope, &clusters, &[], "the backup")?;
+    }
     // A Secret on its own comes along with any namespace's plan.
     let is_root =
         |object: &&Object| (object.moves_hierarchy() || object.moves_by_label()) && object.kind.namespaced;
@@ -130,11 +144,9 @@ pub fn parts(options: &Options, saved: &Saved) -> Result<Vec<Part>> {
         roots.filter(|_| !scope.is_narrowed() && (scope.to_namespace.is_none() || clusters.is_empty()));
     let parts = parts::of(scope, &clusters, more.map(|root| root.key.namespace.clone()));
     if parts.is_empty() {
-        let known = some_of(saved.objects.of(CLUSTER).map(|cluster| &cluster.key));
-        bail!(
-            Check::Scope
-                .error("the backup has nothing in this scope", format!("check -n and -l; it has [{known}]"))
-        );
+        let known =
+            format!("check -n and -l; these namespaces have Clusters: {}", some_of(saved.namespaces()));
+        bail!(Check::Scope.error("the backup has nothing in this scope", known));
     }
     ensure!(scope.to_namespace.is_none() || parts.len() == 1, SEVERAL_NAMESPACES);
     Ok(parts)

@@ -17,15 +17,17 @@ use crate::execute::nodes::Stakes;
 use crate::execute::{Session, Verifier};
 use crate::flags::{Options, Verify};
 use crate::model::capi::{self, CLUSTER};
+use crate::model::content::some_of;
 use crate::model::{Catalog, Key, Object, marks};
 use crate::plan::Plan;
 use crate::record_file::RecordFile;
 use crate::report::Outcome;
 
 pub async fn verify(verify: &Verify, options: &Options, session: &Session) -> Result<Outcome> {
-    let mut namespaces = baselines(verify, options, session).await?;
+    let (mut namespaces, all) = baselines(verify, options, session).await?;
     let connections = Connections::open(options, session, Need::IfNamed).await?;
     let (target, scope) = (connections.target()?, &options.scope);
+    let _busy = session.recorder.busy("checking the target");
     let work = async {
         discover::identity(target).await?;
         let (catalog, admission) =
@@ -46,7 +48,10 @@ pub async fn verify(verify: &Verify, options: &Options, session: &Session) -> Re
             let against =
                 verify.against.as_ref().map_or("the generation".into(), |path| path.to_string_lossy());
             let message = format!("{against} does not have the Clusters that were asked for");
-            bail!(Check::Scope.error(message, "check -n, --cluster and -l"));
+            bail!(Check::Scope.error(
+                message,
+                format!("check -n, --cluster and -l; it has the namespaces {}", some_of(all))
+            ));
         }
         let only = namespaces.keys().next().filter(|_| namespaces.len() == 1).cloned();
         session.recorder.edit(|report| report.namespace = only.unwrap_or_default());
@@ -136,18 +141,19 @@ async fn is_seen_to_lack(target: &Api, catalog: &Catalog, key: &Key) -> Result<b
     Ok(discover::Denied::default().or_empty(read)?)
 }
 
-/// By the namespace on the target.
+/// Those in the scope by their namespace on the target, and all the namespaces that there are.
 async fn baselines(
     verify: &Verify,
     options: &Options,
     session: &Session,
-) -> Result<BTreeMap<String, Vec<Baseline>>> {
+) -> Result<(BTreeMap<String, Vec<Baseline>>, BTreeSet<String>)> {
     let (asked, renamed) = (options.scope.namespace(), options.scope.to_namespace.as_deref());
     if let Some(RecordFile { mut namespaces, .. }) =
         verify.against.as_deref().map(RecordFile::read).transpose()?.flatten()
     {
+        let all = namespaces.keys().cloned().collect();
         namespaces.retain(|name, _| renamed.or(asked).is_none_or(|wanted| wanted == name));
-        return Ok(namespaces);
+        return Ok((namespaces, all));
     }
     let backup = store::read(options, session, verify.against.as_ref().map(Place::new)).await?;
     let saved = store::open(session, backup, &Catalog::default())?;
@@ -163,5 +169,5 @@ async fn baselines(
         let earlier = namespaces.insert(renamed.unwrap_or(&namespace).to_owned(), Baseline::all_of(&plan));
         ensure!(earlier.is_none(), store::SEVERAL_NAMESPACES);
     }
-    Ok(namespaces)
+    Ok((namespaces, saved.namespaces()))
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::api::{Api, Error, Side};
 use crate::check::admission::{Admission, namespace_labels};
-use crate::check::{Check, Finding, fence};
+use crate::check::{Check, Finding, compatibility, fence};
 use crate::journal::{Journal, Ledger, lock};
 use crate::model::{Kind, Object};
 use crate::protocol::Purpose;
@@ -103,6 +103,11 @@ impl Survey {
         let (flag, own) =
             if side == Side::Source { ("from", &header.source) } else { ("to", &header.target) };
         if differs(&header.source, source) || differs(&header.target, target) {
+            if purpose == Purpose::Move && (source, target) == (Some(&*header.target), Some(&*header.source))
+            {
+                let message = "this namespace has an unfinished move in the other direction";
+                return Some(Check::UnfinishedMove.error(message, compatibility::SWAP_SIDES));
+            }
             let mut message = format!("the {side} has an unfinished {purpose} of this namespace");
             if purpose == Purpose::Move {
                 let (from, to) = (&header.source, &header.target);

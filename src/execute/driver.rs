@@ -282,7 +282,8 @@ impl<'a> Driver<'a> {
         self.cx.conclude(Standing::Unfinished);
         settled.unwrap_or_else(|error| warn!("{error:#}"));
         bail!(
-            "neither finished nor undone: {}; `capi-move status` shows what is paused, and what a rerun would do",
+            "the {} of Cluster {} could be neither finished nor undone, for the reasons above",
+            self.cx.header.purpose,
             some_of(stuck)
         )
     }

@@ -5,6 +5,7 @@ mod context;
 mod copy;
 mod driver;
 mod ending;
+mod events;
 mod evidence;
 mod fence;
 mod job;

@@ -1,7 +1,7 @@
 //! Compares restored Clusters with their workload clusters' Nodes, and reports it.
 
 use super::Session;
-use crate::api::Limits;
+use crate::api::{Limits, Side};
 use crate::check::baseline::Baseline;
 use crate::check::nodes::Comparison;
 use crate::check::{Check, Finding};
@@ -40,7 +40,9 @@ impl Comparer<'_> {
             Ok(nodes) => Comparison::new(cluster, objects, before, &nodes),
             Err(error) => Comparison::unchecked(&cluster.key, &error),
         };
-        let kubectl = format!("{} -n {}", session.settings.target_kubectl, quoted(&self.namespace));
+        let kubectl = session.recorder.edit(|report| report.command_line.kubectl(Side::Target));
+        let kubectl = kubectl.unwrap_or("kubectl --kubeconfig NEW.kubeconfig".into());
+        let kubectl = format!("{kubectl} -n {}", quoted(&self.namespace));
         let weigh = |finding: Finding| match self.stakes == Stakes::StaysPaused || before.paused {
             true => finding.softened(),
             false => finding.unless_skipped(&session.settings.skipped),

@@ -1,13 +1,17 @@
-//! Where each unit of an unfinished move stands, and what the next run would do with it. It only reads.
+//! Tells the report where each unit stands, and what the next run would do with it. It only reads.
 
 use anyhow::Result;
 
-use super::context::Context;
+use super::context::{Context, Site};
 use super::evidence;
+use super::job::Job;
 use super::reading::Overview;
+use crate::model::{Object, capi, marks};
 use crate::protocol::unit::{self, Action};
-use crate::protocol::{Goal, Left, SourceCluster, Stage, TargetCluster, UnitFacts, UnitRecord, stops};
-use crate::report::{Course, Step};
+use crate::protocol::{
+    Goal, Left, Progress, Purpose, Reach, SourceCluster, Stage, TargetCluster, UnitFacts, UnitRecord, stops,
+};
+use crate::report::{ClusterState, Course, Step};
 
 /// Whether the user may read all that the decisions go by.
 #[derive(Clone, Copy, PartialEq)]
@@ -29,6 +33,7 @@ pub async fn report_outlook(cx: &Context<'_>, records: Vec<UnitRecord>, sight: S
                 step => step,
             },
         );
+        note_states(cx, &job, None);
         if sight == Sight::Everything {
             let actions = [on_rerun(cx, &facts), unit::next(&facts, Goal::Abort)];
             for action in actions {
@@ -38,11 +43,49 @@ pub async fn report_outlook(cx: &Context<'_>, records: Vec<UnitRecord>, sight: S
                         .finding(stops::of_unit(stop, facts.purpose, job.name(), &particulars).softened());
                 }
             }
-            recorder.foresee(job.name(), course(actions[0]), course(actions[1]));
+            recorder
+                .rows(job.name(), |row| [row.next, row.on_abort] = actions.map(|first| Some(course(first))));
         }
     }
-    overview.units().for_each(|unit| recorder.expect(unit, None));
+    for unit in overview.units() {
+        recorder.expect(unit, None);
+        recorder.rows(&unit.name, |row| {
+            row.on_target = row.on_target.filter(|_| cx.header.purpose != Purpose::Backup)
+        });
+    }
     Ok(())
+}
+
+/// Tells the report what each side has of a unit's Clusters. `next` is about to be done, and a run that is
+/// cut short in the middle of it must not say that a Cluster runs.
+pub fn note_states(cx: &Context, job: &Job, next: Option<Action>) {
+    let state = |site: Reach<&Site>, cluster: Option<&Object>| match site {
+        Reach::NoSuchSide => None,
+        Reach::Seen(site) if site.api.client.down_for().is_zero() => Some(match cluster {
+            Some(cluster) if capi::is_paused(cluster) => ClusterState::Paused,
+            Some(_) => ClusterState::Running,
+            None => ClusterState::Absent,
+        }),
+        _ => Some(ClusterState::Unknown),
+    };
+    let target =
+        if job.sees_target { cx.target.as_ref().map(|target| &target.site) } else { Reach::Unreachable };
+    cx.session.recorder.rows(job.name(), |row| {
+        let original = job.unit.clusters().find(|cluster| cluster.key.name == row.name);
+        row.on_source = state(cx.source.as_ref(), original);
+        row.on_target = state(target, job.target.get(&cx.key_of(&row.name)));
+        // The source is not read again after an undo has unpaused it.
+        if job.progress == Progress::Unpaused && original.is_some_and(marks::paused_by_us) {
+            row.on_source = Some(ClusterState::Running);
+        }
+        match next {
+            Some(Action::Pause) if !row.is_restored() => row.on_source = Some(ClusterState::Paused),
+            Some(Action::Copy) if row.on_target == Some(ClusterState::Absent) => {
+                row.on_target = Some(ClusterState::Paused)
+            }
+            _ => {}
+        }
+    });
 }
 
 /// A move first settles what was decided, and without the source's journal it aborts before it starts over.

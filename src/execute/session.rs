@@ -11,9 +11,11 @@ use futures::FutureExt;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
+use super::events::Events;
 use super::{Neighbours, Scheduler};
 use crate::check::workload::Workload;
 use crate::check::{Check, Finding, Skips};
+use crate::command_line::CommandLine;
 use crate::journal::Ledger;
 use crate::journal::lock::Locks;
 use crate::model::Key;
@@ -44,8 +46,6 @@ pub struct Settings {
     pub all_namespaces: bool,
     /// For `status` and a dry run, whose exit code no unfinished move decides.
     pub only_reads: bool,
-    /// How a command for the operator reaches the target.
-    pub target_kubectl: String,
 }
 
 pub struct Session {
@@ -65,6 +65,7 @@ pub struct Session {
     pub neighbours: Option<Arc<Neighbours>>,
     /// Held from [`Self::await_opening`] until the namespace's last unit has been admitted.
     pub opening: Mutex<Option<OwnedSemaphorePermit>>,
+    pub events: Arc<Events>,
 }
 
 impl Settings {
@@ -89,6 +90,7 @@ impl Session {
             scheduler: self.scheduler.clone(),
             neighbours: Some(neighbours.clone()),
             opening: Mutex::default(),
+            events: self.events.clone(),
         }
     }
 
@@ -117,6 +119,11 @@ impl Session {
             "put right what the other errors name, and run the same command again",
         ));
         true
+    }
+
+    /// What a journal is to say of the command that works on it.
+    pub fn recorded_command(&self) -> Option<CommandLine> {
+        Some(self.recorder.edit(|report| report.command_line.for_journal()))
     }
 
     pub fn workload(&self, cluster: &Key) -> Option<Workload> {

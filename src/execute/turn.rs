@@ -11,11 +11,12 @@ use super::steps::{backup, copy, pause, release, restore, undo};
 use super::{DECISIONS, evidence, outlook, reading};
 use crate::api::is_refusal;
 use crate::check::{Finding, Severity};
+use crate::model::content::some_of;
 use crate::model::{Object, capi};
 use crate::protocol::ending::Units;
 use crate::protocol::unit::{self, Action, Rest};
 use crate::protocol::{Goal, Progress, Purpose, State, UnitFacts, Waivers, stops};
-use crate::report::Step;
+use crate::report::{ClusterState, Step};
 
 /// Where a turn has left its unit.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -113,7 +114,17 @@ impl<'t, 'a> Turn<'t, 'a> {
                 return fate;
             }
         }
-        self.stuck(anyhow!("it keeps changing; stop whatever writes to it, on either side"))
+        self.stuck(anyhow!(
+            "{} on one side or the other; stop whatever writes there, which the objects' managedFields name",
+            self.changing()
+        ))
+    }
+
+    fn changing(&self) -> String {
+        match self.job.changed.as_slice() {
+            [] => "its objects keep changing".into(),
+            keys => format!("{} kept changing", some_of(keys)),
+        }
     }
 
     /// Returns the fate once the turn is over.
@@ -122,6 +133,7 @@ impl<'t, 'a> Turn<'t, 'a> {
         let facts = evidence::facts(self.cx, &self.job);
         let action = unit::next(&facts, self.goal);
         debug!("{}: {action:?}, since {facts:?}", self.job.name());
+        outlook::note_states(self.cx, &self.job, Some(action));
         self.note_waiver(&facts, action);
         if unit::is_committed(&facts) {
             self.note_commit().await;
@@ -161,7 +173,7 @@ impl<'t, 'a> Turn<'t, 'a> {
             Action::Mirror => release::mirror(cx, job).await?,
             Action::DeleteMembers => release::delete_members(cx, job).await?,
             Action::DeleteClusters => release::delete_clusters(cx, job).await?,
-            Action::Resume => return release::resume(cx, job).await.map(|()| Some(Fate::Moved)),
+            Action::Resume => return release::resume(cx, job).await.map(|()| Some(self.moved())),
             Action::BeginUndo => {
                 let begun = undo::begin(cx, job).await;
                 self.unless_committed(begun).await?;
@@ -286,20 +298,33 @@ impl<'t, 'a> Turn<'t, 'a> {
         reading::read_what_answers(self.cx, &mut self.job).await
     }
 
+    fn moved(&self) -> Fate {
+        let session = self.cx.session;
+        session.recorder.rows(self.job.name(), |row| {
+            row.on_target =
+                Some(if row.paused_by_user { ClusterState::Paused } else { ClusterState::Running });
+        });
+        session.events.leave(self.cx, &self.job, Step::Moved);
+        Fate::Moved
+    }
+
     /// It is restored whole, and its operator has to decide.
     fn stay_paused(&self) -> Fate {
         let recorder = &self.cx.session.recorder;
         recorder.step(self.job.name(), Step::Held);
+        self.cx.session.events.leave(self.cx, &self.job, Step::Held);
         recorder.failed(
             self.job.name(),
-            &anyhow!("it is restored, and stays paused because of the errors about it"),
+            &anyhow!("it is restored, but stays paused until the errors above are put right"),
         );
         if self.job.record.state == State::Committed { Fate::StuckAfterCommit } else { Fate::Failed }
     }
 
     fn undone(&self) -> Fate {
         let is_saved = self.cx.header.purpose == Purpose::Backup && self.is_going_forward();
-        self.cx.session.recorder.step(self.job.name(), if is_saved { Step::Saved } else { Step::Undone });
+        let step = if is_saved { Step::Saved } else { Step::Undone };
+        self.cx.session.recorder.step(self.job.name(), step);
+        self.cx.session.events.leave(self.cx, &self.job, step);
         if self.has_failed || (self.is_going_forward() && !is_saved) { Fate::Failed } else { Fate::OnSource }
     }
 
@@ -316,6 +341,9 @@ impl<'t, 'a> Turn<'t, 'a> {
             Rest::Held => (Step::Held, Fate::Held),
             Rest::Released => (Step::Moved, Fate::Released),
         };
+        if step == Step::Held {
+            self.cx.session.events.leave(self.cx, &self.job, step);
+        }
         match self.announced {
             Step::NotStarted => self.cx.session.recorder.found_at(self.job.name(), step),
             _ => self.cx.session.recorder.step(self.job.name(), step),
@@ -324,10 +352,11 @@ impl<'t, 'a> Turn<'t, 'a> {
     }
 
     fn stuck(&self, error: Error) -> Fate {
+        outlook::note_states(self.cx, &self.job, None);
         let is_committed = self.job.record.state == State::Committed;
         if self.may_be_committed && !is_committed {
             warn!(
-                "it is not known whether Cluster {} was committed; the next run finds out",
+                "it is not known whether Cluster {} has passed the point of no return; the next run finds out",
                 self.job.name()
             );
         }

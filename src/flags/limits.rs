@@ -19,10 +19,10 @@ pub struct Limits {
     /// Start no more Clusters once this many have failed [default: no limit]
     #[arg(long, value_name = "N", global = true)]
     pub max_failures: Option<NonZeroUsize>,
-    /// How long controllers have to answer the pause
+    /// How long to wait for the controllers to acknowledge the pause
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration, global = true)]
     pub pause_timeout: Duration,
-    /// How long block-move may hold a Cluster back
+    /// How long to wait for a provider to remove its block-move annotation
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration, global = true)]
     pub block_move_timeout: Duration,
     /// How long to wait for provisioning and other work in flight to end
@@ -43,7 +43,7 @@ pub struct Limits {
     /// How long to wind down after SIGINT or SIGTERM
     #[arg(long, value_name = "DURATION", default_value = "25s", value_parser = duration, global = true)]
     pub grace_period: Duration,
-    /// How long this run's lock outlives it
+    /// How long the next run has to wait for this one's lock, if this one is killed
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = lock_term, global = true)]
     pub lock_term: Duration,
     /// Read a backup however much it expands to for its size

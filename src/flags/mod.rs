@@ -22,7 +22,6 @@ pub use self::values::duration;
 use self::values::{SkipParser, go_bool, kind_and_name, place};
 use crate::backup::{KeyFlags, Place};
 use crate::check::Skip;
-use crate::model::content::quoted;
 use crate::report::graph::Style;
 use crate::repository::Policy;
 
@@ -37,21 +36,21 @@ pub struct Cli {
 }
 
 const EXIT_CODES: &str = "\
-Exit codes:
-  0  done
-  1  refused or failed; every Cluster is whole and running on one side
+Exit codes, of which `capi-move explain CODE` says more:
+  0  done, or nothing to do
+  1  refused or failed; each Cluster that it touched is whole and running on one side
   2  wrong usage
   3  stopped midway: run it again, or abort
-  4  a verification or a drill found a difference";
+  4  finished, but a check afterwards found a difference";
 
 #[derive(Default, Subcommand)]
 pub enum Command {
     /// Move a namespace's Clusters, or finish a move that stopped (the default)
     #[default]
     Move,
-    /// Show each Cluster's step in an unfinished move
-    Status,
-    /// Undo the Clusters of an unfinished move that are not committed, and finish the rest
+    /// Show where an unfinished move, restore or backup stands, and what to type next
+    Status(Status),
+    /// Give up an unfinished move: undo each Cluster that is before the point of no return, and finish the others
     Abort,
     /// Show what would move, and why
     Graph(Graph),
@@ -64,10 +63,20 @@ pub enum Command {
     /// List, show, compare and prune the generations of a repository
     #[command(subcommand)]
     Backups(Backups),
-    /// Restore a backup, or finish or activate a restore
+    /// Restore a backup, finish a restore that has stopped, or unpause one that --hold has left paused
     Restore(Restore),
     /// Rehearse a restore on a scratch management cluster or on this machine, and remove it again
     Drill(Drill),
+    /// Say what a check or an exit code means, and what to do about it
+    Explain {
+        /// The name in the brackets of an error or a warning, or an exit code
+        #[arg(value_name = "CHECK|CODE", required = true)]
+        topics: Vec<String>,
+    },
+    /// Print the JSON Schema of what `-o json` prints
+    Schema,
+    /// Print the version
+    Version,
     /// Print the completions for a shell
     Completions { shell: clap_complete::Shell },
     /// Write the man pages, or the command reference, into a directory
@@ -80,7 +89,7 @@ impl Command {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Move => "move",
-            Self::Status => "status",
+            Self::Status(_) => "status",
             Self::Abort => "abort",
             Self::Graph(_) => "graph",
             Self::Pivot(_) => "pivot",
@@ -89,6 +98,9 @@ impl Command {
             Self::Backups(_) => "backups",
             Self::Restore(_) => "restore",
             Self::Drill(_) => "drill",
+            Self::Explain { .. } => "explain",
+            Self::Schema => "schema",
+            Self::Version => "version",
             Self::Completions { .. } => "completions",
             Self::Manual(_) => "manual",
             Self::LoadImages(_) => "load-images",
@@ -101,6 +113,13 @@ pub enum Format {
     Text,
     Json,
     Junit,
+}
+
+#[derive(Args)]
+pub struct Status {
+    /// Exit with 3 if anything is unfinished, or a run is at work
+    #[arg(long)]
+    pub exit_code: bool,
 }
 
 #[derive(Args)]
@@ -140,7 +159,7 @@ pub struct Backup {
     /// A directory, a name in .tar.zst or .age, or - for stdout; or else give --repo
     #[arg(value_name = "PATH", value_parser = place)]
     pub place: Option<Place>,
-    /// Write nothing to the source, and read until two readings agree
+    /// Do not pause the Clusters or write to the source; read them until two readings agree
     #[arg(long)]
     pub no_pause: bool,
     /// Keep running, pause nothing, and add a generation to --repo whenever a Cluster changes
@@ -151,6 +170,9 @@ pub struct Backup {
     pub metrics_address: Option<SocketAddr>,
     #[command(flatten)]
     pub policy: Policy,
+    /// It was asked for as of clusterctl, whose scripts write to a folder that is in use.
+    #[arg(skip)]
+    pub may_share_folder: bool,
 }
 
 #[derive(Args)]
@@ -158,7 +180,7 @@ pub struct Restore {
     /// A backup of capi-move's or clusterctl's, or - for stdin; or else give --repo
     #[arg(value_name = "PATH", value_parser = place)]
     pub place: Option<Place>,
-    /// Leave the Clusters paused; the same command without this activates them
+    /// Leave the restored Clusters paused; the same command without this flag unpauses them
     #[arg(long)]
     pub hold: bool,
 }
@@ -197,19 +219,19 @@ pub struct Verify {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Take-over")]
 pub struct TakeOver {
-    /// Wait until the target runs each Cluster, holding its MachineHealthChecks [default: if the target has Cluster API's webhooks]
+    /// Wait until the target's controllers run each Cluster, and keep its MachineHealthChecks paused until then [default: if the target has Cluster API's webhooks]
     #[arg(long, global = true, overrides_with = "no_wait")]
     pub wait: bool,
-    /// Do not wait, and let go of any that an earlier run holds
+    /// Do not wait for that, and unpause any MachineHealthChecks that an earlier run has left paused
     #[arg(long, global = true)]
     pub no_wait: bool,
     /// Move this many Clusters first, and the others only if the target takes those over with no rollout; implies --wait
     #[arg(long, value_name = "N", global = true)]
     pub canary: Option<NonZeroUsize>,
-    /// How long the target has to take a Cluster over
+    /// How long to wait for the target's controllers to run a Cluster
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration, global = true)]
     pub take_over_timeout: Duration,
-    /// How long to watch for a rollout afterwards [default: 0s, for a pivot 30s]
+    /// How long to watch afterwards for Machines that are replaced [default: 0s, for a pivot 30s]
     #[arg(long, value_name = "DURATION", value_parser = duration, global = true)]
     pub observe: Option<Duration>,
     /// Write what the Clusters were before the move to this file, for `verify`
@@ -219,12 +241,15 @@ pub struct TakeOver {
 
 #[derive(Args, Clone)]
 pub struct Options {
-    /// The source's kubeconfig [default: as kubectl finds it]
+    /// The kubeconfig of the source, which is the management cluster that has the Clusters now [default: as kubectl finds it]
     #[arg(long, visible_alias = "kubeconfig", value_name = "FILE", global = true)]
     pub from: Option<OsString>,
-    /// The target's kubeconfig
+    /// The kubeconfig of the target, which is the management cluster that is to get them
     #[arg(long, visible_alias = "to-kubeconfig", value_name = "FILE", global = true)]
     pub to: Option<OsString>,
+    /// The target is the cluster that kubectl would use.
+    #[arg(skip)]
+    pub has_default_target: bool,
     /// The source's context [default: the current one]
     #[arg(long, visible_alias = "kubeconfig-context", value_name = "NAME", global = true)]
     pub from_context: Option<String>,
@@ -236,13 +261,13 @@ pub struct Options {
     #[arg(default_value = "false", default_missing_value = "true", value_parser = go_bool)]
     #[arg(action = clap::ArgAction::Set, hide_default_value = true)]
     pub dry_run: bool,
-    /// On a move, save each Cluster here before it leaves the source
+    /// Save each Cluster here before it leaves the source
     #[arg(long, value_name = "PATH", global = true)]
     pub backup_to: Option<PathBuf>,
-    /// As in clusterctl: the same as `backup DIRECTORY`
+    /// As in clusterctl: back up to this directory, and keep the other namespaces that it holds
     #[arg(long, value_name = "DIRECTORY", global = true)]
     pub to_directory: Option<OsString>,
-    /// As in clusterctl: the same as `restore DIRECTORY`
+    /// As in clusterctl: restore this directory to --to, or else to kubectl's current cluster
     #[arg(long, value_name = "DIRECTORY", global = true)]
     pub from_directory: Option<OsString>,
     /// Go on although this check fails. NAME:KIND or NAME:KIND/[NAMESPACE/]OBJECT narrows it, and each finding prints its own form; may be repeated
@@ -252,7 +277,7 @@ pub struct Options {
     /// The format of the result on stdout
     #[arg(short, long, default_value = "text", global = true, help_heading = "Output")]
     pub output: Format,
-    /// Log more: 1 adds details, 5 every request
+    /// Say more: 1 adds details and each object of a plan, 5 every request
     #[arg(
         short = 'v',
         long = "v",
@@ -294,17 +319,9 @@ impl Options {
         self.from.is_some() || self.from_context.is_some()
     }
 
-    pub fn target_kubectl(&self) -> String {
-        let unnamed = (!self.has_target()).then(|| "NEW.kubeconfig".to_owned());
-        let file = self.to.as_ref().map(|path| path.to_string_lossy().into_owned()).or(unnamed);
-        let flags = [("kubeconfig", file), ("context", self.to_context.clone())].into_iter();
-        let given = flags.filter_map(|(flag, value)| Some((flag, value.filter(|value| !value.is_empty())?)));
-        given
-            .fold("kubectl".into(), |command, (flag, value)| format!("{command} --{flag} {}", quoted(&value)))
-    }
-
     pub fn has_target(&self) -> bool {
-        self.to.as_ref().is_some_and(|path| !path.is_empty())
+        self.has_default_target
+            || self.to.as_ref().is_some_and(|path| !path.is_empty())
             || self.to_context.as_ref().is_some_and(|name| !name.is_empty())
     }
 }

@@ -16,10 +16,10 @@ use crate::model::table::Table;
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Scope")]
 pub struct Scope {
-    /// The namespace [default: that of the source's context; for a backup's reader, all in it]
+    /// The namespace [default: that of the source's context, or every namespace of a backup that is read]
     #[arg(short, long, value_parser = namespace, global = true)]
     namespace: Option<String>,
-    /// Every namespace, one after the other
+    /// Every namespace
     #[arg(short = 'A', long, global = true)]
     pub all_namespaces: bool,
     /// Only this Cluster, with all that it needs; may be repeated
@@ -37,7 +37,7 @@ pub struct Scope {
     /// Keep objects of this kind on the source, detached from the owners that move; may be repeated
     #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = name, global = true)]
     leave_kind: Vec<String>,
-    /// More rows for the provider table; may be repeated
+    /// A file of rules for a provider that capi-move does not know, such as which Secrets its objects refer to; may be repeated
     #[arg(long, value_name = "FILE", global = true)]
     profile: Vec<PathBuf>,
 }

@@ -38,8 +38,9 @@ pub struct Rounds<'a> {
     used_kinds: BTreeSet<String>,
     /// `None` while a round is owed.
     last: Option<Ended>,
-    /// The gaps of the last round, each of which is said once.
+    /// The last round's gaps and its trouble, each of which is said once.
     said: HashSet<String>,
+    gaps: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -78,6 +79,7 @@ impl<'a> Rounds<'a> {
             used_kinds: BTreeSet::new(),
             last: None,
             said: HashSet::new(),
+            gaps: 0,
         }
     }
 
@@ -94,7 +96,7 @@ impl<'a> Rounds<'a> {
     }
 
     pub fn gaps(&self) -> usize {
-        self.said.len()
+        self.gaps
     }
 
     pub fn redefine(&mut self) {
@@ -154,7 +156,7 @@ impl<'a> Rounds<'a> {
         let notes = about.gaps.iter().map(Gap::to_string).chain(ended.trouble().map(Into::into)).collect();
         let before = std::mem::replace(&mut self.said, notes);
         self.said.difference(&before).for_each(|note| warn!("{note}"));
-        self.last = Some(ended);
+        (self.last, self.gaps) = (Some(ended), about.gaps.len());
         Ok(ended)
     }
 

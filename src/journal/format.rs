@@ -1,4 +1,4 @@
-//! How a record is laid out in its ConfigMap. docs/recovery.md describes each format.
+//! How a record is laid out in its ConfigMap. docs/journal.md describes each format.
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;

@@ -1,7 +1,7 @@
 //! A Lease on each side keeps two runs apart. No two clocks are compared: a holder counts as
 //! dead once its Lease has stood unchanged for a whole term on the observer's own clock.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -18,14 +18,17 @@ use tracing::{debug, info, warn};
 use crate::api::{Api, Error, Fault, Moment, Request, Side, UnknownFields};
 use crate::model::managers::OUR_MANAGER;
 use crate::model::{Kind, Object, text};
+use crate::report::Run;
 use crate::sync::Locked;
 
 const NAME: &str = "capi-move";
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
+/// For a run that only reports on a lock.
+const LONGEST_WATCH: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "another run ({holder}) is moving this namespace and holds the lock on the {side}; wait for it, or stop it"
+    "another run ({holder}) is at work on this namespace and holds the lock on the {side}; wait for it, or stop it"
 )]
 pub struct Held {
     pub holder: String,
@@ -34,8 +37,26 @@ pub struct Held {
 
 /// The holder of a namespace's lock, dead or alive.
 pub async fn holder(api: &Api, namespace: &str) -> Result<Option<String>, Error> {
+    Ok(read(api, namespace).await?.map(|lease| holder_of(&lease).into()))
+}
+
+async fn read(api: &Api, namespace: &str) -> Result<Option<Object>, Error> {
     let kind = Kind::built_in::<Lease>();
-    Ok(api.get(&kind, &kind.key(namespace, NAME)).await?.map(|lease| holder_of(&lease).into()))
+    api.get(&kind, &kind.key(namespace, NAME)).await
+}
+
+/// The run that has a namespace's lock, watched for as long as it takes to tell whether it is alive.
+pub async fn run(api: &Api, namespace: &str) -> Result<Option<Run>> {
+    let Some(lease) = read(api, namespace).await? else { return Ok(None) };
+    let alive = match timeout(LONGEST_WATCH, outlast(api, lease.clone())).await {
+        Ok(Ok(None)) => return Ok(None),
+        Ok(Ok(Some(_))) => Some(false),
+        Ok(Err(error)) => error.downcast::<Held>().map(|_| Some(true))?,
+        Err(_) => None,
+    };
+    let time = |field| text(lease.at(field)).parse().ok();
+    let (since, last_seen) = (time("/spec/acquireTime"), time("/spec/renewTime"));
+    Ok(Some(Run { holder: holder_of(&lease).into(), alive, since, last_seen }))
 }
 
 /// Enough of a namespace's lock to address it.
@@ -55,6 +76,8 @@ pub struct Locks {
 struct Terms {
     holder: String,
     term: Duration,
+    /// When it first asked for a lock.
+    since: OnceLock<Timestamp>,
     /// To lose either lock is to lose both.
     sides: Mutex<Vec<Arc<Api>>>,
     lost: CancellationToken,
@@ -70,7 +93,13 @@ impl Locks {
     pub fn new(term: Duration) -> Self {
         let host = gethostname::gethostname();
         let holder = format!("{}, pid {}, {:08x}", host.display(), std::process::id(), fastrand::u32(..));
-        let terms = Terms { holder, term, sides: Mutex::default(), lost: CancellationToken::new() };
+        let terms = Terms {
+            holder,
+            term,
+            since: OnceLock::new(),
+            sides: Mutex::default(),
+            lost: CancellationToken::new(),
+        };
         Self { terms: Arc::new(terms), held: Mutex::default() }
     }
 
@@ -184,6 +213,7 @@ impl Terms {
             "spec": {
                 "holderIdentity": self.holder,
                 "leaseDurationSeconds": self.term.as_millis().div_ceil(1000),
+                "acquireTime": MicroTime(*self.since.get_or_init(Timestamp::now)),
                 "renewTime": MicroTime(Timestamp::now()),
             },
         });

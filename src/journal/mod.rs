@@ -15,6 +15,7 @@ pub use ledger::Ledger;
 use serde_json::{Value, json};
 
 use crate::api::{Api, Error, Fault, UnknownFields, is_refusal, outline};
+use crate::backup::sha256;
 use crate::model::managers::OUR_MANAGER;
 use crate::model::{Kind, Object};
 use crate::protocol::{Header, Stage, UnitRecord};
@@ -56,10 +57,7 @@ impl Records {
 /// A Cluster's name can be as long as any name may be, so it cannot be part of the ConfigMap's.
 fn id(unit: &UnitRecord) -> String {
     let uid = unit.clusters.values().map(|cluster| &cluster.uid).find(|uid| !uid.is_empty());
-    uid.cloned().unwrap_or_else(|| {
-        let digest = ring::digest::digest(&ring::digest::SHA256, unit.name.as_bytes());
-        digest.as_ref().iter().take(16).map(|byte| format!("{byte:02x}")).collect()
-    })
+    uid.cloned().unwrap_or_else(|| format!("{:.32}", sha256(&unit.name)))
 }
 
 impl Journal {

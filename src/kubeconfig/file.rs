@@ -49,6 +49,7 @@ pub fn parse(text: &str) -> Result<Kubeconfig> {
     };
     ensure!(document.is_object(), "it is not a kubeconfig: expected a YAML mapping");
     drop_unset(&mut document);
+    fill_in_names(&mut document, "");
     serde_path_to_error::deserialize(document)
         .map_err(|error| anyhow!("{} is incomplete or of the wrong type", error.path()))
 }
@@ -57,10 +58,34 @@ pub fn parse(text: &str) -> Result<Kubeconfig> {
 fn drop_unset(value: &mut Value) {
     match value {
         Value::Object(fields) => {
-            fields.retain(|name, field| name == "name" || !(field.is_null() || field == ""));
+            fields.retain(|_, field| !(field.is_null() || field == ""));
             fields.values_mut().for_each(drop_unset);
         }
         Value::Array(items) => items.iter_mut().for_each(drop_unset),
+        _ => {}
+    }
+}
+
+/// Go reads a missing name as an empty one, so kubectl minds an incomplete entry only once something uses it.
+fn fill_in_names(value: &mut Value, field: &str) {
+    let required: &[&str] = match field {
+        "clusters" | "contexts" | "users" | "auth-provider" => &["name"],
+        "extensions" => &["name", "extension"],
+        "context" => &["cluster"],
+        "extension" | "config" => return,
+        _ => &[],
+    };
+    match value {
+        Value::Object(fields) => {
+            fields.iter_mut().for_each(|(name, inner)| fill_in_names(inner, name));
+            for &name in required {
+                fields.entry(name).or_insert("".into());
+            }
+        }
+        Value::Array(items) => {
+            items.retain(|item| !item.is_null());
+            items.iter_mut().for_each(|item| fill_in_names(item, field));
+        }
         _ => {}
     }
 }

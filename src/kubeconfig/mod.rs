@@ -30,6 +30,9 @@ const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 #[derive(Clone)]
 pub struct Endpoint {
     pub server: Uri,
+    /// Where it was found. Both are empty for a pod's service account.
+    pub files: Vec<PathBuf>,
+    pub context: String,
     pub namespace: String,
     pub proxy: Option<Proxy>,
     pub cluster: Cluster,
@@ -42,26 +45,31 @@ pub type Renewal = Arc<dyn Fn() -> BoxFuture<'static, Option<Endpoint>> + Send +
 
 /// Loads `path`, or with no path `$KUBECONFIG`, `~/.kube/config` or the pod's service account.
 pub fn load(path: Option<&OsStr>, context: Option<&str>) -> Result<Endpoint> {
-    let listed = env::var_os("KUBECONFIG").filter(|list| !list.is_empty());
-    let files = match (path.filter(|path| !path.is_empty()), listed) {
-        (Some(path), _) => named_files(path)?,
-        (None, Some(list)) => existing(&list),
-        (None, None) => env::home_dir()
-            .map(|home| home.join(".kube/config"))
-            .into_iter()
-            .filter(|file| file.exists())
-            .collect(),
-    };
+    let files = path.filter(|path| !path.is_empty()).map_or_else(|| Ok(default_files()), named_files)?;
     if files.is_empty() {
         return in_cluster()
             .filter(|_| context.is_none())
             .context("found no kubeconfig in $KUBECONFIG or ~/.kube/config");
     }
     let configs: Result<Vec<_>> = files.iter().map(|path| file::read(path)).collect();
-    select(&configs?, context).with_context(|| {
+    let endpoint = select(&configs?, context).with_context(|| {
         let names: Vec<_> = files.iter().map(|f| f.display().to_string()).collect();
         format!("cannot use the kubeconfig {}", names.join(", "))
-    })
+    })?;
+    Ok(Endpoint { files, ..endpoint })
+}
+
+pub fn has_default() -> bool {
+    !default_files().is_empty() || in_cluster().is_some()
+}
+
+fn default_files() -> Vec<PathBuf> {
+    match env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
+        Some(list) => existing(&list),
+        None => {
+            Vec::from_iter(env::home_dir().map(|home| home.join(".kube/config")).filter(|file| file.exists()))
+        }
+    }
 }
 
 /// A kubeconfig out of a Secret. Whoever can write that must not get to run a program on this
@@ -126,6 +134,8 @@ fn select(configs: &[Kubeconfig], wanted: Option<&str>) -> Result<Endpoint> {
     let server = server_url(&cluster, &user)?;
     Ok(Endpoint {
         proxy: proxy::choose(&server, cluster.proxy_url.as_deref(), |name| env::var(name).ok())?,
+        files: Vec::new(),
+        context: name.into(),
         namespace: context.namespace.clone().unwrap_or_else(|| "default".into()),
         server,
         cluster,
@@ -165,6 +175,8 @@ fn in_cluster() -> Option<Endpoint> {
     let namespace = std::fs::read_to_string(format!("{SERVICE_ACCOUNT}/namespace")).ok()?;
     Some(Endpoint {
         server: format!("https://{host}:{port}").parse().ok()?,
+        files: Vec::new(),
+        context: String::new(),
         namespace: namespace.trim().into(),
         proxy: None,
         cluster: Cluster {

@@ -68,6 +68,24 @@ fn a_list_skips_missing_files_and_an_empty_current_context() {
 }
 
 #[test]
+fn an_incomplete_entry_does_no_harm_until_it_is_used() {
+    let folder = TempDir::new().unwrap();
+    for (list, entry) in [
+        ("clusters", "{cluster: {server: 'https://b.test', extensions: [{}]}}"),
+        ("clusters", "{name: null}"),
+        ("clusters", "null"),
+        ("contexts", "{context: {user: a}}"),
+        ("contexts", "{name: b, context: {}}"),
+        ("users", "{user: {auth-provider: {}, exec: {env: [{value: x}]}}}"),
+    ] {
+        let text = config("{token: t}").replace(&format!("{list}:\n"), &format!("{list}:\n- {entry}\n"));
+        assert_eq!(load_in(&folder, text).unwrap().server, "https://a.test:6443", "{entry}");
+    }
+    let used = config("{token: t}").replace("cluster: a, ", "");
+    assert!(failure(load_in(&folder, used)).contains("names a missing cluster"));
+}
+
+#[test]
 fn the_last_of_two_equal_keys_counts() {
     let text = config("{}").replace("    server:", "    server: https://old.test\n    server:");
     let endpoint = load_in(&TempDir::new().unwrap(), text).unwrap();

@@ -1,11 +1,13 @@
 //! What of an object travels, and how two objects differ. A difference names a path and never
 //! a value, since the object may be a Secret.
 
+use std::collections::BTreeMap;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
 use super::capi::{CONVERSION_DATA, is_cluster_api_group};
-use super::{Object, conversion, finalizers, group_of, guard, items, marks, text};
+use super::{Key, Object, conversion, finalizers, group_of, guard, items, marks, text};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
@@ -112,6 +114,21 @@ pub fn some_of(names: impl IntoIterator<Item = impl ToString>) -> String {
         Some((shown, rest)) if !rest.is_empty() => format!("{} and {} more", shown.join(", "), rest.len()),
         _ => names.join(", "),
     }
+}
+
+/// As in `2 Machines and 1 Secret`, for a line that tells of a wait.
+pub fn counted<'a>(keys: impl IntoIterator<Item = &'a Key>) -> String {
+    let mut counts = BTreeMap::<_, usize>::new();
+    keys.into_iter().for_each(|key| *counts.entry(&key.kind).or_default() += 1);
+    match counts.len() {
+        ..=2 => Vec::from_iter(counts.iter().map(|(kind, &number)| count(number, kind))).join(" and "),
+        _ => count(counts.values().sum(), "object"),
+    }
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    let plural = if noun.ends_with('s') { "es" } else { "s" };
+    format!("{number} {noun}{}", if number == 1 { "" } else { plural })
 }
 
 /// One word of a command that is to be pasted into a shell.

@@ -5,6 +5,7 @@ use std::fmt;
 
 use petgraph::Direction;
 use petgraph::visit::EdgeRef;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::graph::{Node, Tie};
@@ -15,7 +16,7 @@ use crate::model::guesses::Ground;
 use crate::model::rules::Trait;
 
 /// `-o json` prints these names.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, JsonSchema, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Rule {
     Cluster,
@@ -34,7 +35,7 @@ pub enum Rule {
     Recorded,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, JsonSchema, Serialize)]
 pub struct Cause {
     pub rule: Rule,
     /// The other object in that rule.

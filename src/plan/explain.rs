@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 
 use petgraph::visit::EdgeRef;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::graph::{Node, Tie};
@@ -14,7 +15,7 @@ use crate::model::{Key, Object, Snapshot};
 
 pub const OWNED: &str = "owned by";
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, JsonSchema, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Fate {
     Moved,
@@ -22,7 +23,7 @@ pub enum Fate {
     Left,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, JsonSchema, Serialize)]
 pub struct Entry {
     #[serde(flatten)]
     pub key: Key,
@@ -132,7 +133,9 @@ pub fn reason_left(object: &Object, source: &Snapshot, plan: &Plan) -> &'static 
         _ if object.has(Trait::Left) => "its kind is left, by --leave-kind or the provider table",
         _ if source.get(&object.key).is_none() => "its kind does not move without --include-kind",
         _ if is_neighbours() => "it belongs to a Cluster that was not chosen",
-        _ if is_owned() => "its owner moves by a label or a reference, which takes no dependents",
+        _ if is_owned() => {
+            "its owner moves by a label or a reference, and those do not take what an object owns"
+        }
         _ if object.moves_hierarchy() || object.moves_by_label() => "no chosen Cluster uses it",
         _ if object.label(capi::CLUSTER_NAME).is_some() => "a label alone does not take an object along",
         _ => "nothing in the move owns it or refers to it",

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Pins;
@@ -12,7 +13,7 @@ use crate::model::rules::Trait;
 use crate::model::{Key, Object};
 
 /// Why a shared object stays on the source as well. `-o json` prints these words.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, JsonSchema, Serialize)]
 pub enum Kept {
     #[serde(rename = "it is referred to, but nothing in the move owns it")]
     Borrowed,

@@ -1,9 +1,10 @@
 //! What the decisions go by. The journal stores [`Purpose`] and [`Phase`], so their spelling is released.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A move has a journal on both sides, a backup on the source, and the others on the target.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, JsonSchema, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Purpose {
     #[default]

@@ -1,4 +1,4 @@
-//! What the journal says. docs/recovery.md describes the format; a later release must read it.
+//! What the journal says. docs/journal.md describes the format; a later release must read it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::{Inventory, Phase, Purpose, Stage};
 use crate::check::baseline::Baseline;
+use crate::command_line::CommandLine;
 use crate::model::managers::Managers;
 use crate::model::rules::Trait;
 use crate::model::table::{Overrides, Table};
@@ -43,6 +44,9 @@ pub struct Header {
     /// A unit was committed, whatever the records now say.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub had_commit: bool,
+    /// That of the last run, which `status` offers to the next operator. Nothing is decided by it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<CommandLine>,
 }
 
 impl Header {

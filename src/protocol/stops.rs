@@ -20,18 +20,18 @@ pub struct Particulars {
 pub fn of_unit(stop: Stop, purpose: Purpose, unit: &str, particulars: &Particulars) -> Finding {
     match stop {
         Stop::NeedsTarget => Check::UnfinishedMove.error(
-            format!("Cluster {unit} is committed to the target, so the source cannot take it back; it stays paused"),
+            format!("Cluster {unit} is past the point of no return, so the source alone cannot take it back; it stays paused"),
             "run `abort` with both sides; if the target is gone for good, run `abort --skip-check two-managers` with only --from",
         ),
         Stop::NeedsSource => Check::UnfinishedMove.error(
-            format!("the target has a copy of Cluster {unit} that, as far as it knows, was never committed; the source may be running it"),
+            format!("the target has a copy of Cluster {unit} but was never told that it passed the point of no return; the source may be running it"),
             "run `abort` with both sides; with only --to, `--skip-check two-managers` lets the copy run if the source is gone for good, \
              and `--skip-check last-copy` deletes it if the source runs the Cluster",
         ),
         Stop::RunsOnTarget => match purpose {
             Purpose::Move | Purpose::Backup => Check::TwoManagers
                 .error(
-                    format!("Cluster {unit} runs on the target: someone has unpaused its copy, which was never committed"),
+                    format!("Cluster {unit} runs on the target: someone has unpaused its copy before the point of no return"),
                     "set spec.paused on the target's Cluster again, and then run this again",
                 )
                 .unskippable(),
@@ -71,11 +71,11 @@ pub fn of_unit(stop: Stop, purpose: Purpose, unit: &str, particulars: &Particula
         Stop::NeitherWhole => Check::WholeCopy
             .error(
                 format!("the target has lost Cluster {unit}, and the source is not known to have all of it; what is left stays paused"),
-                "docs/recovery.md, \"Neither side has the whole Cluster\", says how to go on from a backup",
+                "do not unpause it; restore it from a backup, as docs/recovery.md says under \"Neither side has the whole Cluster\"",
             )
             .unskippable(),
         Stop::Vanished => Check::LastCopy.error(
-            format!("Cluster {unit} was committed, and neither side has anything of it now"),
+            format!("Cluster {unit} was past the point of no return, and neither side has anything of it now"),
             "if it was deleted or moved on purpose, skip this check; otherwise do that too, and then restore it from a backup",
         ),
         Stop::SourceBeingDeleted => Check::LastCopy.error(
@@ -88,7 +88,7 @@ pub fn of_unit(stop: Stop, purpose: Purpose, unit: &str, particulars: &Particula
         ),
         Stop::NamesakeOnTarget => Check::TwoManagers.error(
             format!("the target has a Cluster {unit} that is not known to be this {purpose}'s copy, so nothing is deleted or unpaused"),
-            "find out whose it is; if it stands for the same servers, remove it from one side as docs/recovery.md describes, and run this again. \
+            "find out whose it is; if it stands for the same servers, remove it from one side as docs/by-hand.md describes, and run this again. \
              If it is this move's copy and already runs, `--skip-check last-copy` finishes the move",
         ),
     }

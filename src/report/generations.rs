@@ -4,18 +4,20 @@ use std::fmt::{Display, Formatter, Result};
 
 use indicatif::HumanBytes;
 use k8s_openapi::jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::rounded;
-use super::text::{columns, count};
+use super::text::columns;
 use crate::backup::diff::{Change, Changed};
 use crate::backup::{Gap, Origin, Provider, Saved, Scope};
 use crate::model::capi::{self, CLUSTER, MACHINE};
+use crate::model::content::count;
 use crate::model::content::some_of;
 use crate::model::{Object, text};
 use crate::repository::{Listed, Pruned, State};
 
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default, JsonSchema, Serialize)]
 pub struct GenerationsReport {
     /// The oldest first. After a prune, those that are kept.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -28,7 +30,7 @@ pub struct GenerationsReport {
     pub diff: Option<Diff>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, JsonSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct GenerationRow {
     id: String,
@@ -50,7 +52,7 @@ pub struct GenerationRow {
     kept_as: Vec<&'static str>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, JsonSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Shown {
     #[serde(flatten)]
@@ -60,7 +62,7 @@ pub struct Shown {
     not_whole: Vec<Gap>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, JsonSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct SavedCluster {
     namespace: String,
@@ -71,7 +73,7 @@ struct SavedCluster {
     paused_by_user: bool,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, JsonSchema, Serialize)]
 pub struct Diff {
     pub old: String,
     /// An ID, or `live`.

@@ -1,11 +1,19 @@
 //! A plan as a tree, or as a picture's source. A name may hold any character, so each format
 //! escapes it.
 
-use std::fmt::{Display, Formatter, Result};
+use std::collections::BTreeMap;
+use std::fmt::{Formatter, Result};
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::escape;
+use crate::model::capi::CLUSTER;
+use crate::model::content::count;
 use crate::plan::explain::{Entry, Fate, OWNED};
+
+/// The columns that the text of a line has, however deep it is.
+const NARROWEST: usize = 20;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Style {
@@ -15,29 +23,13 @@ pub enum Style {
     Json,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, JsonSchema, Serialize)]
 pub struct GraphReport {
     #[serde(skip)]
     pub style: Style,
+    #[serde(skip)]
+    pub is_of_backup: bool,
     pub objects: Vec<Entry>,
-}
-
-impl Display for GraphReport {
-    fn fmt(&self, f: &mut Formatter) -> Result {
-        match self.style {
-            Style::Dot => self.dot(f),
-            Style::Mermaid => self.mermaid(f),
-            Style::Tree | Style::Json => self.tree(f),
-        }
-    }
-}
-
-fn words(fate: Fate) -> &'static str {
-    match fate {
-        Fate::Moved => "moved",
-        Fate::CopiedAndKept => "copied and kept",
-        Fate::Left => "left",
-    }
 }
 
 fn colour(fate: Fate) -> &'static str {
@@ -55,7 +47,42 @@ fn escaped(text: &str, escape: impl Fn(u32) -> String) -> String {
 }
 
 impl GraphReport {
-    fn tree(&self, f: &mut Formatter) -> Result {
+    /// `width` is that of the terminal, if it is shown on one.
+    pub(super) fn show(&self, f: &mut Formatter, width: Option<usize>) -> Result {
+        match self.style {
+            Style::Dot => self.dot(f),
+            Style::Mermaid => self.mermaid(f),
+            Style::Tree | Style::Json => self.tree(f, width.unwrap_or(usize::MAX)),
+        }
+    }
+
+    fn words(&self, fate: Fate) -> &'static str {
+        match fate {
+            Fate::Left if self.is_of_backup => "would not be restored",
+            _ if self.is_of_backup => "would be restored",
+            Fate::Moved => "would move",
+            Fate::CopiedAndKept => "would be copied and kept",
+            Fate::Left => "would stay",
+        }
+    }
+
+    /// What there is to say of an object, unless its owner simply takes it along.
+    fn notes(&self, entry: &Entry) -> Vec<String> {
+        let Entry { fate, parent, via, reason, cause, .. } = entry;
+        let tie = match (cause.as_ref().filter(|cause| cause.field.is_some()), parent) {
+            (Some(cause), _) => Some(cause.to_string()),
+            (None, Some(_)) if *via == OWNED => None,
+            (None, Some(parent)) => Some(format!("{via} {}", self.objects[*parent].key)),
+            (None, None) => (!entry.key.is(CLUSTER)).then(|| (*via).into()),
+        };
+        let is_plain = *fate == Fate::Moved || (self.is_of_backup && *fate != Fate::Left);
+        let fate =
+            reason.iter().filter(|_| !is_plain).map(|reason| format!("{}: {reason}", self.words(*fate)));
+        tie.into_iter().chain(fate).map(|note| format!("({note})")).collect()
+    }
+
+    /// A line that is too long goes on under its own start, so that the branches stay whole.
+    fn tree(&self, f: &mut Formatter, width: usize) -> Result {
         let mut children = vec![Vec::new(); self.objects.len()];
         let mut open = Vec::new();
         for (index, entry) in self.objects.iter().enumerate().rev() {
@@ -65,18 +92,31 @@ impl GraphReport {
             }
         }
         while let Some((index, indent, branch, trunk)) = open.pop() {
-            let Entry { key, fate, parent, via, reason, cause } = &self.objects[index];
-            let tie = if parent.is_some() { format!("{via} the above") } else { (*via).into() };
-            let tie = cause.as_ref().filter(|cause| cause.field.is_some()).map_or(tie, ToString::to_string);
-            let why = reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-            let name = key.to_string();
-            writeln!(f, "{indent}{branch}{}  [{}{why}]  ({tie})", name.escape_debug(), words(*fate))?;
+            let entry = &self.objects[index];
+            let first = format!("{indent}{branch}");
+            let further = format!("{indent}{trunk}{}", if children[index].is_empty() { "  " } else { "│ " });
+            let mut paragraph = |text: &str, start: &str| {
+                let options = textwrap::Options::new(width.max(further.chars().count() + NARROWEST))
+                    .word_splitter(textwrap::WordSplitter::NoHyphenation);
+                writeln!(
+                    f,
+                    "{}",
+                    textwrap::fill(
+                        &escape::line(text),
+                        options.initial_indent(start).subsequent_indent(&further)
+                    )
+                )
+            };
+            paragraph(&entry.key.to_string(), &first)?;
+            self.notes(entry).iter().try_for_each(|note| paragraph(note, &further))?;
             open.extend(children[index].iter().enumerate().map(|(from_last, &child)| {
                 let (branch, next) = if from_last == 0 { ("└─ ", "   ") } else { ("├─ ", "│  ") };
                 (child, format!("{indent}{trunk}"), branch, next)
             }));
         }
-        Ok(())
+        let mut totals = BTreeMap::<_, usize>::new();
+        self.objects.iter().for_each(|entry| *totals.entry(self.words(entry.fate)).or_default() += 1);
+        totals.iter().try_for_each(|(fate, &objects)| writeln!(f, "{} {fate}.", count(objects, "object")))
     }
 
     fn dot(&self, f: &mut Formatter) -> Result {
@@ -87,7 +127,12 @@ impl GraphReport {
         for (index, Entry { key, fate, parent, via, .. }) in self.objects.iter().enumerate() {
             // Graphviz reads entities first and backslashes second.
             let name = escaped(&key.to_string().replace('\\', "\\\\"), |code| format!("&#{code};"));
-            writeln!(f, "  n{index} [label=\"{name}\\n{}\", fillcolor=\"{}\"]", words(*fate), colour(*fate))?;
+            writeln!(
+                f,
+                "  n{index} [label=\"{name}\\n{}\", fillcolor=\"{}\"]",
+                self.words(*fate),
+                colour(*fate)
+            )?;
             if let Some(parent) = parent {
                 writeln!(f, "  n{parent} -> n{index}{}", if *via == OWNED { "" } else { " [style=dashed]" })?;
             }
@@ -100,7 +145,7 @@ impl GraphReport {
         for (index, Entry { key, fate, parent, via, .. }) in self.objects.iter().enumerate() {
             // Mermaid draws `fa:fa-x` as an icon.
             let name = escaped(&key.to_string(), |code| format!("#{code};")).replace(':', "#58;");
-            writeln!(f, "  n{index}[\"{name}<br>{}\"]:::fate{}", words(*fate), *fate as u8)?;
+            writeln!(f, "  n{index}[\"{name}<br>{}\"]:::fate{}", self.words(*fate), *fate as u8)?;
             if let Some(parent) = parent {
                 writeln!(f, "  n{parent} {} n{index}", if *via == OWNED { "-->" } else { "-.->" })?;
             }
@@ -122,8 +167,11 @@ mod tests {
         let key = Key::new(("rbac.authorization.k8s.io", "Role"), "fleet", "a\"];\n\u{1b}[2J<b>\\N`x`");
         let objects =
             vec![Entry { key, fate: Fate::Left, parent: None, via: "root", reason: None, cause: None }];
-        let show = |style| GraphReport { style, objects: objects.clone() }.to_string();
-        assert_eq!(show(Style::Tree).lines().count(), 1);
+        let show = |style| {
+            let graph = GraphReport { style, is_of_backup: false, objects: objects.clone() };
+            std::fmt::from_fn(|f| graph.show(f, None)).to_string()
+        };
+        assert_eq!(show(Style::Tree).lines().count(), 3, "its name, its note and the total");
         assert!(!show(Style::Tree).contains('\u{1b}'));
         assert!(
             show(Style::Dot)

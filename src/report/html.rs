@@ -6,11 +6,11 @@ use std::collections::HashMap;
 use k8s_openapi::jiff::Timestamp;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::text::count;
 use super::{DrillReport, Outcome, Report, Verification, rounded};
 use crate::check::Check;
 use crate::model::Key;
 use crate::model::capi::CLUSTER;
+use crate::model::content::count;
 use crate::plan::explain::{Entry, OWNED};
 
 const STYLE: &str = "

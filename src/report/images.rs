@@ -2,9 +2,10 @@
 
 use std::fmt::{Formatter, Result};
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default, JsonSchema, Serialize)]
 pub struct ImageReport {
     /// Its full name, or its ID if it has none.
     pub image: String,
@@ -19,7 +20,7 @@ pub struct ImageReport {
     pub error: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, JsonSchema, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Action {
     Skip,

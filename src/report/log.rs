@@ -3,12 +3,15 @@
 use std::io::{self, Write};
 
 use indicatif::MultiProgress;
-use tracing::{Event, Level, Subscriber};
+use tracing::{Event, Level, Subscriber, error, warn};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
+
+use super::escape;
+use crate::check::{Finding, Severity};
 
 pub fn start(bars: &MultiProgress, verbosity: i32) {
     let level = match verbosity {
@@ -24,6 +27,17 @@ pub fn start(bars: &MultiProgress, verbosity: i32) {
     let _ = tracing_subscriber::registry().with(lines).with(ours).try_init();
 }
 
+pub fn finding(Finding { severity, check, message, remedy, skip, .. }: &Finding) {
+    let message = escape::line(message);
+    let skip =
+        skip.as_ref().map(|skip| format!("\n  to go on all the same: --skip-check {}", escape::line(skip)));
+    match severity {
+        Severity::Error => error!("[{check}] {message}\n  remedy: {remedy}{}", skip.unwrap_or_default()),
+        Severity::Skipped => warn!("[{check}, skipped] {message}"),
+        Severity::Warning => warn!("[{check}] {message}\n  remedy: {remedy}"),
+    }
+}
+
 struct Plain;
 
 impl<S, N> FormatEvent<S, N> for Plain
@@ -37,8 +51,14 @@ where
             Level::WARN => "warning: ",
             _ => "",
         })?;
-        context.format_fields(line.by_ref(), event)?;
-        writeln!(line)
+        let mut message = String::new();
+        context.format_fields(Writer::new(&mut message), event)?;
+        // Only a message's first line starts at the margin, so a server's words cannot pass for another message.
+        let indent = |text: &str| if text.starts_with(' ') { text.to_owned() } else { format!("  {text}") };
+        let message = escape::text(&message);
+        let (first, rest) = message.split_once('\n').unwrap_or((&message, ""));
+        writeln!(line, "{first}")?;
+        rest.lines().try_for_each(|text| writeln!(line, "{}", indent(text)))
     }
 }
 

@@ -1,44 +1,65 @@
 //! What a run did. `-o json` prints these types, so their fields only ever grow.
 
+mod clusters;
+mod ending;
+pub mod escape;
 pub mod generations;
 pub mod graph;
 pub mod html;
 pub mod images;
 pub mod junit;
 pub mod log;
+mod next;
+mod plan;
 mod progress;
 mod recorder;
-mod text;
+pub mod terminal;
+pub mod text;
+mod work;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
+pub use clusters::{ClusterReport, ClusterState, Course, Step};
+pub use ending::Ending;
 use k8s_openapi::jiff::Timestamp;
+pub use plan::PlanReport;
 pub use recorder::Recorder;
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
 use serde::Serialize;
 pub use text::rounded;
+pub use work::{Run, Work};
 
 use crate::api::Side;
 use crate::backup::{Gap, Origin, Provider};
 use crate::check::nodes::Comparison;
 use crate::check::{Check, Finding};
+use crate::command_line::CommandLine;
 use crate::model::Key;
 use crate::plan::explain::Entry;
-use crate::plan::{Cause, Kept, Order, Plan};
 
 const SCHEMA_VERSION: u32 = 1;
 
-#[derive(Clone, Default, Serialize)]
+/// Its descriptions are the comments on these types.
+pub fn schema() -> serde_json::Value {
+    SchemaSettings::draft2020_12().for_serialize().into_generator().into_root_schema_for::<Report>().into()
+}
+
+/// What a run of capi-move did. Later releases may add fields, and values to those that list theirs.
+#[derive(Clone, Default, JsonSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
     schema_version: u32,
     pub command: &'static str,
     pub outcome: Outcome,
     pub dry_run: bool,
-    /// Empty for all of them.
+    /// Empty for several.
     pub namespace: String,
     pub to_namespace: Option<String>,
     /// The address of each API server.
     pub servers: BTreeMap<Side, String>,
+    /// The name of each side's context in its kubeconfig, if it has one.
+    pub contexts: BTreeMap<Side, String>,
     pub findings: Vec<Finding>,
     pub plan: Option<PlanReport>,
     pub clusters: Vec<ClusterReport>,
@@ -54,6 +75,9 @@ pub struct Report {
     /// When this one has nothing for the command, the namespaces that do.
     pub other_namespaces: Vec<String>,
     pub lock_holders: BTreeMap<Side, String>,
+    /// From `status`: each namespace with something unfinished, or with a run at work.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub work: Vec<Work>,
     /// The names of the admission policies that `status` has found standing.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub fences: BTreeMap<Side, String>,
@@ -65,13 +89,43 @@ pub struct Report {
     #[serde(flatten)]
     pub repository: generations::GenerationsReport,
     pub drill: Option<DrillReport>,
+    /// Why the run as a whole failed.
     pub error: Option<String>,
+    /// What the operator can type next, the likeliest first.
+    pub next_steps: Vec<next::NextStep>,
+    /// With what the run has settled filled in: its kubeconfigs, its namespace and its generation.
+    #[serde(skip)]
+    pub command_line: CommandLine,
     pub seconds: f64,
     pub requests: BTreeMap<Side, u64>,
 }
 
+impl Report {
+    fn at(&self, step: Step) -> impl Iterator<Item = &ClusterReport> {
+        self.clusters.iter().filter(move |cluster| cluster.step == step)
+    }
+
+    fn errors(&self) -> impl Iterator<Item = &Finding> {
+        self.findings.iter().filter(|finding| finding.blocks())
+    }
+
+    /// With its namespace, if the report has several.
+    fn name_of(&self, cluster: &ClusterReport) -> String {
+        if self.namespace.is_empty() {
+            format!("{}/{}", cluster.namespace, cluster.name)
+        } else {
+            cluster.name.clone()
+        }
+    }
+
+    /// The command's work, as a noun.
+    fn noun(&self) -> &'static str {
+        if self.command == "verify" { "verification" } else { self.command }
+    }
+}
+
 /// From the best to the worst.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, JsonSchema, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
     NothingToDo,
@@ -94,7 +148,7 @@ impl Outcome {
     }
 }
 
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default, JsonSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BackupReport {
     /// Empty for a drill straight from the source.
@@ -125,10 +179,12 @@ pub fn age(time: Timestamp) -> u64 {
     Timestamp::now().duration_since(time).as_secs().try_into().unwrap_or(0)
 }
 
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default, JsonSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct DrillReport {
     pub restore_seconds: f64,
+    /// How many Clusters were restored. With -n or --cluster, the backup may hold more.
+    pub clusters: usize,
     /// How many objects were restored and compared.
     pub compared: usize,
     /// Those that would have acted, and so were only sent as a dry run.
@@ -143,7 +199,7 @@ pub struct DrillReport {
     pub graphs: Vec<Vec<Entry>>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, JsonSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct CertificateReport {
     pub secret: Key,
@@ -153,136 +209,10 @@ pub struct CertificateReport {
     pub expires_soon: bool,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, JsonSchema, Serialize)]
 pub struct Verification {
     pub object: Key,
     pub check: Check,
     /// None means that it passed.
     pub failures: Vec<String>,
-}
-
-#[derive(Clone, Default, Serialize)]
-pub struct PlanReport {
-    pub shared: Vec<PlannedObject>,
-    pub units: Vec<PlannedUnit>,
-}
-
-#[derive(Clone, Serialize)]
-pub struct PlannedUnit {
-    pub name: String,
-    pub clusters: Vec<String>,
-    /// In an order in which they can be created.
-    pub objects: Vec<PlannedObject>,
-}
-
-#[derive(Clone, Serialize)]
-pub struct PlannedObject {
-    #[serde(flatten)]
-    pub key: Key,
-    /// Why it stays on the source as well.
-    pub kept: Option<Kept>,
-    #[serde(flatten)]
-    pub cause: Cause,
-}
-
-impl PlanReport {
-    /// Adds a later part of the same run. What both have taken is listed once, with its last fate.
-    pub fn absorb(&mut self, later: Self) {
-        let again: HashSet<_> = later.shared.iter().map(|object| &object.key).collect();
-        self.shared.retain(|object| !again.contains(&object.key));
-        self.shared.extend(later.shared);
-        self.units.extend(later.units);
-    }
-}
-
-impl From<&Plan> for PlanReport {
-    fn from(plan: &Plan) -> Self {
-        let planned = |key: &Key, kept| PlannedObject { key: key.clone(), kept, cause: plan.cause(key) };
-        let shared: Vec<_> = plan.shared_objects().cloned().collect();
-        let shared = (Order::of_creation(&shared).sequence().into_iter())
-            .map(|index| planned(&shared[index].key, plan.shared[index].kept));
-        let units = plan.units.iter().map(|unit| PlannedUnit {
-            name: unit.name.clone(),
-            clusters: unit.clusters().map(|cluster| cluster.key.name.clone()).collect(),
-            objects: (Order::of_creation(&unit.members).sequence().into_iter())
-                .map(|index| planned(&unit.members[index].key, None))
-                .collect(),
-        });
-        Self { shared: shared.collect(), units: units.collect() }
-    }
-}
-
-#[derive(Clone, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ClusterReport {
-    pub namespace: String,
-    pub name: String,
-    pub unit: String,
-    pub step: Step,
-    pub location: Side,
-    /// The number of objects in its unit.
-    pub objects: usize,
-    pub paused_by_user: bool,
-    pub paused_seconds: Option<f64>,
-    pub error: Option<String>,
-    /// From `status`: what the same command would do with it, and what `abort` would.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub next: Option<Course>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub on_abort: Option<Course>,
-}
-
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Course {
-    Finish,
-    Undo,
-    Leave,
-    Stop,
-}
-
-impl std::fmt::Display for Course {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Step {
-    NotStarted,
-    Pause,
-    Copy,
-    Confirm,
-    Commit,
-    Release,
-    Resume,
-    TakeOver,
-    Moved,
-    Undo,
-    Undone,
-    /// In a backup, and running on the source again.
-    Saved,
-    /// Restored, and still paused.
-    Held,
-}
-
-impl Step {
-    /// The side that has the whole Cluster and will run it.
-    pub fn location(self) -> Side {
-        match self {
-            Self::Release | Self::Resume | Self::TakeOver | Self::Moved | Self::Held => Side::Target,
-            _ => Side::Source,
-        }
-    }
-
-    pub fn is_at_rest(self) -> bool {
-        matches!(self, Self::NotStarted | Self::Moved | Self::Undone | Self::Saved | Self::Held)
-    }
-}
-
-impl std::fmt::Display for Step {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
 }

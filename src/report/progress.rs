@@ -4,19 +4,24 @@ use std::collections::HashMap;
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle, WeakProgressBar};
 use tracing::{debug, info};
 
-use super::{ClusterReport, Step, rounded};
+use super::{ClusterReport, Step, escape, rounded};
 
 /// Between two lines of the log about the whole fleet.
 const INTERVAL: Duration = Duration::from_secs(2);
+const SPINNER: &str = "{elapsed:>4} {spinner} {wide_msg}";
+
+/// How much of the bar one Cluster has.
+const SHARE: u64 = 8;
 
 #[derive(Default)]
 pub struct Progress {
     /// When the first Cluster was begun, and how many needed nothing more by then.
     begun: Option<(Instant, usize)>,
     last_line: Option<Instant>,
+    busy: Option<WeakProgressBar>,
     overall: Option<ProgressBar>,
     units: HashMap<String, ProgressBar>,
 }
@@ -34,12 +39,29 @@ struct Tally {
 }
 
 impl Progress {
-    pub fn step(&mut self, bars: &MultiProgress, unit: &str, step: Step, rows: &[ClusterReport]) {
+    /// One spinner for all who read at the same time. It goes when the last has dropped it.
+    pub fn busy(&mut self, bars: &MultiProgress, doing: &'static str) -> ProgressBar {
+        let spinner =
+            self.busy.as_ref().and_then(WeakProgressBar::upgrade).unwrap_or_else(|| bar(bars, SPINNER));
+        spinner.set_message(doing);
+        self.busy = Some(spinner.downgrade());
+        spinner
+    }
+
+    /// `cluster` is one of the unit's, at its new step.
+    pub fn step(
+        &mut self,
+        bars: &MultiProgress,
+        unit: &str,
+        cluster: &ClusterReport,
+        rows: &[ClusterReport],
+    ) {
+        let (step, line) = (cluster.step, escape::line(&format!("{unit}: {}", cluster.doing())));
         let mut tally = Tally::of(rows);
         let (since, before) = *self.begun.get_or_insert((Instant::now(), tally.unpaused()));
         tally.estimate(since.elapsed(), before);
         if bars.is_hidden() {
-            info!("{unit}: {step}");
+            info!("{line}");
             let is_due = self.last_line.is_none_or(|at| at.elapsed() >= INTERVAL);
             if rows.len() > 1 && is_due && (step.is_at_rest() || step == Step::TakeOver) {
                 self.last_line = Some(Instant::now());
@@ -47,25 +69,37 @@ impl Progress {
             }
             return;
         }
-        debug!("{unit}: {step}");
-        let overall = self.overall.get_or_insert_with(|| bar(bars, "{elapsed:>4} {bar:12} {wide_msg}"));
-        overall.set_length(rows.len() as u64);
-        overall.set_position((tally.done + tally.failed) as u64);
+        debug!("{line}");
+        let overall = self.overall.get_or_insert_with(|| bar(bars, "{elapsed:>4} {bar:16} {wide_msg}"));
+        overall.set_length(rows.len() as u64 * SHARE);
+        overall.set_position(rows.iter().map(part_done).sum());
         overall.set_message(tally.to_string());
         // A fleet may have hundreds that wait for their take-over, and the first line counts those.
         if step.is_at_rest() || (step == Step::TakeOver && rows.len() > 1) {
             self.units.remove(unit).inspect(|bar| bar.finish_and_clear());
         } else {
-            let bar = self
-                .units
-                .entry(unit.into())
-                .or_insert_with(|| bar(bars, "{elapsed:>4} {spinner} {wide_msg}"));
-            bar.set_message(format!("{unit}: {step}"));
+            let bar = self.units.entry(unit.into()).or_insert_with(|| bar(bars, SPINNER));
+            bar.set_message(line);
         }
     }
 
     pub fn clear(&self) {
         self.overall.iter().chain(self.units.values()).for_each(ProgressBar::finish_and_clear);
+    }
+}
+
+/// Out of [`SHARE`].
+fn part_done(cluster: &ClusterReport) -> u64 {
+    match cluster.step {
+        Step::NotStarted => 0,
+        Step::Pause => 1,
+        Step::Copy => 2,
+        Step::Confirm => 3,
+        Step::Commit => 4,
+        Step::Release => 5,
+        Step::Resume | Step::Undo => 6,
+        Step::TakeOver => 7,
+        Step::Moved | Step::Undone | Step::Saved | Step::Held => SHARE,
     }
 }
 

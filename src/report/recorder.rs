@@ -5,12 +5,15 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar};
-use tracing::{error, warn};
+use tracing::{error, info};
 
 use super::progress::{self, Progress};
-use super::{ClusterReport, Course, Outcome, PlanReport, Report, SCHEMA_VERSION, Step, Verification};
-use crate::api::Api;
-use crate::check::{Check, Finding, Severity};
+use super::{
+    ClusterReport, ClusterState, Outcome, PlanReport, Report, SCHEMA_VERSION, Step, Verification, log, next,
+};
+use crate::api::{Api, Side};
+use crate::check::{Check, Finding};
+use crate::command_line::CommandLine;
 use crate::journal::lock::Held;
 use crate::model::{Key, capi, marks};
 use crate::plan::{Plan, Unit};
@@ -36,13 +39,19 @@ struct State {
     said: HashSet<String>,
     progress: Progress,
     failed_namespaces: HashSet<String>,
+    keeps_findings_quiet: bool,
 }
 
 impl Recorder {
-    pub fn new(command: &'static str, bars: MultiProgress) -> Self {
-        let report = Report { schema_version: SCHEMA_VERSION, command, ..Report::default() };
+    pub fn new(command: &'static str, command_line: CommandLine, bars: MultiProgress) -> Self {
+        let report = Report { schema_version: SCHEMA_VERSION, command, command_line, ..Report::default() };
         let state = Arc::new(Mutex::new(State { report, ..State::default() }));
         Self { started: Instant::now(), bars, state, namespace: None, plan: Arc::default() }
+    }
+
+    /// Whoever prints the report then logs them.
+    pub fn keep_findings_quiet(&self) {
+        self.state.locked().keeps_findings_quiet = true;
     }
 
     pub fn for_namespace(&self, namespace: &str) -> Self {
@@ -89,10 +98,26 @@ impl Recorder {
         change(&mut self.state.locked().report)
     }
 
-    pub fn connected(&self, api: &Arc<Api>) {
-        let mut state = self.state.locked();
-        state.report.servers.insert(api.side, api.client.server());
-        state.apis.push(api.clone());
+    /// `context` is empty for a side that no kubeconfig names.
+    pub fn connected(&self, api: &Arc<Api>, context: &str) {
+        let State { report, apis, .. } = &mut *self.state.locked();
+        report.servers.insert(api.side, api.client.server());
+        report.contexts.extend((!context.is_empty()).then(|| (api.side, context.into())));
+        info!("the {} is {}", api.side, report.server(api.side));
+        apis.push(api.clone());
+    }
+
+    /// For a cluster that kubectl's rules have led to, and that has no part in this work.
+    pub fn disconnected(&self, side: Side) {
+        self.edit(|report| {
+            report.servers.remove(&side);
+            report.contexts.remove(&side);
+            report.command_line = report.command_line.without_side(side);
+        });
+    }
+
+    pub fn sides(&self) -> Vec<Arc<Api>> {
+        self.state.locked().apis.clone()
     }
 
     pub fn finding(&self, finding: Finding) {
@@ -105,31 +130,33 @@ impl Recorder {
         if !state.said.insert(topic.into()) {
             return;
         }
-        let Finding { check, message, remedy, .. } = &finding;
-        let skip = finding.skip.as_ref().map(|skip| format!(" (or --skip-check {skip})")).unwrap_or_default();
-        match finding.severity {
-            Severity::Error => error!("[{check}] {message}\n  remedy: {remedy}{skip}"),
-            Severity::Skipped => warn!("[{check}, skipped] {message}"),
-            Severity::Warning => warn!("[{check}] {message}\n  remedy: {remedy}"),
+        if !state.keeps_findings_quiet {
+            log::finding(&finding);
         }
         state.report.findings.push(finding);
     }
 
     /// Gives each of a unit's Clusters a row in the report.
     pub fn expect(&self, unit: &Unit, record: Option<&UnitRecord>) {
-        let held = |name: &str| unit.clusters().any(|c| c.key.name == name && marks::paused_by_user(c));
+        let is_users_pause =
+            |name: &str| unit.clusters().any(|c| c.key.name == name && marks::paused_by_user(c));
         let recorded = record.into_iter().flat_map(|record| record.clusters.keys());
-        let Report { clusters: rows, namespace, .. } = &mut self.state.locked().report;
+        let Report { clusters: rows, namespace, command, .. } = &mut self.state.locked().report;
         let namespace = self.namespace.as_ref().unwrap_or(namespace);
         for name in unit.clusters().map(|cluster| &cluster.key.name).chain(recorded) {
+            let is_paused =
+                unit.clusters().any(|cluster| &cluster.key.name == name && capi::is_paused(cluster));
+            let on_source = if is_paused { ClusterState::Paused } else { ClusterState::Running };
             let row = ClusterReport {
+                on_source: Some(on_source).filter(|_| !matches!(*command, "restore" | "drill")),
+                on_target: Some(ClusterState::Absent).filter(|_| *command != "backup"),
                 namespace: namespace.clone(),
                 name: name.clone(),
                 unit: unit.name.clone(),
                 step: Step::NotStarted,
                 location: Step::NotStarted.location(),
                 objects: unit.members.len().max(record.map_or(0, |record| record.objects)),
-                paused_by_user: held(name)
+                paused_by_user: is_users_pause(name)
                     || record.and_then(|r| r.clusters.get(name)).is_some_and(|c| c.baseline.paused),
                 paused_seconds: None,
                 error: None,
@@ -149,8 +176,15 @@ impl Recorder {
     }
 
     /// Notes a check after the move. It has passed unless some call brings an error.
-    pub fn verified(&self, object: &Key, check: Check, findings: Vec<Finding>) {
-        self.edit(|Report { verified, .. }| {
+    pub fn verified(&self, object: &Key, check: Check, mut findings: Vec<Finding>) {
+        self.edit(|Report { verified, to_namespace, .. }| {
+            // These are about the target, where an operator would not find the objects by the source's namespace.
+            for (finding, to) in
+                findings.iter_mut().filter_map(|finding| Some((finding, to_namespace.as_ref()?)))
+            {
+                finding.message =
+                    finding.message.replace(&format!(" {}/", object.namespace), &format!(" {to}/"));
+            }
             let place = verified.binary_search_by(|row| (&row.object, row.check).cmp(&(object, check)));
             let place = place.unwrap_or_else(|place| {
                 verified.insert(place, Verification { object: object.clone(), check, failures: Vec::new() });
@@ -170,14 +204,21 @@ impl Recorder {
         self.rows(unit, |row| (row.step, row.location) = (step, step.location()));
     }
 
-    pub fn foresee(&self, unit: &str, next: Course, on_abort: Course) {
-        self.rows(unit, |row| (row.next, row.on_abort) = (Some(next), Some(on_abort)));
-    }
-
     pub fn step(&self, unit: &str, step: Step) {
         self.found_at(unit, step);
         let State { report, progress, .. } = &mut *self.state.locked();
-        progress.step(&self.bars, &self.full_name(unit), step, &report.clusters);
+        let namespace = self.namespace.as_ref().unwrap_or(&report.namespace);
+        if let Some(cluster) =
+            report.clusters.iter().find(|row| row.unit == unit && &row.namespace == namespace)
+        {
+            progress.step(&self.bars, &self.full_name(unit), cluster, &report.clusters);
+        }
+    }
+
+    /// On a terminal, shows what the run is doing for as long as the result is held.
+    #[must_use]
+    pub fn busy(&self, doing: &'static str) -> ProgressBar {
+        self.state.locked().progress.busy(&self.bars, doing)
     }
 
     pub fn bar(&self, template: &str) -> ProgressBar {
@@ -204,7 +245,8 @@ impl Recorder {
         });
     }
 
-    fn rows(&self, unit: &str, change: impl FnMut(&mut ClusterReport)) {
+    /// Changes the row of each of a unit's Clusters.
+    pub fn rows(&self, unit: &str, change: impl FnMut(&mut ClusterReport)) {
         let Report { clusters, namespace, .. } = &mut self.state.locked().report;
         let namespace = self.namespace.as_ref().unwrap_or(namespace);
         clusters.iter_mut().filter(|row| row.unit == unit && &row.namespace == namespace).for_each(change);
@@ -250,6 +292,7 @@ impl Recorder {
         {
             report.outcome = Outcome::Differs;
         }
+        report.next_steps = next::steps(report);
         std::mem::take(report)
     }
 }

@@ -45,7 +45,8 @@ impl Suite {
         if let Err(error) = &outcome {
             println!("{error:#}");
             case.status = TestCaseStatus::non_success(NonSuccessKind::Failure);
-            case.status.set_message(format!("{error:#}"));
+            // XML cannot hold these two, and the writer lets them through.
+            case.status.set_message(format!("{error:#}").replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}"));
         }
         case.set_time(took);
         self.cases.push(case);

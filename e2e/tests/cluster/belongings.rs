@@ -140,7 +140,7 @@ async fn graph_gives_each_fate_and_its_reason() -> Result<()> {
     let chain = graph("--explain labmachine/alpha-cp").await?.exits(0).stdout;
     let kinds: Vec<_> = chain
         .lines()
-        .filter_map(|line| line.split(' ').find(|word| word.starts_with(char::is_alphabetic)))
+        .filter_map(|line| line.split(' ').find(|word| word.starts_with(char::is_uppercase)))
         .collect();
     assert_eq!(kinds, ["Cluster", "LabControlPlane", "Machine", "LabMachine"]);
     graph("--explain Secret/stray").await?.exits(0).says("nothing in the move owns it");

@@ -4,7 +4,7 @@ use std::panic::Location;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
 use capi_move_e2e::audit::Audit;
@@ -68,8 +68,36 @@ impl Run {
         self.stderr.contains(words) || self.stdout.contains(words)
     }
 
+    /// It has to fit the published schema.
+    #[track_caller]
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap()
+        static SCHEMA: LazyLock<(boon::Schemas, boon::SchemaIndex)> = LazyLock::new(|| {
+            let mut schemas = boon::Schemas::new();
+            let file = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/report.schema.json");
+            let index = boon::Compiler::new().compile(file, &mut schemas).unwrap();
+            (schemas, index)
+        });
+        let report = serde_json::from_str(&self.stdout).unwrap();
+        SCHEMA.0.validate(&report, SCHEMA.1).unwrap_or_else(|error| panic!("{error:#}"));
+        report
+    }
+
+    /// The command that it has printed under a line that starts so.
+    #[track_caller]
+    pub fn command(&self, purpose: &str) -> String {
+        let command = self.stdout.lines().skip_while(|line| !line.starts_with(purpose)).nth(1);
+        command
+            .unwrap_or_else(|| panic!("expected {purpose:?} in\n{}{}", self.stderr, self.stdout))
+            .trim()
+            .into()
+    }
+
+    /// A Cluster's row of the table, with single spaces.
+    #[track_caller]
+    pub fn shows(self, row: &str) -> Self {
+        let has_it = |line: &str| Vec::from_iter(line.split_whitespace()).join(" ").starts_with(row);
+        assert!(self.stdout.lines().any(has_it), "expected {row:?} in\n{}{}", self.stderr, self.stdout);
+        self
     }
 
     /// The names of the checks that refused, from `-o json`.
@@ -356,6 +384,14 @@ impl Case {
         Ok(command)
     }
 
+    /// Runs a line as an operator's shell would, with no kubeconfig in reach but those that it names.
+    pub async fn paste(&self, line: &str) -> Result<Run> {
+        let mut shell = Command::new("sh");
+        shell.env_clear().env("HOME", self.source().folder.path()).env("PATH", std::env::var("PATH")?);
+        shell.arg("-c").arg(line);
+        self.execute(shell).await
+    }
+
     pub async fn run(&self, arguments: &str) -> Result<Run> {
         let [from, to] = &self.kubeconfigs;
         self.execute(self.bare_command(&format!(
@@ -411,7 +447,7 @@ impl Case {
     }
 
     /// Each run ends with this.
-    async fn ensure_harmless(&self) -> Result<()> {
+    pub async fn ensure_harmless(&self) -> Result<()> {
         let failures = self.wire.failures().await;
         ensure!(failures.is_empty(), "{}", failures.join("\n"));
         let destroyed =

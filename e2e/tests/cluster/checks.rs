@@ -266,6 +266,7 @@ async fn the_documented_roles_are_enough_and_each_verb_is_needed() -> Result<()>
             .unwrap()
             .iter_mut()
             .for_each(|rule| rule["verbs"].as_array_mut().unwrap().retain(|held| held != verb));
+        rules.as_array_mut().unwrap().retain(|rule| rule["verbs"] != json!([]));
         for plane in [case.source(), case.target()] {
             plane.patch(user, &role, json!({ "rules": rules })).await?;
         }

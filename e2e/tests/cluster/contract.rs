@@ -73,7 +73,7 @@ async fn the_comparison_notices_a_wrong_owner_uid() -> Result<()> {
 async fn a_dry_run_prints_the_plan_and_writes_nothing() -> Result<()> {
     let case = Case::new().await?;
     let machine = format!("move  Machine {}/alpha-cp", case.namespace);
-    assert!(case.run("--dry-run").await?.exits(0).says("nothing was written").stdout.contains(&machine));
+    assert!(case.run("--dry-run -v 1").await?.exits(0).says("nothing was written").stdout.contains(&machine));
     let alone =
         case.bare_command(&format!("--dry-run -o json --kubeconfig {}", case.kubeconfigs[0].display()))?;
     let plan =

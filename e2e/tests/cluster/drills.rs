@@ -151,8 +151,12 @@ async fn a_local_drill_needs_no_cluster_and_leaves_nothing() -> Result<()> {
     case.execute(lacking).await?.exits(1).says("--local needs etcd");
     assert!(std::fs::read_to_string(&page)?.contains("could not be completed"));
 
-    let run =
-        case.execute(local(&flags)?).await?.exits(0).says("Restored 13 objects").says("webhooks, policies");
+    let run = case
+        .execute(local(&flags)?)
+        .await?
+        .exits(0)
+        .says("restored 1 Cluster and 13 objects")
+        .says("webhooks, policies");
     assert!(!run.mentions("has no CRD") && case.wire.calls().len() == calls);
     until("the servers are gone", is_clean).await?;
     let page = std::fs::read_to_string(&page)?;

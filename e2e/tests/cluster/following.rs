@@ -188,6 +188,6 @@ async fn a_move_pushes_out_nothing(followed: &Followed) -> Result<()> {
     offline(case, &format!("{restore} --hold"))
         .await?
         .exits(0)
-        .says("Held 1 Cluster paused; 1 that an earlier run unpaused");
+        .says("Unpaused by an earlier run, and left running");
     Ok(())
 }

@@ -83,7 +83,7 @@ async fn an_object_deleted_before_the_commit_does_not_arrive() -> Result<()> {
     let case = Case::new().await?;
     fleet::load(case.source(), &case.namespace, vec![object("Widget/brief", &["Cluster/alpha"])]).await?;
     case.once(is_copying, async |case| case.source().delete(&case.namespace, "Widget/brief").await.map(drop));
-    case.run("").await?.exits(0).says("copying again");
+    case.run("").await?.exits(0).says("again, which changed");
     case.ensure_moved().await
 }
 
@@ -133,7 +133,7 @@ async fn a_pause_lifted_after_the_commit_is_put_back() -> Result<()> {
         let case = Case::new().await?;
         case.manage(capi_move_e2e::stand_in::Manner { restores_finalizers: true, machines_sleep: false });
         case.once(moment, async |case| lift_pause(&case).await);
-        case.run("").await?.exits(0).says("it has been put back");
+        case.run("").await?.exits(0).says("it has been paused again");
         case.ensure_moved().await
     };
     futures::future::try_join_all([Call::is_commit, Call::is_mirror, is_last_delete].map(at)).await.map(drop)
@@ -152,7 +152,7 @@ async fn a_pause_lifted_among_the_deletes_is_put_back_before_they_end() -> Resul
         ensure!(!has_retried, "the pause came back only after the delete had timed out");
         Ok(())
     });
-    case.run("").await?.exits(0).says("it has been put back");
+    case.run("").await?.exits(0).says("it has been paused again");
     case.ensure_moved().await
 }
 
@@ -162,7 +162,7 @@ async fn what_controllers_did_while_the_move_was_dead_is_carried_over() -> Resul
     lift_pause(&case).await?;
     case.source().delete(&case.namespace, "Widget/old").await?;
     fleet::load(case.source(), &case.namespace, vec![object("Widget/new", &["Cluster/alpha"])]).await?;
-    case.run("").await?.exits(0).says("it has been put back");
+    case.run("").await?.exits(0).says("it has been paused again");
     let [left, arrived] = case.states().await?;
     assert!(left.0.is_empty() && arrived.filtered(|id| id.starts_with("Widget")).ids() == ["Widget/new"]);
     Ok(())
@@ -176,7 +176,7 @@ async fn a_copy_changed_on_the_target_is_repaired_before_the_commit() -> Result<
             .await?;
         case.target().delete(&case.namespace, "Secret/alpha-ca").await.map(drop)
     });
-    case.run("").await?.exits(0).says("copying again");
+    case.run("").await?.exits(0).says("again, which changed");
     case.ensure_moved().await
 }
 
@@ -219,7 +219,7 @@ async fn a_remade_object_does_not_overwrite_the_one_that_moved() -> Result<()> {
             with(object("Secret/alpha-ca", &[]), &["stringData", "tls.key"], "a fresh key"),
         )
         .await?;
-    case.run("").await?.exits(3).says("unlike the one that moved");
+    case.run("").await?.exits(3).says("differs from the target's at data");
     case.source().delete(&case.namespace, "Secret/alpha-ca").await?;
     case.run("").await?.exits(0);
     case.ensure_moved().await
@@ -230,7 +230,7 @@ async fn wiping_our_marks_in_mid_release_costs_no_copy() -> Result<()> {
     case.kill_at(|call| call.is(Side::Source, "DELETE", "/machines/")).await?;
     case.patch_source("Cluster/alpha", json!({"metadata": {"annotations": null}, "spec": {"paused": null}}))
         .await?;
-    case.run("").await?.exits(0).says("it has been put back");
+    case.run("").await?.exits(0).says("it has been paused again");
     case.ensure_moved().await
 }
 

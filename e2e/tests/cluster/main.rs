@@ -9,6 +9,7 @@ mod checks;
 mod connecting;
 mod contract;
 mod drills;
+mod endings;
 mod faults;
 mod fence;
 mod finalizers;
@@ -22,9 +23,11 @@ mod lab;
 mod latecomers;
 mod load;
 mod losses;
+mod manual;
 mod namespaces;
 mod neighbours;
 mod nodes;
+mod outputs;
 mod pausing;
 mod pivot;
 mod provider_crds;
@@ -44,6 +47,7 @@ mod sharing;
 mod skips;
 mod sweeps;
 mod take_over;
+mod terminal;
 mod two_managers;
 mod upstream;
 mod watcher;
@@ -71,6 +75,7 @@ fn main() -> Result<std::process::ExitCode> {
     let runtime = tokio::runtime::Runtime::new()?;
     let modules = [
         rig::TESTS,
+        manual::TESTS,
         provider_crds::TESTS,
         following::TESTS,
         buckets::TESTS,
@@ -110,6 +115,9 @@ fn main() -> Result<std::process::ExitCode> {
         guesses::TESTS,
         skips::TESTS,
         reports::TESTS,
+        endings::TESTS,
+        outputs::TESTS,
+        terminal::TESTS,
         fence::TESTS,
         finalizers::TESTS,
         random::TESTS,
@@ -123,7 +131,13 @@ fn main() -> Result<std::process::ExitCode> {
     lacks_nodes.iter().for_each(|cause| eprintln!("ignoring the tests that need nodes: {cause}"));
     let lacks_bucket = may_skip.then(buckets::unavailable).flatten();
     lacks_bucket.iter().for_each(|cause| eprintln!("ignoring the test of a bucket: {cause}"));
-    let lacks_tools = may_skip && repositories::lacks_standard_tools();
+    let lacks_tools = may_skip && !manual::lacking_programs().is_empty();
+    if lacks_tools {
+        eprintln!("ignoring the tests that need {}", manual::lacking_programs().join(", "));
+    }
+    let needs_tools = |name: &str| {
+        ["standard_tools_open_it", "manual::", "with_kubectl"].iter().any(|part| name.contains(part))
+    };
     let trial = |&(name, test): &Test| {
         let (name, runtime) = (name.trim_start_matches("cluster::"), runtime.handle().clone());
         Trial::test(name, move || runtime.block_on(test()).map_err(|error| format!("{error:?}").into()))
@@ -131,7 +145,7 @@ fn main() -> Result<std::process::ExitCode> {
                 (lacks_upstream && name.starts_with("upstream::"))
                     || (lacks_provider_crds && name.starts_with("provider_crds::"))
                     || (lacks_bucket.is_some() && name.starts_with("buckets::"))
-                    || (lacks_tools && name.ends_with("standard_tools_open_it"))
+                    || (lacks_tools && needs_tools(name))
                     || (lacks_nodes.is_some() && name.starts_with("images::")),
             )
     };

@@ -1,6 +1,7 @@
 //! Namespaces that `-A` works on side by side, and the class that they share. It needs a lab to itself.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 use capi_move_e2e::fleet;
@@ -49,9 +50,13 @@ impl Neighbourhood {
         offline(&self.tenants[0], &format!("{arguments} -A --from {from} --to {to} --lock-term 3s")).await
     }
 
-    async fn kill_at(&self, moment: impl Fn(&Call) -> bool + Send + Sync + 'static) -> Result<()> {
+    async fn kill_at(
+        &self,
+        flags: &str,
+        moment: impl Fn(&Call) -> bool + Send + Sync + 'static,
+    ) -> Result<()> {
         self.tenants[0].once(moment, async |case| case.signal(Signal::KILL));
-        assert!(self.run("--max-paused 2").await?.was_killed());
+        assert!(self.run(&format!("--max-paused 2 {flags}")).await?.was_killed());
         Ok(())
     }
 
@@ -64,7 +69,7 @@ impl Neighbourhood {
     }
 
     async fn an_abort_leaves_no_copy_of_the_class(&self) -> Result<()> {
-        self.kill_at(|call| {
+        self.kill_at("", |call| {
             let mark = call.body["metadata"]["annotations"]["capi-move/copy"].as_str();
             call.is(Side::Target, "PATCH", "/labmachinetemplates/")
                 && mark.is_some_and(|mark| mark.contains(','))
@@ -80,7 +85,10 @@ impl Neighbourhood {
 
     async fn a_killed_move_is_finished_two_at_a_time(&self) -> Result<()> {
         let earlier = self.tenants[0].wire.calls().len();
-        self.kill_at(is_deleting).await?;
+        // The third namespace gets that far only if the first two watch for their rollouts beside it.
+        let deletes = AtomicUsize::new(0);
+        let is_third = move |call: &Call| is_deleting(call) && deletes.fetch_add(1, Ordering::SeqCst) == 2;
+        self.kill_at("--observe 1h", is_third).await?;
         self.run("--max-paused 2").await?.exits(0);
         for case in self.cases() {
             case.ensure_moved().await?;

@@ -76,7 +76,11 @@ async fn killed_at(moment: fn(&Call) -> bool) -> Result<Arc<Case>> {
 async fn it_finds_the_target_again_once_the_kubeconfig_secret_has_gone() -> Result<()> {
     let case = killed_at(|call| call.is(Side::Source, "DELETE", "/labcontrolplanes/")).await?;
     assert!(case.on_source("Secret/alpha-kubeconfig").await.is_err());
-    case.run_alone("status", Side::Source).await?.exits(0).says("lock on the target");
+    case.run_alone("status", Side::Source)
+        .await?
+        .exits(0)
+        .shows("alpha paused paused")
+        .says("capi-move pivot --from");
     // The stash is the only way in, so neither a run nor an abort that misses the target drops it.
     case.hook(async |_, call| Ok(if call.side == Side::Target { Verdict::Reset } else { Verdict::Pass }));
     pivot(&case, &["--retry-budget", "0s"]).await?.exits(3);

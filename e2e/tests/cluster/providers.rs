@@ -416,7 +416,7 @@ async fn an_identitys_secret_is_told_from_its_namesakes() -> Result<()> {
         case.source().create(namespace, object("Secret/keys", &[])).await
     };
     let takes = async |namespace: &str| {
-        let run = case.run("--dry-run").await?.exits(0).says(&format!("copy  Secret {namespace}/keys"));
+        let run = case.run("--dry-run -v 1").await?.exits(0).says(&format!("copy  Secret {namespace}/keys"));
         ensure!(run.stdout.matches("/keys").count() == 1 && !run.stderr.contains("/keys"), "{}", run.stderr);
         Ok(())
     };

@@ -169,7 +169,7 @@ async fn neither_side_alone_decides_what_needs_the_other() -> Result<()> {
     let case = Case::new().await?;
     case.kill_at(Call::is_commit).await?;
     case.run_alone("abort", Side::Source).await?.exits(3).says("cannot take it back");
-    case.run_alone("abort", Side::Target).await?.exits(3).says("never committed");
+    case.run_alone("abort", Side::Target).await?.exits(3).says("never told that it passed");
     assert!(case.states().await?.iter().all(|side| side.0["Cluster/alpha"]["spec"]["paused"] == true));
     case.run("abort").await?.exits(0);
     case.ensure_moved().await
@@ -220,7 +220,7 @@ async fn a_signal_finishes_the_committed_and_undoes_the_rest() -> Result<()> {
 
 async fn a_second_signal_or_the_grace_period_ends_it_at_once() -> Result<()> {
     for (flags, signals, words) in
-        [("--grace-period 1h", 2, "second signal"), ("--grace-period 1s", 1, "grace period is over")]
+        [("--grace-period 1h", 2, "second signal"), ("--grace-period 1s", 1, "grace-period ran out")]
     {
         let case = Case::new().await?;
         case.hook(async |_, call| {

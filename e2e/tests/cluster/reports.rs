@@ -1,12 +1,13 @@
 //! What each kind of ending prints, as text and as JSON, against the files in e2e/tests/golden.
 
 use std::fs;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Result, ensure};
-use capi_move_e2e::fleet;
 use capi_move_e2e::wire::{Call, Verdict};
+use capi_move_e2e::{fleet, program};
 use futures::future::try_join_all;
+use regex::Regex;
 use serde_json::{Value, json};
 
 use crate::case::{Case, Run, is_copying, object};
@@ -16,9 +17,9 @@ use crate::restores::refusal;
 crate::tests![each_ending_is_reported_as_its_golden_file_says];
 
 /// Set it to write the files anew. JSON is a released interface, so its files may only grow.
-const REWRITE: &str = "CAPI_MOVE_REWRITE_GOLDEN";
+pub const REWRITE: &str = "CAPI_MOVE_REWRITE_GOLDEN";
 /// What differs from run to run. Only the type of each value is kept.
-const VARYING: [&str; 8] = [
+const VARYING: [&str; 12] = [
     "seconds",
     "pausedSeconds",
     "restoreSeconds",
@@ -27,7 +28,14 @@ const VARYING: [&str; 8] = [
     "requests",
     "servers",
     "lockHolders",
+    "holder",
+    "began",
+    "since",
+    "lastSeen",
 ];
+
+pub const VARYING_FIGURES: &str =
+    r"127\.0\.0\.1:\d+|\d{4}-\d\d-\d\dT[\d:]+Z|\d+\.\d+ (s|KiB)|\b\d+[ms]\b|[\w.-]+, pid \d+, \w+";
 
 /// One namespace, whose reports are in one format.
 struct Reporter {
@@ -107,7 +115,20 @@ impl Reporter {
         let run = case.execute(case.bare_command(&format!("{} -o {format}", words.join(" ")))?).await?;
         let (extension, shown) =
             if format == "json" { ("json", steady_json(&run)) } else { ("txt", steady_text(&run)) };
-        let shown = shown.replace(&case.path("backup"), "BACKUP").replace(&case.namespace, "fleet");
+        let names = [
+            (case.path("backup"), "BACKUP"),
+            (from.to_string(), "old.kubeconfig"),
+            (to.to_string(), "new.kubeconfig"),
+            (program()?.display().to_string(), "capi-move"),
+            (case.namespace.clone(), "fleet"),
+        ];
+        let shown = names.iter().fold(shown, |shown, (real, name)| shown.replace(real, name));
+        // Its first column is as wide as the namespace's name.
+        let shown = if name == "dry-run" {
+            Regex::new(r"(\S) {2,}")?.replace_all(&shown, "$1  ").into()
+        } else {
+            shown
+        };
 
         let file = format!("{}/tests/golden/{name}.{extension}", env!("CARGO_MANIFEST_DIR"));
         if std::env::var_os(REWRITE).is_some() {
@@ -124,7 +145,7 @@ impl Reporter {
 /// The findings, the report and the exit code, without the progress between them.
 fn steady_text(run: &Run) -> String {
     let is_finding = |line: &&str| {
-        ["error: ", "warning: ", "  remedy: "].iter().any(|start| line.starts_with(start))
+        ["error: ", "warning: ", "  remedy: ", "  to go on"].iter().any(|start| line.starts_with(start))
             && !line.contains("retrying")
     };
     let lines: Vec<_> =
@@ -132,19 +153,10 @@ fn steady_text(run: &Run) -> String {
     format!("{}\n[exit code {}]\n", lines.join("\n"), run.code.unwrap_or(-1))
 }
 
-/// With no duration, and no holder of a lock.
+/// With no time, no port and no holder of a lock.
 fn steady_line(line: &str) -> String {
-    if let Some((start, _)) = line.split_once(" names ").filter(|_| line.starts_with("The lock")) {
-        return format!("{start} names HOLDER.");
-    }
-    let words: Vec<_> = line.split(' ').collect();
-    let steady = words.iter().enumerate().map(|(index, &word)| match words.get(index + 1) {
-        Some(&("s" | "s." | "old" | "old." | "old:")) if word.starts_with(|c: char| c.is_ascii_digit()) => {
-            "N"
-        }
-        _ => word,
-    });
-    steady.collect::<Vec<_>>().join(" ")
+    static FIGURES: LazyLock<Regex> = LazyLock::new(|| Regex::new(VARYING_FIGURES).unwrap());
+    FIGURES.replace_all(line, "N").into()
 }
 
 fn steady_json(run: &Run) -> String {

@@ -134,12 +134,6 @@ async fn a_wiped_source_pushes_out_nothing() -> Result<()> {
     Ok(())
 }
 
-pub fn lacks_standard_tools() -> bool {
-    ["age", "jq", "zstd"]
-        .iter()
-        .any(|tool| std::process::Command::new(tool).arg("--version").output().is_err())
-}
-
 /// With the manual's own commands. Debian's age is older than post-quantum keys, so the key is its own.
 async fn standard_tools_open_it() -> Result<()> {
     let case = Case::new().await?;

@@ -73,9 +73,9 @@ async fn a_held_restore_is_activated_or_removed() -> Result<()> {
     let writes = case.wire.writes();
     restore(&case, "--dry-run").await?.exits(0).says("Machines made since are unknown");
     assert_eq!(case.wire.writes(), writes);
-    restore(&case, "--hold").await?.exits(0).says("Held 1 Cluster");
+    restore(&case, "--hold").await?.exits(0).says("Restored 1 Cluster, and left paused");
     assert_eq!(case.on_target("Cluster/alpha").await?["spec"]["paused"], true);
-    case.run_alone("status", Side::Target).await?.exits(0).says("held");
+    case.run_alone("status", Side::Target).await?.exits(0).says("restored, not unpaused");
     case.run("").await?.exits(1).says("unfinished restore");
     case.run_alone("abort", Side::Target).await?.exits(0);
     case.ensure_as_before().await?;

@@ -66,7 +66,7 @@ async fn a_class_in_another_namespace_or_still_in_use_is_copied_and_kept() -> Re
     let class = library.before()[0].filtered(|id| id.ends_with("/small"));
 
     library.run("--dry-run").await?.exits(0).says("a Cluster that stays uses its ClusterClass");
-    case.run("").await?.exits(0).says("2 also kept");
+    case.run("").await?.exits(0).says("source too: 2 shared objects");
     case.ensure_moved().await?;
     library.ensure_holds(&library.before()[0], &class).await?;
 

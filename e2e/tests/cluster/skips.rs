@@ -15,8 +15,12 @@ crate::tests![
 
 /// What the text gives after the first error's remedy.
 fn offered(run: &Run) -> String {
-    let rest = run.stderr.split_once("(or --skip-check ").unwrap_or_else(|| panic!("{}", run.stderr)).1;
-    format!("--skip-check {}", rest.split(')').next().unwrap())
+    let rest = run
+        .stderr
+        .split_once("to go on all the same: --skip-check ")
+        .unwrap_or_else(|| panic!("{}", run.stderr))
+        .1;
+    format!("--skip-check {}", rest.lines().next().unwrap())
 }
 
 async fn one_odd_machine_does_not_switch_a_check_off_for_the_fleet() -> Result<()> {

@@ -53,7 +53,7 @@ async fn secrets_of_files_are_copied_and_kept(lab: &Arc<Lab>) -> Result<()> {
     let kept = ["Secret/audit-policy", "Secret/registry"];
     objects.extend(kept.map(|id| with(object(id, &[]), &["stringData", "file"], id)));
     let case = Case::on(lab.clone(), objects).await?;
-    case.run("").await?.exits(0).says("2 also kept");
+    case.run("").await?.exits(0).says("source too: 2 shared objects");
     case.ensure_moved_and_kept(&kept).await
 }
 

@@ -171,7 +171,7 @@ impl Destination {
             header.kinds.replace((**kind).clone());
         }
         header.rules = session.table.overrides(source.kinds());
-        header.renamed = self.survey.renamed();
+        (header.renamed, header.command) = (self.survey.renamed(), session.recorded_command());
         header.holds_health_checks |= self.waits(session);
         header.shared.extend(plan.shared_objects().map(|object| object.key.clone()));
         header.borrowed.extend(plan.borrowed().cloned());

@@ -56,7 +56,9 @@ impl Restoring<'_> {
         let (identity, source) = (format!("{}-{}", self.purpose, self.saved.identity()), self.source());
         let mut has_aborted = false;
         loop {
+            let busy = session.recorder.busy("reading the target");
             let mut target = session.until_stopped(Destination::read(session, api, namespace)).await?;
+            drop(busy);
             // The checks wait for its namespace to go.
             if has_aborted {
                 target.survey.forget_dying_journal();

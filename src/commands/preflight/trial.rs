@@ -18,8 +18,10 @@ use crate::plan::Plan;
 const STAND_IN: &str = "default";
 
 fn unchecked(why: &str) -> Finding {
-    Check::TargetAccepts
-        .warning(format!("not checked: {why}"), "a real run checks it, and undoes on a refusal")
+    Check::TargetAccepts.warning(
+        format!("not checked: {why}"),
+        "none is needed: a real run checks it before the point of no return, and is undone if it fails",
+    )
 }
 
 fn webhook_is_down(findings: &[Finding]) -> bool {
@@ -41,7 +43,7 @@ pub async fn creates(destination: &Destination, plan: &Plan, earlier: &[Finding]
         let missing =
             some_of(target.missing_namespaces().map(|name| destination.survey.api.real_namespace(name)));
         let what = format!(
-            "what webhooks and policies make of objects in {missing}, which the target does not have yet"
+            "the target's webhooks and policies, since the namespace {missing} does not exist there yet"
         );
         findings.push(unchecked(&what));
     }
@@ -70,8 +72,10 @@ async fn deletes(options: &Options, sides: &Sides, plan: &Plan) -> Result<Vec<Fi
     let refused = refused_deletes(&source.api, source.admission.deletes_to_try(plan.leaving())).await?;
     let finding = |(object, reason): (Object, String)| {
         let finding = admission::refused_delete(&object, &reason);
-        let message =
-            format!("{} (the move asks again with delete-for-move, before it commits)", finding.message);
+        let message = format!(
+            "{} (a real move asks again with the delete-for-move annotation, before the point of no return)",
+            finding.message
+        );
         let finding = Finding { message, ..finding };
         (!admission::ends_once_marked(&object, &reason))
             .then(|| if options.dry_run { finding } else { finding.softened() })

@@ -72,7 +72,16 @@ impl<'s, 'a> Settlement<'s, 'a> {
             }
             self.reading = Reading::take(self.cx, self.ending, self.breadth).await?;
         }
-        bail!("the shared objects keep changing; stop whatever writes to them, on either side")
+        let keys = some_of(
+            self.reading
+                .entries
+                .iter()
+                .filter(|entry| self.action(entry) != Action::Rest)
+                .map(|entry| &entry.key),
+        );
+        bail!(
+            "objects that the Clusters share keep changing ({keys}); stop whatever writes to them, on either side"
+        )
     }
 
     fn action(&self, entry: &Entry) -> Action {
@@ -120,7 +129,10 @@ impl<'s, 'a> Settlement<'s, 'a> {
             }
             Action::Stop => {
                 due.iter().for_each(|entry| cx.session.recorder.finding(stops::of_shared(&entry.key)));
-                bail!("neither finished nor undone: {}", some_of(due.iter().map(|entry| &entry.key)))
+                bail!(
+                    "{} stays paused: it must run on one side only, and it is not known which",
+                    some_of(due.iter().map(|entry| &entry.key))
+                )
             }
             Action::Rest => Then::Update(|_| {}),
         })

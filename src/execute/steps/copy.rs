@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
 use tokio::time::sleep;
-use tracing::info;
+use tracing::{debug, info};
 
 use super::pause::{self, SETTLE};
 use super::release;
@@ -15,7 +15,7 @@ use crate::execute::context::Context;
 use crate::execute::copy::Batch;
 use crate::execute::job::{Job, Look};
 use crate::execute::{probes, reading, remove};
-use crate::model::content::{conflicts, some_of};
+use crate::model::content::{conflicts, counted, some_of};
 use crate::model::managers::has_our_manager;
 use crate::model::marks::{self, Group};
 use crate::model::rules::Trait;
@@ -123,7 +123,8 @@ pub async fn before_commit(cx: &Context<'_>, job: &mut Job) -> Result<()> {
 fn count_pass(job: &mut Job, written: Vec<Key>) -> Result<()> {
     if !written.is_empty() {
         if job.copy_passes > 0 {
-            info!("{}: copying again, for {}", job.name(), some_of(&written));
+            info!("{}: copying {} again, which changed", job.name(), counted(&written));
+            debug!("{}: those are {}", job.name(), some_of(&written));
         }
         job.changed = written;
     }
@@ -131,7 +132,12 @@ fn count_pass(job: &mut Job, written: Vec<Key>) -> Result<()> {
     if job.copy_passes > MOST_PASSES {
         let message =
             format!("{} kept changing while Cluster {} was paused", some_of(&job.changed), job.name());
-        bail!(Check::SourceChanged.error(message, "stop whatever writes to them, on either side"));
+        bail!(
+            Check::SourceChanged.error(
+                message,
+                "stop whatever writes to them on either side, which their managedFields name"
+            )
+        );
     }
     Ok(())
 }
@@ -248,9 +254,9 @@ fn has_taken_a_name(cx: &Context, job: &Job, member: &Object) -> Result<bool> {
     let Some(copy) = job.target.get(&member.key).filter(|copy| is_newcomer && !has_our_manager(copy)) else {
         return Ok(false);
     };
-    if !member.has(Trait::MadeOnSight) && !conflicts(member, copy).is_empty() {
-        let how = "was created again on the source, unlike the one that moved; delete the wrong one";
-        bail!(interference::changed(member, how));
+    let differences = conflicts(member, copy);
+    if !member.has(Trait::MadeOnSight) && !differences.is_empty() {
+        bail!(interference::made_again(member, &some_of(differences)));
     }
     Ok(true)
 }

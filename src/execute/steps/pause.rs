@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use futures::future::try_join_all;
 use humantime::format_duration;
 use tokio::time::sleep;
-use tracing::info;
+use tracing::{debug, info};
 
 use crate::api::is_refusal;
 use crate::check::pause::{blocks_move, is_silent, is_stale, stale_answers};
@@ -17,7 +17,7 @@ use crate::execute::context::{Context, Site};
 use crate::execute::job::{Job, Look};
 use crate::execute::reading;
 use crate::model::capi::{self, CLUSTER};
-use crate::model::content::some_of;
+use crate::model::content::{counted, some_of};
 use crate::model::managers::{Managers, PAUSE_FIELD};
 use crate::model::rules::Trait;
 use crate::model::{Object, marks};
@@ -94,7 +94,7 @@ pub async fn pause(cx: &Context<'_>, job: &mut Job) -> Result<()> {
         }
         reading::read_source(cx, job, Look::Cached).await?;
     }
-    bail!("it keeps changing on the source, and could not be paused")
+    bail!("its spec keeps changing on the source, so it could not be paused; stop whatever writes to it")
 }
 
 fn ensure_same_clusters(cx: &Context, job: &Job) -> Result<()> {
@@ -162,7 +162,11 @@ pub async fn await_controllers(cx: &Context<'_>, job: &mut Job) -> Result<()> {
             try_join_all(asleep.map(|object| nudge(cx, job, object))).await?;
         }
         if job.paused_at.elapsed() > SETTLE && !awaited.is_empty() && !std::mem::replace(&mut said, true) {
-            info!("{}: waiting for {}", job.name(), some_of(awaited.iter().map(|object| &object.key)));
+            let keys = || awaited.iter().map(|object| &object.key);
+            let wish =
+                if awaited.iter().any(blocks_move) { "drop block-move" } else { "acknowledge the pause" };
+            info!("{}: waiting for {} to {wish}", job.name(), counted(keys()));
+            debug!("{}: those are {}", job.name(), some_of(keys()));
         }
     }
     Ok(())
@@ -188,7 +192,7 @@ fn ensure_time_left(cx: &Context, job: &mut Job, awaited: &[Object]) -> Result<(
     if !silent.is_empty() && job.paused_at.elapsed() > settings.pause_timeout {
         let limit = format_duration(settings.pause_timeout);
         bail!(Check::PauseAck.error(
-            format!("no answer to the pause of Cluster {} in {limit} from {}", job.name(), names(&silent)),
+            format!("after {limit}, the pause of Cluster {} is not acknowledged by a Paused condition on {}", job.name(), names(&silent)),
             "check that the source's controllers are running, or raise --pause-timeout; skip this only if they are stopped",
         ).concerning(silent.iter().map(|object| &object.key)));
     }
@@ -198,7 +202,7 @@ fn ensure_time_left(cx: &Context, job: &mut Job, awaited: &[Object]) -> Result<(
         let limit = format_duration(settings.block_timeout);
         bail!(Check::BlockMove.error(
             format!(
-                "after {limit}, block-move still holds back Cluster {} on {}",
+                "after {limit}, Cluster {} is still held back by the block-move annotation on {}",
                 job.name(),
                 names(&blocking)
             ),

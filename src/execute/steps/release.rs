@@ -42,7 +42,8 @@ async fn put_pause_back(cx: &Context<'_>, clusters: impl Iterator<Item = &Object
         false => marks::pause(now),
     };
     for cluster in clusters.filter(|cluster| !capi::is_paused(cluster)) {
-        let message = "had its pause lifted on the source after the commit; it has been put back";
+        let message =
+            "had its pause lifted on the source after the point of no return; it has been paused again";
         cx.session
             .recorder
             .finding(Check::SourceChanged.warning(message, "find out who did that").about(&cluster.key));

@@ -13,6 +13,7 @@ use super::watchlist::{Stage, Watched, Watchlist};
 use crate::check::{Check, take_over};
 use crate::execute::{Session, unmark};
 use crate::model::capi::{CLUSTER, HEALTH_CHECK};
+use crate::model::content::{counted, some_of};
 use crate::model::managers::has_our_manager;
 use crate::model::{Object, marks};
 use crate::protocol::now_millis;
@@ -75,7 +76,11 @@ impl TakeOver<'_> {
             recorder.verified(cluster, Check::Rollout, rollouts);
         }
         let waits = self.waits && !baseline.paused;
-        let lacks = if waits { take_over::lacks(baseline, objects).join("; ") } else { String::new() };
+        let lacks = if waits {
+            take_over::lacks(baseline, objects, |keys| some_of(keys)).join("; ")
+        } else {
+            String::new()
+        };
 
         let stage = if lacks.is_empty() {
             let marked = |object: &&Object| may_write && (object.is(HEALTH_CHECK) || was_nudged(object));
@@ -96,8 +101,8 @@ impl TakeOver<'_> {
                 ),
             };
             if self.role == Role::HolderOfHealthChecks {
-                remedy += ", and run this again; its MachineHealthChecks stay paused until then, and --no-wait \
-                           lets them go unchecked";
+                remedy += ", and run this again. Its MachineHealthChecks stay paused until then, so that they replace no \
+                           Machine; --no-wait unpauses them without this check";
             }
             let message = format!("is not taken over after {}: {cause}", format_duration(limit));
             recorder.verified(
@@ -111,7 +116,8 @@ impl TakeOver<'_> {
             if nudges == 0 {
                 sleepers.retain(|object| take_over::is_asleep(object));
             } else {
-                info!("{}: waiting for the take-over: {lacks}", baseline.cluster);
+                let lacks = take_over::lacks(baseline, objects, |keys| counted(keys));
+                info!("{}: still waiting, since {}", baseline.cluster, lacks.join("; "));
             }
             try_join_all(sleepers.into_iter().filter(|_| may_write).map(|object| self.nudge(object))).await?;
             Stage::Awaited { since, nudges: nudges + 1 }

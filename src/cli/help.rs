@@ -1,0 +1,68 @@
+//! Gives each command a `--help` that starts with examples, and has only the flags that bear on it.
+
+use clap::{Arg, ArgAction, Command, CommandFactory};
+
+use super::bearing::bears_on;
+use crate::flags::Cli;
+
+/// Each paragraph has a command's name on its first line.
+const EXAMPLES: &str = include_str!("examples.txt");
+const LAYOUT: &str = "{about-with-newline}\n{before-help}{usage-heading} {usage}\n\n{all-args}{after-help}";
+
+pub fn command() -> Command {
+    let root = Cli::command();
+    let shared: Vec<_> = root.get_arguments().cloned().collect();
+    // With no command it moves.
+    let root = with_examples(root, "move").mut_args(|flag| fitted(flag, "move"));
+    // Clap's own --help would give each flag several lines.
+    let help = Arg::new("help").short('h').long("help").help("Print help").action(ArgAction::HelpShort);
+    root.mut_subcommands(|command| fit(command, "", &shared)).disable_help_flag(true).arg(help.global(true))
+}
+
+/// Clap passes a shared flag down only to a command that has none of that name.
+fn fit(command: Command, parent: &str, shared: &[Arg]) -> Command {
+    let name = format!("{parent} {}", command.get_name()).trim_start().to_owned();
+    let command = with_examples(command, &name).args(shared.iter().map(|flag| fitted(flag.clone(), &name)));
+    command.mut_subcommands(|inner| fit(inner, &name, shared))
+}
+
+fn fitted(flag: Arg, command: &str) -> Arg {
+    let is_idle = flag.get_long().is_some_and(|long| !bears_on(long, command));
+    flag.hide(is_idle)
+}
+
+fn with_examples(command: Command, name: &str) -> Command {
+    match examples(name).as_slice() {
+        [] => command,
+        own => command.help_template(LAYOUT).before_help(format!("Examples:\n{}", own.join("\n"))),
+    }
+}
+
+/// With those of its subcommands.
+fn examples(command: &str) -> Vec<&'static str> {
+    let all = EXAMPLES.trim_end().split("\n\n").filter_map(|paragraph| paragraph.split_once('\n'));
+    all.filter(|(name, _)| *name == command || name.split(' ').next() == Some(command))
+        .map(|(_, own)| own)
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cli::usage;
+
+    #[test]
+    fn each_example_is_right_usage_with_no_idle_flag() {
+        command().debug_assert();
+        let lines: Vec<_> = EXAMPLES.lines().filter(|line| line.starts_with("  capi-move ")).collect();
+        assert!(lines.len() > 20);
+        for line in lines {
+            let request = usage::parse(line.split_whitespace().map(Into::into).collect());
+            assert_eq!(
+                request.unwrap_or_else(|error| panic!("{line}: {error}")).idle_flags,
+                [""; 0],
+                "{line}"
+            );
+        }
+    }
+}

@@ -1,0 +1,267 @@
+//! The commands that a run ends with, whole and ready to paste.
+
+use std::collections::BTreeSet;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::{ClusterReport, ClusterState, Course, Outcome, Report, Step, Work};
+use crate::api::Side;
+use crate::check::{Check, compatibility};
+use crate::command_line::{CommandLine, WITHHELD, flags_of};
+use crate::model::content::quoted;
+use crate::protocol::Purpose;
+
+const UNDO_RESTORE: &str =
+    "Or, to remove the paused Clusters from the target again, which leaves their servers alone";
+
+#[derive(Clone, PartialEq, JsonSchema, Serialize)]
+pub struct NextStep {
+    /// What it would do, and when to type it.
+    pub purpose: String,
+    /// For a POSIX shell.
+    pub command: String,
+}
+
+struct Steps<'a> {
+    report: &'a Report,
+    line: &'a CommandLine,
+    steps: Vec<NextStep>,
+}
+
+pub fn steps(report: &Report) -> Vec<NextStep> {
+    let mut next = Steps { report, line: &report.command_line, steps: Vec::new() };
+    // With no side there is only the command line to put right, and it may hold a kubeconfig's content.
+    if !report.servers.is_empty() && report.command != "backups" {
+        match report.outcome {
+            Outcome::Done | Outcome::Stopped | Outcome::NothingToDo if !report.work.is_empty() => {
+                report.work.iter().for_each(|work| next.of_work(work));
+            }
+            Outcome::NothingToDo => next.in_other_namespace(),
+            Outcome::Done => next.after_success(),
+            Outcome::Refused | Outcome::Failed => next.after_failure(),
+            Outcome::Stopped => next.after_stop(),
+            Outcome::Differs => next.after_difference(),
+        }
+    }
+    let checks: BTreeSet<_> = report.errors().map(|finding| finding.check.to_string()).collect();
+    if !checks.is_empty() {
+        let words = ["explain".into()].into_iter().chain(checks).collect();
+        next.add(
+            "To read what the errors mean",
+            CommandLine { words, flags: Vec::new(), ..next.line.clone() },
+        );
+    }
+    next.steps
+}
+
+impl Steps<'_> {
+    fn add(&mut self, purpose: impl Into<String>, command: impl ToString) {
+        let (mut purpose, command) = (purpose.into(), command.to_string());
+        if command.contains(WITHHELD) {
+            purpose +=
+                &format!(" (put your own value for {WITHHELD}: it may hold credentials, so it is not shown)");
+        }
+        if self.steps.iter().all(|step| step.command != command) {
+            self.steps.push(NextStep { purpose, command });
+        }
+    }
+
+    fn has_error(&self, check: Check) -> bool {
+        self.report.errors().any(|finding| finding.check == check)
+    }
+
+    /// For the Clusters' namespace on the target.
+    fn kubectl(&self, namespace: &str) -> Option<String> {
+        let place = match self.report.to_namespace.as_deref().unwrap_or(namespace) {
+            "" => "-A".into(),
+            name => format!("-n {}", quoted(name)),
+        };
+        Some(format!("{} get clusters,machines {place}", self.line.kubectl(Side::Target)?))
+    }
+
+    fn in_other_namespace(&mut self) {
+        let [only] = self.report.other_namespaces.as_slice() else { return };
+        let line = self.line.in_namespace(only);
+        match self.report.command {
+            "status" | "abort" => self.add("To look at it", line.as_command("status")),
+            "graph" => self.add("To look at it", line),
+            _ => self.add("To try that one, without changing anything", line.with("dry-run", None)),
+        }
+    }
+
+    fn after_success(&mut self) {
+        let Report { command, dry_run, held, namespace, servers, .. } = self.report;
+        if *dry_run && (servers.contains_key(&Side::Target) || *command == "backup") {
+            self.add("To do it", self.line.without(&["dry-run"]));
+        } else if *held {
+            self.add("To unpause, once the Machines match the Nodes", self.line.without(&["hold"]));
+            self.add(UNDO_RESTORE, self.on_own_sides("abort"));
+        } else if let Some(kubectl) =
+            self.kubectl(namespace).filter(|_| self.report.at(Step::Moved).next().is_some())
+        {
+            self.add("To look at the result", kubectl);
+        }
+    }
+
+    fn after_failure(&mut self) {
+        let report = self.report;
+        if report.errors().any(|finding| finding.remedy == compatibility::SWAP_SIDES) {
+            self.add("To run it the right way round", self.line.with_sides_swapped());
+        } else if !report.lock_holders.is_empty() || self.has_error(Check::UnfinishedMove) {
+            if report.command != "status" {
+                self.add(
+                    "To see what is unfinished, and whether its run is alive",
+                    self.on_own_sides("status"),
+                );
+            }
+        } else if self.has_error(Check::Scope) || self.has_error(Check::SameCluster) {
+            self.in_other_namespace();
+        } else {
+            self.add("To try again, once the cause is put right", self.line);
+        }
+    }
+
+    fn after_stop(&mut self) {
+        let (report, line) = (self.report, self.line);
+        let has_cause =
+            report.errors().next().is_some() || report.clusters.iter().any(|row| row.error.is_some());
+        let when = if has_cause { ", once the cause is put right" } else { "" };
+        let status = self.on_own_sides("status");
+        match report.command {
+            "abort" => self.after_stopped_abort(when),
+            "drill" => self
+                .add("To remove what the drill has left on the scratch cluster", self.on_own_sides("abort")),
+            "backup" => {
+                self.add(format!("To unpause the Clusters and take the backup{when}"), line);
+                self.add("Or, only to unpause them", self.on_own_sides("abort"));
+            }
+            "restore" => {
+                self.add(format!("To finish the restore{when}"), line);
+                self.add(UNDO_RESTORE, self.on_own_sides("abort"));
+            }
+            _ => {
+                // A pivot that has begun to move does not run that again.
+                self.add(format!("To finish the move{when}"), line.without(&["init-command"]));
+                let can_be_undone =
+                    |cluster: &ClusterReport| cluster.location == Side::Source && !cluster.step.is_at_rest();
+                if report.clusters.is_empty() || report.clusters.iter().any(can_be_undone) {
+                    self.add(
+                        "Or, to undo each Cluster that is before the point of no return",
+                        self.on_own_sides("abort"),
+                    );
+                }
+            }
+        }
+        self.add("To see where each Cluster stands now", status);
+    }
+
+    /// A restore's or a drill's `--from` is the old source, which has no part in its journal.
+    fn on_own_sides(&self, command: &str) -> CommandLine {
+        let line = match self.report.namespace.as_str() {
+            "" => self.line.as_command(command),
+            only => self.line.in_namespace(only).as_command(command),
+        };
+        if matches!(self.report.command, "restore" | "drill") {
+            line.without_side(Side::Source)
+        } else {
+            line
+        }
+    }
+
+    fn after_stopped_abort(&mut self, when: &str) {
+        let is_unseen = |side| {
+            let state =
+                |row: &ClusterReport| if side == Side::Source { row.on_source } else { row.on_target };
+            self.report.clusters.iter().any(|row| state(row) == Some(ClusterState::Unknown))
+        };
+        let Some(side) = [Side::Source, Side::Target].into_iter().find(|&side| is_unseen(side)) else {
+            return self.add(format!("To finish the abort{when}"), self.line);
+        };
+        match self.report.servers.contains_key(&side) && self.line.names(side) {
+            true => self.add(format!("To finish the abort, once the {side} answers again"), self.line),
+            false => self.add_with_unnamed("To finish the abort", self.line, side),
+        }
+        let is_waivable = self.has_error(Check::UnfinishedMove) && !self.line.has("skip-check");
+        if is_waivable {
+            let alone =
+                self.line.without_side(side).with("skip-check", Some(&Check::TwoManagers.to_string()));
+            let purpose =
+                format!("Only if the {side} is gone for good, to run the Clusters on the side that is left");
+            self.add(purpose, alone);
+        }
+    }
+
+    /// No journal knows where the kubeconfig of a side is.
+    fn add_with_unnamed(&mut self, purpose: &str, line: &CommandLine, side: Side) {
+        let file = format!("{}.kubeconfig", side.to_string().to_uppercase());
+        self.add(
+            format!("{purpose}, with the {side}'s kubeconfig for {file}"),
+            line.with(flags_of(side)[0], Some(&file)),
+        );
+    }
+
+    fn after_difference(&mut self) {
+        let report = self.report;
+        if report.command == "drill" {
+            return;
+        }
+        self.kubectl(&report.namespace)
+            .into_iter()
+            .for_each(|kubectl| self.add("To look at the Machines", kubectl));
+        let rolling =
+            report.verified.iter().filter(|row| row.check == Check::Rollout && !row.failures.is_empty());
+        for (cluster, kubectl) in
+            rolling.filter_map(|row| Some((&row.object, self.line.kubectl(Side::Target)?)))
+        {
+            let namespace = quoted(report.to_namespace.as_ref().unwrap_or(&cluster.namespace));
+            let patch = r#"--type merge -p '{"spec":{"paused":true}}'"#;
+            self.add(
+                format!("To pause {}, so that no more of its Machines are replaced", cluster.name),
+                format!("{kubectl} patch cluster {} -n {namespace} {patch}", quoted(&cluster.name)),
+            );
+        }
+        if report.at(Step::NotStarted).next().is_some() {
+            self.add("To move the others, once the cause is put right", self.line);
+        }
+    }
+
+    /// For `status`.
+    fn of_work(&mut self, work: &Work) {
+        let here = self.line.in_namespace(&work.namespace);
+        let Some(purpose) = work.purpose.filter(|_| !work.is_alive()) else {
+            if work.is_alive() {
+                self.add("Let that run work. To look again", self.line);
+            }
+            return;
+        };
+        let (rerun, abort) = (self.line.resuming(&work.command_line), here.as_command("abort"));
+        let unnamed =
+            [Side::Source, Side::Target].into_iter().find(|side| !self.report.servers.contains_key(side));
+        let mut own = self.report.clusters.iter().filter(|row| row.namespace == work.namespace);
+        match purpose {
+            Purpose::Move => {
+                match unnamed {
+                    Some(side) => self.add_with_unnamed("To finish the move", &rerun, side),
+                    None => self.add("To finish the move", rerun),
+                }
+                if own.any(|row| row.on_abort.is_some_and(|course| course == Course::Undo)) {
+                    self.add("Or, to undo each Cluster that is before the point of no return", abort);
+                } else if unnamed.is_some() {
+                    self.add("Or, to settle what one side alone can", abort);
+                }
+            }
+            Purpose::Restore => {
+                let goal = if work.held {
+                    "To unpause, once the Machines match the Nodes"
+                } else {
+                    "To finish the restore"
+                };
+                self.add(goal, rerun.without_side(Side::Source));
+                self.add(UNDO_RESTORE, abort.without_side(Side::Source));
+            }
+            Purpose::Backup => self.add("To unpause the Clusters", abort.without_side(Side::Target)),
+            Purpose::Drill => self.add("To remove what the drill has left", abort.without_side(Side::Source)),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! What `status` has found in a namespace, beside its Clusters.
+
+use std::fmt::{Display, Formatter, Result};
+
+use k8s_openapi::jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::{age, rounded};
+use crate::api::Side;
+use crate::command_line::CommandLine;
+use crate::protocol::Purpose;
+
+#[derive(Clone, Default, JsonSchema, Serialize)]
+pub struct Work {
+    pub namespace: String,
+    /// None if there is only a lock.
+    pub purpose: Option<Purpose>,
+    /// When its first Cluster was paused or restored, by the clock of the machine that did it.
+    pub began: Option<Timestamp>,
+    /// The run that has the lock. None if the last one has ended, and has given it up.
+    pub run: Option<Run>,
+    /// It is a restore whose Clusters are all whole, and paused.
+    pub held: bool,
+    /// A side that has its lock.
+    #[serde(skip)]
+    pub locked: Option<Side>,
+    /// What began it, as far as the journal says.
+    #[serde(skip)]
+    pub command_line: CommandLine,
+}
+
+#[derive(Clone, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Run {
+    /// Its host and its process ID.
+    pub holder: String,
+    /// Whether it renews its lock. None if its --lock-term is too long to wait for.
+    pub alive: Option<bool>,
+    /// When it took the lock, and when it last renewed it, by its own clock.
+    pub since: Option<Timestamp>,
+    pub last_seen: Option<Timestamp>,
+}
+
+impl Work {
+    pub fn is_alive(&self) -> bool {
+        self.run.as_ref().is_some_and(|run| run.alive != Some(false))
+    }
+}
+
+impl Display for Work {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        let Self { namespace, purpose, began, run, held, .. } = self;
+        let when = |words: &str, time: &Option<Timestamp>| {
+            time.map(|time| format!(" {words} {time:.0}, {} ago", rounded(age(time)))).unwrap_or_default()
+        };
+        match purpose {
+            Some(_) if *held => write!(f, "The restore of namespace {namespace} is waiting to be unpaused.")?,
+            Some(purpose) if self.is_alive() => {
+                write!(f, "The {purpose} of namespace {namespace} is under way.")?
+            }
+            Some(purpose) => write!(f, "The {purpose} of namespace {namespace} has stopped midway.")?,
+            None => write!(f, "Namespace {namespace} is locked, and has nothing unfinished.")?,
+        }
+        if began.is_some() {
+            write!(f, "{}.", when("It began at", began))?;
+        }
+        let Some(Run { holder, alive, since, last_seen }) = run else {
+            return writeln!(f, "\nNo run is at work on it.");
+        };
+        match alive {
+            Some(true) => {
+                writeln!(f, "\nThe run is alive ({holder}). It has had the lock{}.", when("since", since))
+            }
+            Some(false) => writeln!(
+                f,
+                "\nThe run is dead ({holder}). It last renewed its lock{}.",
+                when("at", last_seen)
+            ),
+            None => writeln!(
+                f,
+                "\nThe run may be alive ({holder}). It last renewed its lock{}.",
+                when("at", last_seen)
+            ),
+        }
+    }
+}
