@@ -14,13 +14,14 @@ const SIDES: [&str; 4] = ["from", "from-context", "to", "to-context"];
 /// With the sides, what `status` and `abort` need to find the same work.
 const PLACE: [&str; 4] = ["namespace", "all-namespaces", "to-namespace", "profile"];
 /// With those, what a journal keeps, and all that is believed of one. None of them runs a program.
-const RECORDED: [&str; 21] = [
+const RECORDED: [&str; 22] = [
     "cluster",
     "selector",
     "include-kind",
     "leave-kind",
     "skip-check",
     "canary",
+    "hold",
     "max-failures",
     "wait",
     "no-wait",
@@ -48,6 +49,9 @@ pub struct CommandLine {
     pub words: Vec<String>,
     /// By their long names.
     pub flags: Vec<(String, Option<String>)>,
+    /// A restore that is given the old source checks it, and so must the one that finishes it.
+    #[serde(default, rename = "hadSource")]
+    pub had_source: bool,
 }
 
 impl CommandLine {
@@ -113,6 +117,7 @@ impl CommandLine {
     pub fn for_journal(&self) -> Self {
         Self {
             program: String::new(),
+            had_source: self.names(Side::Source),
             ..self.keeping(|flag| PLACE.contains(&flag) || RECORDED.contains(&flag))
         }
     }
@@ -174,6 +179,7 @@ mod tests {
             program: "capi-move".into(),
             words: words.iter().map(|&word| word.into()).collect(),
             flags: flags.iter().map(|&(name, value)| (name.into(), Some(value.into()))).collect(),
+            had_source: false,
         }
     }
 

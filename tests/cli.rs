@@ -86,6 +86,7 @@ fn a_help_starts_with_examples_and_has_only_the_flags_that_bear_on_its_command()
 fn a_restore_as_of_clusterctl_never_guesses_between_two_clusters() {
     assert!(run("move --from-directory saved").2.contains("cannot read the backup"));
     assert_eq!(run("move --from-directory saved --kubeconfig dead").0, 2);
+    assert_eq!(run("move --from-directory saved --to-kubeconfig=").0, 2);
 }
 
 #[test]

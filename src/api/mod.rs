@@ -288,8 +288,8 @@ impl Api {
         self.fetch(&object.kind, self.dry_create(object)).await
     }
 
-    /// For an object in a namespace that is not its own, where webhooks would warn of missing neighbours.
-    pub async fn probe_create_elsewhere(&self, object: &Object) -> Result<Object, Error> {
+    /// The same without the server's warnings, for an object whose neighbours are not there yet.
+    pub async fn probe_create_alone(&self, object: &Object) -> Result<Object, Error> {
         self.fetch(&object.kind, self.dry_create(object).muted()).await
     }
 

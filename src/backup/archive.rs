@@ -7,6 +7,7 @@ use std::path::{self, Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
+use tracing::warn;
 
 use super::batch::Batch;
 use super::contents::{self, Contents, Verified};
@@ -27,7 +28,13 @@ pub fn read(input: impl Read, name: &str, keys: &Keys, tally: &mut Tally) -> Res
 
 pub fn ensure_writable(path: &Path, keys: &Keys, scope: &Scope, source: &str) -> Result<()> {
     disk::ensure_can_create_in(&resolve(path)?.0)?;
-    ensure_replaceable(path, keys, scope, source).map(drop)
+    if ensure_replaceable(path, keys, scope, source)? && !keys.is_empty() && !keys.can_decrypt() {
+        warn!(
+            "{} will be replaced. Without --identity nothing shows whether it holds other Clusters; --repo keeps earlier backups",
+            path.display()
+        );
+    }
+    Ok(())
 }
 
 pub fn write(path: &Path, keys: &Keys, batch: &Batch) -> Result<()> {

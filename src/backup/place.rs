@@ -34,7 +34,10 @@ impl Place {
     /// Where a backup that lacks something goes, so that it does not replace a whole one here.
     pub fn for_partial(&self) -> Self {
         let is_filled = |path: &Path| match fs::read_dir(path) {
-            Ok(_) => path.join(MANIFEST).exists(),
+            // clusterctl writes no manifest.
+            Ok(files) => files.flatten().any(|file| {
+                file.file_name() == MANIFEST || file.file_name().to_string_lossy().starts_with("Cluster_")
+            }),
             Err(_) => path.metadata().is_ok_and(|file| file.len() > 0),
         };
         let beside = |path: &Path| {

@@ -43,7 +43,14 @@ pub fn write(folder: &Path, origin: &Origin, objects: &[Object], table: &Table) 
         with_others.as_ref().map_or((origin, objects), |(origin, objects)| (origin, objects));
     let batch = Batch::new(origin, Maker::Backup, objects)?;
     let aside = (!clusterctls.is_empty()).then(|| set_aside(folder, clusterctls)).transpose()?;
-    directory::put(folder, &view, &batch).map(|()| aside)
+    let written = directory::put(folder, &view, &batch);
+    match &aside {
+        Some(aside) => {
+            written.with_context(|| format!("clusterctl's backup is now in {}", aside.display()))?
+        }
+        None => written?,
+    }
+    Ok(aside)
 }
 
 /// The folder without the files that clusterctl has written, and the names of those.

@@ -110,7 +110,7 @@ impl Baseline {
             (_, Some(was)) if was != &sources(object) => {
                 let now = sources(object);
                 format!(
-                    "has rotated a template or a server: [{}] for [{}]",
+                    "has changed its templates or provider IDs: it now has [{}], and no longer has [{}]",
                     some_of(&now - was),
                     some_of(was - &now)
                 )

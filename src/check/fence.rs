@@ -110,7 +110,7 @@ pub fn missing<'a>(side: &str, reason: &str, removed: impl Iterator<Item = &'a O
         removed.filter(|object| has_foreign_hook(object)).map(|object| &object.key).collect();
     let hooks = (!hooked.is_empty()).then(|| {
         let message = format!(
-            "a third party's deletion hook is on {}, and with no fence its controller may see them terminate on the {side}",
+            "a third party's deletion hook is on {}, and without that admission policy the hook may run when they are deleted from the {side}",
             some_of(hooked)
         );
         Check::Fence.warning(message, REMEDY)

@@ -12,7 +12,8 @@ pub fn made_again(object: &Object, fields: &str) -> Finding {
         "was created again on the source at {}, after it had moved, and differs from the target's at {fields}",
         object.created()
     );
-    let remedy = "the target's is the original. Stop whatever creates it; then delete the source's, or make the two the same";
+    let remedy = "keep the one on the target. Stop whatever creates it on the source, make the source's equal to the target's, \
+        and run this again. Delete it yourself only if it stands for no server or cloud resource";
     Check::SourceChanged.error(message, remedy).about(&object.key)
 }
 

@@ -35,7 +35,10 @@ pub fn lacks(baseline: &Baseline, objects: &[Object], list: impl Fn(Vec<&Key>) -
         );
     };
     name("there is no node yet for", objects.iter().filter(|object| lacks_node(baseline, object)).collect());
-    name("the unpause has not reached", objects.iter().filter(|object| believes_paused(object)).collect());
+    name(
+        "the condition Paused=True is still on",
+        objects.iter().filter(|object| believes_paused(object)).collect(),
+    );
     lacks
 }
 
@@ -123,13 +126,17 @@ mod tests {
             (unobserved, "no controller has reconciled it", ""),
             (cluster.with("/spec/controlPlaneRef/name", "q"), "Plane fleet/q is missing", ""),
             (cluster.with("/status/controlPlaneReady", false), "Plane fleet/p is not initialized", "p"),
-            (cluster.reporting("Paused", "True"), "the unpause has not reached Cluster fleet/a", ""),
+            (
+                cluster.reporting("Paused", "True"),
+                "the condition Paused=True is still on Cluster fleet/a",
+                "",
+            ),
             (nodeless.with("/metadata/deletionTimestamp", "now"), "", ""),
             (nodeless.annotated(capi::PAUSED, ""), "", ""),
             (nodeless, "there is no node yet for Machine fleet/m", "m"),
             (object("Machine", "new"), "", ""),
             (asleep.annotated(capi::PAUSED, ""), "", ""),
-            (asleep, "the unpause has not reached Plane fleet/p", "p"),
+            (asleep, "the condition Paused=True is still on Plane fleet/p", "p"),
             (object("MachineHealthCheck", "h").reporting("Paused", "True"), "", ""),
             (of_group("controlplane.cluster.x-k8s.io", "K0sControlPlane", "k"), "", "k"),
         ] {

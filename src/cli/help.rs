@@ -16,6 +16,7 @@ pub fn command() -> Command {
     let root = with_examples(root, "move").mut_args(|flag| fitted(flag, "move"));
     // Clap's own --help would give each flag several lines.
     let help = Arg::new("help").short('h').long("help").help("Print help").action(ArgAction::HelpShort);
+    let help = help.help_heading(None);
     root.mut_subcommands(|command| fit(command, "", &shared)).disable_help_flag(true).arg(help.global(true))
 }
 
@@ -28,7 +29,13 @@ fn fit(command: Command, parent: &str, shared: &[Arg]) -> Command {
 
 fn fitted(flag: Arg, command: &str) -> Arg {
     let is_idle = flag.get_long().is_some_and(|long| !bears_on(long, command));
-    flag.hide(is_idle)
+    match (flag.get_long(), command) {
+        (Some("from"), "restore") => flag.help(
+            "The kubeconfig of the old management cluster, if it still exists. The restore is refused if that \
+             runs these Clusters or cannot be reached",
+        ),
+        _ => flag.hide(is_idle),
+    }
 }
 
 fn with_examples(command: Command, name: &str) -> Command {

@@ -41,7 +41,7 @@ fn explain(topic: &str) -> Result<String> {
     let short = |title: &'static str| title.trim_start_matches("Exit code ");
     let (title, text) = sections().find(|(title, _)| short(title) == name).with_context(|| {
         let known: Vec<_> = sections().map(|(title, _)| short(title)).collect();
-        format!("there is no check or exit code {topic:?}; these there are: {}", known.join(", "))
+        format!("there is no check or exit code {topic:?}; choose one of: {}", known.join(", "))
     })?;
     Ok(format!("{title}\n\n{text}\n\n"))
 }

@@ -98,8 +98,10 @@ fn command(given: Option<Command>, options: &mut Options) -> Result<Command, &'s
         }
         (Command::Move, None, Some(place)) => {
             // clusterctl passes over --kubeconfig here, and restores to a cluster that its user may not have meant.
-            options.has_default_target =
-                !options.names_source() && (!options.dry_run || kubeconfig::has_default());
+            // An empty --to-kubeconfig is more likely a variable that was not set.
+            options.has_default_target = options.to.is_none()
+                && !options.names_source()
+                && (!options.dry_run || kubeconfig::has_default());
             Command::Restore(Restore { place: Some(place), hold: false })
         }
         _ => return Err("--to-directory and --from-directory go only with a move, and only one at a time"),

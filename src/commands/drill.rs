@@ -32,7 +32,7 @@ use crate::throwaway::{self, Throwaway};
 
 const NEVER_PROVEN: [&str; 2] = [
     "the providers can reach your infrastructure with the saved credentials: no controller acted on the copies",
-    "the saved Machines are still the clusters' Nodes: no workload cluster was contacted, as a restore's dry run would",
+    "the saved Machines are still the clusters' Nodes: no workload cluster was contacted; `restore --dry-run --to FILE` checks that",
 ];
 const NOT_PROVEN_LOCALLY: [&str; 2] = [
     "a real management cluster's webhooks, policies and provider versions accept the objects: none ran here",

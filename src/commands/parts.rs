@@ -194,6 +194,8 @@ pub async fn side_by_side(
         return in_turn(options, session, connections, parts, async |part| command(session, part).await)
             .await;
     }
+    // A second signal ends the run before its reports are joined.
+    session.recorder.edit(|report| report.namespace.clear());
     let neighbours = Arc::new(Neighbours::new(parts.len()));
     let [mut sources, mut targets] =
         [&connections.source, &connections.target].map(|api| api.as_ref().map(|api| api.side_by_side()));

@@ -131,8 +131,9 @@ async fn namespace(
         // A move that has stalled is steady too, with half of its Cluster deleted.
         let under_way = session.until_stopped(discover::work_under_way(&survey.api, namespace)).await?;
         if let Some(sign) = under_way.or_else(|| wholeness::overtaken(&plan, &last)) {
-            let message =
-                format!("namespace {namespace} was not saved, since a move has overtaken the backup: {sign}");
+            let message = format!(
+                "namespace {namespace} was not saved, since a move began while it was being read: {sign}"
+            );
             bail!(
                 Check::UnfinishedMove
                     .error(message, "run the backup again once that move is finished or aborted")

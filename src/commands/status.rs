@@ -99,14 +99,14 @@ async fn show(session: &Session, connections: &mut Connections) -> Result<Outcom
         held: header.purpose == Purpose::Restore
             && !records.is_empty()
             && records.iter().all(|record| record.stage() == Stage::Confirmed),
-        command_line: command_of(header, namespace, connections),
+        command_line: sides::header(source, target).map(|_| command_of(header, namespace, connections)),
         ..work
     };
     recorder.edit(|report| report.work.push(work));
     Ok(Outcome::Done)
 }
 
-/// Earlier releases did not record it, and a journal may be lost.
+/// Earlier releases did not record it. Their restore may have had --hold, which is the safe guess.
 fn command_of(header: &Header, namespace: &str, connections: &Connections) -> CommandLine {
     let is_fitting = |line: &&CommandLine| {
         line.words.first().is_some_and(|word| ["move", "pivot", "restore"].contains(&word.as_str()))
@@ -119,8 +119,9 @@ fn command_of(header: &Header, namespace: &str, connections: &Connections) -> Co
         };
         let chosen = header.chosen.iter().flatten().map(|name| ("cluster".into(), Some(name.clone())));
         let renamed = header.renamed.iter().map(|(_, to)| ("to-namespace".into(), Some(to.clone())));
+        let hold = (header.purpose == Purpose::Restore).then(|| ("hold".into(), None));
         let (words, flags) =
-            (words.iter().map(|&word| word.into()).collect(), chosen.chain(renamed).collect());
+            (words.iter().map(|&word| word.into()).collect(), chosen.chain(renamed).chain(hold).collect());
         CommandLine { words, flags, ..CommandLine::default() }.in_namespace(namespace)
     })
 }

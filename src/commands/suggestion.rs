@@ -35,7 +35,7 @@ pub async fn suggest_namespaces(session: &Session, result: &Result<Outcome>) {
     match is_of_both_sides {
         _ if inhabited.is_empty() || inhabited.contains(&asked) => {}
         // Their `otherNamespaces` are those with an unfinished move.
-        true => warn!("namespace {asked} has no Cluster; these have: {}", some_of(inhabited)),
+        true => warn!("namespace {asked} has no Cluster; namespaces with Clusters: {}", some_of(inhabited)),
         false => session.recorder.edit(|report| report.other_namespaces = inhabited.into_iter().collect()),
     }
 }

@@ -24,6 +24,7 @@ use crate::model::content::some_of;
 use crate::plan::Unit;
 use crate::protocol::ending::{self as table, MoveFacts, Standing, Units};
 use crate::protocol::{Goal, Purpose, Stage, State, UnitRecord};
+use crate::report::ClusterState;
 use crate::sync::Locked;
 
 /// By unit.
@@ -61,7 +62,14 @@ impl<'a> Driver<'a> {
         cx.conclude(if records.is_empty() { Standing::AtRest } else { Standing::Unfinished });
         let (units, others) = self.due(records, goal);
         units.iter().for_each(|unit| cx.session.recorder.expect(unit, None));
-        cx.session.scheduler.reserve(cx.namespace, units.iter().filter(|unit| self.is_begun(unit)).count());
+        let begun: Vec<_> = units.iter().filter(|unit| self.is_begun(unit)).collect();
+        // The target may have a copy, and the run may stop before it has looked.
+        for unit in &begun {
+            cx.session
+                .recorder
+                .rows(&unit.name, |row| row.on_target = row.on_target.and(Some(ClusterState::Unknown)));
+        }
+        cx.session.scheduler.reserve(cx.namespace, begun.len());
         opening::record_on_source(cx).await?;
         let fleet = units.len();
 

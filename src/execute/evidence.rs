@@ -216,5 +216,6 @@ fn lost_on_target(cx: &Context, job: &Job) -> Option<String> {
         .iter()
         .filter(|member| job.source.get(&member.key).is_some() && job.target.get(&member.key).is_none());
     let found = copies.iter().filter(|copy| !copy.is_terminating()).chain(uncopied).count();
-    (found < expected).then(|| format!("{} of the {expected} objects that were confirmed", expected - found))
+    (found < expected)
+        .then(|| format!("{} of the {expected} objects that were copied to it", expected - found))
 }

@@ -102,7 +102,10 @@ impl<'a> Fence<'a> {
                 Err(error) => return Err(error.into()),
             }
         }
-        warn!("the fence on the {} has not come into force, so the work goes on without it", api.side);
+        warn!(
+            "the admission policy that keeps controllers from putting finalizers back is not in force on the {}; going on without it",
+            api.side
+        );
         Ok(Cover::Unfenced)
     }
 

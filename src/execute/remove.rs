@@ -151,8 +151,9 @@ async fn delete(api: &Api, group: Group<'_>, cover: Cover, seen: &Object, mut cu
         current = next;
     }
     bail!(
-        "{} keeps changing on the {}, or its finalizer keeps coming back; its controller would take a delete as an order to \
-         destroy what it stands for. Stop that controller, or allow the fence (docs/rbac.md), and run this again",
+        "{} keeps changing on the {}, or its finalizer keeps coming back. It was not deleted, because its controller might \
+         destroy the real server or cloud resource. Scale that controller to 0, or grant templates/rbac-fence.yaml \
+         (Kubernetes 1.30 or later) so that capi-move can block the finalizer. Then run this again",
         seen.key,
         api.side
     )

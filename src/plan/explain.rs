@@ -134,7 +134,7 @@ pub fn reason_left(object: &Object, source: &Snapshot, plan: &Plan) -> &'static 
         _ if source.get(&object.key).is_none() => "its kind does not move without --include-kind",
         _ if is_neighbours() => "it belongs to a Cluster that was not chosen",
         _ if is_owned() => {
-            "its owner moves by a label or a reference, and those do not take what an object owns"
+            "its owner is included only for its move label or a reference to it, which does not include what it owns"
         }
         _ if object.moves_hierarchy() || object.moves_by_label() => "no chosen Cluster uses it",
         _ if object.label(capi::CLUSTER_NAME).is_some() => "a label alone does not take an object along",
@@ -203,7 +203,7 @@ mod tests {
         let staying = [
             (of_group("tinkerbell.org", "Workflow", "w"), "its kind is left"),
             (object("Machine", "m").owned_by(&b), "it belongs to a Cluster that was not chosen"),
-            (object("Widget", "under").owned_by(&object("Secret", "read")), "its owner moves by"),
+            (object("Widget", "under").owned_by(&object("Secret", "read")), "its owner is included only"),
             (object("ClusterClass", "class"), "no chosen Cluster uses it"),
             (
                 object("Widget", "theirs").labelled(MOVE, "").labelled(CLUSTER_NAME, "b"),

@@ -24,7 +24,7 @@ pub fn of_unit(stop: Stop, purpose: Purpose, unit: &str, particulars: &Particula
             "run `abort` with both sides; if the target is gone for good, run `abort --skip-check two-managers` with only --from",
         ),
         Stop::NeedsSource => Check::UnfinishedMove.error(
-            format!("the target has a copy of Cluster {unit} but was never told that it passed the point of no return; the source may be running it"),
+            format!("the target has a copy of Cluster {unit}, but without the source it is not known how far the move got; the source may still be running it"),
             "run `abort` with both sides; with only --to, `--skip-check two-managers` lets the copy run if the source is gone for good, \
              and `--skip-check last-copy` deletes it if the source runs the Cluster",
         ),
@@ -44,7 +44,7 @@ pub fn of_unit(stop: Stop, purpose: Purpose, unit: &str, particulars: &Particula
         },
         Stop::RunsOnBoth => Check::TwoManagers
             .error(
-                format!("Cluster {unit} has been handed over to the target, and the source has it too"),
+                format!("Cluster {unit} has moved to the target, and the source has it too; if both run it, they replace each other's Machines"),
                 "set spec.paused on the source's Cluster and run this again, which removes it from the source",
             )
             .unskippable(),
@@ -76,7 +76,7 @@ pub fn of_unit(stop: Stop, purpose: Purpose, unit: &str, particulars: &Particula
             .unskippable(),
         Stop::Vanished => Check::LastCopy.error(
             format!("Cluster {unit} was past the point of no return, and neither side has anything of it now"),
-            "if it was deleted or moved on purpose, skip this check; otherwise do that too, and then restore it from a backup",
+            "run this again with `--skip-check last-copy` to end the move; then, if the Cluster is still wanted, restore it from a backup",
         ),
         Stop::SourceBeingDeleted => Check::LastCopy.error(
             format!("Cluster {unit} is being deleted on the source, and unpausing it would destroy its servers"),
@@ -84,7 +84,8 @@ pub fn of_unit(stop: Stop, purpose: Purpose, unit: &str, particulars: &Particula
         ),
         Stop::NamesakeOnSource => Check::SourceChanged.error(
             format!("Cluster {unit} was created again on the source after it had moved, so its copy stays paused"),
-            "stop whatever creates it, pause and remove the new one, and run this again",
+            "stop whatever creates it, such as Flux or Argo CD. Do not use `kubectl delete`, which can destroy its servers: \
+             remove it from the source as docs/by-hand.md says under \"Removing any Cluster from one side\", and run this again",
         ),
         Stop::NamesakeOnTarget => Check::TwoManagers.error(
             format!("the target has a Cluster {unit} that is not known to be this {purpose}'s copy, so nothing is deleted or unpaused"),
@@ -95,8 +96,9 @@ pub fn of_unit(stop: Stop, purpose: Purpose, unit: &str, particulars: &Particula
 }
 
 pub fn of_shared(key: &Key) -> Finding {
-    let remedy = "run `abort` with both sides, with it paused on one of them. Skip this if the other side is gone for good, or if \
-        Clusters on both sides use it: then move the rest before either side hands out a host or an address";
+    let remedy = "pause this object on one side, and run `abort` with both --from and --to. Skip this check only if the other \
+        management cluster is gone for good, or if Clusters on both sides use the object. In the second case, move the \
+        remaining Clusters before any new Machine is made, or a host or an address may be given out twice";
     Check::TwoManagers
         .error("must run on one side only, and the other side may be running it", remedy)
         .about(key)

@@ -115,7 +115,7 @@ impl ClusterReport {
             Step::Copy if is_restored => "restoring",
             Step::Copy => "copying",
             Step::Confirm => "checking the copy",
-            Step::Commit => "copy confirmed",
+            Step::Commit => "the copy is equal",
             Step::Release if is_restored => "unpausing",
             Step::Release => "deleting from the source",
             Step::Resume => "unpausing",

@@ -2,8 +2,9 @@
 
 use std::fmt::{Display, Formatter, Result};
 
-use super::{ClusterReport, Course, Outcome, Report, Step, escape};
+use super::{ClusterReport, ClusterState, Course, Outcome, Report, Step, escape};
 use crate::api::Side;
+use crate::backup::Place;
 use crate::model::content::{count, some_of};
 
 pub struct Ending<'a>(pub &'a Report);
@@ -40,9 +41,7 @@ impl Ending<'_> {
         let place =
             if namespace.is_empty() { "any namespace".into() } else { format!("namespace {namespace}") };
         match *command {
-            "status" | "abort" => {
-                writeln!(f, "No move is under way in {place}, and none has stopped midway.")?
-            }
+            "status" | "abort" => writeln!(f, "There is no unfinished move, restore or backup in {place}.")?,
             _ => writeln!(f, "Nothing to move in {place}.")?,
         }
         self.other_namespaces(f)
@@ -128,8 +127,9 @@ impl Ending<'_> {
 
     fn written(&self, f: &mut Formatter) -> Result {
         let Some(backup) = &self.0.backup else { return Ok(()) };
-        let what = backup.generation.as_ref().map_or("it".into(), |id| format!("it as generation {id}"));
-        writeln!(f, "Wrote {what} to {} in {:.1} s.", backup.place, self.0.seconds)?;
+        let what = backup.generation.as_ref().map_or("the backup".into(), |id| format!("generation {id}"));
+        let place = if backup.place == Place::Stream.to_string() { "stdout" } else { &backup.place };
+        writeln!(f, "Wrote {what} to {place} in {:.1} s.", self.0.seconds)?;
         backup.gaps.iter().try_for_each(|gap| writeln!(f, "But {gap}."))
     }
 
@@ -151,10 +151,7 @@ impl Ending<'_> {
                 writeln!(f, " No backup was written, and it has left no Cluster paused.")?
             }
             "backup" | "verify" | "drill" | "status" | "graph" => writeln!(f)?,
-            _ if is_untouched => writeln!(
-                f,
-                " Nothing was changed: each Cluster is where it was, and this run has paused none."
-            )?,
+            _ if is_untouched => writeln!(f, " This run has not moved or paused any Cluster.")?,
             "restore" => writeln!(f, " Restored {moved} of {all}.")?,
             _ => {
                 writeln!(f, " Moved {moved} of {all}.")?;
@@ -167,9 +164,15 @@ impl Ending<'_> {
 
     fn stopped(&self, f: &mut Formatter) -> Result {
         let report = self.0;
+        if report.command_line.has("local") {
+            return writeln!(f, "The drill was cut short. It has written only to its own throwaway servers.");
+        }
         writeln!(f, "Stopped midway: the {} is not finished.", report.noun())?;
-        if report.clusters.is_empty() {
-            writeln!(f, "This run did not get to see its Clusters. Some may be paused.")?;
+        let is_unseen = |cluster: &ClusterReport| {
+            cluster.step == Step::NotStarted && cluster.on_target == Some(ClusterState::Unknown)
+        };
+        if report.clusters.is_empty() || report.clusters.iter().any(is_unseen) {
+            writeln!(f, "This run did not get to see all of its Clusters. Some may be paused.")?;
         }
         self.left_paused(f)
     }

@@ -12,6 +12,7 @@ use crate::command_line::{CommandLine, WITHHELD, flags_of};
 use crate::model::content::quoted;
 use crate::protocol::Purpose;
 
+const UNDO_MOVE: &str = "Or, to undo each Cluster that is before the point of no return";
 const UNDO_RESTORE: &str =
     "Or, to remove the paused Clusters from the target again, which leaves their servers alone";
 
@@ -96,7 +97,7 @@ impl Steps<'_> {
             self.add("To do it", self.line.without(&["dry-run"]));
         } else if *held {
             self.add("To unpause, once the Machines match the Nodes", self.line.without(&["hold"]));
-            self.add(UNDO_RESTORE, self.on_own_sides("abort"));
+            self.add_abort(UNDO_RESTORE);
         } else if let Some(kubectl) =
             self.kubectl(namespace).filter(|_| self.report.at(Step::Moved).next().is_some())
         {
@@ -107,7 +108,9 @@ impl Steps<'_> {
     fn after_failure(&mut self) {
         let report = self.report;
         if report.errors().any(|finding| finding.remedy == compatibility::SWAP_SIDES) {
-            self.add("To run it the right way round", self.line.with_sides_swapped());
+            // That move may have a narrower scope than this run, and `status` gives its own command.
+            let status = self.on_own_sides("status").with_sides_swapped();
+            self.add("To see that move and its command, with the sides the right way round", status);
         } else if !report.lock_holders.is_empty() || self.has_error(Check::UnfinishedMove) {
             if report.command != "status" {
                 self.add(
@@ -130,15 +133,16 @@ impl Steps<'_> {
         let status = self.on_own_sides("status");
         match report.command {
             "abort" => self.after_stopped_abort(when),
-            "drill" => self
-                .add("To remove what the drill has left on the scratch cluster", self.on_own_sides("abort")),
+            // It has no target to name, and without one `abort` would act on kubectl's current cluster.
+            "drill" if line.has("local") => return self.add("To run the drill again", line),
+            "drill" => self.add_abort("To remove what the drill has left on the scratch cluster"),
             "backup" => {
                 self.add(format!("To unpause the Clusters and take the backup{when}"), line);
-                self.add("Or, only to unpause them", self.on_own_sides("abort"));
+                self.add_abort("Or, only to unpause them");
             }
             "restore" => {
                 self.add(format!("To finish the restore{when}"), line);
-                self.add(UNDO_RESTORE, self.on_own_sides("abort"));
+                self.add_abort(UNDO_RESTORE);
             }
             _ => {
                 // A pivot that has begun to move does not run that again.
@@ -146,14 +150,32 @@ impl Steps<'_> {
                 let can_be_undone =
                     |cluster: &ClusterReport| cluster.location == Side::Source && !cluster.step.is_at_rest();
                 if report.clusters.is_empty() || report.clusters.iter().any(can_be_undone) {
-                    self.add(
-                        "Or, to undo each Cluster that is before the point of no return",
-                        self.on_own_sides("abort"),
-                    );
+                    self.add_abort(UNDO_MOVE);
                 }
             }
         }
         self.add("To see where each Cluster stands now", status);
+    }
+
+    /// Only in this run's namespaces: `abort -A` would also undo what others have left unfinished elsewhere.
+    fn add_abort(&mut self, purpose: &str) {
+        let (report, abort) = (self.report, self.on_own_sides("abort"));
+        let is_everything = matches!(report.command, "move" | "backup")
+            && !self.line.has("cluster")
+            && !self.line.has("selector");
+        if !abort.has("all-namespaces") || (is_everything && self.line.has("all-namespaces")) {
+            return self.add(purpose, abort);
+        }
+        let own: BTreeSet<_> = report.clusters.iter().map(|row| row.namespace.as_str()).collect();
+        match Vec::from_iter(own).as_slice() {
+            [] => {}
+            [only] => self.add(purpose, abort.in_namespace(only)),
+            several => {
+                let names = Vec::from_iter(several.iter().map(|name| quoted(name))).join(" ");
+                let abort = abort.without(&["all-namespaces"]);
+                self.add(purpose, format!("for namespace in {names}; do {abort} -n \"$namespace\"; done"));
+            }
+        }
     }
 
     /// A restore's or a drill's `--from` is the old source, which has no part in its journal.
@@ -235,7 +257,16 @@ impl Steps<'_> {
             }
             return;
         };
-        let (rerun, abort) = (self.line.resuming(&work.command_line), here.as_command("abort"));
+        let abort = match purpose {
+            Purpose::Move => here.as_command("abort"),
+            Purpose::Backup => here.as_command("abort").without_side(Side::Target),
+            Purpose::Restore | Purpose::Drill => here.as_command("abort").without_side(Side::Source),
+        };
+        let Some(recorded) = &work.command_line else {
+            return self
+                .add(format!("The {purpose}'s journal is lost. To undo what can safely be undone"), abort);
+        };
+        let rerun = self.line.resuming(recorded);
         let unnamed =
             [Side::Source, Side::Target].into_iter().find(|side| !self.report.servers.contains_key(side));
         let mut own = self.report.clusters.iter().filter(|row| row.namespace == work.namespace);
@@ -246,22 +277,106 @@ impl Steps<'_> {
                     None => self.add("To finish the move", rerun),
                 }
                 if own.any(|row| row.on_abort.is_some_and(|course| course == Course::Undo)) {
-                    self.add("Or, to undo each Cluster that is before the point of no return", abort);
+                    self.add(UNDO_MOVE, abort);
                 } else if unnamed.is_some() {
-                    self.add("Or, to settle what one side alone can", abort);
+                    self.add(
+                        "Or, if the other side cannot be reached, to finish or undo what is safe without it",
+                        abort,
+                    );
                 }
             }
             Purpose::Restore => {
-                let goal = if work.held {
-                    "To unpause, once the Machines match the Nodes"
-                } else {
-                    "To finish the restore"
+                let rerun = rerun.without_side(Side::Source);
+                let (goal, rerun) = match (work.held, rerun.has("hold")) {
+                    (true, _) => ("To unpause, once the Machines match the Nodes", rerun.without(&["hold"])),
+                    (false, true) => ("To finish the restore, and leave its Clusters paused", rerun),
+                    (false, false) => ("To finish the restore", rerun),
                 };
-                self.add(goal, rerun.without_side(Side::Source));
-                self.add(UNDO_RESTORE, abort.without_side(Side::Source));
+                match recorded.had_source {
+                    true => self.add_with_unnamed(goal, &rerun, Side::Source),
+                    false => self.add(goal, rerun),
+                }
+                self.add(UNDO_RESTORE, abort);
             }
-            Purpose::Backup => self.add("To unpause the Clusters", abort.without_side(Side::Target)),
-            Purpose::Drill => self.add("To remove what the drill has left", abort.without_side(Side::Source)),
+            Purpose::Backup => self.add("To unpause the Clusters", abort),
+            Purpose::Drill => self.add("To remove what the drill has left", abort),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::samples::object;
+    use crate::plan::Unit;
+    use crate::report::Recorder;
+
+    fn typed(words: &str) -> CommandLine {
+        let mut parts = words.split(" --");
+        let words = parts.next().unwrap().split(' ').map(Into::into).collect();
+        let flag = |part: &str| match part.split_once(' ') {
+            Some((name, value)) => (name.into(), Some(value.into())),
+            None => (part.into(), None),
+        };
+        CommandLine {
+            program: "capi-move".into(),
+            words,
+            flags: parts.map(flag).collect(),
+            had_source: false,
+        }
+    }
+
+    /// Of a run that has stopped midway, with a Cluster in each of the namespaces.
+    fn stopped(command: &'static str, flags: &str, namespaces: &[&str]) -> Report {
+        let recorder = Recorder::new(command, typed(&format!("{command} {flags}")), Default::default());
+        let unit = Unit { name: "a".into(), members: vec![object("Cluster", "a")] };
+        namespaces.iter().for_each(|name| recorder.for_namespace(name).expect(&unit, None));
+        let servers = [(Side::Target, String::new())].into();
+        Report { outcome: Outcome::Stopped, servers, ..recorder.edit(|report| report.clone()) }
+    }
+
+    fn commands(report: &Report) -> Vec<String> {
+        steps(report).into_iter().map(|step| step.command).collect()
+    }
+
+    #[test]
+    fn an_abort_reaches_no_further_than_the_run() {
+        let abort = |command, flags, namespaces: &[&str]| {
+            commands(&stopped(command, flags, namespaces)).into_iter().find(|line| line.contains("abort"))
+        };
+        assert_eq!(
+            abort("restore", "saved --to t", &["a", "b"]).unwrap(),
+            r#"for namespace in a b; do capi-move abort --to t -n "$namespace"; done"#
+        );
+        assert_eq!(abort("restore", "saved --to t", &[]), None);
+        assert_eq!(
+            abort("backup", "saved --all-namespaces --selector x", &["a"]).unwrap(),
+            "capi-move abort -n a"
+        );
+        assert_eq!(abort("backup", "saved --all-namespaces", &["a"]).unwrap(), "capi-move abort -A");
+        assert_eq!(commands(&stopped("drill", "saved --local", &["a"])), ["capi-move drill saved --local"]);
+    }
+
+    #[test]
+    fn status_offers_a_restore_with_the_safeguards_that_it_had() {
+        let first = |recorded: Option<&str>, held| {
+            let command_line = recorded.map(|line| typed(line).for_journal());
+            let work = Work {
+                namespace: "a".into(),
+                purpose: Some(Purpose::Restore),
+                held,
+                command_line,
+                ..Work::default()
+            };
+            commands(&Report { work: vec![work], ..stopped("status", "--from other --to t", &[]) }).remove(0)
+        };
+        let plain = "capi-move restore saved --to t";
+        assert_eq!(first(Some("restore saved --to x --hold"), false), format!("{plain} --hold"));
+        assert_eq!(first(Some("restore saved --to x --hold"), true), plain);
+        assert_eq!(
+            first(Some("restore saved --to x --from old"), false),
+            "capi-move restore saved --from SOURCE.kubeconfig --to t"
+        );
+        assert_eq!(first(None, false), "capi-move abort --to t -n a");
     }
 }

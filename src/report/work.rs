@@ -6,7 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{age, rounded};
+use super::{age, escape, rounded};
 use crate::api::Side;
 use crate::command_line::CommandLine;
 use crate::protocol::Purpose;
@@ -25,9 +25,9 @@ pub struct Work {
     /// A side that has its lock.
     #[serde(skip)]
     pub locked: Option<Side>,
-    /// What began it, as far as the journal says.
+    /// What began it, as far as the journal says. None if that is lost, and the scope with it.
     #[serde(skip)]
-    pub command_line: CommandLine,
+    pub command_line: Option<CommandLine>,
 }
 
 #[derive(Clone, JsonSchema, Serialize)]
@@ -68,6 +68,7 @@ impl Display for Work {
         let Some(Run { holder, alive, since, last_seen }) = run else {
             return writeln!(f, "\nNo run is at work on it.");
         };
+        let holder = escape::line(holder);
         match alive {
             Some(true) => {
                 writeln!(f, "\nThe run is alive ({holder}). It has had the lock{}.", when("since", since))

@@ -131,7 +131,7 @@ async fn a_backup_that_a_move_overtakes_replaces_nothing() -> Result<()> {
         kill_process(pid, Signal::CONT)?;
         log.read_to_string(&mut said).await?;
         assert!(
-            child.wait().await?.code() == Some(1) && said.contains("a move has overtaken the backup"),
+            child.wait().await?.code() == Some(1) && said.contains("a move began while it was being read"),
             "{said}"
         );
         saved(&case, folder, "LabMachine/alpha-cp")?;

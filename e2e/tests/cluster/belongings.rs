@@ -133,7 +133,7 @@ async fn graph_gives_each_fate_and_its_reason() -> Result<()> {
     let fates =
         ["alpha-ca", "file", "small", "site", "stray", "beta"].map(|name| fate(name).unwrap_or_default());
     assert_eq!(fates, ["\"moved\"", "\"copied-and-kept\"", "\"copied-and-kept\"", "\"left\"", "", ""]);
-    graph("").await?.exits(0).says(&format!("│  ├─ LabMachine {}/alpha-cp  [moved]", case.namespace));
+    graph("").await?.exits(0).says(&format!("│  ├─ LabMachine {}/alpha-cp\n", case.namespace));
     assert_eq!(graph("--format dot").await?.exits(0).stdout.matches("label=").count(), entries.len());
     graph("--format mermaid").await?.exits(0).says("flowchart LR").says("-.->");
 

@@ -61,7 +61,8 @@ async fn a_dry_run_a_refusal_and_an_undo_lead_to_a_move() -> Result<()> {
     let set_node =
         |node: Value| case.patch_source("Machine/alpha-cp/status", json!({"status": {"nodeRef": node}}));
     set_node(Value::Null).await?;
-    let refused = case.paste(&dry_run.command("To do it")).await?.exits(1).says("this run has paused none");
+    let refused =
+        case.paste(&dry_run.command("To do it")).await?.exits(1).says("has not moved or paused any");
     case.paste(&refused.command("To read what")).await?.exits(0).says("a Machine has no Node");
     set_node(json!({"name": "alpha-cp"})).await?;
 
@@ -95,10 +96,8 @@ async fn a_stop_before_the_point_of_no_return_leads_back_and_one_after_it_on() -
     case.hook(async |_, call| Ok(if call.path.ends_with("/events") { refusal() } else { Verdict::Pass }));
     let [from, to] = case.kubeconfigs.each_ref().map(|path| path.display());
     let swapped = case.execute(case.bare_command(&format!("--from {to} --to {from}"))?).await?.exits(1);
-    assert_eq!(
-        swapped.command("To run it the right way"),
-        stopped.command("To finish").replace(&format!(" {flags}"), "")
-    );
+    let status = case.paste(&swapped.command("To see that move")).await?.exits(0);
+    assert_eq!(status.command("To finish"), stopped.command("To finish").replace(&format!(" {flags}"), ""));
     case.paste(&stopped.command("To finish")).await?.exits(0);
     case.first(Side::Target, "POST", "/events")?;
     case.ensure_moved().await
@@ -161,7 +160,15 @@ async fn a_held_restore_leads_to_its_removal_or_its_unpause() -> Result<()> {
     case.paste(&held.command("Or, to remove")).await?.exits(0);
     case.ensure_as_before().await?;
 
-    hold().await?.exits(0);
+    case.once(is_copying, async |case| case.signal(Signal::KILL));
+    assert!(
+        case.run_alone(&format!("restore {saved} --hold --lock-term 1s"), Side::Target).await?.was_killed()
+    );
+    let killed = case.run_alone("status", Side::Target).await?.exits(0);
+    case.paste(&killed.command("To finish the restore, and leave"))
+        .await?
+        .exits(0)
+        .shows("alpha paused restored");
     let status = case.run_alone("status", Side::Target).await?.exits(0).says("is waiting to be unpaused");
     assert_eq!(status.command("To unpause"), held.command("To unpause"));
     let restored = case.paste(&status.command("To unpause")).await?.exits(0).shows("alpha running restored");
@@ -199,6 +206,6 @@ async fn a_mistyped_namespace_gets_those_with_clusters() -> Result<()> {
         let report = run(&format!("{words} -o json")).await?.exits(code).json();
         assert!(items(&report["otherNamespaces"]).contains(&json!(case.namespace)), "{words}");
     }
-    run("status").await?.exits(0).says("namespace flet has no Cluster; these have: ");
+    run("status").await?.exits(0).says("namespace flet has no Cluster; namespaces with Clusters: ");
     Ok(())
 }

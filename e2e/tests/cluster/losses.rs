@@ -101,6 +101,11 @@ async fn without_both_journals_it_stops_and_loses_nothing() -> Result<()> {
     delete_journal(&case, Side::Source).await?;
     delete_journal(&case, Side::Target).await?;
     let copies = case.objects(Side::Target).await?;
+    // Nothing says which Clusters were chosen, so a `move` might take more than was meant.
+    let status = case.run("status").await?.exits(0);
+    assert!(
+        status.command("The move's journal is lost").contains(" abort ") && !status.mentions("To finish")
+    );
     for command in ["move", "abort"] {
         case.run(command).await?.exits(3).says("[whole-copy]");
         assert_eq!(case.objects(Side::Target).await?.uids(), copies.uids());

@@ -184,6 +184,6 @@ async fn block_move_on_a_shared_object_keeps_it_on_the_source() -> Result<()> {
                 .map(drop)
         },
     );
-    case.run("--block-move-timeout 1s").await?.exits(0).says("still has block-move");
+    case.run("--block-move-timeout 1s").await?.exits(0).says("still has the block-move");
     case.on_source("ClusterClass/small").await.map(drop)
 }

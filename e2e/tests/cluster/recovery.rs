@@ -62,8 +62,8 @@ async fn hold_beta_back(case: &Arc<Case>, signal: Signal, flags: &str) -> Result
 
 async fn status_shows_each_step_and_abort_settles_each_cluster() -> Result<()> {
     let case = Case::with([fleet::cluster("beta")?, fleet::cluster("gamma")?].concat()).await?;
-    case.run("status").await?.exits(0).says("No move is under way");
-    case.run("abort").await?.exits(0).says("No move is under way");
+    case.run("status").await?.exits(0).says("There is no unfinished move");
+    case.run("abort").await?.exits(0).says("There is no unfinished move");
     case.ensure_untouched().await?;
     hold_beta_back(&case, Signal::KILL, "--max-paused 2 --lock-term 1s").await?;
 
@@ -169,7 +169,7 @@ async fn neither_side_alone_decides_what_needs_the_other() -> Result<()> {
     let case = Case::new().await?;
     case.kill_at(Call::is_commit).await?;
     case.run_alone("abort", Side::Source).await?.exits(3).says("cannot take it back");
-    case.run_alone("abort", Side::Target).await?.exits(3).says("never told that it passed");
+    case.run_alone("abort", Side::Target).await?.exits(3).says("not known how far the move got");
     assert!(case.states().await?.iter().all(|side| side.0["Cluster/alpha"]["spec"]["paused"] == true));
     case.run("abort").await?.exits(0);
     case.ensure_moved().await

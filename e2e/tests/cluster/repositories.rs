@@ -49,7 +49,7 @@ async fn generations_are_added_compared_pruned_and_restored() -> Result<()> {
     let add = async |flags: &str| {
         backup(&case, &format!("--repo {repository} --recipient {} {flags}", recipient()?)).await
     };
-    add("").await?.exits(0).says("2 Clusters and 20 objects").says("as generation");
+    add("").await?.exits(0).says("2 Clusters and 20 objects").says("Wrote generation");
     let files = || {
         std::fs::read_dir(format!("{repository}/data")).unwrap().map(|file| file.unwrap().metadata().unwrap())
     };

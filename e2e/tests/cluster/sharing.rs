@@ -241,7 +241,7 @@ async fn a_host_that_cannot_leave_the_source_is_not_let_run_twice() -> Result<()
                 .map(drop)
         },
     );
-    case.run("--block-move-timeout 1s").await?.exits(3).says("still has block-move");
+    case.run("--block-move-timeout 1s").await?.exits(3).says("still has the block-move");
     case.source().annotate(&case.namespace, "BareMetalHost/spare", BLOCK_MOVE, None).await?;
     case.run("").await?.exits(0);
     assert!(case.states().await?[0].0.is_empty());

@@ -166,3 +166,12 @@ fn two_differing_copies_are_not_written() {
     assert_refused(site.write(&[unit("a"), vec![object("Cluster", "a")]].concat()), &["Cluster fleet/a"]);
     site.write(&[unit("a"), unit("a")].concat()).unwrap();
 }
+
+#[test]
+fn a_partial_backup_goes_beside_one_of_clusterctls() {
+    let folder = tempfile::tempdir().unwrap();
+    let place = Place::new(folder.path());
+    assert_eq!(place.for_partial(), place);
+    fs::write(folder.path().join("Cluster_fleet_a.yaml"), "{}").unwrap();
+    assert_ne!(place.for_partial(), place);
+}

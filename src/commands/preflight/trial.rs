@@ -10,6 +10,7 @@ use crate::check::{Check, Finding, acceptance, admission};
 use crate::discover::Target;
 use crate::discover::probes::refused_deletes;
 use crate::flags::Options;
+use crate::model::capi::{self, CLUSTER};
 use crate::model::content::{self, compare, some_of};
 use crate::model::{Object, Renaming};
 use crate::plan::Plan;
@@ -89,13 +90,18 @@ async fn create(api: &Api, target: &Target, source: &Object) -> Result<Vec<Findi
     if !in_place && source.key.group.is_empty() {
         return Ok(Vec::new());
     }
-    let outcome = if in_place {
+    // The webhook would say that the class "must be created", which the move does first.
+    let lacks_class = source.is(CLUSTER)
+        && capi::class_of(source).is_some_and(|class| target.snapshot.get(&class).is_none());
+    let outcome = if in_place && lacks_class {
+        api.probe_create_alone(&wanted).await
+    } else if in_place {
         api.probe_create(&wanted).await
     } else {
         // Its references go along, since v1beta1's webhooks want them in the object's own namespace.
         let stand_in =
             Renaming { from: source.key.namespace.clone(), to: STAND_IN.into(), native: [].into() };
-        api.probe_create_elsewhere(&stand_in.outward(&wanted)).await
+        api.probe_create_alone(&stand_in.outward(&wanted)).await
     };
     let by_schema = |reason: &str| {
         reason.contains("strict decoding error")

@@ -130,7 +130,7 @@ impl<'s, 'a> Settlement<'s, 'a> {
             Action::Stop => {
                 due.iter().for_each(|entry| cx.session.recorder.finding(stops::of_shared(&entry.key)));
                 bail!(
-                    "{} stays paused: it must run on one side only, and it is not known which",
+                    "{} stays paused: it must run on one side only, and it is not yet decided which",
                     some_of(due.iter().map(|entry| &entry.key))
                 )
             }
@@ -175,7 +175,7 @@ impl<'s, 'a> Settlement<'s, 'a> {
                 if started.elapsed() > self.cx.session.settings.block_timeout {
                     bail!(
                         Check::BlockMove
-                            .error("still has block-move", "run the move again later")
+                            .error("still has the block-move annotation", "see in its provider's log what it waits for, or raise --block-move-timeout, and run this again")
                             .about(&blocking.key)
                     );
                 }
@@ -193,8 +193,12 @@ impl<'s, 'a> Settlement<'s, 'a> {
             })
         };
         if let Some(unlike) = due.iter().find(|entry| !stands_in(entry)) {
-            let remedy = "remove them once you no longer need them";
-            bail!(Check::Conflict.error("differs on the target", remedy).about(&unlike.key));
+            let remedy = "compare the two. The moved Clusters use the target's, and the source's can stay until nothing there needs it";
+            bail!(
+                Check::Conflict
+                    .error("differs on the target, so it was not deleted from the source", remedy)
+                    .about(&unlike.key)
+            );
         }
         Ok(())
     }

@@ -163,8 +163,11 @@ pub async fn await_controllers(cx: &Context<'_>, job: &mut Job) -> Result<()> {
         }
         if job.paused_at.elapsed() > SETTLE && !awaited.is_empty() && !std::mem::replace(&mut said, true) {
             let keys = || awaited.iter().map(|object| &object.key);
-            let wish =
-                if awaited.iter().any(blocks_move) { "drop block-move" } else { "acknowledge the pause" };
+            let wish = if awaited.iter().any(blocks_move) {
+                "lose the block-move annotation"
+            } else {
+                "acknowledge the pause"
+            };
             info!("{}: waiting for {} to {wish}", job.name(), counted(keys()));
             debug!("{}: those are {}", job.name(), some_of(keys()));
         }

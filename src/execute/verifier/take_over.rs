@@ -93,7 +93,7 @@ impl TakeOver<'_> {
             let (cause, mut remedy) = match take_over::failing_condition(objects) {
                 Some(condition) => (
                     format!("it reports {condition}; and {lacks}"),
-                    "put right what that condition names, for which its controller's log has more".to_owned(),
+                    "put the cause of that condition right (see its controller's log)".to_owned(),
                 ),
                 None => (
                     lacks,

@@ -53,7 +53,7 @@ impl Page {
     fn blocks(&self, heading: &str) -> Result<Vec<usize>> {
         let under = |place: &usize| {
             let lines = self.pieces[..*place].iter().step_by(2).flat_map(|text| text.lines());
-            lines.filter_map(|line| line.strip_prefix("## ")).last() == Some(heading)
+            lines.filter_map(|line| line.strip_prefix("## ")).next_back() == Some(heading)
         };
         let places: Vec<_> = (1..self.pieces.len()).step_by(2).filter(under).collect();
         ensure!(!places.is_empty(), "{} has no commands under {heading:?}", self.file.display());

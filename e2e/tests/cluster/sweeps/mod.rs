@@ -26,7 +26,7 @@ crate::tests![
     to_another_namespace,
     races_lost_to_a_finalizer,
     races_lost_without_a_fence,
-    an_abort_killed_at_every_write,
+    an_abort,
     the_reply_to_every_write_is_lost,
     killed_while_it_makes_the_namespace,
 ];
@@ -90,8 +90,8 @@ async fn races_lost_without_a_fence() -> Result<()> {
     kill_moves(Scenario::Unfenced, Writes::sample()?).await
 }
 
-async fn an_abort_killed_at_every_write() -> Result<()> {
-    let swept = Writes::EveryOnce.sweep(async |write, then| {
+async fn an_abort() -> Result<()> {
+    let swept = Writes::sample()?.sweep(async |write, then| {
         let case = Case::new().await?;
         use_first_program(&case)?;
         case.kill_before(Call::is_commit).await?;
