@@ -184,9 +184,9 @@ mod tests {
             (machine.with("/metadata/deletionTimestamp", "now"), Present, "is being deleted"),
             (machine.with("/spec/providerID", "q"), Present, "provider ID"),
             (machine.with("/status/nodeRef/name", "o"), Present, "node from n to o"),
-            (deployment("new"), Present, "[BoxTemplate/new] for [BoxTemplate/old]"),
+            (deployment("new"), Present, "now has [BoxTemplate/new], and no longer has [BoxTemplate/old]"),
             (pool("1"), Deleted, "is gone"),
-            (pool("2"), Present, "[2] for [1]"),
+            (pool("2"), Present, "now has [2], and no longer has [1]"),
         ] {
             assert!(
                 baseline.judge(&changed, presence).is_some_and(|found| found.message.contains(sign)),
