@@ -273,14 +273,14 @@ impl Api {
         // is there for a proxy that drops the body.
         let request = Request::object(Method::DELETE, &object.kind, &object.key)
             .body(&json!({ "dryRun": ["All"], "propagationPolicy": "Background" }))
-            .query("dryRun", "All");
-        unless_gone(self.send::<IgnoredAny>(&request.harmless()).await).map(drop)
+            .dry_run();
+        unless_gone(self.send::<IgnoredAny>(&request).await).map(drop)
     }
 
     /// Returns what a merge patch would store, whatever has changed since `object` was read.
     pub async fn probe_edit(&self, object: &Object, patch: &Value) -> Result<Option<Object>, Error> {
         let request = Request::object(Method::PATCH, &object.kind, &object.key).body(patch);
-        unless_gone(self.fetch(&object.kind, request.query("dryRun", "All").harmless().muted()).await)
+        unless_gone(self.fetch(&object.kind, request.dry_run().muted()).await)
     }
 
     /// Returns what a create would store.
@@ -294,7 +294,7 @@ impl Api {
     }
 
     fn dry_create(&self, object: &Object) -> Request {
-        self.whole(Method::POST, object, OUR_MANAGER, UnknownFields::Refuse).query("dryRun", "All").harmless()
+        self.whole(Method::POST, object, OUR_MANAGER, UnknownFields::Refuse).dry_run()
     }
 
     async fn fetch(&self, kind: &Arc<Kind>, request: Request) -> Result<Object, Error> {

@@ -90,6 +90,12 @@ impl Request {
         Self { body: body.to_string().into(), ..self }
     }
 
+    /// An error must not read as if the write itself had been tried.
+    pub fn dry_run(self) -> Self {
+        let action = format!("check, by a dry run, that it may {}", self.action);
+        Self { action, ..self.query("dryRun", "All").harmless() }
+    }
+
     /// For a dry run or a review, which the server does not store.
     pub fn harmless(self) -> Self {
         Self { writes: false, ..self }

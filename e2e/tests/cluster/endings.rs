@@ -58,6 +58,19 @@ async fn a_dry_run_a_refusal_and_an_undo_lead_to_a_move() -> Result<()> {
     first.env("KUBECONFIG", from.to_string());
     let dry_run = case.execute(first).await?.exits(0).says("Source: http://127.0.0.1:").says("(context lab)");
 
+    case.hook(async |_, call| {
+        Ok(if call.method == "POST" && call.path.ends_with("/labmachines") {
+            Verdict::reply(500, "")
+        } else {
+            Verdict::Pass
+        })
+    });
+    case.run("--dry-run --retry-budget 0s")
+        .await?
+        .exits(1)
+        .says("by a dry run, that it may create LabMachine");
+    case.wire.set_hook(None);
+
     let set_node =
         |node: Value| case.patch_source("Machine/alpha-cp/status", json!({"status": {"nodeRef": node}}));
     set_node(Value::Null).await?;
