@@ -86,3 +86,14 @@ impl Display for Work {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_locks_holder_cannot_pass_for_a_next_step() {
+        let run = Run { holder: "x\nTo finish:".into(), alive: Some(false), since: None, last_seen: None };
+        assert_eq!(Work { run: Some(run), ..Work::default() }.to_string().lines().count(), 2);
+    }
+}

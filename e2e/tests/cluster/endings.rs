@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use crate::backups::backup;
 use crate::case::{Case, Moment, is_copying, is_deleting, object, with};
+use crate::repositories::recipient;
 use crate::restores::refusal;
 use crate::take_over::is_unpause;
 
@@ -159,6 +160,10 @@ async fn a_backup_that_stops_leads_to_its_unpause() -> Result<()> {
     assert!(!stopped.stdout.contains("TARGET"));
     case.wire.set_hook(None);
     case.paste(&stopped.command("Or, only to unpause")).await?.exits(0);
+
+    let sealed = format!("{} --no-pause --recipient {}", case.path("backup.age"), recipient()?);
+    assert!(!backup(&case, &sealed).await?.exits(0).mentions("will be replaced"));
+    backup(&case, &sealed).await?.exits(0).says("will be replaced");
     case.ensure_as_before().await
 }
 
@@ -182,6 +187,13 @@ async fn a_held_restore_leads_to_its_removal_or_its_unpause() -> Result<()> {
         .await?
         .exits(0)
         .shows("alpha paused restored");
+    // One that stops before it has looked must not call the paused copy absent.
+    case.hook(async |_, call| {
+        Ok(if call.write.is_some() && call.path.contains("/configmaps") { refusal() } else { Verdict::Pass })
+    });
+    let blind = case.run_alone(&format!("restore {saved}"), Side::Target).await?.exits(3);
+    blind.shows("alpha not seen").says("Some may be paused.");
+    case.wire.set_hook(None);
     let status = case.run_alone("status", Side::Target).await?.exits(0).says("is waiting to be unpaused");
     assert_eq!(status.command("To unpause"), held.command("To unpause"));
     let restored = case.paste(&status.command("To unpause")).await?.exits(0).shows("alpha running restored");
