@@ -167,8 +167,18 @@ impl Client {
         self.get(namespace, id).await?.with_context(|| format!("{id} is missing from {namespace}"))
     }
 
+    /// In pages, since a slow server gives up on a whole fleet's Machines after a minute.
     pub async fn list(&self, namespace: &str, kind: &str) -> Result<Vec<Value>> {
-        let mut found = items(&self.object(namespace, kind).await?["items"]).to_vec();
+        let (mut found, mut next) = (Vec::new(), String::new());
+        loop {
+            let path = format!("{}?limit=500&continue={next}", self.path(namespace, kind)?);
+            let page = self.read(&path).await?.with_context(|| format!("{kind} is not served"))?;
+            found.extend_from_slice(items(&page["items"]));
+            next = text(&page["metadata"]["continue"]).into();
+            if next.is_empty() {
+                break;
+            }
+        }
         for item in &mut found {
             (item["kind"], item["apiVersion"]) = (kind.into(), self.kind(kind)?.api_version.into());
         }
