@@ -170,7 +170,7 @@ async fn verify_finds_what_has_changed_since_the_record() -> Result<()> {
         .exits(4)
         .says("provider ID")
         .says("its node")
-        .says("rotated")
+        .says("has changed its templates")
         .says("alpha-new");
     assert_eq!((run.errors(), &run.json()["outcome"]), (vec!["rollout".to_owned(); 4], &json!("differs")));
     assert_eq!(case.wire.writes(), writes);
