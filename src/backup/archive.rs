@@ -17,6 +17,15 @@ use super::names::{self, MANIFEST, Role};
 use super::unpack::{Form, Input, Member, peel, sniff, walk};
 use super::{Keys, Scope, canonical, disk};
 
+/// What there is to lose where an archive is written.
+#[derive(PartialEq)]
+enum Earlier {
+    Nothing,
+    Objects,
+    /// Only its recipients can open it, so it is taken on trust.
+    Sealed,
+}
+
 pub fn read_file(file: File, path: &Path, keys: &Keys, tally: &mut Tally) -> Result<Verified> {
     let modified = file.metadata().and_then(|metadata| metadata.modified()).ok();
     read_dated(file, &path.file_name().unwrap_or_default().to_string_lossy(), modified, keys, tally)
@@ -28,7 +37,7 @@ pub fn read(input: impl Read, name: &str, keys: &Keys, tally: &mut Tally) -> Res
 
 pub fn ensure_writable(path: &Path, keys: &Keys, scope: &Scope, source: &str) -> Result<()> {
     disk::ensure_can_create_in(&resolve(path)?.0)?;
-    if ensure_replaceable(path, keys, scope, source)? && !keys.is_empty() && !keys.can_decrypt() {
+    if ensure_replaceable(path, keys, scope, source)? == Earlier::Sealed {
         warn!(
             "{} will be replaced. Without --identity nothing shows whether it holds other Clusters; --repo keeps earlier backups",
             path.display()
@@ -41,8 +50,7 @@ pub fn write(path: &Path, keys: &Keys, batch: &Batch) -> Result<()> {
     let ((directory, path), origin) = (resolve(path)?, &batch.head.origin);
     disk::create_directory(&directory)?;
     let _lock = disk::lock_to_write(&directory);
-    let has_objects = ensure_replaceable(&path, keys, &origin.scope, &origin.source)?;
-    if has_objects {
+    if ensure_replaceable(&path, keys, &origin.scope, &origin.source)? != Earlier::Nothing {
         batch.ensure_may_replace_objects()?;
     }
     disk::replace_file(&directory, &path, |file| pack(file, keys, batch))
@@ -131,24 +139,23 @@ fn read_tar(input: Input, contents: &mut Contents, tally: &mut Tally) -> Result<
     })
 }
 
-/// Says whether there is a backup to lose. One that only its recipients can open is taken on trust.
-fn ensure_replaceable(path: &Path, keys: &Keys, scope: &Scope, source: &str) -> Result<bool> {
+fn ensure_replaceable(path: &Path, keys: &Keys, scope: &Scope, source: &str) -> Result<Earlier> {
     if !path.exists() {
-        return Ok(false);
+        return Ok(Earlier::Nothing);
     }
     ensure!(!path.is_dir(), "it is a directory, which an archive cannot replace: choose another place");
     let file = contents::open(path)?;
     if file.metadata()?.len() == 0 {
-        return Ok(false);
+        return Ok(Earlier::Nothing);
     }
     let (outer, input) = sniff(Box::new(file))?;
     if outer == Form::Age && !keys.is_empty() && !keys.can_decrypt() {
-        return Ok(true);
+        return Ok(Earlier::Sealed);
     }
     let manifest = (peel(outer, input, keys).and_then(|(_, input)| find_manifest(input)))
         .context("the file that is there may be no backup of this scope, so move it away first")?;
     manifest.head.origin.ensure_is_of(scope, source)?;
-    Ok(!manifest.entries.is_empty())
+    Ok(if manifest.entries.is_empty() { Earlier::Nothing } else { Earlier::Objects })
 }
 
 fn find_manifest(input: Input) -> Result<Manifest> {

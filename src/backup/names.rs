@@ -26,10 +26,13 @@ pub fn role(name: &str) -> Role {
     }
 }
 
+pub fn clusterctls(key: &Key) -> String {
+    format!("{}_{}_{}.yaml", key.kind, key.namespace, key.name)
+}
+
 /// The name that clusterctl gives, if every file system can hold it.
 pub fn plain(key: &Key) -> Option<String> {
-    let name = format!("{}_{}_{}.yaml", key.kind, key.namespace, key.name);
-    is_portable(&name).then_some(name)
+    Some(clusterctls(key)).filter(|name| is_portable(name))
 }
 
 /// A name that no other key has, whatever the file system makes of case.
@@ -52,6 +55,10 @@ pub fn is_portable(name: &str) -> bool {
 /// Whether a name has the shape `Kind_namespace_name.yaml`, and so promises an object.
 pub fn is_of_an_object(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_uppercase()) && name.matches('_').count() >= 2
+}
+
+pub fn is_of_a_cluster(name: &str) -> bool {
+    name.starts_with("Cluster_")
 }
 
 /// A name from outside, made safe for a terminal.

@@ -6,7 +6,7 @@ use std::{fmt, fs};
 use anyhow::{Result, ensure};
 
 use super::Keys;
-use super::names::MANIFEST;
+use super::names::{self, MANIFEST};
 
 const ARCHIVES: [&str; 3] = [".tar.zst", ".tzst", ".age"];
 /// Whoever gives such a name expects a file, and would not look for Secrets in a directory.
@@ -36,7 +36,7 @@ impl Place {
         let is_filled = |path: &Path| match fs::read_dir(path) {
             // clusterctl writes no manifest.
             Ok(files) => files.flatten().any(|file| {
-                file.file_name() == MANIFEST || file.file_name().to_string_lossy().starts_with("Cluster_")
+                file.file_name() == MANIFEST || names::is_of_a_cluster(&file.file_name().to_string_lossy())
             }),
             Err(_) => path.metadata().is_ok_and(|file| file.len() > 0),
         };

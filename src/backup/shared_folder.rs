@@ -61,7 +61,7 @@ fn inspect(folder: &Path, scope: &Scope, source: &str) -> Result<(View, Vec<Stri
             || contents::load_file(path, Role::Objects).and_then(|bytes| documents::objects(&bytes));
         view.manifest.is_none()
             && names::is_of_an_object(name)
-            && matches!(objects().as_deref(), Ok([(key, _)]) if name == format!("{}_{}_{}.yaml", key.kind, key.namespace, key.name))
+            && matches!(objects().as_deref(), Ok([(key, _)]) if name == names::clusterctls(key))
     };
     let clusterctls: Vec<_> =
         directory::unlisted(&view).filter(is_clusterctls).map(|(name, _)| name.to_owned()).collect();
@@ -123,7 +123,7 @@ fn set_aside(folder: &Path, mut files: Vec<String>) -> Result<PathBuf> {
     let aside =
         folder.with_file_name(format!("{name}.clusterctl-{}", Timestamp::now().strftime("%Y%m%dT%H%M%SZ")));
     // What a kill leaves here must not pass for a backup, so the Clusters go first.
-    files.sort_by_key(|file| !file.starts_with("Cluster_"));
+    files.sort_by_key(|file| !names::is_of_a_cluster(file));
     let moved = fs::create_dir(&aside)
         .and_then(|()| fs::set_permissions(&aside, fs::metadata(&folder)?.permissions()))
         .and_then(|()| files.iter().try_for_each(|file| fs::rename(folder.join(file), aside.join(file))));

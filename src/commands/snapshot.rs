@@ -18,7 +18,7 @@ use crate::model::capi::{self, CLUSTER};
 use crate::model::{Object, Snapshot, marks};
 use crate::plan::{Pins, Plan, Unit};
 use crate::protocol::ending::Units;
-use crate::protocol::{Goal, Header, Phase, Purpose, Reach};
+use crate::protocol::{Goal, Header, Purpose, Reach};
 use crate::report::{Outcome, Step};
 use crate::sync::Locked;
 
@@ -212,10 +212,8 @@ async fn read(
         if !is_ours {
             session.ledger.disown(namespace);
         }
-        // Once the objects are where they stay, a side that has them can be read.
-        if let Some(header) = earlier.filter(|header| {
-            header.purpose != Purpose::Backup && (writes || header.phase != Phase::TakingOver)
-        }) {
+        // A backup that pauses needs the journal's place for its own.
+        if let Some(header) = earlier.filter(|header| header.may_split_clusters() || (writes && !is_ours)) {
             let message = format!(
                 "namespace {namespace} has an unfinished {}, so its Clusters may not be whole",
                 header.purpose

@@ -33,7 +33,7 @@ use crate::journal::Journal;
 use crate::model::rules::Trait;
 use crate::model::table::Table;
 use crate::model::{Catalog, Kind, Object, capi, text};
-use crate::protocol::{Phase, Purpose};
+use crate::protocol::Header;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot reach the {side} at {server}")]
@@ -99,10 +99,7 @@ pub async fn namespaces_with_roots(api: &Api, table: &Table) -> Result<Vec<Strin
 /// Why the Clusters of a namespace may not be whole, if a move or a restore has a journal there.
 pub async fn work_under_way(api: &Arc<Api>, namespace: &str) -> Result<Option<String>> {
     let journal = Journal::new(api, namespace, Journal::stored(api, namespace).await?, &Arc::default())?;
-    // Once the objects are where they stay, a side that has them can be read.
-    let header = journal
-        .header()
-        .filter(|header| header.purpose != Purpose::Backup && header.phase != Phase::TakingOver);
+    let header = journal.header().filter(Header::may_split_clusters);
     Ok(header
         .map(|header| format!("it has an unfinished {}, so its Clusters may not be whole", header.purpose)))
 }

@@ -24,7 +24,6 @@ use crate::model::content::some_of;
 use crate::plan::Unit;
 use crate::protocol::ending::{self as table, MoveFacts, Standing, Units};
 use crate::protocol::{Goal, Purpose, Stage, State, UnitRecord};
-use crate::report::ClusterState;
 use crate::sync::Locked;
 
 /// By unit.
@@ -61,15 +60,11 @@ impl<'a> Driver<'a> {
         let is_resumed = cx.sites().any(|site| !site.journal.is_empty());
         cx.conclude(if records.is_empty() { Standing::AtRest } else { Standing::Unfinished });
         let (units, others) = self.due(records, goal);
-        units.iter().for_each(|unit| cx.session.recorder.expect(unit, None));
-        let begun: Vec<_> = units.iter().filter(|unit| self.is_begun(unit)).collect();
-        // The target may have a copy, and the run may stop before it has looked.
-        for unit in &begun {
-            cx.session
-                .recorder
-                .rows(&unit.name, |row| row.on_target = row.on_target.and(Some(ClusterState::Unknown)));
+        for unit in &units {
+            let earlier = cx.journals().find_map(|journal| journal.unit(&unit.name));
+            cx.session.recorder.expect(unit, earlier.as_ref());
         }
-        cx.session.scheduler.reserve(cx.namespace, begun.len());
+        cx.session.scheduler.reserve(cx.namespace, units.iter().filter(|unit| self.is_begun(unit)).count());
         opening::record_on_source(cx).await?;
         let fleet = units.len();
 

@@ -56,6 +56,11 @@ impl Header {
         self.kinds.iter().map(|kind| table.attach(kind)).filter(|kind| !kind.is_ruled(Trait::Left)).collect()
     }
 
+    /// Whether a side with this journal may have only part of a Cluster. In the take-over all is where it stays.
+    pub fn may_split_clusters(&self) -> bool {
+        self.purpose != Purpose::Backup && self.phase != Phase::TakingOver
+    }
+
     /// Whether an object on the target is no unit's copy, whatever owns it.
     pub fn spares(&self, object: &Object) -> bool {
         self.found.contains(object.uid()) || self.shared.contains(&object.key)

@@ -136,11 +136,13 @@ impl Recorder {
         state.report.findings.push(finding);
     }
 
-    /// Gives each of a unit's Clusters a row in the report.
+    /// Gives each of a unit's Clusters a row in the report. With a record the target may have a copy, and
+    /// the run may stop before it has looked.
     pub fn expect(&self, unit: &Unit, record: Option<&UnitRecord>) {
         let is_users_pause =
             |name: &str| unit.clusters().any(|c| c.key.name == name && marks::paused_by_user(c));
         let recorded = record.into_iter().flat_map(|record| record.clusters.keys());
+        let on_target = if record.is_some() { ClusterState::Unknown } else { ClusterState::Absent };
         let Report { clusters: rows, namespace, command, .. } = &mut self.state.locked().report;
         let namespace = self.namespace.as_ref().unwrap_or(namespace);
         for name in unit.clusters().map(|cluster| &cluster.key.name).chain(recorded) {
@@ -149,7 +151,7 @@ impl Recorder {
             let on_source = if is_paused { ClusterState::Paused } else { ClusterState::Running };
             let row = ClusterReport {
                 on_source: Some(on_source).filter(|_| !matches!(*command, "restore" | "drill")),
-                on_target: Some(ClusterState::Absent).filter(|_| *command != "backup"),
+                on_target: Some(on_target).filter(|_| *command != "backup"),
                 namespace: namespace.clone(),
                 name: name.clone(),
                 unit: unit.name.clone(),

@@ -10,7 +10,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
-use crate::case::{Case, Run, is_deleting, object, with};
+use crate::case::{Case, is_deleting, object, with};
+use crate::run::Run;
 use crate::sweeps::use_first_program;
 
 crate::tests![

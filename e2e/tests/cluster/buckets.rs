@@ -14,9 +14,10 @@ use serde_json::json;
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
-use crate::case::{Case, Run};
+use crate::case::Case;
 use crate::lab::Lab;
 use crate::repositories::{KEY, recipient};
+use crate::run::Run;
 
 crate::tests![a_bucket_is_written_followed_pruned_and_restored];
 

@@ -4,7 +4,7 @@ use std::panic::Location;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
 use capi_move_e2e::audit::Audit;
@@ -13,12 +13,13 @@ use capi_move_e2e::plane::Plane;
 use capi_move_e2e::stand_in::Manner;
 use capi_move_e2e::state::State;
 use capi_move_e2e::wire::{Call, Side, Verdict, Wire};
-use capi_move_e2e::{fleet, items, program, text, until};
+use capi_move_e2e::{fleet, program, until};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::lab::Lab;
+use crate::run::Run;
 
 pub struct Case {
     pub lab: Arc<Lab>,
@@ -32,83 +33,6 @@ pub struct Case {
     other_program: Mutex<Option<PathBuf>>,
     /// Where `once` was called, until it has fired.
     unfired: Mutex<Option<&'static Location<'static>>>,
-}
-
-pub struct Run {
-    /// `None` if a signal ended it.
-    pub code: Option<i32>,
-    pub stdout: String,
-    pub stderr: String,
-}
-
-impl Run {
-    #[track_caller]
-    pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, Some(code), "\n{}{}", self.stderr, self.stdout);
-        self
-    }
-
-    #[track_caller]
-    pub fn says(self, words: &str) -> Self {
-        assert!(self.mentions(words), "expected {words:?} in\n{}{}", self.stderr, self.stdout);
-        self
-    }
-
-    /// A run that was not must have succeeded.
-    #[track_caller]
-    pub fn was_killed(self) -> bool {
-        let killed = self.code.is_none();
-        if !killed {
-            self.exits(0);
-        }
-        killed
-    }
-
-    pub fn mentions(&self, words: &str) -> bool {
-        self.stderr.contains(words) || self.stdout.contains(words)
-    }
-
-    /// It has to fit the published schema.
-    #[track_caller]
-    pub fn json(&self) -> Value {
-        static SCHEMA: LazyLock<(boon::Schemas, boon::SchemaIndex)> = LazyLock::new(|| {
-            let mut schemas = boon::Schemas::new();
-            let file = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/report.schema.json");
-            let index = boon::Compiler::new().compile(file, &mut schemas).unwrap();
-            (schemas, index)
-        });
-        let report = serde_json::from_str(&self.stdout).unwrap();
-        SCHEMA.0.validate(&report, SCHEMA.1).unwrap_or_else(|error| panic!("{error:#}"));
-        report
-    }
-
-    /// The command that it has printed under a line that starts so.
-    #[track_caller]
-    pub fn command(&self, purpose: &str) -> String {
-        let command = self.stdout.lines().skip_while(|line| !line.starts_with(purpose)).nth(1);
-        command
-            .unwrap_or_else(|| panic!("expected {purpose:?} in\n{}{}", self.stderr, self.stdout))
-            .trim()
-            .into()
-    }
-
-    /// A Cluster's row of the table, with single spaces.
-    #[track_caller]
-    pub fn shows(self, row: &str) -> Self {
-        let has_it = |line: &str| Vec::from_iter(line.split_whitespace()).join(" ").starts_with(row);
-        assert!(self.stdout.lines().any(has_it), "expected {row:?} in\n{}{}", self.stderr, self.stdout);
-        self
-    }
-
-    /// The names of the checks that refused, from `-o json`.
-    pub fn errors(&self) -> Vec<String> {
-        let report = self.json();
-        let errors = items(&report["findings"]).iter().filter(|finding| finding["severity"] == "error");
-        errors
-            .inspect(|finding| assert_ne!(finding["remedy"], ""))
-            .map(|finding| text(&finding["check"]).into())
-            .collect()
-    }
 }
 
 /// The last create of the small cluster.

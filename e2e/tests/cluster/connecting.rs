@@ -13,8 +13,9 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
 use tokio::net::TcpStream;
 
-use crate::case::{Case, Run};
+use crate::case::Case;
 use crate::lab::Lab;
+use crate::run::Run;
 
 crate::tests![
     one_list_with_two_contexts_serves_both_sides,

@@ -12,8 +12,9 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::backups::backup;
-use crate::case::{Case, Run, is_copying, object, with};
+use crate::case::{Case, is_copying, object, with};
 use crate::lab::{INFRASTRUCTURE, Lab};
+use crate::run::Run;
 
 crate::tests![
     a_drill_touches_nothing_and_finds_each_fault,

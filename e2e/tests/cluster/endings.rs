@@ -164,6 +164,10 @@ async fn a_backup_that_stops_leads_to_its_unpause() -> Result<()> {
     let sealed = format!("{} --no-pause --recipient {}", case.path("backup.age"), recipient()?);
     assert!(!backup(&case, &sealed).await?.exits(0).mentions("will be replaced"));
     backup(&case, &sealed).await?.exits(0).says("will be replaced");
+    let open = format!("{} --no-pause", case.path("backup.tar.zst"));
+    backup(&case, &open).await?.exits(0);
+    let over_an_open_one = backup(&case, &format!("{open} --recipient {}", recipient()?)).await?;
+    assert!(!over_an_open_one.exits(0).mentions("will be replaced"));
     case.ensure_as_before().await
 }
 

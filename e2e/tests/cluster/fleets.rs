@@ -9,8 +9,9 @@ use capi_move_e2e::{fleet, items, text};
 use http::Method;
 use serde_json::{Value, json};
 
-use crate::case::{Case, Run, is_copying, is_deleting, object, with};
+use crate::case::{Case, is_copying, is_deleting, object, with};
 use crate::restores::refusal;
+use crate::run::Run;
 use crate::take_over::{is_unpause, rebuild_status};
 
 crate::tests![

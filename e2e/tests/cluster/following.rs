@@ -14,6 +14,7 @@ use crate::case::{Case, is_deleting, object};
 use crate::lab::{INFRASTRUCTURE, Lab};
 use crate::repositories::{KEY, generations, offline};
 use crate::roles::Pod;
+use crate::run::Run;
 
 crate::tests![it_stores_each_change_and_outlives_outages_moves_and_a_wipe];
 
@@ -30,7 +31,7 @@ impl Followed {
         Ok(self.follower.metric("generations_total").await)
     }
 
-    async fn read(&self, arguments: &str) -> Result<crate::case::Run> {
+    async fn read(&self, arguments: &str) -> Result<Run> {
         offline(&self.case, &format!("{arguments} --repo {} --identity {KEY}", self.repository)).await
     }
 

@@ -296,7 +296,7 @@ async fn memory_does_not_grow_with_the_image() -> Result<()> {
 }
 
 /// With no nodes, the error tells which engine was asked.
-async fn asked(bed: &Bed, environment: &[(&str, &str)]) -> Result<crate::case::Run> {
+async fn asked(bed: &Bed, environment: &[(&str, &str)]) -> Result<Run> {
     Ok(finish(bed.bare_command("%:1")?.envs(environment.iter().copied()).spawn()?).await?.exits(1))
 }
 

@@ -41,6 +41,7 @@ mod repositories;
 mod restores;
 mod rig;
 mod roles;
+mod run;
 mod scope;
 mod secrecy;
 mod sharing;

@@ -7,10 +7,11 @@ use capi_move_e2e::fleet::{self, unlabelled};
 use capi_move_e2e::wire::{Call, Side, Verdict};
 use serde_json::json;
 
-use crate::case::{Case, Run};
+use crate::case::Case;
 use crate::lab::Lab;
 use crate::repositories::{KEY, offline as run, recipient};
 use crate::roles::Pod;
+use crate::run::Run;
 
 crate::tests![every_namespace_is_saved_moved_and_restored];
 

@@ -9,9 +9,10 @@ use capi_move_e2e::wire::{Call, Side};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::case::{Case, Run, is_deleting, object};
+use crate::case::{Case, is_deleting, object};
 use crate::lab::Lab;
 use crate::repositories::offline;
+use crate::run::Run;
 use crate::take_over::is_unpause;
 
 crate::tests![namespaces_share_one_limit_and_their_class_outlives_a_kill];

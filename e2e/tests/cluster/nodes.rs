@@ -10,8 +10,9 @@ use capi_move_e2e::{fleet, items, until};
 use serde_json::{Value, json};
 
 use crate::backups::backup;
-use crate::case::{Case, Run, object, with};
+use crate::case::{Case, object, with};
 use crate::lab::Lab;
+use crate::run::Run;
 use crate::take_over::{is_held, rebuild_status, with_workers};
 
 crate::tests![

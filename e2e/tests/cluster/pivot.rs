@@ -10,7 +10,8 @@ use capi_move_e2e::{text, until};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::case::{Case, Run, is_copying};
+use crate::case::{Case, is_copying};
+use crate::run::Run;
 use crate::take_over::make_target_the_workload;
 
 crate::tests![

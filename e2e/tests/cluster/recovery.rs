@@ -9,8 +9,9 @@ use rustix::process::{Signal, kill_process};
 use serde_json::Value;
 use tokio::sync::SetOnce;
 
-use crate::case::{Case, Run, is_copying, object};
+use crate::case::{Case, is_copying, object};
 use crate::lab::Lab;
+use crate::run::Run;
 
 crate::tests![
     status_shows_each_step_and_abort_settles_each_cluster,

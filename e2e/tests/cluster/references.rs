@@ -10,8 +10,9 @@ use serde_json::json;
 
 use crate::backups::backup;
 use crate::belongings::reading;
-use crate::case::{Case, Run, object};
+use crate::case::{Case, object};
 use crate::lab::{INFRASTRUCTURE, Lab};
+use crate::run::Run;
 
 crate::tests![
     each_convention_takes_its_object_into_a_backup_and_a_move,

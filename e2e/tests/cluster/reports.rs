@@ -10,9 +10,10 @@ use futures::future::try_join_all;
 use regex::Regex;
 use serde_json::{Value, json};
 
-use crate::case::{Case, Run, is_copying, object};
+use crate::case::{Case, is_copying, object};
 use crate::lab::Lab;
 use crate::restores::refusal;
+use crate::run::Run;
 
 crate::tests![each_ending_is_reported_as_its_golden_file_says];
 

@@ -9,7 +9,8 @@ use capi_move_e2e::{fleet, items, text};
 use serde_json::{Value, json};
 
 use crate::backups::backup;
-use crate::case::{Case, Run};
+use crate::case::Case;
+use crate::run::Run;
 
 crate::tests![
     generations_are_added_compared_pruned_and_restored,

@@ -11,7 +11,8 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::backups::backup;
-use crate::case::{Case, Run, is_copying, object, with};
+use crate::case::{Case, is_copying, object, with};
+use crate::run::Run;
 use crate::sweeps::{Then, Writes, use_first_program};
 use crate::take_over::{is_unpause, rebuild_status};
 

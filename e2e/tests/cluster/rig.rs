@@ -4,7 +4,8 @@ use anyhow::{Result, bail};
 use capi_move_e2e::wire::{Call, Side, Verdict};
 
 use crate::backups::backup;
-use crate::case::{Case, Run};
+use crate::case::Case;
+use crate::run::Run;
 
 crate::tests![
     a_hook_that_never_fires_fails_the_run,

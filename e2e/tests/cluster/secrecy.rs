@@ -8,7 +8,8 @@ use capi_move_e2e::client::ADMIN_TOKEN;
 use capi_move_e2e::wire::{Call, Verdict};
 use serde_json::{Value, json};
 
-use crate::case::{Case, Run, is_copying, object, with};
+use crate::case::{Case, is_copying, object, with};
+use crate::run::Run;
 use crate::webhook;
 
 crate::tests![a_marker_in_a_secret_or_a_token_is_in_no_output];

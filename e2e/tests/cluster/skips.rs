@@ -5,7 +5,8 @@ use capi_move_e2e::wire::{Call, Side};
 use capi_move_e2e::{fleet, items, text};
 use serde_json::json;
 
-use crate::case::{Case, Run, object, with};
+use crate::case::{Case, object, with};
+use crate::run::Run;
 
 crate::tests![
     one_odd_machine_does_not_switch_a_check_off_for_the_fleet,

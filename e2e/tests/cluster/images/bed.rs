@@ -11,7 +11,7 @@ use futures::future::try_join_all;
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
-use crate::case::Run;
+use crate::run::Run;
 
 /// Large enough for a tap to tell an import from a request.
 pub const IMAGE_BYTES: usize = 1 << 20;

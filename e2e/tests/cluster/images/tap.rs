@@ -12,7 +12,7 @@ use tokio::sync::Barrier;
 use tokio::task::JoinSet;
 
 use super::bed::{Bed, IMAGE_BYTES, finish};
-use crate::case::Run;
+use crate::run::Run;
 
 const MIDWAY: usize = IMAGE_BYTES / 2;
 

@@ -16,8 +16,8 @@ use sample::{Fate, Placed, Sample};
 use serde_json::{Value, json};
 
 use crate::backups::backup;
-use crate::case::Run;
 use crate::lab::Lab;
+use crate::run::Run;
 use crate::upstream::upstream;
 
 crate::tests![each_providers_cluster_is_saved_restored_and_moved];
