@@ -53,7 +53,10 @@ pub async fn reconcile_deployment(pass: &Pass) -> Result<Value> {
         Some(set) => set.clone(),
         None => {
             let set = json!({
-                "metadata": {"generateName": format!("{}-", name_of(&pass.object))},
+                "metadata": {
+                    "generateName": format!("{}-", name_of(&pass.object)),
+                    "labels": {"cluster.x-k8s.io/deployment-name": name_of(&pass.object)},
+                },
                 "spec": {"clusterName": pass.cluster_name(), "replicas": spec["replicas"], "template": spec["template"]},
             });
             pass.create("MachineSet", owner_reference(&pass.object, true), set).await?

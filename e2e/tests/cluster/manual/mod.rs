@@ -202,6 +202,7 @@ async fn recovery_by_hand() -> Result<()> {
         last = Some(case);
     }
     let moved = last.context("no case has run")?;
+    page.set("SIDE=$TARGET").await?;
     run_under_provider(&mut page, &["Removing any Cluster from one side"], &moved, Side::Target).await?;
     page.close()
 }

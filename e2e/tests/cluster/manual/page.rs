@@ -42,6 +42,11 @@ impl Page {
         Ok(fs::copy(from, self.folder.path().join(name)).map(drop)?)
     }
 
+    /// For a variable that the page leaves to its reader.
+    pub async fn set(&self, assignment: &str) -> Result<()> {
+        self.shell(assignment, |_| true).await.map(drop)
+    }
+
     /// The blocks under a heading.
     pub async fn run(&mut self, heading: &str) -> Result<()> {
         for place in self.blocks(heading)? {
