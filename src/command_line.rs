@@ -14,7 +14,7 @@ const SIDES: [&str; 4] = ["from", "from-context", "to", "to-context"];
 /// With the sides, what `status` and `abort` need to find the same work.
 const PLACE: [&str; 4] = ["namespace", "all-namespaces", "to-namespace", "profile"];
 /// With those, what a journal keeps, and all that is believed of one. None of them runs a program.
-const RECORDED: [&str; 22] = [
+const RECORDED: [&str; 25] = [
     "cluster",
     "selector",
     "include-kind",
@@ -23,6 +23,9 @@ const RECORDED: [&str; 22] = [
     "canary",
     "hold",
     "max-failures",
+    "max-paused",
+    "concurrency",
+    "no-expansion-limit",
     "wait",
     "no-wait",
     "observe",
@@ -38,6 +41,9 @@ const RECORDED: [&str; 22] = [
     "identity",
     "passphrase-file",
 ];
+
+/// Those that name a file which a run reads.
+const FILES: [&str; 4] = ["profile", "recipients-file", "identity", "passphrase-file"];
 
 /// The journal stores this.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -65,6 +71,24 @@ impl CommandLine {
 
     pub fn names(&self, side: Side) -> bool {
         flags_of(side).iter().any(|flag| self.has(flag))
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &str> {
+        self.flags
+            .iter()
+            .filter(|(name, _)| FILES.contains(&name.as_str()))
+            .filter_map(|(_, file)| file.as_deref())
+    }
+
+    /// Whether a backup goes through its stdin or its stdout.
+    pub fn is_piped(&self) -> bool {
+        self.words.iter().any(|word| word == "-")
+            || self.flags.iter().any(|(_, value)| value.as_deref() == Some("-"))
+    }
+
+    /// For a side whose kubeconfig this run does not know.
+    pub fn with_placeholder(&self, side: Side) -> Self {
+        self.with(flags_of(side)[0], Some(&placeholder(side)))
     }
 
     pub fn with(&self, flag: &str, value: Option<&str>) -> Self {
@@ -130,18 +154,24 @@ impl CommandLine {
         line
     }
 
-    /// How kubectl reaches a side, if the flags say so.
-    pub fn kubectl(&self, side: Side) -> Option<String> {
+    /// How kubectl reaches a side, with a placeholder if the flags do not say.
+    pub fn kubectl(&self, side: Side) -> String {
         let [files, context] = flags_of(side).map(|flag| self.value(flag));
         let context = context.map(|name| format!(" --context {}", quoted(name))).unwrap_or_default();
         let kubectl = match files {
             // Only the variable takes a list.
             Some(list) if list.contains(':') => format!("KUBECONFIG={} kubectl", quoted(list)),
             Some(file) => format!("kubectl --kubeconfig {}", quoted(file)),
-            None => "kubectl".into(),
+            None if self.names(side) => "kubectl".into(),
+            None => format!("kubectl --kubeconfig {}", placeholder(side)),
         };
-        self.names(side).then(|| kubectl + &context)
+        kubectl + &context
     }
+}
+
+/// Stands for a side's kubeconfig.
+pub fn placeholder(side: Side) -> String {
+    format!("{}.kubeconfig", side.to_string().to_uppercase())
 }
 
 /// Those for its kubeconfig and for its context.
@@ -205,10 +235,7 @@ mod tests {
     #[test]
     fn kubectl_gets_a_list_of_files_in_its_variable() {
         let kubectl = |flags| line(&[], flags).kubectl(Side::Target);
-        assert_eq!(
-            kubectl(&[("to", "a:b"), ("to-context", "c")]).unwrap(),
-            "KUBECONFIG=a:b kubectl --context c"
-        );
-        assert_eq!(kubectl(&[("from", "a")]), None);
+        assert_eq!(kubectl(&[("to", "a:b"), ("to-context", "c")]), "KUBECONFIG=a:b kubectl --context c");
+        assert_eq!(kubectl(&[("from", "a")]), "kubectl --kubeconfig TARGET.kubeconfig");
     }
 }

@@ -9,8 +9,6 @@ use super::{Check, Finding};
 use crate::model::{Catalog, Kind, Object, text};
 use crate::plan::Plan;
 
-pub const SWAP_SIDES: &str = "swap --from and --to, and finish or abort that move first";
-
 pub fn same_cluster() -> Finding {
     Check::SameCluster.error(
         "the source and the target are the same cluster: their kube-system namespaces have one UID",

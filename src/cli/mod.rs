@@ -24,8 +24,8 @@ use self::usage::Request;
 use crate::commands;
 use crate::execute::{Scheduler, Session, Settings};
 use crate::flags::{Command, Options};
+use crate::journal::Ledger;
 use crate::journal::lock::Locks;
-use crate::protocol::ending::Standing;
 use crate::report::{Outcome, Recorder, Report, log, terminal};
 
 pub async fn run() -> ExitCode {
@@ -57,7 +57,7 @@ async fn carry_out(command: &Command, options: &Options, recorder: Recorder) -> 
     }
     let table = match options.scope.table() {
         Ok(table) => table,
-        Err(error) => return recorder.finish(Err(error), Standing::AtRest),
+        Err(error) => return recorder.finish(Err(error), &Ledger::default()),
     };
     let settings = settings(command, options);
     let session = Session {
@@ -70,12 +70,13 @@ async fn carry_out(command: &Command, options: &Options, recorder: Recorder) -> 
         stop: CancellationToken::new(),
         workloads: Mutex::default(),
         has_recorded: Arc::default(),
+        loans: Arc::default(),
         neighbours: None,
         opening: Mutex::default(),
         events: Arc::default(),
     };
     let result = supervise(command, options, &session).await;
-    session.recorder.finish(result, session.ledger.standing())
+    session.recorder.finish(result, &session.ledger)
 }
 
 fn settings(command: &Command, options: &Options) -> Settings {

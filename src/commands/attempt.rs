@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use futures::FutureExt;
-use tokio_util::sync::DropGuard;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::info;
 
 use super::preflight::{self, Aim, Destination, Retry, Sides, Verdict};
@@ -15,7 +15,7 @@ use crate::api::Side;
 use crate::check::Check;
 use crate::check::left_behind::{self, Of};
 use crate::discover::{Source, Survey, probes};
-use crate::execute::{Context, Driver, Ends, Fates, Saver, Session, recollect};
+use crate::execute::{Context, Driver, Ends, Fates, Loan, Saver, Session, recollect};
 use crate::flags::Options;
 use crate::model::capi::{self, CLUSTER};
 use crate::model::marks::MoveId;
@@ -34,6 +34,10 @@ pub(super) async fn move_part(
     session: &Session,
     connections: &Connections,
 ) -> Result<Outcome> {
+    if connections.part.is_begun {
+        // It decides the exit code if the run ends before it has read the journals.
+        session.ledger.note_journal(&connections.part.namespace, Side::Source);
+    }
     Attempt::new(options, session, connections, Aim::Execute).finish().await
 }
 
@@ -96,6 +100,9 @@ pub(super) struct Attempt<'a> {
     checked: Option<Checked>,
     /// While it is held, the namespaces that this one would disturb wait.
     claim: Option<DropGuard>,
+    /// For the namespaces that lend this one an object.
+    ended: CancellationToken,
+    _ending: DropGuard,
     has_executed: bool,
 }
 
@@ -106,6 +113,7 @@ impl<'a> Attempt<'a> {
         connections: &'a Connections,
         aim: Aim,
     ) -> Self {
+        let ended = CancellationToken::new();
         Self {
             options,
             session,
@@ -117,6 +125,8 @@ impl<'a> Attempt<'a> {
             retry: Retry::default(),
             checked: None,
             claim: None,
+            _ending: ended.clone().drop_guard(),
+            ended,
             has_executed: false,
         }
     }
@@ -132,6 +142,9 @@ impl<'a> Attempt<'a> {
         // A signal before the first unit still has to settle what an earlier run left paused.
         if session.stop.is_cancelled() && !self.has_executed && session.locks.holds(Side::Source) {
             super::abort::give_up(session, self.connections.clone()).await?;
+        }
+        if result.as_ref().is_ok_and(|&outcome| outcome <= Outcome::Done) {
+            session.loans.note_moved(self.namespace());
         }
         result
     }
@@ -153,7 +166,7 @@ impl<'a> Attempt<'a> {
         }
         let mut sides = session.until_stopped(self.survey()).await?;
         let (source, target) = (&sides.source, sides.target.as_ref().map(|target| &target.survey));
-        let obstacles = sides::mismatches(Some(source), target);
+        let obstacles = sides::mismatches(session, namespace, Some(source), target);
         if !obstacles.is_empty() {
             // The journal in the way is another move's, so this one has not stopped midway.
             session.ledger.disown(namespace);
@@ -274,6 +287,9 @@ impl<'a> Attempt<'a> {
             return self.nothing_to_move(&mut sides, &plan).await;
         }
 
+        if options.scope.all_namespaces {
+            session.loans.declare(namespace, &plan, &self.ended);
+        }
         let findings = preflight::check(options, session, &mut sides, (&plan, &pins), namespace);
         let busy = session.recorder.busy("running the checks");
         let findings = session.until_stopped(findings).await?;
@@ -294,6 +310,24 @@ impl<'a> Attempt<'a> {
         let saver = store::saver(options, self.connections, &sides.source, &sides.found, &plan).await?;
         self.checked = Some(Checked { at: Instant::now(), sides, plan, earlier, records, saver });
         Ok((options.dry_run || self.aim == Aim::Check).then_some(Outcome::Done))
+    }
+
+    /// Waits until the namespaces that need one of its objects have moved. Returns whether there were any.
+    async fn await_borrowers(&self) -> Result<bool> {
+        let (session, namespace) = (self.session, self.namespace());
+        let loans = session.loans.of(namespace);
+        for loan in &loans {
+            session.scheduler.reserve(namespace, 0);
+            info!("{namespace} waits for {}, which needs {} on the source", loan.borrower, loan.object);
+            session.until_stopped(loan.ended.cancelled().map(Ok)).await?;
+        }
+        if let Some(Loan { borrower, object, .. }) = session.loans.of(namespace).pop() {
+            let message = format!(
+                "namespace {namespace} was not started: its move would delete {object}, which {borrower} still needs on the source"
+            );
+            bail!(Check::Reference.error(message, format!("move namespace {borrower} first")).unskippable());
+        }
+        Ok(!loans.is_empty())
     }
 
     /// Waits for the namespaces that this one would disturb, or be disturbed by. Returns whether there were any.
@@ -328,12 +362,13 @@ impl<'a> Attempt<'a> {
         if earlier.is_none() && session.neighbours.is_some() {
             plan.units.iter().for_each(|unit| session.recorder.expect(unit, None));
         }
-        let has_waited = self.await_neighbours(&plan).await?;
+        let has_waited =
+            (earlier.is_none() && self.await_borrowers().await?) | self.await_neighbours(&plan).await?;
         if earlier.is_none() {
             session.scheduler.reserve(namespace, 0);
             session.await_opening().await?;
         }
-        if earlier.is_none() && session.has_failed_enough() {
+        if earlier.is_none() && !plan.units.is_empty() && session.has_failed_enough() {
             return Ok(Some(Outcome::Failed));
         }
         // A namespace that was being deleted has gone since, and its successor needs a real journal.

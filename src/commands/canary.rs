@@ -32,8 +32,13 @@ pub async fn fly(
     let mut begun: Vec<_> = parts.iter().filter(|part| part.is_begun).cloned().collect();
     let mut candidates = Candidates::new();
     for _ in 0..2 {
-        if let Some(outcome) = canary.attempt(begun.iter().map(|part| only(part, [])).collect()).await? {
-            return Ok(Some(outcome));
+        if !begun.is_empty() {
+            let only_begun = begun.iter().map(|part| only(part, [])).collect();
+            if let Some(outcome) =
+                canary.judge(moving::move_each(options, session, connections, only_begun).await)?
+            {
+                return Ok(Some(outcome));
+            }
         }
         let Some(checked) = canary.check(&parts).await? else { return Ok(Some(Outcome::Refused)) };
         (candidates, begun) = checked;
@@ -49,7 +54,7 @@ pub async fn fly(
         session.recorder.finding(Check::Canary.error(message, "see `capi-move status`"));
         return Ok(Some(Outcome::Refused));
     }
-    let chosen = choose(&candidates, count);
+    let chosen = choose(&candidates, count, |namespace| !session.loans.of(namespace).is_empty());
     let names = chosen
         .iter()
         .flat_map(|(namespace, names)| names.iter().map(move |name| format!("{namespace}/{name}")));
@@ -66,7 +71,7 @@ pub async fn fly(
     info!("moving the canary first: {}", some_of(&names));
     let first =
         parts.iter().filter_map(|part| Some(only(part, chosen.get(&*part.namespace)?.iter().cloned())));
-    let ended = canary.attempt(first.collect()).await?;
+    let ended = canary.judge(moving::move_together(options, session, connections, first.collect()).await)?;
     if ended.is_none() {
         info!("the canary has passed");
     }
@@ -77,9 +82,15 @@ fn only(part: &Part, clusters: impl IntoIterator<Item = String>) -> Part {
     Part { chosen: Some(clusters.into_iter().collect()), has_clusters: true, ..part.clone() }
 }
 
-/// The first `count` by name, and any that cannot be parted from them.
-fn choose(candidates: &Candidates, count: usize) -> BTreeMap<&str, BTreeSet<String>> {
+/// The first `count` by name, and any that cannot be parted from them. Namespaces that must wait for others come last.
+fn choose(
+    candidates: &Candidates,
+    count: usize,
+    must_wait: impl Fn(&str) -> bool,
+) -> BTreeMap<&str, BTreeSet<String>> {
     let (mut chosen, mut left) = (BTreeMap::<_, BTreeSet<_>>::new(), count);
+    let mut candidates = Vec::from_iter(candidates);
+    candidates.sort_by_cached_key(|(namespace, _)| must_wait(namespace));
     for (namespace, units) in candidates {
         for clusters in units {
             if left > 0 {
@@ -120,13 +131,9 @@ impl Canary<'_> {
         Ok(Some(std::mem::take(&mut *found.locked())))
     }
 
-    /// Returns the outcome, unless all of `parts` has moved and passed its checks.
-    async fn attempt(&self, parts: Vec<Part>) -> Result<Option<Outcome>> {
-        let Self { options, session, connections } = self;
-        if parts.is_empty() {
-            return Ok(None);
-        }
-        let moved = moving::move_parts(options, session, connections, parts).await;
+    /// Returns the outcome, unless all has moved and passed its checks.
+    fn judge(&self, moved: Result<Outcome>) -> Result<Option<Outcome>> {
+        let session = self.session;
         let has_passed = moved.as_ref().is_ok_and(|&outcome| outcome <= Outcome::Done)
             && session.recorder.failures() == 0
             && !session.has_stopped_midway();
@@ -150,7 +157,9 @@ mod tests {
             |units: &[&str]| Vec::from_iter(units.iter().map(|unit| unit.chars().map(Into::into).collect()));
         let candidates =
             Candidates::from([("x".into(), units(&["a", "bc"])), ("y".into(), units(&["d", "e"]))]);
-        let chosen = |count| choose(&candidates, count).into_values().flatten().collect::<String>();
+        let chosen =
+            |count| choose(&candidates, count, |_| false).into_values().flatten().collect::<String>();
         assert_eq!([1, 2, 3, 4, 9].map(chosen), ["a", "abc", "abc", "abcd", "abcde"]);
+        assert_eq!(Vec::from_iter(choose(&candidates, 2, |namespace| namespace == "x").into_keys()), ["y"]);
     }
 }

@@ -4,11 +4,13 @@ use std::ffi::OsString;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use tracing::warn;
 
 use super::login::Login;
 use super::parts::Part;
 use crate::api::{Api, Limits, Side};
 use crate::command_line::{CommandLine, flags_of};
+use crate::discover::Unreachable;
 use crate::execute::Session;
 use crate::flags::{Hidden, Options};
 use crate::kubeconfig::{self, Endpoint};
@@ -75,12 +77,29 @@ impl Connections {
         };
         // One after the other, since either plugin may talk to the user.
         if let Some(endpoint) = source {
-            connections.source = Some(connect(options, session, Side::Source, endpoint).await?);
+            match connect(options, session, Side::Source, endpoint).await {
+                Err(error) if optional && !named && target.is_some() && !session.stop.is_cancelled() => {
+                    connections.go_on_without(session, Side::Source, &error);
+                }
+                source => connections.source = Some(source?),
+            }
         }
         if let Some(endpoint) = target {
             connections.target = Some(connect(options, session, Side::Target, endpoint).await?);
         }
         Ok(connections)
+    }
+
+    pub fn go_on_without(&self, session: &Session, side: Side, error: &anyhow::Error) {
+        let is_named = side != Side::Source || self.source_named;
+        // One that was only found would be named in the commands that the run ends with, and make them fail.
+        if !is_named && !error.is::<Unreachable>() {
+            session.recorder.disconnected(side);
+        }
+        let other = if side == Side::Source { Side::Target } else { Side::Source };
+        if !is_named || session.recorder.edit(|report| report.unread.insert(side)) {
+            warn!("going on with the {other} alone: {error:#}");
+        }
     }
 
     pub fn source(&self) -> Result<&Arc<Api>> {

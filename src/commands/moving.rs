@@ -23,17 +23,17 @@ pub async fn move_scope(options: &Options, session: &Session) -> Result<Outcome>
         }
     }
     let mut parts = parts::on_source(options, session, connections).await?;
-    let moving = async |session: &Session, part: &Connections| move_part(options, session, part).await;
     if !options.scope.all_namespaces || options.dry_run {
-        return Ok(outcome.max(parts::side_by_side(options, session, connections, parts, moving).await?));
+        return Ok(outcome.max(move_each(options, session, connections, parts).await?));
     }
     // What a stop has left paused does not wait for the checks of other namespaces.
     let begun = parts.extract_if(.., |part| part.is_begun).collect();
-    outcome = outcome.max(parts::side_by_side(options, session, connections, begun, moving).await?);
-    if session.has_stopped_midway() {
-        return Ok(outcome);
+    let resumed = move_each(options, session, connections, begun).await;
+    if session.stop.is_cancelled() {
+        return resumed;
     }
-    outcome = outcome.max(move_parts(options, session, connections, parts).await?);
+    let resumed = resumed.inspect_err(|error| session.recorder.error(error));
+    outcome = outcome.max(move_together(options, session, connections, parts).await?).max(resumed?);
     let is_over = |outcome| outcome > Outcome::Done || session.has_stopped_midway();
     if options.scope.is_narrowed() || is_over(outcome) {
         return Ok(outcome);
@@ -41,7 +41,7 @@ pub async fn move_scope(options: &Options, session: &Session) -> Result<Outcome>
     // A class or an identity leaves the source only once the Clusters of every namespace have.
     let mut rest = parts::on_source(options, session, connections).await?;
     rest.retain(|part| !part.has_clusters);
-    outcome = outcome.max(parts::side_by_side(options, session, connections, rest, moving).await?);
+    outcome = outcome.max(move_each(options, session, connections, rest).await?);
     if is_over(outcome) {
         return Ok(outcome);
     }
@@ -50,8 +50,19 @@ pub async fn move_scope(options: &Options, session: &Session) -> Result<Outcome>
     Ok(remainder::name_all(session, source, &catalog, None).await?.unwrap_or(outcome))
 }
 
+/// No part waits for another's checks, or stops at its refusal.
+pub(super) async fn move_each(
+    options: &Options,
+    session: &Session,
+    connections: &Connections,
+    parts: Vec<Part>,
+) -> Result<Outcome> {
+    let moving = async |session: &Session, part: &Connections| move_part(options, session, part).await;
+    parts::side_by_side(options, session, connections, parts, moving).await
+}
+
 /// Checks all of `parts`. Unless one is refused, it then moves those that have Clusters.
-pub(super) async fn move_parts(
+pub(super) async fn move_together(
     options: &Options,
     session: &Session,
     connections: &Connections,

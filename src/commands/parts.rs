@@ -8,7 +8,8 @@ use futures::FutureExt;
 use futures::future::{join_all, try_join_all};
 use tracing::info;
 
-use super::Connections;
+use super::{Connections, sides};
+use crate::api::Api;
 use crate::check::Check;
 use crate::discover;
 use crate::execute::{Neighbours, Session, namespaces};
@@ -111,7 +112,10 @@ pub async fn on_source(options: &Options, session: &Session, connections: &Conne
         if scope.all_namespaces {
             begun.extend(Journal::namespaces(source, None).await?);
             if let Some(target) = &connections.target {
-                begun.extend(Journal::namespaces(target, Some(&identity)).await?);
+                let note_begun =
+                    |_: &_| begun.iter().for_each(|name| session.ledger.note_journal(name, source.side));
+                let mirrored = Journal::namespaces(target, Some(&identity)).await.inspect_err(note_begun)?;
+                begun.extend(mirrored);
             }
             more.extend(begun.iter().cloned());
             if !scope.is_narrowed() {
@@ -133,22 +137,17 @@ pub async fn unfinished(
     if !options.scope.all_namespaces {
         return Ok(vec![connections.part.clone()]);
     }
-    let (mut namespaces, mut errors) = (BTreeSet::new(), Vec::new());
-    let sides: Vec<_> = connections.source.iter().chain(&connections.target).collect();
-    for api in &sides {
-        match session.until_stopped(async { Ok(Journal::namespaces(api, None).await?) }).await {
-            Ok(found) => namespaces.extend(found),
-            Err(error) => errors.push(error),
-        }
-    }
-    // One side is enough, as it is for one namespace.
-    match errors.pop().filter(|_| errors.len() + 1 == sides.len()) {
-        Some(error) => Err(error),
-        None => Ok(namespaces.into_iter().map(Part::whole).collect()),
-    }
+    let read = async |api: &Arc<Api>| {
+        discover::identity(api).await?;
+        Ok(Journal::namespaces(api, None).await?)
+    };
+    let (source, target) =
+        session.until_stopped(sides::those_that_answer(session, connections, read)).await?;
+    let namespaces: BTreeSet<_> = source.into_iter().chain(target).flatten().collect();
+    Ok(namespaces.into_iter().map(Part::whole).collect())
 }
 
-/// Runs `command` on one part after another, until one fails or stops midway. The worst outcome counts.
+/// Runs `command` on one part after another, whatever becomes of the earlier ones. The worst outcome counts.
 pub async fn in_turn(
     options: &Options,
     session: &Session,
@@ -159,7 +158,7 @@ pub async fn in_turn(
     let several = parts.len() > 1 || options.scope.all_namespaces;
     let mut plans = vec![session.recorder.take_plan()];
     let all = async {
-        let mut outcome = Outcome::NothingToDo;
+        let (mut all, has_neighbours) = (Vec::new(), parts.len() > 1);
         for part in parts {
             ensure!(!session.stop.is_cancelled(), "interrupted");
             if several {
@@ -169,12 +168,9 @@ pub async fn in_turn(
             let ended = command(&connections).boxed_local().await;
             session.leave(&connections.part.namespace).await;
             plans.push(session.recorder.take_plan());
-            outcome = outcome.max(ended?);
-            if session.has_stopped_midway() {
-                break;
-            }
+            all.push(if has_neighbours { told(session, &connections.part.namespace, ended) } else { ended });
         }
-        Ok(outcome)
+        worst(all)
     };
     let outcome = all.await;
     join_reports(session, plans, several);
@@ -212,17 +208,8 @@ pub async fn side_by_side(
             ended = command(&session, &connections).boxed_local() => ended,
             error = session.locks.lost() => Err(error),
         };
-        let ended = ended.with_context(|| format!("namespace {namespace}"));
-        if let Some(error) = ended.as_ref().err().filter(|_| !session.stop.is_cancelled()) {
-            session.recorder.error(error);
-            session.recorder.failed_namespace(namespace);
-        }
+        let ended = told(&session, namespace, ended);
         session.leave(namespace).await;
-        // What another run is at work on must not hide from the exit code what this one has left elsewhere.
-        if ended.as_ref().is_err_and(|error| error.is::<Held>()) {
-            session.ledger.disown(namespace);
-            return (Ok(Outcome::Refused), None);
-        }
         (ended, session.recorder.take_plan())
     };
     let (ended, plans): (Vec<_>, Vec<_>) =
@@ -232,7 +219,26 @@ pub async fn side_by_side(
     if let Some(target) = &connections.target {
         try_join_all(unneeded.iter().map(|name| namespaces::remove_if_empty(target, name))).await?;
     }
-    ended.into_iter().try_fold(Outcome::NothingToDo, |worst, ended| Ok(worst.max(ended?)))
+    worst(ended)
+}
+
+/// Tells the error of one namespace among several at once, since the run goes on.
+fn told(session: &Session, namespace: &str, ended: Result<Outcome>) -> Result<Outcome> {
+    let ended = ended.with_context(|| format!("namespace {namespace}"));
+    if !session.stop.is_cancelled() && !ended.as_ref().is_ok_and(|&outcome| outcome <= Outcome::Done) {
+        ended.as_ref().err().inspect(|error| session.recorder.error(error));
+        session.recorder.failed_namespace(namespace);
+    }
+    // What another run is at work on must not hide from the exit code what this one has left elsewhere.
+    if ended.as_ref().is_err_and(|error| error.is::<Held>()) {
+        session.ledger.disown(namespace);
+        return Ok(Outcome::Refused);
+    }
+    ended
+}
+
+fn worst(endings: Vec<Result<Outcome>>) -> Result<Outcome> {
+    endings.into_iter().try_fold(Outcome::NothingToDo, |worst, ended| Ok(worst.max(ended?)))
 }
 
 fn join_reports(session: &Session, plans: impl IntoIterator<Item = Option<PlanReport>>, several: bool) {

@@ -96,7 +96,7 @@ impl Restorer<'_> {
         };
         let held = parts::side_by_side(options, session, connections, parts.clone(), hold).await?;
         let failed = std::mem::take(&mut *failed.locked());
-        if self.hold || session.has_failed_enough() {
+        if self.hold {
             return Ok(held);
         }
         let plan_of = |part: &Part| self.saved.plan(&part.namespace, part.chosen.clone()).1;
@@ -111,8 +111,10 @@ impl Restorer<'_> {
             session.ledger.conclude(&part.namespace, Standing::Unfinished);
             false
         });
-        // What has failed is tried again, and may pass.
-        session.recorder.edit(|report| report.clusters.iter_mut().for_each(|row| row.error = None));
+        if !session.has_failed_enough() {
+            // What has failed is tried again, and may pass.
+            session.recorder.forget_failures();
+        }
         let activate =
             async |session: &Session, part: &Connections| self.run(session, part, Pass::Activate).await;
         // The report keeps the plan that it has.

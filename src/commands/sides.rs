@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use tracing::warn;
+use futures::future::{OptionFuture, join_all};
 
 use super::Connections;
 use crate::api::{Api, Fault, Side};
@@ -15,16 +15,45 @@ use crate::journal::{Journal, lock};
 use crate::protocol::{Header, Purpose};
 
 /// Why the journals of these sides are not those of a move from the one to the other.
-pub fn mismatches(source: Option<&Survey>, target: Option<&Survey>) -> Vec<Finding> {
+pub fn mismatches(
+    session: &Session,
+    namespace: &str,
+    source: Option<&Survey>,
+    target: Option<&Survey>,
+) -> Vec<Finding> {
     let [from, to] = [source, target].map(|side| side.map(|side| side.identity.as_str()));
     if from == to {
         return vec![compatibility::same_cluster()];
     }
     // A backup's pauses are the source's own to put back, whatever the target.
     let sides = source.filter(|source| !source.is_journal_of(Purpose::Backup)).into_iter().chain(target);
-    let mismatch =
-        |side: &Survey| side.foreign_journal(from, to).or_else(|| side.other_renaming(&target?.renamed()));
+    let mismatch = |side: &Survey| {
+        let found = side.foreign_journal(from, to).or_else(|| side.other_renaming(&target?.renamed()));
+        found.inspect(|_| point_to_journal(session, side, namespace, [from, to]))
+    };
     sides.filter_map(mismatch).collect()
+}
+
+/// Offers the `status` that shows the journal which is in this run's way. With this run's flags it would
+/// be refused for the same reason. `identities` are those of its source and its target.
+pub fn point_to_journal(session: &Session, holder: &Survey, namespace: &str, identities: [Option<&str>; 2]) {
+    let Some(Header { source, target, renamed, purpose, .. }) = holder.journal.header() else { return };
+    let own = [Some(source.as_str()).filter(|_| !purpose.restores()), Some(target.as_str())];
+    let fits =
+        |given: [Option<&str>; 2]| [0, 1].map(|side| given[side].is_some() && given[side] == own[side]);
+    let mut line = session.recorder.edit(|report| report.command_line.as_command("status"));
+    let mut fitting = fits(identities);
+    if fitting == [false; 2] {
+        (line, fitting) = (line.with_sides_swapped(), fits([identities[1], identities[0]]));
+    }
+    for (side, _) in [Side::Source, Side::Target].into_iter().zip(fitting).filter(|(_, fits)| !fits) {
+        line = line.without_side(side);
+    }
+    let line = match renamed {
+        Some((from, to)) => line.in_namespace(&from).with("to-namespace", Some(&to)),
+        None => line.in_namespace(&holder.api.real_namespace(namespace)).without(&["to-namespace"]),
+    };
+    session.recorder.edit(|report| report.obstacles.extend((fitting != [false; 2]).then_some(line)));
 }
 
 /// The source's header decides; the target's stands in when the source no longer has one.
@@ -52,8 +81,7 @@ pub async fn lock(session: &Session, sides: &[&Survey], namespace: &str) -> Resu
         }
         acquired
     };
-    let results =
-        futures::future::join_all(sides.iter().filter(|side| side.can_be_locked()).map(acquire)).await;
+    let results = join_all(sides.iter().filter(|side| side.can_be_locked()).map(acquire)).await;
     results.into_iter().try_fold(false, |contended, result| Ok(result? || contended))
 }
 
@@ -73,30 +101,39 @@ pub async fn other_moves(sides: &[&Survey]) -> Result<Vec<String>> {
     Ok(namespaces.into_iter().collect())
 }
 
+/// What `read` finds on each side. One that cannot be reached is left out if the other answers. So is a source
+/// that kubectl's rules have led to, whatever is wrong with it: the work may have had no source.
+pub async fn those_that_answer<T>(
+    session: &Session,
+    connections: &Connections,
+    read: impl AsyncFn(&Arc<Api>) -> Result<T>,
+) -> Result<(Option<T>, Option<T>)> {
+    let [source, target] = [&connections.source, &connections.target]
+        .map(|api| OptionFuture::from(api.as_ref().map(|api| read(api))));
+    let is_away = |error: &anyhow::Error| error.is::<discover::Unreachable>();
+    match tokio::join!(source, target) {
+        (Some(Err(error)), Some(Ok(target))) if is_away(&error) || !connections.source_named => {
+            connections.go_on_without(session, Side::Source, &error);
+            Ok((None, Some(target)))
+        }
+        (Some(Ok(source)), Some(Err(error))) if is_away(&error) => {
+            connections.go_on_without(session, Side::Target, &error);
+            Ok((Some(source), None))
+        }
+        (source, target) => Ok((source.transpose()?, target.transpose()?)),
+    }
+}
+
 /// Reads the sides of an unfinished move. One that cannot be reached is dropped
 /// from `connections`.
 pub async fn both(
     session: &Session,
     connections: &mut Connections,
 ) -> Result<(Option<Survey>, Option<Survey>)> {
-    let read = async |api: &Option<Arc<Api>>| match api {
-        Some(api) => Survey::read(api, &connections.part.namespace, &session.ledger, async { Ok(()) })
-            .await
-            .map(|(survey, ())| Some(survey)),
-        None => Ok(None),
+    let read = async |api: &Arc<Api>| {
+        Ok(Survey::read(api, &connections.part.namespace, &session.ledger, async { Ok(()) }).await?.0)
     };
-    let is_away = |error: &anyhow::Error| error.is::<discover::Unreachable>();
-    let (mut source, mut target) = match tokio::join!(read(&connections.source), read(&connections.target)) {
-        (Err(error), Ok(Some(target))) if is_away(&error) => {
-            warn!("going on with the target alone: {error:#}");
-            (None, Some(target))
-        }
-        (Ok(Some(source)), Err(error)) if is_away(&error) => {
-            warn!("going on with the source alone: {error:#}");
-            (Some(source), None)
-        }
-        (source, target) => (source?, target?),
-    };
+    let (mut source, mut target) = those_that_answer(session, connections, read).await?;
     // With only --to given, kubectl's rules may find any cluster, the target included.
     if let Some((found, target)) = source.as_ref().zip(target.as_ref()).filter(|_| !connections.source_named)
         && (found.identity == target.identity
@@ -111,7 +148,9 @@ pub async fn both(
     } else if target.as_ref().is_some_and(Survey::is_restoring) {
         source.take();
     }
-    if let Some(finding) = mismatches(source.as_ref(), target.as_ref()).pop() {
+    if let Some(finding) =
+        mismatches(session, &connections.part.namespace, source.as_ref(), target.as_ref()).pop()
+    {
         session.ledger.disown(&connections.part.namespace);
         bail!(finding);
     }

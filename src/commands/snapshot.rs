@@ -66,6 +66,7 @@ pub async fn take(
             Ok(Some(taken)) => Ok(taken),
             Err(error) if options.scope.all_namespaces && !session.stop.is_cancelled() => {
                 session.recorder.error(&error);
+                session.recorder.failed_namespace(name);
                 let is_move = error
                     .downcast_ref()
                     .is_some_and(|finding: &Finding| finding.check == Check::UnfinishedMove);

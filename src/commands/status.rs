@@ -28,12 +28,19 @@ pub async fn status(flags: &Status, options: &Options, session: &Session) -> Res
     let connections = stash::with_stashed_target(options, session, connections).await?;
     let parts = parts::unfinished(options, session, &connections).await?;
     let show = async |part: &Connections| session.until_stopped(show(session, &mut part.clone())).await;
-    let outcome = parts::in_turn(options, session, &connections, parts, show).await?;
+    let outcome = parts::in_turn(options, session, &connections, parts, show).await;
     session.until_stopped(watch_locks(session, &connections)).await?;
-    let is_at_rest = session
-        .recorder
-        .edit(|report| report.work.iter().all(|work| work.purpose.is_none() && !work.is_alive()));
-    Ok(if flags.exit_code && !is_at_rest { Outcome::Stopped } else { outcome })
+    let (is_at_rest, unread) = session.recorder.edit(|report| {
+        let is_over = |work: &Work| work.purpose.is_none() && !work.is_alive();
+        (report.work.iter().all(is_over), report.unread.first().copied())
+    });
+    match (outcome?, unread) {
+        (_, _) if flags.exit_code && !is_at_rest => Ok(Outcome::Stopped),
+        (_, Some(side)) if flags.exit_code => {
+            bail!("the {side} could not be read, so it may have something unfinished")
+        }
+        (outcome, _) => Ok(outcome),
+    }
 }
 
 /// All at once, since it takes a whole --lock-term to tell that a run is dead.

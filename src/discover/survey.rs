@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::api::{Api, Error, Side};
 use crate::check::admission::{Admission, namespace_labels};
-use crate::check::{Check, Finding, compatibility, fence};
+use crate::check::{Check, Finding, fence};
 use crate::journal::{Journal, Ledger, lock};
 use crate::model::{Kind, Object};
 use crate::protocol::Purpose;
@@ -106,7 +106,10 @@ impl Survey {
             if purpose == Purpose::Move && (source, target) == (Some(&*header.target), Some(&*header.source))
             {
                 let message = "this namespace has an unfinished move in the other direction";
-                return Some(Check::UnfinishedMove.error(message, compatibility::SWAP_SIDES));
+                return Some(
+                    Check::UnfinishedMove
+                        .error(message, "swap --from and --to, and finish or abort that move first"),
+                );
             }
             let mut message = format!("the {side} has an unfinished {purpose} of this namespace");
             if purpose == Purpose::Move {

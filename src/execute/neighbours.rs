@@ -66,21 +66,18 @@ impl Claim {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::samples::object;
-    use crate::plan::{Kept, Shared, Unit};
+    use crate::plan::samples::borrowing;
 
     #[test]
     fn a_namespace_waits_only_for_one_that_deletes_what_it_borrows_or_borrows_what_it_deletes() {
-        let secret = |namespace: &str| object("Secret", "login").with("/metadata/namespace", namespace);
-        let plan = |own: &str, borrowed: &str| Plan {
-            units: vec![Unit { name: "a".into(), members: vec![secret(own)] }],
-            shared: vec![Shared { object: secret(borrowed), kept: Some(Kept::Borrowed), is_guessed: false }],
-            ..Plan::default()
-        };
         let neighbours = Neighbours::new(4);
         let waits_for = |own: &str, borrowed: &str| {
             Vec::from_iter(
-                neighbours.claim(own, &plan(own, borrowed)).0.iter().map(|claim| claim.namespace.clone()),
+                neighbours
+                    .claim(own, &borrowing(own, borrowed))
+                    .0
+                    .iter()
+                    .map(|claim| claim.namespace.clone()),
             )
         };
         assert_eq!(waits_for("a", "common"), [""; 0]);

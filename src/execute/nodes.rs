@@ -41,7 +41,6 @@ impl Comparer<'_> {
             Err(error) => Comparison::unchecked(&cluster.key, &error),
         };
         let kubectl = session.recorder.edit(|report| report.command_line.kubectl(Side::Target));
-        let kubectl = kubectl.unwrap_or("kubectl --kubeconfig NEW.kubeconfig".into());
         let kubectl = format!("{kubectl} -n {}", quoted(&self.namespace));
         let weigh = |finding: Finding| match self.stakes == Stakes::StaysPaused || before.paused {
             true => finding.softened(),

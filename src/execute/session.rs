@@ -12,7 +12,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
 use super::events::Events;
-use super::{Neighbours, Scheduler};
+use super::{Loans, Neighbours, Scheduler};
 use crate::check::workload::Workload;
 use crate::check::{Check, Finding, Skips};
 use crate::command_line::CommandLine;
@@ -61,6 +61,7 @@ pub struct Session {
     /// As the preflight found them, by Cluster.
     pub workloads: Mutex<HashMap<Key, Workload>>,
     pub scheduler: Arc<Scheduler>,
+    pub loans: Arc<Loans>,
     /// Only for a namespace that is worked on beside others.
     pub neighbours: Option<Arc<Neighbours>>,
     /// Held from [`Self::await_opening`] until the namespace's last unit has been admitted.
@@ -88,6 +89,7 @@ impl Session {
             has_recorded: self.has_recorded.clone(),
             workloads: Mutex::default(),
             scheduler: self.scheduler.clone(),
+            loans: self.loans.clone(),
             neighbours: Some(neighbours.clone()),
             opening: Mutex::default(),
             events: self.events.clone(),

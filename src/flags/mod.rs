@@ -117,7 +117,7 @@ pub enum Format {
 
 #[derive(Args)]
 pub struct Status {
-    /// Exit with 3 if anything is unfinished, or a run is at work
+    /// Exit with 3 if anything is unfinished or a run is at work, and with 1 if a side cannot be read
     #[arg(long)]
     pub exit_code: bool,
 }

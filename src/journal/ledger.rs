@@ -50,6 +50,13 @@ impl Ledger {
         self.0.locked().values().map(Namespace::standing).max().unwrap_or_default()
     }
 
+    /// The namespaces that are not at rest.
+    pub fn unfinished(&self) -> Vec<String> {
+        let namespaces = self.0.locked();
+        let unfinished = namespaces.iter().filter(|(_, entry)| entry.standing() != Standing::AtRest);
+        unfinished.map(|(name, _)| name.clone()).collect()
+    }
+
     pub fn standing_of(&self, namespace: &str) -> Standing {
         self.0.locked().get(namespace).map(Namespace::standing).unwrap_or_default()
     }
@@ -77,7 +84,7 @@ mod tests {
         ledger.conclude("b", Standing::AtRest);
         assert_eq!(ledger.standing(), Standing::Unfinished);
         ledger.conclude("a", Standing::Held);
-        assert_eq!(ledger.standing(), Standing::Held);
+        assert_eq!((ledger.standing(), ledger.unfinished()), (Standing::Held, vec!["a".to_owned()]));
         ledger.disown("a");
         assert_eq!(ledger.standing(), Standing::AtRest);
         ledger.conclude("b", Standing::Unfinished);

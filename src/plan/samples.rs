@@ -1,6 +1,7 @@
 //! Short ways to plan in unit tests.
 
-use super::{Pins, Plan};
+use super::{Kept, Pins, Plan, Shared, Unit};
+use crate::model::samples::object;
 use crate::model::{Object, Snapshot};
 
 pub fn snapshot(objects: &[Object]) -> Snapshot {
@@ -42,4 +43,14 @@ pub fn fates_with(objects: &[Object], staying: &[Object], pins: &Pins) -> String
 
 pub fn fates(objects: &[Object]) -> String {
     fates_with(objects, &[], &Pins::default())
+}
+
+/// That of a namespace whose one unit is its Secret `login`, and which needs the one of `lender`.
+pub fn borrowing(namespace: &str, lender: &str) -> Plan {
+    let secret = |namespace: &str| object("Secret", "login").with("/metadata/namespace", namespace);
+    Plan {
+        units: vec![Unit { name: "a".into(), members: vec![secret(namespace)] }],
+        shared: vec![Shared { object: secret(lender), kept: Some(Kept::Borrowed), is_guessed: false }],
+        ..Plan::default()
+    }
 }

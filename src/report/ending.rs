@@ -15,6 +15,7 @@ impl Display for Ending<'_> {
         match (report.outcome, report.command) {
             (_, "backups" | "load-images") | (Outcome::Done, "graph") => {}
             (Outcome::NothingToDo | Outcome::Done | Outcome::Stopped, "status") => self.status(f)?,
+            (_, "status") if !report.work.is_empty() => self.status(f)?,
             (Outcome::NothingToDo, _) => self.nothing_to_do(f)?,
             (Outcome::Done, _) if report.dry_run => self.dry_run(f)?,
             (Outcome::Done, _) => self.done(f)?,
@@ -43,6 +44,9 @@ impl Ending<'_> {
         match *command {
             "status" | "abort" => writeln!(f, "There is no unfinished move, restore or backup in {place}.")?,
             _ => writeln!(f, "Nothing to move in {place}.")?,
+        }
+        for side in &self.0.unread {
+            writeln!(f, "But the {side} could not be read, and may have one.")?;
         }
         self.other_namespaces(f)
     }

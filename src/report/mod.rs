@@ -17,7 +17,7 @@ pub mod terminal;
 pub mod text;
 mod work;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use clusters::{ClusterReport, ClusterState, Course, Step};
 pub use ending::Ending;
@@ -58,6 +58,9 @@ pub struct Report {
     pub to_namespace: Option<String>,
     /// The address of each API server.
     pub servers: BTreeMap<Side, String>,
+    /// The sides that `status` or `abort` was given, and has had to do without.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub unread: BTreeSet<Side>,
     /// The name of each side's context in its kubeconfig, if it has one.
     pub contexts: BTreeMap<Side, String>,
     pub findings: Vec<Finding>,
@@ -96,6 +99,12 @@ pub struct Report {
     /// With what the run has settled filled in: its kubeconfigs, its namespace and its generation.
     #[serde(skip)]
     pub command_line: CommandLine,
+    /// The namespaces where this run leaves something to finish.
+    #[serde(skip)]
+    pub unfinished_in: Vec<String>,
+    /// For each journal that was in this run's way, the `status` that shows it.
+    #[serde(skip)]
+    pub obstacles: Vec<CommandLine>,
     pub seconds: f64,
     pub requests: BTreeMap<Side, u64>,
 }

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::{ClusterReport, ClusterState, Course, Outcome, Report, Step, Work};
 use crate::api::Side;
-use crate::check::{Check, compatibility};
-use crate::command_line::{CommandLine, WITHHELD, flags_of};
+use crate::check::Check;
+use crate::command_line::{CommandLine, WITHHELD, placeholder};
 use crate::model::content::quoted;
 use crate::protocol::Purpose;
 
@@ -35,30 +35,42 @@ pub fn steps(report: &Report) -> Vec<NextStep> {
     // With no side there is only the command line to put right, and it may hold a kubeconfig's content.
     if !report.servers.is_empty() && report.command != "backups" {
         match report.outcome {
-            Outcome::Done | Outcome::Stopped | Outcome::NothingToDo if !report.work.is_empty() => {
-                report.work.iter().for_each(|work| next.of_work(work));
-            }
+            _ if !report.work.is_empty() => report.work.iter().for_each(|work| next.of_work(work)),
             Outcome::NothingToDo => next.in_other_namespace(),
             Outcome::Done => next.after_success(),
             Outcome::Refused | Outcome::Failed => next.after_failure(),
             Outcome::Stopped => next.after_stop(),
             Outcome::Differs => next.after_difference(),
         }
+        report
+            .obstacles
+            .iter()
+            .for_each(|status| next.add("To see what is in the way, and its command", status));
     }
     let checks: BTreeSet<_> = report.errors().map(|finding| finding.check.to_string()).collect();
     if !checks.is_empty() {
         let words = ["explain".into()].into_iter().chain(checks).collect();
         next.add(
             "To read what the errors mean",
-            CommandLine { words, flags: Vec::new(), ..next.line.clone() },
+            &CommandLine { words, flags: Vec::new(), ..next.line.clone() },
         );
     }
     next.steps
 }
 
 impl Steps<'_> {
-    fn add(&mut self, purpose: impl Into<String>, command: impl ToString) {
-        let (mut purpose, command) = (purpose.into(), command.to_string());
+    fn add(&mut self, purpose: &str, line: &CommandLine) {
+        let pipe = if line.is_piped() { ", in the same pipeline as before" } else { "" };
+        self.add_text(&format!("{purpose}{pipe}"), line.to_string());
+    }
+
+    fn add_text(&mut self, purpose: &str, command: String) {
+        let mut purpose = purpose.to_owned();
+        for side in
+            [Side::Source, Side::Target].into_iter().filter(|&side| command.contains(&placeholder(side)))
+        {
+            purpose += &format!(", with the {side}'s kubeconfig for {}", placeholder(side));
+        }
         if command.contains(WITHHELD) {
             purpose +=
                 &format!(" (put your own value for {WITHHELD}: it may hold credentials, so it is not shown)");
@@ -72,50 +84,46 @@ impl Steps<'_> {
         self.report.errors().any(|finding| finding.check == check)
     }
 
-    /// For the Clusters' namespace on the target.
-    fn kubectl(&self, namespace: &str) -> Option<String> {
-        let place = match self.report.to_namespace.as_deref().unwrap_or(namespace) {
+    fn add_look_at_target(&mut self, purpose: &str) {
+        let place = match self.report.to_namespace.as_ref().unwrap_or(&self.report.namespace).as_str() {
             "" => "-A".into(),
             name => format!("-n {}", quoted(name)),
         };
-        Some(format!("{} get clusters,machines {place}", self.line.kubectl(Side::Target)?))
+        self.add_text(purpose, format!("{} get clusters,machines {place}", self.line.kubectl(Side::Target)));
     }
 
     fn in_other_namespace(&mut self) {
         let [only] = self.report.other_namespaces.as_slice() else { return };
         let line = self.line.in_namespace(only);
         match self.report.command {
-            "status" | "abort" => self.add("To look at it", line.as_command("status")),
-            "graph" => self.add("To look at it", line),
-            _ => self.add("To try that one, without changing anything", line.with("dry-run", None)),
+            "status" | "abort" => self.add("To look at it", &line.as_command("status")),
+            "graph" => self.add("To look at it", &line),
+            _ => self.add("To try that one, without changing anything", &line.with("dry-run", None)),
         }
     }
 
     fn after_success(&mut self) {
-        let Report { command, dry_run, held, namespace, servers, .. } = self.report;
+        let Report { command, dry_run, held, servers, .. } = self.report;
         if *dry_run && (servers.contains_key(&Side::Target) || *command == "backup") {
-            self.add("To do it", self.line.without(&["dry-run"]));
+            self.add("To do it", &self.line.without(&["dry-run"]));
         } else if *held {
-            self.add("To unpause, once the Machines match the Nodes", self.line.without(&["hold"]));
+            self.add("To unpause, once the Machines match the Nodes", &self.line.without(&["hold"]));
             self.add_abort(UNDO_RESTORE);
-        } else if let Some(kubectl) =
-            self.kubectl(namespace).filter(|_| self.report.at(Step::Moved).next().is_some())
-        {
-            self.add("To look at the result", kubectl);
+        } else if self.line.names(Side::Target) && self.report.at(Step::Moved).next().is_some() {
+            self.add_look_at_target("To look at the result");
         }
     }
 
     fn after_failure(&mut self) {
         let report = self.report;
-        if report.errors().any(|finding| finding.remedy == compatibility::SWAP_SIDES) {
-            // That move may have a narrower scope than this run, and `status` gives its own command.
-            let status = self.on_own_sides("status").with_sides_swapped();
-            self.add("To see that move and its command, with the sides the right way round", status);
-        } else if !report.lock_holders.is_empty() || self.has_error(Check::UnfinishedMove) {
+        if !report.obstacles.is_empty() {
+            return;
+        }
+        if !report.lock_holders.is_empty() || self.has_error(Check::UnfinishedMove) {
             if report.command != "status" {
                 self.add(
                     "To see what is unfinished, and whether its run is alive",
-                    self.on_own_sides("status"),
+                    &self.on_own_sides("status"),
                 );
             }
         } else if self.has_error(Check::Scope) || self.has_error(Check::SameCluster) {
@@ -137,16 +145,16 @@ impl Steps<'_> {
             "drill" if line.has("local") => return self.add("To run the drill again", line),
             "drill" => self.add_abort("To remove what the drill has left on the scratch cluster"),
             "backup" => {
-                self.add(format!("To unpause the Clusters and take the backup{when}"), line);
+                self.add(&format!("To unpause the Clusters and take the backup{when}"), line);
                 self.add_abort("Or, only to unpause them");
             }
             "restore" => {
-                self.add(format!("To finish the restore{when}"), line);
+                self.add(&format!("To finish the restore{when}"), line);
                 self.add_abort(UNDO_RESTORE);
             }
             _ => {
                 // A pivot that has begun to move does not run that again.
-                self.add(format!("To finish the move{when}"), line.without(&["init-command"]));
+                self.add(&format!("To finish the move{when}"), &line.without(&["init-command"]));
                 let can_be_undone =
                     |cluster: &ClusterReport| cluster.location == Side::Source && !cluster.step.is_at_rest();
                 if report.clusters.is_empty() || report.clusters.iter().any(can_be_undone) {
@@ -154,26 +162,22 @@ impl Steps<'_> {
                 }
             }
         }
-        self.add("To see where each Cluster stands now", status);
+        self.add("To see where each Cluster stands now", &status);
     }
 
     /// Only in this run's namespaces: `abort -A` would also undo what others have left unfinished elsewhere.
     fn add_abort(&mut self, purpose: &str) {
-        let (report, abort) = (self.report, self.on_own_sides("abort"));
-        let is_everything = matches!(report.command, "move" | "backup")
-            && !self.line.has("cluster")
-            && !self.line.has("selector");
-        if !abort.has("all-namespaces") || (is_everything && self.line.has("all-namespaces")) {
-            return self.add(purpose, abort);
-        }
-        let own: BTreeSet<_> = report.clusters.iter().map(|row| row.namespace.as_str()).collect();
-        match Vec::from_iter(own).as_slice() {
+        let abort = self.on_own_sides("abort");
+        match self.report.unfinished_in.as_slice() {
             [] => {}
-            [only] => self.add(purpose, abort.in_namespace(only)),
+            [only] => self.add(purpose, &abort.in_namespace(only)),
             several => {
                 let names = Vec::from_iter(several.iter().map(|name| quoted(name))).join(" ");
-                let abort = abort.without(&["all-namespaces"]);
-                self.add(purpose, format!("for namespace in {names}; do {abort} -n \"$namespace\"; done"));
+                let abort = abort.without(&["all-namespaces", "namespace"]);
+                self.add_text(
+                    purpose,
+                    format!("for namespace in {names}; do {abort} -n \"$namespace\"; done"),
+                );
             }
         }
     }
@@ -198,11 +202,11 @@ impl Steps<'_> {
             self.report.clusters.iter().any(|row| state(row) == Some(ClusterState::Unknown))
         };
         let Some(side) = [Side::Source, Side::Target].into_iter().find(|&side| is_unseen(side)) else {
-            return self.add(format!("To finish the abort{when}"), self.line);
+            return self.add(&format!("To finish the abort{when}"), self.line);
         };
         match self.report.servers.contains_key(&side) && self.line.names(side) {
-            true => self.add(format!("To finish the abort, once the {side} answers again"), self.line),
-            false => self.add_with_unnamed("To finish the abort", self.line, side),
+            true => self.add(&format!("To finish the abort, once the {side} answers again"), self.line),
+            false => self.add("To finish the abort", &self.line.with_placeholder(side)),
         }
         let is_waivable = self.has_error(Check::UnfinishedMove) && !self.line.has("skip-check");
         if is_waivable {
@@ -210,17 +214,8 @@ impl Steps<'_> {
                 self.line.without_side(side).with("skip-check", Some(&Check::TwoManagers.to_string()));
             let purpose =
                 format!("Only if the {side} is gone for good, to run the Clusters on the side that is left");
-            self.add(purpose, alone);
+            self.add(&purpose, &alone);
         }
-    }
-
-    /// No journal knows where the kubeconfig of a side is.
-    fn add_with_unnamed(&mut self, purpose: &str, line: &CommandLine, side: Side) {
-        let file = format!("{}.kubeconfig", side.to_string().to_uppercase());
-        self.add(
-            format!("{purpose}, with the {side}'s kubeconfig for {file}"),
-            line.with(flags_of(side)[0], Some(&file)),
-        );
     }
 
     fn after_difference(&mut self) {
@@ -228,23 +223,28 @@ impl Steps<'_> {
         if report.command == "drill" {
             return;
         }
-        self.kubectl(&report.namespace)
-            .into_iter()
-            .for_each(|kubectl| self.add("To look at the Machines", kubectl));
+        self.add_look_at_target("To look at the Machines");
+        let kubectl = self.line.kubectl(Side::Target);
         let rolling =
             report.verified.iter().filter(|row| row.check == Check::Rollout && !row.failures.is_empty());
-        for (cluster, kubectl) in
-            rolling.filter_map(|row| Some((&row.object, self.line.kubectl(Side::Target)?)))
-        {
+        for cluster in rolling.map(|row| &row.object) {
             let namespace = quoted(report.to_namespace.as_ref().unwrap_or(&cluster.namespace));
             let patch = r#"--type merge -p '{"spec":{"paused":true}}'"#;
-            self.add(
-                format!("To pause {}, so that no more of its Machines are replaced", cluster.name),
+            self.add_text(
+                &format!("To pause {}, so that no more of its Machines are replaced", cluster.name),
                 format!("{kubectl} patch cluster {} -n {namespace} {patch}", quoted(&cluster.name)),
             );
         }
         if report.at(Step::NotStarted).next().is_some() {
             self.add("To move the others, once the cause is put right", self.line);
+        }
+    }
+
+    /// A journal has paths as they were typed, perhaps on another machine.
+    fn add_rerun(&mut self, goal: &str, rerun: CommandLine) {
+        match Vec::from_iter(rerun.files().map(quoted)).join(" and ").as_str() {
+            "" => self.add(goal, &rerun),
+            files => self.add(&format!("{goal}, with the first run's {files}"), &rerun),
         }
     }
 
@@ -264,7 +264,7 @@ impl Steps<'_> {
         };
         let Some(recorded) = &work.command_line else {
             return self
-                .add(format!("The {purpose}'s journal is lost. To undo what can safely be undone"), abort);
+                .add(&format!("The {purpose}'s journal is lost. To undo what can safely be undone"), &abort);
         };
         let rerun = self.line.resuming(recorded);
         let unnamed =
@@ -272,16 +272,16 @@ impl Steps<'_> {
         let mut own = self.report.clusters.iter().filter(|row| row.namespace == work.namespace);
         match purpose {
             Purpose::Move => {
-                match unnamed {
-                    Some(side) => self.add_with_unnamed("To finish the move", &rerun, side),
-                    None => self.add("To finish the move", rerun),
-                }
+                self.add_rerun(
+                    "To finish the move",
+                    unnamed.map_or(rerun.clone(), |side| rerun.with_placeholder(side)),
+                );
                 if own.any(|row| row.on_abort.is_some_and(|course| course == Course::Undo)) {
-                    self.add(UNDO_MOVE, abort);
+                    self.add(UNDO_MOVE, &abort);
                 } else if unnamed.is_some() {
                     self.add(
                         "Or, if the other side cannot be reached, to finish or undo what is safe without it",
-                        abort,
+                        &abort,
                     );
                 }
             }
@@ -292,14 +292,14 @@ impl Steps<'_> {
                     (false, true) => ("To finish the restore, and leave its Clusters paused", rerun),
                     (false, false) => ("To finish the restore", rerun),
                 };
-                match recorded.had_source {
-                    true => self.add_with_unnamed(goal, &rerun, Side::Source),
-                    false => self.add(goal, rerun),
-                }
-                self.add(UNDO_RESTORE, abort);
+                self.add_rerun(
+                    goal,
+                    if recorded.had_source { rerun.with_placeholder(Side::Source) } else { rerun },
+                );
+                self.add(UNDO_RESTORE, &abort);
             }
-            Purpose::Backup => self.add("To unpause the Clusters", abort),
-            Purpose::Drill => self.add("To remove what the drill has left", abort),
+            Purpose::Backup => self.add("To unpause the Clusters", &abort),
+            Purpose::Drill => self.add("To remove what the drill has left", &abort),
         }
     }
 }
@@ -332,7 +332,8 @@ mod tests {
         let unit = Unit { name: "a".into(), members: vec![object("Cluster", "a")] };
         namespaces.iter().for_each(|name| recorder.for_namespace(name).expect(&unit, None));
         let servers = [(Side::Target, String::new())].into();
-        Report { outcome: Outcome::Stopped, servers, ..recorder.edit(|report| report.clone()) }
+        let unfinished_in = namespaces.iter().map(|&name| name.into()).collect();
+        Report { outcome: Outcome::Stopped, servers, unfinished_in, ..recorder.edit(|report| report.clone()) }
     }
 
     fn commands(report: &Report) -> Vec<String> {
@@ -353,8 +354,28 @@ mod tests {
             abort("backup", "saved --all-namespaces --selector x", &["a"]).unwrap(),
             "capi-move abort -n a"
         );
-        assert_eq!(abort("backup", "saved --all-namespaces", &["a"]).unwrap(), "capi-move abort -A");
+        assert_eq!(abort("backup", "saved --all-namespaces", &["a"]).unwrap(), "capi-move abort -n a");
         assert_eq!(commands(&stopped("drill", "saved --local", &["a"])), ["capi-move drill saved --local"]);
+    }
+
+    #[test]
+    fn a_step_says_what_its_command_cannot_hold() {
+        let purposes = |report: &Report| Vec::from_iter(steps(report).into_iter().map(|step| step.purpose));
+        let piped = purposes(&stopped("restore", "- --to t", &["a"]));
+        assert_eq!(piped[0], "To finish the restore, in the same pipeline as before");
+        assert_eq!(piped[1], UNDO_RESTORE);
+
+        let rolled = Report { outcome: Outcome::Differs, ..stopped("pivot", "x --from s", &[]) };
+        assert_eq!(
+            purposes(&rolled),
+            ["To look at the Machines, with the target's kubeconfig for TARGET.kubeconfig"]
+        );
+
+        let command_line = Some(typed("restore saved --identity key --max-paused 1").for_journal());
+        let work = vec![Work { purpose: Some(Purpose::Restore), command_line, ..Work::default() }];
+        let status = Report { work, ..stopped("status", "x --to t", &[]) };
+        assert_eq!(purposes(&status)[0], "To finish the restore, with the first run's key");
+        assert!(commands(&status)[0].ends_with("--max-paused 1"));
     }
 
     #[test]

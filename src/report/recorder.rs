@@ -14,6 +14,7 @@ use super::{
 use crate::api::{Api, Side};
 use crate::check::{Check, Finding};
 use crate::command_line::CommandLine;
+use crate::journal::Ledger;
 use crate::journal::lock::Held;
 use crate::model::{Key, capi, marks};
 use crate::plan::{Plan, Unit};
@@ -75,6 +76,12 @@ impl Recorder {
 
     pub fn failed_namespace(&self, namespace: &str) {
         self.state.locked().failed_namespaces.insert(namespace.into());
+    }
+
+    pub fn forget_failures(&self) {
+        let State { report, failed_namespaces, .. } = &mut *self.state.locked();
+        report.clusters.iter_mut().for_each(|row| row.error = None);
+        failed_namespaces.clear();
     }
 
     /// The Clusters with an error or a failed check. A namespace that has failed as a whole counts as one.
@@ -263,8 +270,8 @@ impl Recorder {
         }
     }
 
-    /// `standing` is what the run leaves in the clusters, which comes before whatever else went wrong.
-    pub fn finish(&self, result: anyhow::Result<Outcome>, standing: Standing) -> Report {
+    /// What the run leaves in the clusters comes before whatever else went wrong.
+    pub fn finish(&self, result: anyhow::Result<Outcome>, ledger: &Ledger) -> Report {
         result.as_ref().err().inspect(|error| self.error(error));
         let mut state = self.state.locked();
         state.progress.clear();
@@ -285,11 +292,16 @@ impl Recorder {
                 Outcome::Failed
             }
         });
-        report.unfinished = standing != Standing::AtRest;
-        report.held = standing == Standing::Held && report.outcome == Outcome::Done;
+        report.unfinished_in = ledger.unfinished();
+        report.unfinished = !report.unfinished_in.is_empty();
+        report.held = ledger.standing() == Standing::Held && report.outcome == Outcome::Done;
+        // Exit code 1 would invite a rerun, which knows nothing of the rollouts that have stopped this one.
+        let was_only_halted = report.errors().any(|finding| finding.check == Check::MaxFailures)
+            && report.error.is_none()
+            && report.clusters.iter().all(|row| row.error.is_none());
         if report.unfinished && !report.held && !is_bystander {
             report.outcome = Outcome::Stopped;
-        } else if report.outcome == Outcome::Done
+        } else if (report.outcome == Outcome::Done || was_only_halted)
             && report.verified.iter().any(|row| !row.failures.is_empty())
         {
             report.outcome = Outcome::Differs;

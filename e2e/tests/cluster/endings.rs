@@ -22,6 +22,8 @@ crate::tests![
     an_abort_with_one_side_asks_for_the_other,
     a_backup_that_stops_leads_to_its_unpause,
     a_held_restore_leads_to_its_removal_or_its_unpause,
+    a_restore_or_a_drill_that_stops_leads_to_its_end,
+    status_says_that_it_could_not_read_a_side,
     a_rollout_leads_to_a_pause_with_kubectl,
     a_mistyped_namespace_gets_those_with_clusters,
 ];
@@ -110,7 +112,9 @@ async fn a_stop_before_the_point_of_no_return_leads_back_and_one_after_it_on() -
     case.hook(async |_, call| Ok(if call.path.ends_with("/events") { refusal() } else { Verdict::Pass }));
     let [from, to] = case.kubeconfigs.each_ref().map(|path| path.display());
     let swapped = case.execute(case.bare_command(&format!("--from {to} --to {from}"))?).await?.exits(1);
-    let status = case.paste(&swapped.command("To see that move")).await?.exits(0);
+    let status = case.paste(&swapped.command("To see what is in the way")).await?.exits(0);
+    let elsewhere = case.run("--to-namespace elsewhere").await?.exits(1);
+    assert_eq!(elsewhere.command("To see what is in the way"), swapped.command("To see what is in the way"));
     assert_eq!(status.command("To finish"), stopped.command("To finish").replace(&format!(" {flags}"), ""));
     case.paste(&stopped.command("To finish")).await?.exits(0);
     case.first(Side::Target, "POST", "/events")?;
@@ -203,6 +207,47 @@ async fn a_held_restore_leads_to_its_removal_or_its_unpause() -> Result<()> {
     let restored = case.paste(&status.command("To unpause")).await?.exits(0).shows("alpha running restored");
     assert!(!restored.mentions("moved") && !restored.mentions("source"));
     assert_eq!(events(&case, Side::Target).await?, ["Restored", "RestoredPaused"]);
+    Ok(())
+}
+
+async fn a_restore_or_a_drill_that_stops_leads_to_its_end() -> Result<()> {
+    let case = Case::new().await?;
+    let saved = case.path("backup");
+    backup(&case, &format!("{saved} --no-pause")).await?.exits(0);
+    case.count_source_as_lost().await;
+    let stop = async |command: &str| {
+        lose_from(&case, Side::Target, is_copying);
+        let line = format!("{command} {saved} --retry-budget 0s --lock-term 1s");
+        let run = case.run_alone(&line, Side::Target).await;
+        case.wire.set_hook(None);
+        run.map(|run| run.exits(3))
+    };
+    case.paste(&stop("drill").await?.command("To remove what the drill")).await?.exits(0);
+    case.ensure_as_before().await?;
+
+    let stopped = stop("restore").await?;
+    // kubectl's current context is a cluster that has nothing to do with it, and whose login fails.
+    for user in [
+        json!({"token": "expired"}),
+        json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "false"}}),
+    ] {
+        let mut config = case.source().config(case.source().port, "");
+        config["users"][0]["user"] = user;
+        let current = case.source().write_kubeconfig(&format!("{}-current", case.namespace), &config)?;
+        let line = format!("KUBECONFIG={} {}", current.display(), stopped.command("To see where"));
+        let status = case.paste(&line).await?.exits(0).says("going on with the target alone");
+        assert!(!status.command("Or, to remove").contains("--from"));
+    }
+    case.paste(&stopped.command("To finish the restore")).await?.exits(0).shows("alpha running restored");
+    Ok(())
+}
+
+async fn status_says_that_it_could_not_read_a_side() -> Result<()> {
+    let case = Case::new().await?;
+    lose_from(&case, Side::Target, |_| true);
+    case.run("status --retry-budget 0s").await?.exits(0).says("But the target could not be read");
+    let report = case.run("status --retry-budget 0s --exit-code -o json").await?.exits(1).json();
+    assert_eq!(report["unread"], json!(["target"]));
     Ok(())
 }
 

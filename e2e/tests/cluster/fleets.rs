@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use capi_move_e2e::wire::{Call, Side, Verdict};
 use capi_move_e2e::{fleet, items, text};
 use http::Method;
@@ -20,6 +20,7 @@ crate::tests![
     no_cluster_starts_once_enough_have_failed,
     no_cluster_follows_a_canary_that_is_not_taken_over,
     no_cluster_follows_a_canary_that_rolls,
+    a_rollout_that_stops_a_fleet_is_not_taken_for_a_failed_move,
     a_fleet_with_no_canary_says_so,
     a_watched_fleet_outlives_a_kill_at_each_stage,
     a_record_too_long_for_plain_text_outlives_a_kill,
@@ -149,15 +150,33 @@ async fn no_cluster_follows_a_canary_that_rolls() -> Result<()> {
         let replacement = with(object("Machine/new", &[]), &["spec", "clusterName"], "alpha");
         case.target().create(&case.namespace, replacement).await.map(drop)
     });
-    let flags = "--canary 1 --no-wait -o json";
-    let run = case.run(flags).await?.exits(4).says("[rollout]").says("[canary]");
+    let run = case.run("--canary 1 --no-wait -o json").await?.exits(4).says("[rollout]").says("[canary]");
     assert_eq!(rows(&run), "alpha:moved:target beta:not-started:source delta:not-started:source");
     case.target().delete(&case.namespace, "Machine/new").await?;
     case.ensure_only_moved("alpha").await?;
 
-    let run = case.run(flags).await?.exits(0).says("the canary has passed");
+    let steps = run.json()["nextSteps"].take();
+    let others = items(&steps).iter().find(|step| text(&step["purpose"]).starts_with("To move the others"));
+    let run = case
+        .paste(text(&others.context("it offers no way on")?["command"]))
+        .await?
+        .exits(0)
+        .says("the canary has passed");
     assert_eq!(rows(&run), "beta:moved:target delta:moved:target");
     case.ensure_moved().await
+}
+
+async fn a_rollout_that_stops_a_fleet_is_not_taken_for_a_failed_move() -> Result<()> {
+    let case = fleet_of(&OTHERS[..2]).await?;
+    // While beta moves, so that it has been seen by the time of delta's turn.
+    let is_copying_beta = |call: &Call| is_copying(call) && call.body["metadata"]["name"] == "beta-cp";
+    case.once(is_copying_beta, async |case| {
+        let replacement = with(object("Machine/new", &[]), &["spec", "clusterName"], "alpha");
+        case.target().create(&case.namespace, replacement).await.map(drop)
+    });
+    let run = case.run("--max-paused 1 --max-failures 1 --observe 1ms -o json").await?.exits(4);
+    assert!(rows(&run.says("[max-failures]")).ends_with("delta:not-started:source"));
+    Ok(())
 }
 
 async fn a_fleet_with_no_canary_says_so() -> Result<()> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use capi_move_e2e::fleet::{self, unlabelled};
+use capi_move_e2e::until;
 use capi_move_e2e::wire::{Call, Side, Verdict};
 use serde_json::json;
 
@@ -87,11 +88,18 @@ async fn restore_despite_a_failure(case: &Arc<Case>, tenant: &Case) -> Result<()
     let restore = format!("restore {whole} --to {source}");
     case.stop_audit("the moved Cluster runs on the target beside the one that is restored").await?;
     let machines = format!("/{}/labmachines", case.namespace);
-    case.hook(move |_, call| {
-        let refused = call.write.is_some() && call.path.ends_with(&machines);
-        std::future::ready(Ok(if refused { crate::restores::refusal() } else { Verdict::Pass }))
+    let other = tenant.namespace.clone();
+    case.hook(move |case, call| {
+        let (is_refused, other) = (call.write.is_some() && call.path.ends_with(&machines), other.clone());
+        async move {
+            if !is_refused {
+                return Ok(Verdict::Pass);
+            }
+            let has_begun = || async { case.source().object(&other, "Cluster/beta").await.is_ok() };
+            until("the other namespace has begun", has_begun).await.map(|()| crate::restores::refusal())
+        }
     });
-    run(case, &restore).await?.exits(3);
+    run(case, &format!("{restore} --max-failures 1")).await?.exits(3).says("[max-failures]");
     assert!(!tenant.is_paused(Side::Source, "Cluster/beta").await?);
     case.wire.set_hook(None);
     run(case, &restore).await?.exits(0);

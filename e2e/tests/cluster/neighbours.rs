@@ -1,17 +1,19 @@
 //! Namespaces that `-A` works on side by side, and the class that they share. It needs a lab to itself.
 
+use std::future::ready;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 use capi_move_e2e::fleet;
-use capi_move_e2e::wire::{Call, Side};
+use capi_move_e2e::wire::{Call, Side, Verdict};
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::case::{Case, is_deleting, object};
+use crate::case::{Case, is_copying, is_deleting, object};
 use crate::lab::Lab;
 use crate::repositories::offline;
+use crate::restores::refusal;
 use crate::run::Run;
 use crate::take_over::is_unpause;
 
@@ -37,8 +39,9 @@ async fn namespaces_share_one_limit_and_their_class_outlives_a_kill() -> Result<
     let all = Neighbourhood { library, tenants };
     all.a_drill_leaves_nothing().await?;
     all.an_abort_leaves_no_copy_of_the_class().await?;
+    all.a_namespace_that_is_stuck_holds_up_no_other().await?;
     all.a_killed_move_is_finished_two_at_a_time().await?;
-    all.one_that_needs_anothers_secret_is_not_moved_beside_it().await
+    all.one_that_needs_anothers_secret_moves_before_it().await
 }
 
 impl Neighbourhood {
@@ -84,6 +87,41 @@ impl Neighbourhood {
         Ok(())
     }
 
+    async fn a_namespace_that_is_stuck_holds_up_no_other(&self) -> Result<()> {
+        let (first, second) = (&self.tenants[0], &self.tenants[1]);
+        let refuse = |is_refused: Box<dyn Fn(&Call) -> bool + Send + Sync>| {
+            first.hook(move |_, call| ready(Ok(if is_refused(&call) { refusal() } else { Verdict::Pass })));
+        };
+        // Neither of the two is copied, and neither gets its pause lifted.
+        let is_lift = |call: &Call| call.is(Side::Source, "PATCH", "/clusters/") && !call.is_pause();
+        for tenant in [first, second] {
+            tenant.patch_source("Cluster/alpha", json!({"metadata": {"labels": {"early": "yes"}}})).await?;
+            tenant.remember().await?;
+        }
+        refuse(Box::new(move |call| call.write.is_some() && (is_copying(call) || is_lift(call))));
+        let stopped = self.run("-l early").await?.exits(3);
+
+        first
+            .hook(async |_, call| Ok(if call.side == Side::Target { Verdict::Reset } else { Verdict::Pass }));
+        self.run("--retry-budget 0s").await?.exits(3);
+
+        let mut names = [&first.namespace, &second.namespace];
+        names.sort();
+        let stuck = format!("/{}/", names[0]);
+        refuse(Box::new(move |call| call.write.is_some() && is_lift(call) && call.path.contains(&stuck)));
+        let aborted = self.run("abort").await?.exits(3);
+        aborted.shows(&format!("{}/alpha paused", names[0])).shows(&format!("{}/alpha running", names[1]));
+
+        first.wire.set_hook(None);
+        let undo = stopped.command("Or, to undo");
+        assert!(undo.starts_with(&format!("for namespace in {} {};", names[0], names[1])), "{undo}");
+        first.paste(&undo).await?.exits(0);
+        for case in self.cases() {
+            case.ensure_as_before().await?;
+        }
+        Ok(())
+    }
+
     async fn a_killed_move_is_finished_two_at_a_time(&self) -> Result<()> {
         let earlier = self.tenants[0].wire.calls().len();
         // The third namespace gets that far only if the first two watch for their rollouts beside it.
@@ -107,7 +145,7 @@ impl Neighbourhood {
         Ok(())
     }
 
-    async fn one_that_needs_anothers_secret_is_not_moved_beside_it(&self) -> Result<()> {
+    async fn one_that_needs_anothers_secret_moves_before_it(&self) -> Result<()> {
         let (owner, reader) = (&self.tenants[1], &self.tenants[2]);
         for (case, more) in [(owner, vec![object("Secret/login", &["Cluster/beta"])]), (reader, Vec::new())] {
             let mut objects = [fleet::cluster("beta")?, more].concat();
@@ -117,7 +155,19 @@ impl Neighbourhood {
         }
         let reference = json!({"spec": {"secretRef": {"name": "login", "namespace": owner.namespace}}});
         reader.patch_source("LabCluster/beta", reference).await?;
-        self.run("").await?.exits(0).says("as one needs an object that the other moves");
+        let readers = format!("/{}/labmachines", reader.namespace);
+        self.tenants[0].hook(move |_, call| {
+            ready(Ok(if call.write.is_some() && call.path.ends_with(&readers) {
+                refusal()
+            } else {
+                Verdict::Pass
+            }))
+        });
+        self.run("").await?.exits(1).says("/login, which").says("still needs on the source");
+        owner.on_source("Secret/login").await?;
+        self.tenants[0].wire.set_hook(None);
+        let canary = format!("moving the canary first: {}/beta", reader.namespace);
+        self.run("--canary 1 --no-wait").await?.exits(0).says(&canary);
         assert!(owner.on_target("Secret/login").await?["metadata"]["annotations"].is_null());
         assert!(owner.on_source("Secret/login").await.is_err());
         reader.on_target("Cluster/beta").await.map(drop)

@@ -84,11 +84,12 @@ async fn it_finds_the_target_again_once_the_kubeconfig_secret_has_gone() -> Resu
         .says("capi-move pivot --from");
     // The stash is the only way in, so neither a run nor an abort that misses the target drops it.
     case.hook(async |_, call| Ok(if call.side == Side::Target { Verdict::Reset } else { Verdict::Pass }));
-    pivot(&case, &["--retry-budget", "0s"]).await?.exits(3);
+    let stopped = pivot(&case, &["--retry-budget", "0s", "--init-command", "exit 7"]).await?.exits(3);
+    assert!(!stopped.mentions("nothing has moved"), "the init command has run again");
     case.run_alone("abort --retry-budget 0s", Side::Source).await?.exits(3);
     case.on_source("Secret/capi-move-pivot.alpha").await?;
     case.wire.set_hook(None);
-    pivot(&case, &["--init-command", "exit 7"]).await?.exits(0);
+    case.paste(&stopped.command("To finish the move")).await?.exits(0);
     case.ensure_moved().await?;
 
     let case = killed_at(is_copying).await?;

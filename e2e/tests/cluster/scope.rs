@@ -110,8 +110,9 @@ async fn to_namespace_rewrites_the_references_and_nothing_else() -> Result<()> {
     let flags = &case.to_namespace(to).await;
     case.run(&format!("{flags} --dry-run")).await?.exits(0).says("[renamed]");
     case.kill_with(flags, is_copying).await?;
-    case.run("").await?.exits(1).says(flags);
-    case.run(&format!("abort {flags}")).await?.exits(0);
+    let refused = case.run("").await?.exits(1).says(flags);
+    let status = case.paste(&refused.command("To see what is in the way")).await?.exits(0);
+    case.paste(&status.command("Or, to undo")).await?.exits(0);
     case.ensure_as_before().await?;
     case.kill_with(flags, Call::is_mirror).await?;
     case.run(flags).await?.exits(0);

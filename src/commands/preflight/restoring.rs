@@ -73,6 +73,7 @@ impl Restoring<'_> {
                 session.ledger.disown(namespace);
             }
             if let Some(finding) = foreign.filter(|_| !leftover) {
+                sides::point_to_journal(session, survey, namespace, [None, Some(&survey.identity)]);
                 bail!(finding);
             }
             if survey.has_traces() && self.aim == Aim::Execute && sides::lacks_lock(session, &[survey]) {
