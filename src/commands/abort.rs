@@ -21,7 +21,7 @@ pub async fn abort(options: &Options, session: &Session) -> Result<Outcome> {
         stash::forget_stashes(options, part).await;
         Ok(outcome)
     };
-    parts::in_turn(options, session, &connections, parts, abort).await
+    connections.unless_source_refused(parts::in_turn(options, session, &connections, parts, abort).await?)
 }
 
 struct Found {

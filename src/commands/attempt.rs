@@ -316,7 +316,8 @@ impl<'a> Attempt<'a> {
     async fn await_borrowers(&self) -> Result<bool> {
         let (session, namespace) = (self.session, self.namespace());
         let loans = session.loans.of(namespace);
-        for loan in &loans {
+        // A borrower that has been planned since the claim is waiting for that.
+        for loan in loans.iter().filter(|_| self.claim.is_none()) {
             session.scheduler.reserve(namespace, 0);
             info!("{namespace} waits for {}, which needs {} on the source", loan.borrower, loan.object);
             session.until_stopped(loan.ended.cancelled().map(Ok)).await?;

@@ -54,7 +54,8 @@ pub async fn fly(
         session.recorder.finding(Check::Canary.error(message, "see `capi-move status`"));
         return Ok(Some(Outcome::Refused));
     }
-    let chosen = choose(&candidates, count, |namespace| !session.loans.of(namespace).is_empty());
+    candidates.retain(|namespace, _| session.loans.of(namespace).is_empty());
+    let chosen = choose(&candidates, count);
     let names = chosen
         .iter()
         .flat_map(|(namespace, names)| names.iter().map(move |name| format!("{namespace}/{name}")));
@@ -62,8 +63,8 @@ pub async fn fly(
     if names.is_empty() {
         if session.recorder.edit(|report| report.clusters.iter().any(|row| row.step == Step::NotStarted)) {
             session.recorder.finding(Check::Canary.warning(
-                "there is no canary: each Cluster that is left is paused by its user, so no controller would take it over",
-                "they arrive paused; unpause one first, and check it with `capi-move verify`",
+                "there is no canary: each Cluster that could move first is paused by its user, so no controller would take it over",
+                "those arrive paused; unpause one first, and check it with `capi-move verify`",
             ));
         }
         return Ok(None);
@@ -82,15 +83,9 @@ fn only(part: &Part, clusters: impl IntoIterator<Item = String>) -> Part {
     Part { chosen: Some(clusters.into_iter().collect()), has_clusters: true, ..part.clone() }
 }
 
-/// The first `count` by name, and any that cannot be parted from them. Namespaces that must wait for others come last.
-fn choose(
-    candidates: &Candidates,
-    count: usize,
-    must_wait: impl Fn(&str) -> bool,
-) -> BTreeMap<&str, BTreeSet<String>> {
+/// The first `count` by name, and any that cannot be parted from them.
+fn choose(candidates: &Candidates, count: usize) -> BTreeMap<&str, BTreeSet<String>> {
     let (mut chosen, mut left) = (BTreeMap::<_, BTreeSet<_>>::new(), count);
-    let mut candidates = Vec::from_iter(candidates);
-    candidates.sort_by_cached_key(|(namespace, _)| must_wait(namespace));
     for (namespace, units) in candidates {
         for clusters in units {
             if left > 0 {
@@ -157,9 +152,7 @@ mod tests {
             |units: &[&str]| Vec::from_iter(units.iter().map(|unit| unit.chars().map(Into::into).collect()));
         let candidates =
             Candidates::from([("x".into(), units(&["a", "bc"])), ("y".into(), units(&["d", "e"]))]);
-        let chosen =
-            |count| choose(&candidates, count, |_| false).into_values().flatten().collect::<String>();
+        let chosen = |count| choose(&candidates, count).into_values().flatten().collect::<String>();
         assert_eq!([1, 2, 3, 4, 9].map(chosen), ["a", "abc", "abc", "abcd", "abcde"]);
-        assert_eq!(Vec::from_iter(choose(&candidates, 2, |namespace| namespace == "x").into_keys()), ["y"]);
     }
 }

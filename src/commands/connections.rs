@@ -1,9 +1,9 @@
 //! The sides that the command line names.
 
 use std::ffi::OsString;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use tracing::warn;
 
 use super::login::Login;
@@ -15,12 +15,15 @@ use crate::execute::Session;
 use crate::flags::{Hidden, Options};
 use crate::kubeconfig::{self, Endpoint};
 use crate::model::Renaming;
+use crate::report::Outcome;
 
 #[derive(Clone)]
 pub struct Connections {
     pub source: Option<Arc<Api>>,
     pub target: Option<Arc<Api>>,
     pub source_named: bool,
+    /// Why a source that was not named has refused to be read.
+    pub source_refusal: Arc<OnceLock<String>>,
     /// How the target is reached, if that is by a Cluster's own kubeconfig Secret.
     pub login: Option<Arc<Login>>,
     pub part: Part,
@@ -72,6 +75,7 @@ impl Connections {
             source: None,
             target: None,
             source_named: named,
+            source_refusal: Arc::default(),
             login: None,
             part: Part::whole(namespace),
         };
@@ -91,14 +95,22 @@ impl Connections {
     }
 
     pub fn go_on_without(&self, session: &Session, side: Side, error: &anyhow::Error) {
-        let is_named = side != Side::Source || self.source_named;
         // One that was only found would be named in the commands that the run ends with, and make them fail.
-        if !is_named && !error.is::<Unreachable>() {
+        if side == Side::Source && !self.source_named && !error.is::<Unreachable>() {
+            self.source_refusal.get_or_init(|| format!("{error:#}"));
             session.recorder.disconnected(side);
         }
         let other = if side == Side::Source { Side::Target } else { Side::Source };
-        if !is_named || session.recorder.edit(|report| report.unread.insert(side)) {
+        if session.recorder.edit(|report| report.unread.insert(side)) {
             warn!("going on with the {other} alone: {error:#}");
+        }
+    }
+
+    /// To have found nothing unfinished on the target means little if the source has refused to be read.
+    pub fn unless_source_refused(&self, outcome: Outcome) -> Result<Outcome> {
+        match self.source_refusal.get().filter(|_| outcome == Outcome::NothingToDo) {
+            Some(cause) => bail!("the target has nothing unfinished, but the source may: {cause}"),
+            None => Ok(outcome),
         }
     }
 

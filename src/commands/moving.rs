@@ -1,6 +1,7 @@
 //! `move`: the order in which the namespaces of a scope are checked and moved.
 
 use anyhow::Result;
+use tracing::warn;
 
 use super::attempt::{Attempt, move_part};
 use super::ballot::Ballot;
@@ -27,9 +28,17 @@ pub async fn move_scope(options: &Options, session: &Session) -> Result<Outcome>
         return Ok(outcome.max(move_each(options, session, connections, parts).await?));
     }
     // What a stop has left paused does not wait for the checks of other namespaces.
-    let begun = parts.extract_if(.., |part| part.is_begun).collect();
-    let resumed = move_each(options, session, connections, begun).await;
+    let begun: Vec<_> = parts.extract_if(.., |part| part.is_begun).collect();
+    let resumed = move_each(options, session, connections, begun.clone()).await;
     if session.stop.is_cancelled() {
+        return resumed;
+    }
+    if let Some(Part { namespace, .. }) = begun.iter().find(|part| !session.loans.knows(&part.namespace)) {
+        if !parts.is_empty() {
+            warn!(
+                "starting no other namespace, since it is not known which of their objects {namespace} needs"
+            );
+        }
         return resumed;
     }
     let resumed = resumed.inspect_err(|error| session.recorder.error(error));

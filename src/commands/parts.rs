@@ -158,7 +158,7 @@ pub async fn in_turn(
     let several = parts.len() > 1 || options.scope.all_namespaces;
     let mut plans = vec![session.recorder.take_plan()];
     let all = async {
-        let (mut all, has_neighbours) = (Vec::new(), parts.len() > 1);
+        let mut all = Vec::new();
         for part in parts {
             ensure!(!session.stop.is_cancelled(), "interrupted");
             if several {
@@ -168,7 +168,7 @@ pub async fn in_turn(
             let ended = command(&connections).boxed_local().await;
             session.leave(&connections.part.namespace).await;
             plans.push(session.recorder.take_plan());
-            all.push(if has_neighbours { told(session, &connections.part.namespace, ended) } else { ended });
+            all.push(if several { told(session, &connections.part.namespace, ended) } else { ended });
         }
         worst(all)
     };

@@ -39,7 +39,7 @@ pub async fn status(flags: &Status, options: &Options, session: &Session) -> Res
         (_, Some(side)) if flags.exit_code => {
             bail!("the {side} could not be read, so it may have something unfinished")
         }
-        (outcome, _) => Ok(outcome),
+        (outcome, _) => connections.unless_source_refused(outcome),
     }
 }
 

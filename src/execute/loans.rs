@@ -10,10 +10,11 @@ use crate::model::{Key, Snapshot};
 use crate::plan::Plan;
 use crate::sync::Locked;
 
-/// By namespace, for those that have been planned and have yet to move.
+/// By namespace, for those that have been planned.
 #[derive(Default)]
 pub struct Loans(Mutex<BTreeMap<String, Entry>>);
 
+#[derive(Default)]
 struct Entry {
     borrows: Vec<Key>,
     deletes: Snapshot,
@@ -39,7 +40,11 @@ impl Loans {
     }
 
     pub fn note_moved(&self, namespace: &str) {
-        self.0.locked().remove(namespace);
+        self.0.locked().insert(namespace.into(), Entry::default());
+    }
+
+    pub fn knows(&self, namespace: &str) -> bool {
+        self.0.locked().contains_key(namespace)
     }
 
     /// Those that must end before `lender` starts. In a circle no order is right, and none waits.

@@ -58,7 +58,7 @@ pub struct Report {
     pub to_namespace: Option<String>,
     /// The address of each API server.
     pub servers: BTreeMap<Side, String>,
-    /// The sides that `status` or `abort` was given, and has had to do without.
+    /// The sides that `status` or `abort` could not read, and has had to do without.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub unread: BTreeSet<Side>,
     /// The name of each side's context in its kubeconfig, if it has one.

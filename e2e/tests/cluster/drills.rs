@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use crate::backups::backup;
 use crate::case::{Case, is_copying, object, with};
+use crate::endings::lose_from;
 use crate::lab::{INFRASTRUCTURE, Lab};
 use crate::run::Run;
 
@@ -69,6 +70,12 @@ async fn drills_pass(case: &Arc<Case>) -> Result<()> {
     assert!(!case.wire.calls().iter().any(|call| call.side == Side::Source && call.write.is_some()));
 
     backup(case, &format!("{} --no-pause", case.path("backup"))).await?.exits(0);
+    lose_from(case, Side::Target, is_copying);
+    let stopped = drill(case, "--retry-budget 0s --lock-term 1s").await?.exits(3);
+    case.wire.set_hook(None);
+    case.paste(&stopped.command("To remove what the drill")).await?.exits(0);
+    case.ensure_as_before().await?;
+
     case.once(is_copying, async |case| case.signal(Signal::KILL));
     assert!(drill(case, "--lock-term 1s").await?.was_killed());
     case.run_alone(&format!("restore {}", case.path("backup")), Side::Target)

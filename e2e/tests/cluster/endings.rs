@@ -22,7 +22,7 @@ crate::tests![
     an_abort_with_one_side_asks_for_the_other,
     a_backup_that_stops_leads_to_its_unpause,
     a_held_restore_leads_to_its_removal_or_its_unpause,
-    a_restore_or_a_drill_that_stops_leads_to_its_end,
+    a_restore_that_stops_leads_to_its_end,
     status_says_that_it_could_not_read_a_side,
     a_rollout_leads_to_a_pause_with_kubectl,
     a_mistyped_namespace_gets_those_with_clusters,
@@ -41,7 +41,7 @@ async fn events(case: &Case, side: Side) -> Result<Vec<String>> {
 }
 
 /// From that request on, a side is cut off.
-fn lose_from(case: &Arc<Case>, side: Side, moment: Moment) {
+pub fn lose_from(case: &Arc<Case>, side: Side, moment: Moment) {
     let is_lost = AtomicBool::new(false);
     case.hook(move |_, call| {
         let is_cut =
@@ -210,22 +210,16 @@ async fn a_held_restore_leads_to_its_removal_or_its_unpause() -> Result<()> {
     Ok(())
 }
 
-async fn a_restore_or_a_drill_that_stops_leads_to_its_end() -> Result<()> {
+async fn a_restore_that_stops_leads_to_its_end() -> Result<()> {
     let case = Case::new().await?;
     let saved = case.path("backup");
     backup(&case, &format!("{saved} --no-pause")).await?.exits(0);
     case.count_source_as_lost().await;
-    let stop = async |command: &str| {
-        lose_from(&case, Side::Target, is_copying);
-        let line = format!("{command} {saved} --retry-budget 0s --lock-term 1s");
-        let run = case.run_alone(&line, Side::Target).await;
-        case.wire.set_hook(None);
-        run.map(|run| run.exits(3))
-    };
-    case.paste(&stop("drill").await?.command("To remove what the drill")).await?.exits(0);
-    case.ensure_as_before().await?;
-
-    let stopped = stop("restore").await?;
+    lose_from(&case, Side::Target, is_copying);
+    let line = format!("restore {saved} --retry-budget 0s --lock-term 1s");
+    let stopped = case.run_alone(&line, Side::Target).await?.exits(3);
+    case.wire.set_hook(None);
+    let mut last = String::new();
     // kubectl's current context is a cluster that has nothing to do with it, and whose login fails.
     for user in [
         json!({"token": "expired"}),
@@ -237,8 +231,10 @@ async fn a_restore_or_a_drill_that_stops_leads_to_its_end() -> Result<()> {
         let line = format!("KUBECONFIG={} {}", current.display(), stopped.command("To see where"));
         let status = case.paste(&line).await?.exits(0).says("going on with the target alone");
         assert!(!status.command("Or, to remove").contains("--from"));
+        last = line;
     }
     case.paste(&stopped.command("To finish the restore")).await?.exits(0).shows("alpha running restored");
+    case.paste(&last).await?.exits(1).says("the target has nothing unfinished, but the source may");
     Ok(())
 }
 

@@ -24,6 +24,8 @@ use tap::{Fault, Tap};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::Barrier;
 
+use crate::run::Run;
+
 crate::tests![
     one_export_reaches_every_node_side_by_side_and_is_then_skipped,
     a_node_whose_cri_plugin_is_off_gets_a_warning,

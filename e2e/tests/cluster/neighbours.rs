@@ -8,7 +8,7 @@ use anyhow::Result;
 use capi_move_e2e::fleet;
 use capi_move_e2e::wire::{Call, Side, Verdict};
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::case::{Case, is_copying, is_deleting, object};
 use crate::lab::Lab;
@@ -38,10 +38,22 @@ async fn namespaces_share_one_limit_and_their_class_outlives_a_kill() -> Result<
     }
     let all = Neighbourhood { library, tenants };
     all.a_drill_leaves_nothing().await?;
+    all.an_interrupt_undoes_them_all().await?;
     all.an_abort_leaves_no_copy_of_the_class().await?;
     all.a_namespace_that_is_stuck_holds_up_no_other().await?;
     all.a_killed_move_is_finished_two_at_a_time().await?;
     all.one_that_needs_anothers_secret_moves_before_it().await
+}
+
+fn is_lift(call: &Call) -> bool {
+    call.is(Side::Source, "PATCH", "/clusters/") && !call.is_pause()
+}
+
+async fn add_beta(case: &Case, more: Vec<Value>) -> Result<()> {
+    let mut objects = [fleet::cluster("beta")?, more].concat();
+    objects.retain(|object| object["kind"] != "ClusterResourceSetBinding");
+    fleet::load(case.source(), &case.namespace, objects).await?;
+    case.patch_source("Cluster/beta", json!({"spec": {"topology": null}})).await.map(drop)
 }
 
 impl Neighbourhood {
@@ -52,6 +64,18 @@ impl Neighbourhood {
     async fn run(&self, arguments: &str) -> Result<Run> {
         let [from, to] = self.tenants[0].kubeconfigs.each_ref().map(|path| path.display());
         offline(&self.tenants[0], &format!("{arguments} -A --from {from} --to {to} --lock-term 3s")).await
+    }
+
+    fn refuse(&self, is_refused: impl Fn(&Call) -> bool + Send + Sync + 'static) {
+        self.tenants[0]
+            .hook(move |_, call| ready(Ok(if is_refused(&call) { refusal() } else { Verdict::Pass })));
+    }
+
+    async fn ensure_as_before(&self) -> Result<()> {
+        for case in self.cases() {
+            case.ensure_as_before().await?;
+        }
+        Ok(())
     }
 
     async fn kill_at(
@@ -66,10 +90,13 @@ impl Neighbourhood {
 
     async fn a_drill_leaves_nothing(&self) -> Result<()> {
         self.run("drill").await?.exits(0);
-        for case in self.cases() {
-            case.ensure_as_before().await?;
-        }
-        Ok(())
+        self.ensure_as_before().await
+    }
+
+    async fn an_interrupt_undoes_them_all(&self) -> Result<()> {
+        self.tenants[0].once(is_copying, async |case| case.signal(Signal::INT));
+        self.run("--max-paused 3").await?.exits(1).says("interrupted");
+        self.ensure_as_before().await
     }
 
     async fn an_abort_leaves_no_copy_of_the_class(&self) -> Result<()> {
@@ -81,24 +108,16 @@ impl Neighbourhood {
         .await?;
         self.library.on_target("ClusterClass/small").await?;
         self.run("abort").await?.exits(0);
-        for case in self.cases() {
-            case.ensure_as_before().await?;
-        }
-        Ok(())
+        self.ensure_as_before().await
     }
 
     async fn a_namespace_that_is_stuck_holds_up_no_other(&self) -> Result<()> {
         let (first, second) = (&self.tenants[0], &self.tenants[1]);
-        let refuse = |is_refused: Box<dyn Fn(&Call) -> bool + Send + Sync>| {
-            first.hook(move |_, call| ready(Ok(if is_refused(&call) { refusal() } else { Verdict::Pass })));
-        };
-        // Neither of the two is copied, and neither gets its pause lifted.
-        let is_lift = |call: &Call| call.is(Side::Source, "PATCH", "/clusters/") && !call.is_pause();
         for tenant in [first, second] {
             tenant.patch_source("Cluster/alpha", json!({"metadata": {"labels": {"early": "yes"}}})).await?;
             tenant.remember().await?;
         }
-        refuse(Box::new(move |call| call.write.is_some() && (is_copying(call) || is_lift(call))));
+        self.refuse(|call| call.write.is_some() && (is_copying(call) || is_lift(call)));
         let stopped = self.run("-l early").await?.exits(3);
 
         first
@@ -108,7 +127,7 @@ impl Neighbourhood {
         let mut names = [&first.namespace, &second.namespace];
         names.sort();
         let stuck = format!("/{}/", names[0]);
-        refuse(Box::new(move |call| call.write.is_some() && is_lift(call) && call.path.contains(&stuck)));
+        self.refuse(move |call| call.write.is_some() && is_lift(call) && call.path.contains(&stuck));
         let aborted = self.run("abort").await?.exits(3);
         aborted.shows(&format!("{}/alpha paused", names[0])).shows(&format!("{}/alpha running", names[1]));
 
@@ -116,10 +135,7 @@ impl Neighbourhood {
         let undo = stopped.command("Or, to undo");
         assert!(undo.starts_with(&format!("for namespace in {} {};", names[0], names[1])), "{undo}");
         first.paste(&undo).await?.exits(0);
-        for case in self.cases() {
-            case.ensure_as_before().await?;
-        }
-        Ok(())
+        self.ensure_as_before().await
     }
 
     async fn a_killed_move_is_finished_two_at_a_time(&self) -> Result<()> {
@@ -146,26 +162,30 @@ impl Neighbourhood {
     }
 
     async fn one_that_needs_anothers_secret_moves_before_it(&self) -> Result<()> {
-        let (owner, reader) = (&self.tenants[1], &self.tenants[2]);
-        for (case, more) in [(owner, vec![object("Secret/login", &["Cluster/beta"])]), (reader, Vec::new())] {
-            let mut objects = [fleet::cluster("beta")?, more].concat();
-            objects.retain(|object| object["kind"] != "ClusterResourceSetBinding");
-            fleet::load(case.source(), &case.namespace, objects).await?;
-            case.patch_source("Cluster/beta", json!({"spec": {"topology": null}})).await?;
-        }
+        let (owner, reader, other) = (&self.tenants[1], &self.tenants[2], &self.tenants[3]);
+        add_beta(owner, vec![object("Secret/login", &["Cluster/beta"])]).await?;
+        add_beta(reader, Vec::new()).await?;
         let reference = json!({"spec": {"secretRef": {"name": "login", "namespace": owner.namespace}}});
         reader.patch_source("LabCluster/beta", reference).await?;
-        let readers = format!("/{}/labmachines", reader.namespace);
-        self.tenants[0].hook(move |_, call| {
-            ready(Ok(if call.write.is_some() && call.path.ends_with(&readers) {
-                refusal()
-            } else {
-                Verdict::Pass
-            }))
+        let readers = format!("/{}/", reader.namespace);
+        let (copies, journal) = (format!("{readers}labmachines"), format!("{readers}configmaps"));
+        self.refuse(move |call| {
+            call.write.is_some()
+                && (call.path.ends_with(&copies) || (is_lift(call) && call.path.contains(&readers)))
         });
-        self.run("").await?.exits(1).says("/login, which").says("still needs on the source");
+        self.run("").await?.exits(3).says("/login, which").says("still needs on the source");
+
+        // The reader is stuck, and a rerun goes on with what does not depend on it.
+        add_beta(other, Vec::new()).await?;
+        self.run("").await?.exits(3).says("still needs on the source");
+        other.on_target("Cluster/beta").await?;
+
+        self.refuse(move |call| call.path.contains(&journal));
+        self.run("").await?.exits(3).says("starting no other namespace");
         owner.on_source("Secret/login").await?;
+
         self.tenants[0].wire.set_hook(None);
+        self.run("abort").await?.exits(0);
         let canary = format!("moving the canary first: {}/beta", reader.namespace);
         self.run("--canary 1 --no-wait").await?.exits(0).says(&canary);
         assert!(owner.on_target("Secret/login").await?["metadata"]["annotations"].is_null());
