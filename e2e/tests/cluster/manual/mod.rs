@@ -174,8 +174,9 @@ async fn run_under_provider(page: &mut Page, headings: &[&str], case: &Case, sid
     case.ensure_harmless().await
 }
 
+/// It needs a lab to itself: a pivot would wait for ever for the provider that it leaves.
 async fn recovery_by_hand() -> Result<()> {
-    let (mut page, lab) = (Page::open("by-hand.md")?, Lab::common().await?);
+    let (mut page, lab) = (Page::open("by-hand.md")?, Lab::private(Vec::new()).await?);
     let mut last = None;
     for (heading, moment, winner, loser) in [
         ("Before the point of no return", is_copying as Moment, Side::Source, Side::Target),
