@@ -55,6 +55,12 @@ impl Follower {
         until(name, || async { holds(self.metric(name).await) }).await.with_context(|| self.log())
     }
 
+    pub async fn until_unhealthy(&self, words: &str) -> Result<()> {
+        let waited = until("it is unhealthy", || async { self.get("/healthz").await.contains(words) }).await;
+        let health = self.get("/healthz").await;
+        waited.with_context(|| format!("expected {words:?} in {health}\n{}", self.log()))
+    }
+
     /// Returns once it says that the repository has the source's state of a moment after this call.
     pub async fn until_current(&self) -> Result<()> {
         let now = std::time::UNIX_EPOCH.elapsed()?.as_secs();

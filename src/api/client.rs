@@ -14,6 +14,7 @@ use tokio::sync::RwLock;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, trace, warn};
 
+use super::silence::Silence;
 use super::throttle::{Load, Signal, Throttle};
 use super::{Error, Fault, Gate, Request, Side, transport};
 use crate::kubeconfig::{Credentials, Endpoint};
@@ -65,8 +66,8 @@ struct Link {
 struct History {
     answered: bool,
     last_outage: Option<Instant>,
-    /// Since when no request has had a reply. Requests share the budget for one outage.
-    down_since: Option<Instant>,
+    /// Requests share the budget for one outage.
+    silence: Silence,
     last_retry_shown: Option<Instant>,
     warnings: HashSet<String>,
 }
@@ -150,9 +151,9 @@ impl Client {
         self.requests.load(Ordering::Relaxed)
     }
 
-    /// How long the server has been silent, or zero if it answers.
-    pub fn down_for(&self) -> Duration {
-        self.history.locked().down_since.map(|since| since.elapsed()).unwrap_or_default()
+    /// Whether the server has stopped answering. One broken connection does not show that.
+    pub fn is_down(&self) -> bool {
+        self.history.locked().silence.is_outage()
     }
 
     /// Waits for writes whose callers were cancelled, so that an undo sees what they did.
@@ -188,7 +189,9 @@ impl Client {
             };
             may_have_landed |= fault.leaves_doubt() && !throttled;
             let wait = delay.mul_f64(0.75 + fastrand::f64() / 2.0).max(retry_after.unwrap_or_default());
-            if started.elapsed().max(self.down_for()).saturating_add(wait) > self.budget(request, &fault) {
+            let spent = started.elapsed().max(self.history.locked().silence.length());
+            if spent.saturating_add(wait) > self.budget(request, &fault) {
+                self.history.locked().silence.note_giving_up();
                 return Err(Error { may_have_landed, ..self.error(request, fault) });
             }
             self.show_retry(request, &fault);
@@ -323,7 +326,7 @@ impl Client {
             Ok(Ok(Ok(reply))) => {
                 let (code, took) = (reply.status().as_u16(), started.elapsed().as_millis());
                 trace!("{} {} {} {code} {took} ms", self.side, request.method, request.path);
-                self.history.locked().down_since = None;
+                self.history.locked().silence = Silence::default();
                 return Ok(reply);
             }
             Ok(Ok(Err(error))) => Fault::of_transport(&error),
@@ -331,7 +334,7 @@ impl Client {
         };
         let mut history = self.history.locked();
         history.last_outage = history.answered.then(Instant::now);
-        history.down_since.get_or_insert(started);
+        history.silence.note_failure(started, Instant::now());
         Err(fault)
     }
 

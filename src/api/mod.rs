@@ -9,6 +9,7 @@ mod listing;
 mod recent;
 mod replica;
 mod request;
+mod silence;
 mod throttle;
 mod transport;
 mod versions;
@@ -470,7 +471,7 @@ impl Api {
             .query("resourceVersionMatch", "NotOlderThan");
         let page = self.send(&request).await;
         if let Err(error) = &page
-            && self.client.down_for().is_zero()
+            && !matches!(error.fault, Fault::Network(_))
             && !std::mem::replace(&mut self.minimum_versions.locked().cache_failed, true)
         {
             warn!("{error}; reading past its cache from now on, which may be slow");

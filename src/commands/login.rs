@@ -58,7 +58,7 @@ impl Login {
 
     /// Returns whether that side has it.
     async fn read_from(&self, side: &Api) -> bool {
-        if !side.client.down_for().is_zero() {
+        if side.client.is_down() {
             return false;
         }
         let found =

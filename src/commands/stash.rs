@@ -79,7 +79,7 @@ pub async fn with_stashed_target(
 /// Removes the stashes whose Clusters are seen to be at rest on one side. Any other may be
 /// the only way into a Cluster that is paused on itself.
 pub async fn forget_stashes(options: &Options, connections: &Connections) {
-    let Some(source) = connections.source.as_ref().filter(|source| source.client.down_for().is_zero()) else {
+    let Some(source) = connections.source.as_ref().filter(|source| !source.client.is_down()) else {
         return;
     };
     for (cluster, stash) in stashes(options, connections).await {
@@ -94,7 +94,7 @@ pub async fn forget_stashes(options: &Options, connections: &Connections) {
                 && match &connections.target {
                     _ if holds(source).await? => true,
                     Some(target) => {
-                        target.client.down_for().is_zero()
+                        !target.client.is_down()
                             && is_settled(target).await?
                             && holds(target).await?
                     }

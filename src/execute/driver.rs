@@ -107,7 +107,7 @@ impl<'a> Driver<'a> {
         self.ensure_locked()?;
         self.cx.conclude(Standing::Unfinished);
         let settled = self.recorded_turns(records, Goal::Recover).await;
-        ending::lower_fences(&self.cx).await.and(settled)?;
+        ending::lower_fences_in_reach(&self.cx).await.and(settled)?;
         Ok(self.fates.locked().clone())
     }
 
@@ -198,7 +198,7 @@ impl<'a> Driver<'a> {
     async fn may_start(&self) -> bool {
         let session = self.cx.session;
         for site in self.cx.sites() {
-            if !site.api.client.down_for().is_zero()
+            if site.api.client.is_down()
                 && let Err(error) = session.until_stopped(discover::identity(site.api)).await
             {
                 warn!("starting no more Clusters: {error:#}");
@@ -243,7 +243,7 @@ impl<'a> Driver<'a> {
             let settled = ending::settle(cx, decided, breadth).await;
             let settled = self.ensure_none_stuck(settled);
             if settled.is_err() || verifier.is_some() || !decided.erases_journal() {
-                ending::lower_fences(cx).await.unwrap_or_else(|error| warn!("{error:#}"));
+                ending::lower_fences_in_reach(cx).await.unwrap_or_else(|error| warn!("{error:#}"));
             }
             match (settled, opened.result) {
                 (Ok(()), opened) => Ok((decided, facts.units, opened)),

@@ -45,10 +45,14 @@ async fn enter(cx: &Context<'_>, phase: Phase) -> Result<()> {
     Ok(())
 }
 
-/// A side that is down keeps its fence for the next run.
-pub async fn lower_fences(cx: &Context<'_>) -> Result<()> {
-    let sites = cx.sites().filter(|site| site.api.client.down_for().is_zero());
+/// While the journals stand, a side that is down can keep its fence for later.
+pub async fn lower_fences_in_reach(cx: &Context<'_>) -> Result<()> {
+    let sites = cx.sites().filter(|site| !site.api.client.is_down());
     try_join_all(sites.map(|site| site.fence.lower())).await.map(drop)
+}
+
+async fn lower_fences(cx: &Context<'_>) -> Result<()> {
+    try_join_all(cx.sites().map(|site| site.fence.lower())).await.map(drop)
 }
 
 pub async fn erase(cx: &Context<'_>, ending: Ending) -> Result<()> {

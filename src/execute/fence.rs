@@ -113,7 +113,7 @@ impl<'a> Fence<'a> {
     pub async fn lower(&self) -> Result<()> {
         let (api, [policy, binding]) = (&self.survey.api, &self.parts);
         self.cover.lock().await.take();
-        if !self.may_exist.swap(false, Ordering::Relaxed) {
+        if !self.may_exist.load(Ordering::Relaxed) {
             return Ok(());
         }
         let lower = async {
@@ -125,10 +125,11 @@ impl<'a> Fence<'a> {
                 warn!(
                     "{error}; it affects only objects that capi-move has marked, and an administrator can delete it"
                 );
-                Ok(())
             }
-            lowered => Ok(lowered?),
+            lowered => lowered?,
         }
+        self.may_exist.store(false, Ordering::Relaxed);
+        Ok(())
     }
 }
 

@@ -61,7 +61,7 @@ pub async fn report_outlook(cx: &Context<'_>, records: Vec<UnitRecord>, sight: S
 pub fn note_states(cx: &Context, job: &Job, next: Option<Action>) {
     let state = |site: Reach<&Site>, cluster: Option<&Object>| match site {
         Reach::NoSuchSide => None,
-        Reach::Seen(site) if site.api.client.down_for().is_zero() => Some(match cluster {
+        Reach::Seen(site) if !site.api.client.is_down() => Some(match cluster {
             Some(cluster) if capi::is_paused(cluster) => ClusterState::Paused,
             Some(_) => ClusterState::Running,
             None => ClusterState::Absent,

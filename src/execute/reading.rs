@@ -103,7 +103,7 @@ pub async fn read_what_answers(cx: &Context<'_>, job: &mut Job) -> Result<()> {
     }
     read_source(cx, job, Look::Whole).await?;
     if let Some(target) = cx.seen_target() {
-        job.sees_target = target.site.api.client.down_for().is_zero()
+        job.sees_target = !target.site.api.client.is_down()
             && read_target(cx, job).await.inspect_err(|error| debug!("{error:#}")).is_ok();
     }
     Ok(())

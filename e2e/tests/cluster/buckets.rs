@@ -142,8 +142,7 @@ async fn a_bucket_is_written_followed_pruned_and_restored() -> Result<()> {
     follower.until_current().await?;
     server.signal(Signal::STOP)?;
     case.patch_source("LabCluster/alpha", json!({"spec": {"rack": "during the outage"}})).await?;
-    until("it is unhealthy", || async { follower.get("/healthz").await.contains("behind. cannot write") })
-        .await?;
+    follower.until_unhealthy("behind. cannot write").await?;
     server.signal(Signal::CONT)?;
     // A second writer, which prunes too.
     for _ in 0..2 {

@@ -2,8 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -29,6 +29,7 @@ crate::tests![
     a_journal_that_cannot_be_written_leaves_all_as_it_was,
     a_commit_that_landed_unseen_is_finished,
     a_brief_outage_between_two_clusters_does_not_end_the_move,
+    a_connection_that_breaks_just_before_the_end_leaves_no_fence,
 ];
 
 async fn a_quota_that_loses_a_race_is_not_taken_for_another_run() -> Result<()> {
@@ -229,5 +230,30 @@ async fn a_brief_outage_between_two_clusters_does_not_end_the_move() -> Result<(
         }
     });
     case.run("--max-paused 1 --lock-term 4s").await?.exits(0).says("retrying");
+    case.ensure_moved().await
+}
+
+/// Only the lock's renewal meets the break, and it is the last that the source has said when the fence is due to go.
+async fn a_connection_that_breaks_just_before_the_end_leaves_no_fence() -> Result<()> {
+    let case = Case::new().await?;
+    let (is_ending, breaks) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)));
+    let counted = breaks.clone();
+    case.hook(move |case, call| {
+        let (is_ending, breaks) = (is_ending.clone(), counted.clone());
+        async move {
+            if call.is(Side::Target, "PATCH", "/clusterclasses/")
+                && case.first(Side::Source, "DELETE", "/clusterclasses/").is_ok()
+            {
+                is_ending.store(true, Ordering::SeqCst);
+                until("the source has broken off", || async { breaks.load(Ordering::SeqCst) > 1 }).await?;
+            }
+            let is_broken = is_ending.load(Ordering::SeqCst)
+                && call.is(Side::Source, "PATCH", "/leases/")
+                && breaks.fetch_add(1, Ordering::SeqCst) < 10;
+            Ok(if is_broken { Verdict::Reset } else { Verdict::Pass })
+        }
+    });
+    case.run("--lock-term 8s").await?.exits(0);
+    assert!(breaks.load(Ordering::SeqCst) > 1);
     case.ensure_moved().await
 }

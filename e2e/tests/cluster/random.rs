@@ -16,9 +16,12 @@ use crate::sweeps::SIDE_BY_SIDE;
 
 crate::tests![random_graphs_under_random_faults];
 
+const SEEDS: u64 = 8;
+
 async fn random_graphs_under_random_faults() -> Result<()> {
     let trial = async |seed| random_trial(Rng::with_seed(seed)).await.with_context(|| format!("seed {seed}"));
-    stream::iter(0..8).map(trial).buffer_unordered(SIDE_BY_SIDE).try_collect().await
+    let seeds = std::env::var("CAPI_MOVE_SEEDS").map_or(Ok(SEEDS), |count| count.parse())?;
+    stream::iter(0..seeds).map(trial).buffer_unordered(SIDE_BY_SIDE).try_collect().await
 }
 
 /// Two clusters with random objects under them, some shared and some in cycles.

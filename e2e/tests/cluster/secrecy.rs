@@ -78,6 +78,10 @@ async fn a_marker_in_a_secret_or_a_token_is_in_no_output() -> Result<()> {
     for command in ["status", "abort", "-o json"] {
         run(&case, command).await?.exits(0);
     }
+    let events = case.wire.calls().into_iter().filter(|call| call.path.ends_with("/events"));
+    let events = String::from_iter(events.map(|call| call.body.to_string()));
+    assert!(events.contains("MoveUndone") && events.contains("Moved here"), "{events}");
+    assert!(!events.contains(MARKER) && !events.contains(&BASE64_STANDARD.encode(MARKER)), "{events}");
     assert_eq!(case.on_target("Secret/alpha-sa").await?["data"]["key"], BASE64_STANDARD.encode(MARKER));
     Ok(())
 }

@@ -117,7 +117,7 @@ async fn read_target(
         focus.kinds.retain(|kind| keys.iter().any(|key| kind.has(key)));
     }
     match ending {
-        Ending::BackSoFar if !target.site.api.client.down_for().is_zero() => Ok(None),
+        Ending::BackSoFar if target.site.api.client.is_down() => Ok(None),
         Ending::BackSoFar => {
             Ok(target_view(target, &focus).await.inspect_err(|error| debug!("{error:#}")).ok())
         }
