@@ -94,9 +94,7 @@ pub async fn forget_stashes(options: &Options, connections: &Connections) {
                 && match &connections.target {
                     _ if holds(source).await? => true,
                     Some(target) => {
-                        !target.client.is_down()
-                            && is_settled(target).await?
-                            && holds(target).await?
+                        !target.client.is_down() && is_settled(target).await? && holds(target).await?
                     }
                     None => false,
                 };

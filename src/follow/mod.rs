@@ -55,6 +55,8 @@ struct Run<'a> {
     definitions: Definitions,
     rounds: Rounds<'a>,
     looked_around: Instant,
+    /// A generation has been added since the last prune that ran to its end.
+    owes_prune: bool,
 }
 
 impl Follower<'_> {
@@ -104,7 +106,7 @@ impl Follower<'_> {
         watchers.follow(&definitions.catalog).await;
         let rounds =
             Rounds::new(self.api, &self.options.scope, &self.session.settings.skipped, writer, origin);
-        Ok(Run { watchers, definitions, rounds, looked_around: Instant::now() })
+        Ok(Run { watchers, definitions, rounds, looked_around: Instant::now(), owes_prune: false })
     }
 
     async fn step<'a>(&'a self, run: &mut Run<'a>, status: &Arc<Status>, is_last: bool) -> Result<()> {
@@ -151,10 +153,18 @@ impl Follower<'_> {
             figures
                 .look(run.rounds.is_current().then_some(began), behind.or(ended.trouble().map(Into::into)));
         });
-        if ended == Ended::Added && self.policy.is_set() {
-            let scope = run.rounds.writer.scope();
-            prune(self.repository, self.policy, |other| other == scope, false).await?;
+        run.owes_prune |= ended == Ended::Added && self.policy.is_set();
+        self.prune(run).await
+    }
+
+    /// One that a signal cuts short is left to the last round. One that fails waits for the next generation.
+    async fn prune(&self, run: &mut Run<'_>) -> Result<()> {
+        if !run.owes_prune {
+            return Ok(());
         }
-        Ok(())
+        let scope = run.rounds.writer.scope();
+        let pruned = prune(self.repository, self.policy, |other| other == scope, false).await;
+        run.owes_prune = false;
+        pruned.map(drop)
     }
 }

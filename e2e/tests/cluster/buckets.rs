@@ -7,7 +7,6 @@ use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
 use capi_move_e2e::follower::Follower;
-use capi_move_e2e::plane::free_port;
 use capi_move_e2e::{fleet, items, until};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
@@ -25,6 +24,8 @@ const NAME: &str = "buckets::a_bucket_is_written_followed_pruned_and_restored";
 const ISOLATED: &str = "CAPI_MOVE_TEST_IS_ISOLATED";
 const ISOLATE: [&str; 6] =
     ["--net", "--map-root-user", "sh", "-c", r#"ip link set lo up && exec "$@""#, "sh"];
+/// Free in a namespace of its own, like the server's other ports. It also takes the one that is 10,000 higher.
+const PORT: u16 = 8333;
 const REPOSITORY: &str = "s3://backups/fleet";
 const SECRET_KEY: &str = "secret-key-of-the-lab";
 
@@ -40,20 +41,18 @@ pub fn unavailable() -> Option<&'static str> {
 
 struct Server {
     process: Child,
-    port: u16,
     folder: TempDir,
 }
 
 impl Server {
-    /// Its other ports are the defaults, which are free in a namespace of its own.
     fn start() -> Result<Self> {
-        let (folder, port) = (TempDir::with_prefix("capi-move-s3-")?, free_port());
+        let folder = TempDir::with_prefix("capi-move-s3-")?;
         let user = json!({"name": "lab", "actions": ["Admin"], "credentials": [{"accessKey": "lab", "secretKey": SECRET_KEY}]});
         fs::write(folder.path().join("s3.json"), json!({ "identities": [user] }).to_string())?;
         fs::create_dir(folder.path().join("data"))?;
         let flags = format!(
             "server -ip=127.0.0.1 -dir=data -master.volumeSizeLimitMB=64 -master.electionTimeout=1s -master.telemetry=false \
-             -volume.minFreeSpace=0 -filer.localSocket=filer.sock -s3 -s3.port={port} -s3.config=s3.json -s3.localSocket=s3.sock -s3.port.iceberg=0"
+             -volume.minFreeSpace=0 -filer.localSocket=filer.sock -s3 -s3.port={PORT} -s3.config=s3.json -s3.localSocket=s3.sock -s3.port.iceberg=0"
         );
         let log = File::create(folder.path().join("log"))?;
         let mut command = Command::new("weed");
@@ -65,7 +64,6 @@ impl Server {
             .stderr(log);
         Ok(Self {
             process: command.kill_on_drop(true).spawn().context("cannot start weed, of SeaweedFS")?,
-            port,
             folder,
         })
     }
@@ -79,13 +77,11 @@ impl Server {
 
     fn command(&self, case: &Case, arguments: &str) -> Result<Command> {
         let mut command = case.bare_command(&format!("{arguments} --repo {REPOSITORY}"))?;
-        command
-            .env("AWS_ENDPOINT_URL", format!("http://127.0.0.1:{}", self.port))
-            .env("AWS_ALLOW_HTTP", "true");
+        command.env("AWS_ENDPOINT_URL", format!("http://127.0.0.1:{PORT}")).env("AWS_ALLOW_HTTP", "true");
         command
             .env("AWS_ACCESS_KEY_ID", "lab")
             .env("AWS_SECRET_ACCESS_KEY", SECRET_KEY)
-            .env("AWS_TIMEOUT", "2s");
+            .env("AWS_TIMEOUT", "8s");
         Ok(command)
     }
 
