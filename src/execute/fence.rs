@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use futures::future::try_join_all;
 use serde_json::json;
 use tokio::sync::Mutex;
 use tokio::time::sleep;
@@ -62,10 +61,13 @@ impl<'a> Fence<'a> {
             }
             let (api, existed) = (&*self.survey.api, self.may_exist.swap(true, Ordering::Relaxed));
             let [policy, binding] = &self.parts;
-            let (policy, binding) = tokio::join!(put(api, policy), put(api, binding));
-            let is_untouched = [&policy, &binding].iter().all(|put| put.as_ref().is_err_and(is_refusal));
-            self.may_exist.store(existed || !is_untouched, Ordering::Relaxed);
-            match policy.and(binding) {
+            // The policy goes first, since that is what a later run looks for.
+            let mut raised = put(api, policy).await;
+            self.may_exist.store(existed || !raised.as_ref().is_err_and(is_refusal), Ordering::Relaxed);
+            if raised.is_ok() {
+                raised = put(api, binding).await;
+            }
+            match raised {
                 Ok(()) => self.await_force().await,
                 Err(error) if is_refusal(&error) => {
                     debug!("going on with no fence: {error:#}");
@@ -87,7 +89,10 @@ impl<'a> Fence<'a> {
         let finalizer = json!({ "metadata": { "finalizers": ["capi-move/probe"] } });
         let patch =
             marks::both(marks::for_deletion(&lease, Group::Shared), Some(finalizer)).unwrap_or_default();
-        while started.elapsed() < IN_FORCE_WITHIN {
+        // One slow reply is no sign that the policy is not in force, so the last probe is sent when the time is up.
+        let mut has_time = true;
+        while has_time {
+            has_time = started.elapsed() < IN_FORCE_WITHIN;
             match api.probe_edit(&lease, &patch).await {
                 Err(Error { fault: Fault::Rejected(reason), .. })
                     if reason.contains(&self.parts[0].key.name) =>
@@ -109,7 +114,7 @@ impl<'a> Fence<'a> {
         Ok(Cover::Unfenced)
     }
 
-    /// The policy goes last, since that is what a later run looks for.
+    /// The policy goes last, for the reason that it comes first.
     pub async fn lower(&self) -> Result<()> {
         let (api, [policy, binding]) = (&self.survey.api, &self.parts);
         self.cover.lock().await.take();
@@ -139,11 +144,15 @@ async fn put(api: &Api, wanted: &Object) -> Result<()> {
         Err(error) if error.fault == Fault::AlreadyExists => {}
         created => return Ok(created.map(drop)?),
     }
-    let left = api.get(&wanted.kind, &wanted.key).await?;
-    let outdated = left.iter().filter(|left| !compare(wanted, left).lost.is_empty());
-    let replace = async |left: &Object| {
-        api.replace(&wanted.with_metadata("resourceVersion", left.resource_version()), UnknownFields::Refuse)
-            .await
+    let outdated = async || {
+        let left = api.get(&wanted.kind, &wanted.key).await?;
+        anyhow::Ok(left.filter(|left| !compare(wanted, left).lost.is_empty()))
     };
-    Ok(try_join_all(outdated.map(replace)).await.map(drop)?)
+    let Some(left) = outdated().await? else { return Ok(()) };
+    let current = wanted.with_metadata("resourceVersion", left.resource_version());
+    match api.replace(&current, UnknownFields::Refuse).await {
+        // The reply was lost, and the repeat has met our own write.
+        Err(error) if error.fault == Fault::Conflict && outdated().await?.is_none() => Ok(()),
+        replaced => Ok(replaced.map(drop)?),
+    }
 }

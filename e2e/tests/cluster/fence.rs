@@ -6,6 +6,7 @@ use anyhow::Result;
 use capi_move_e2e::wire::{Call, Side, Verdict};
 use capi_move_e2e::{fleet, until};
 use http::Method;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::case::{Case, fence_of, is_deleting, object, with};
@@ -20,6 +21,8 @@ crate::tests![
     a_deletion_hook_never_sees_its_machine_terminate,
     it_is_as_narrow_as_the_move,
     one_that_a_kill_left_is_shown_and_removed,
+    a_kill_while_it_is_raised_leaves_no_part_unseen,
+    an_outdated_one_is_replaced_though_the_reply_is_lost,
     a_gateways_404_hides_no_fence,
     a_server_without_policies_is_not_waited_for,
     two_moves_at_once_keep_each_others,
@@ -114,6 +117,41 @@ async fn one_that_a_kill_left_is_shown_and_removed() -> Result<()> {
     }
     assert!(!case.run("status").await?.exits(0).mentions(&name));
     Ok(())
+}
+
+async fn a_kill_while_it_is_raised_leaves_no_part_unseen() -> Result<()> {
+    let (case, tries) = (Case::new().await?, AtomicUsize::new(0));
+    case.hook(move |case, call| {
+        let creates = |resource| call.is(Side::Source, "POST", resource);
+        let verdict = if creates("/validatingadmissionpolicybindings") {
+            case.signal(Signal::KILL).map(|()| Verdict::Pass)
+        } else if creates("/validatingadmissionpolicies") && tries.fetch_add(1, Ordering::SeqCst) < 2 {
+            Ok(Verdict::Reset)
+        } else {
+            Ok(Verdict::Pass)
+        };
+        std::future::ready(verdict)
+    });
+    assert!(case.run("--lock-term 1s").await?.was_killed());
+    case.wire.set_hook(None);
+    case.run("abort").await?.exits(0);
+    case.ensure_as_before().await
+}
+
+async fn an_outdated_one_is_replaced_though_the_reply_is_lost() -> Result<()> {
+    let case = Case::new().await?;
+    case.kill_at(Call::is_commit).await?;
+    let [_, binding] = fence_of(&case.namespace);
+    case.source().patch("", &binding, json!({"spec": {"validationActions": ["Audit"]}})).await?;
+    let is_replacement = |call: &Call| call.is(Side::Source, "PUT", "/validatingadmissionpolicybindings/");
+    let tries = AtomicUsize::new(0);
+    case.hook(move |_, call| {
+        let is_lost = is_replacement(&call) && tries.fetch_add(1, Ordering::SeqCst) == 0;
+        std::future::ready(Ok(if is_lost { Verdict::LoseReply } else { Verdict::Pass }))
+    });
+    case.run("").await?.exits(0);
+    assert_eq!(case.wire.calls().iter().filter(|call| is_replacement(call)).count(), 2);
+    case.ensure_moved().await
 }
 
 fn lists_policies(call: &Call) -> bool {
