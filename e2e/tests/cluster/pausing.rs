@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use capi_move_e2e::stand_in::Manner;
-use capi_move_e2e::wire::{Call, Side};
+use capi_move_e2e::wire::{Call, Side, Verdict};
 use capi_move_e2e::{fleet, until};
 use serde_json::json;
 use tokio::time::sleep;
@@ -18,6 +18,7 @@ crate::tests![
     nothing_is_deleted_until_slow_controllers_answer,
     silent_controllers_are_named_and_the_move_is_undone,
     an_old_true_is_no_answer,
+    a_new_answer_that_looks_like_the_old_one_is_asked_for_again,
     a_machine_that_sleeps_through_the_pause_is_woken,
     block_move_is_honoured_whenever_it_appears,
     block_move_that_stays_undoes_the_move,
@@ -116,6 +117,34 @@ async fn an_old_true_is_no_answer() -> Result<()> {
     case.kill_at(Call::is_pause).await?;
     case.run("--pause-timeout 2s").await?.exits(1).says(&format!(" Machine {}/alpha-cp", case.namespace));
     case.ensure_as_before().await
+}
+
+/// A controller that lags behind an undo takes its old answer back only after the next pause.
+async fn a_new_answer_that_looks_like_the_old_one_is_asked_for_again() -> Result<()> {
+    async fn answer(case: &Case, status: &str, reason: &str) -> Result<()> {
+        let conditions = json!([{"type": "Paused", "status": status, "message": reason}]);
+        case.patch_source("Machine/alpha-cp/status", json!({"status": {"conditions": conditions}}))
+            .await
+            .map(drop)
+    }
+    let case = Case::new().await?;
+    case.stop_controllers();
+    answer(&case, "True", "its Cluster").await?;
+    case.hook(async |case, call| {
+        let annotations = &call.body["metadata"]["annotations"];
+        let is_nudge =
+            call.is(Side::Source, "PATCH", "/machines/") && !call.body.to_string().contains("delete-for");
+        if call.is_pause() && case.first(Side::Source, "PATCH", "/machines/").is_err() {
+            answer(&case, "False", "").await?;
+        } else if is_nudge && annotations["cluster.x-k8s.io/paused"].is_string() {
+            case.manage(Manner::default());
+        } else if is_nudge {
+            answer(&case, "True", "its Cluster").await?;
+        }
+        Ok(Verdict::Pass)
+    });
+    case.run("--pause-timeout 1m").await?.exits(0);
+    case.ensure_moved().await
 }
 
 async fn a_machine_that_sleeps_through_the_pause_is_woken() -> Result<()> {

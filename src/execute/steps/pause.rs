@@ -157,8 +157,11 @@ pub async fn await_controllers(cx: &Context<'_>, job: &mut Job) -> Result<()> {
         let still = |now: &&Object| is_awaited(cx, job, now);
         awaited = awaited.iter().filter_map(|object| view.get(&object.key)).filter(still).cloned().collect();
         if job.paused_at.elapsed() > NUDGE_AFTER {
+            // One whose new answer is the same as its old one needs the other kind of nudge too.
+            let kind_of_nudge =
+                |object: &Object| (object.key.clone(), is_stale(object, &job.record.stale_answers));
             let asleep =
-                awaited.iter().filter(|object| !blocks_move(object) && nudged.insert(object.key.clone()));
+                awaited.iter().filter(|object| !blocks_move(object) && nudged.insert(kind_of_nudge(object)));
             try_join_all(asleep.map(|object| nudge(cx, job, object))).await?;
         }
         if job.paused_at.elapsed() > SETTLE && !awaited.is_empty() && !std::mem::replace(&mut said, true) {
