@@ -160,7 +160,9 @@ impl Locks {
         let Some(lock) = self.held.locked().extract_if(.., |lock| lock.api.side == side).next() else {
             return;
         };
+        // A renewal that is running on another thread would put a term on the gate again.
         lock.renewal.abort();
+        let _ = lock.renewal.await;
         lock.api.client.gate.release();
         let mut lease = Some(lock.lease.locked().clone());
         while let Some(current) = lease.take().filter(|lease| holder_of(lease) == self.terms.holder) {
