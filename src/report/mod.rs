@@ -192,9 +192,9 @@ pub fn age(time: Timestamp) -> u64 {
 #[serde(rename_all = "camelCase")]
 pub struct DrillReport {
     pub restore_seconds: f64,
-    /// How many Clusters were restored. With -n or --cluster, the backup may hold more.
+    /// How many Clusters the drill tried to restore. With -n or --cluster, the backup may hold more.
     pub clusters: usize,
-    /// How many objects were restored and compared.
+    /// How many objects it tried to restore, and then compared.
     pub compared: usize,
     /// Those that would have acted, and so were only sent as a dry run.
     pub dry_run_only: Vec<Key>,

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::{Report, clusters, escape, images};
 use crate::api::Side;
+use crate::check::Check;
 use crate::model::content::{count, some_of};
 
 #[derive(Clone, Copy, Default)]
@@ -71,7 +72,11 @@ impl Report {
         self.repository.pruning(f, false)?;
         let Some(drill) = &self.drill else { return Ok(()) };
         let (clusters, objects) = (count(drill.clusters, "Cluster"), count(drill.compared, "object"));
-        writeln!(f, "The drill restored {clusters} and {objects} in {:.1} s.", drill.restore_seconds)?;
+        let seconds = drill.restore_seconds;
+        match self.verified.iter().any(|row| row.check == Check::Restored && !row.failures.is_empty()) {
+            true => writeln!(f, "The drill tried to restore {clusters} and {objects}, for {seconds:.1} s.")?,
+            false => writeln!(f, "The drill restored {clusters} and {objects} in {seconds:.1} s.")?,
+        }
         if !drill.dry_run_only.is_empty() {
             writeln!(
                 f,

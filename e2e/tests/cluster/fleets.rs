@@ -9,7 +9,9 @@ use capi_move_e2e::{fleet, items, text};
 use http::Method;
 use serde_json::{Value, json};
 
+use crate::backups::backup;
 use crate::case::{Case, is_copying, is_deleting, object, with};
+use crate::lab::Lab;
 use crate::restores::refusal;
 use crate::run::Run;
 use crate::take_over::{is_unpause, rebuild_status};
@@ -18,6 +20,7 @@ crate::tests![
     a_watch_that_stalls_hides_nothing_from_a_delete,
     a_fleet_moves_without_the_right_to_watch,
     no_cluster_starts_once_enough_have_failed,
+    a_backup_a_drill_and_a_restore_stop_after_a_failure_too,
     no_cluster_follows_a_canary_that_is_not_taken_over,
     no_cluster_follows_a_canary_that_rolls,
     a_rollout_that_stops_a_fleet_is_not_taken_for_a_failed_move,
@@ -121,6 +124,28 @@ async fn no_cluster_starts_once_enough_have_failed() -> Result<()> {
     case.wire.set_hook(None);
     case.run(flags).await?.exits(0);
     case.ensure_moved().await
+}
+
+async fn a_backup_a_drill_and_a_restore_stop_after_a_failure_too() -> Result<()> {
+    let objects = [fleet::shared()?, fleet::cluster("alpha")?, fleet::cluster("beta")?].concat();
+    let case = Case::on(Lab::private(Vec::new()).await?, objects).await?;
+    let saved = case.path("backup");
+    backup(&case, &format!("{saved} --no-pause")).await?.exits(0);
+    case.hook(async |_, call| {
+        Ok(if call.is_pause() || is_copying(&call) { refusal() } else { Verdict::Pass })
+    });
+    for (command, side, code) in
+        [("backup", Side::Source, 1), ("drill", Side::Target, 4), ("restore", Side::Target, 1)]
+    {
+        let line = format!("{command} {saved} --max-paused 1 --max-failures 1");
+        let run = case.run_alone(&line, side).await?.exits(code).says("[max-failures]");
+        assert!(!run.mentions("The drill restored"), "{}", run.stdout);
+        let is_of_beta =
+            |call: &Call| call.path.ends_with("/beta") || call.body["metadata"]["name"] == "beta";
+        assert!(!case.wire.calls().iter().any(|call| call.write.is_some() && is_of_beta(call)), "{command}");
+        case.ensure_as_before().await?;
+    }
+    Ok(())
 }
 
 async fn no_cluster_follows_a_canary_that_is_not_taken_over() -> Result<()> {
