@@ -3,25 +3,23 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
-use futures::FutureExt;
-use tokio_util::sync::{CancellationToken, DropGuard};
+use anyhow::Result;
 use tracing::info;
 
+use super::precedence::Precedence;
 use super::preflight::{self, Aim, Destination, Retry, Sides, Verdict};
 use super::recovery::{self, Seen, Unfinished};
 use super::{Connections, remainder, sides, store};
 use crate::api::Side;
-use crate::check::Check;
 use crate::check::left_behind::{self, Of};
 use crate::discover::{Source, Survey, probes};
-use crate::execute::{Context, Driver, Ends, Fates, Loan, Saver, Session, recollect};
+use crate::execute::{Context, Driver, Ends, Fates, Saver, Session, recollect};
 use crate::flags::Options;
 use crate::model::capi::{self, CLUSTER};
 use crate::model::marks::MoveId;
 use crate::model::table::Overrides;
 use crate::plan::{Pins, Plan};
-use crate::protocol::ending::{Standing, Units};
+use crate::protocol::ending::Units;
 use crate::protocol::{Goal, Header, Reach, UnitRecord};
 use crate::record_file::RecordFile;
 use crate::report::Outcome;
@@ -98,11 +96,7 @@ pub(super) struct Attempt<'a> {
     retry: Retry,
     /// Kept from the checks, while other namespaces have theirs.
     checked: Option<Checked>,
-    /// While it is held, the namespaces that this one would disturb wait.
-    claim: Option<DropGuard>,
-    /// For the namespaces that lend this one an object.
-    ended: CancellationToken,
-    _ending: DropGuard,
+    precedence: Precedence<'a>,
     has_executed: bool,
 }
 
@@ -113,7 +107,6 @@ impl<'a> Attempt<'a> {
         connections: &'a Connections,
         aim: Aim,
     ) -> Self {
-        let ended = CancellationToken::new();
         Self {
             options,
             session,
@@ -124,9 +117,7 @@ impl<'a> Attempt<'a> {
             suspects_copies: false,
             retry: Retry::default(),
             checked: None,
-            claim: None,
-            _ending: ended.clone().drop_guard(),
-            ended,
+            precedence: Precedence::new(session, &connections.part.namespace),
             has_executed: false,
         }
     }
@@ -288,7 +279,7 @@ impl<'a> Attempt<'a> {
         }
 
         if options.scope.all_namespaces {
-            session.loans.declare(namespace, &plan, &self.ended);
+            self.precedence.declare(&plan);
         }
         let findings = preflight::check(options, session, &mut sides, (&plan, &pins), namespace);
         let busy = session.recorder.busy("running the checks");
@@ -312,48 +303,6 @@ impl<'a> Attempt<'a> {
         Ok((options.dry_run || self.aim == Aim::Check).then_some(Outcome::Done))
     }
 
-    /// Waits until the namespaces that need one of its objects have moved. Returns whether there were any.
-    async fn await_borrowers(&self) -> Result<bool> {
-        let (session, namespace) = (self.session, self.namespace());
-        let loans = session.loans.of(namespace);
-        // A borrower that has been planned since the claim is waiting for that.
-        for loan in loans.iter().filter(|_| self.claim.is_none()) {
-            session.scheduler.reserve(namespace, 0);
-            info!("{namespace} waits for {}, which needs {} on the source", loan.borrower, loan.object);
-            session.until_stopped(loan.ended.cancelled().map(Ok)).await?;
-        }
-        if let Some(Loan { borrower, object, .. }) = session.loans.of(namespace).pop() {
-            let message = format!(
-                "namespace {namespace} was not started: its move would delete {object}, which {borrower} still needs on the source"
-            );
-            bail!(Check::Reference.error(message, format!("move namespace {borrower} first")).unskippable());
-        }
-        Ok(!loans.is_empty())
-    }
-
-    /// Waits for the namespaces that this one would disturb, or be disturbed by. Returns whether there were any.
-    async fn await_neighbours(&mut self, plan: &Plan) -> Result<bool> {
-        let (session, namespace) = (self.session, self.namespace());
-        let Some(neighbours) = session.neighbours.as_ref().filter(|_| self.claim.is_none()) else {
-            return Ok(false);
-        };
-        let (earlier, claim) = neighbours.claim(namespace, plan);
-        self.claim = Some(claim);
-        for other in &earlier {
-            session.scheduler.reserve(namespace, 0);
-            info!("{namespace} waits for {}, as one needs an object that the other moves", other.namespace);
-            session.until_stopped(other.ended().map(Ok)).await?;
-            if session.ledger.standing_of(&other.namespace) == Standing::Unfinished {
-                let message = format!(
-                    "namespace {namespace} was not started, since it shares objects with {}, whose move is unfinished",
-                    other.namespace
-                );
-                bail!(Check::UnfinishedMove.error(message, "run the same command again"));
-            }
-        }
-        Ok(!earlier.is_empty())
-    }
-
     async fn execute(&mut self, checked: Checked) -> Result<Option<Outcome>> {
         let (session, namespace) = (self.session, self.namespace());
         let Checked { at, sides, plan, earlier, records, saver } = checked;
@@ -363,8 +312,7 @@ impl<'a> Attempt<'a> {
         if earlier.is_none() && session.neighbours.is_some() {
             plan.units.iter().for_each(|unit| session.recorder.expect(unit, None));
         }
-        let has_waited =
-            (earlier.is_none() && self.await_borrowers().await?) | self.await_neighbours(&plan).await?;
+        let has_waited = self.precedence.await_others(&plan, earlier.is_some()).await?;
         if earlier.is_none() {
             session.scheduler.reserve(namespace, 0);
             session.await_opening().await?;

@@ -15,6 +15,7 @@ mod moving;
 mod nodes;
 mod parts;
 mod pivot;
+mod precedence;
 mod preflight;
 mod recovery;
 mod remainder;

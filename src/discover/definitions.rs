@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::{Source, inventory, kinds};
+use super::{Source, catalog, inventory};
 use crate::api::Api;
 use crate::backup::{Origin, Provider};
 use crate::model::Catalog;
 use crate::model::capi::CLUSTER;
-use crate::model::rules::Trait;
 use crate::model::table::Table;
 
 pub struct Definitions {
@@ -22,16 +21,8 @@ pub struct Definitions {
 
 impl Definitions {
     pub async fn read(api: &Arc<Api>, table: &Table) -> Result<Self> {
-        let (mut catalog, served, inventory) =
-            tokio::try_join!(kinds::movable(api), kinds::served(api), inventory(api))?;
-        for kind in served.kinds.iter().filter(|kind| table.attach(kind).is_ruled(Trait::Included)) {
-            if catalog.definition(kind).is_none() {
-                catalog.extend([kinds::named(api, &kind.resource())
-                    .await?
-                    .unwrap_or_else(|| kind.clone().into())]);
-            }
-        }
-        let mut source = Source { catalog: catalog.under(table), inventory, ..Source::default() };
+        let (catalog, inventory) = tokio::try_join!(catalog(api, table, |_| true), inventory(api))?;
+        let mut source = Source { catalog, inventory, ..Source::default() };
         for kind in source.catalog.kinds().filter(|kind| !kind.namespaced) {
             source.snapshot.extend(source.denied.or_empty(api.list(kind, None, "").await)?);
         }

@@ -77,7 +77,15 @@ pub async fn clusters(api: &Api, namespace: Option<&str>) -> Result<Option<Vec<O
 pub async fn catalog(api: &Api, table: &Table, wanted: fn(&Kind) -> bool) -> Result<Catalog, Error> {
     let (mut catalog, served) = tokio::try_join!(kinds::movable(api), kinds::served(api))?;
     let is_added = |kind: &Kind| kind.is_ruled(Trait::Included) && wanted(kind);
-    catalog.extend(served.kinds.into_iter().filter(|kind| is_added(&table.attach(kind))).map(Into::into));
+    let added = served
+        .kinds
+        .iter()
+        .filter(|kind| is_added(&table.attach(kind)) && catalog.definition(kind).is_none());
+    let define = async |kind: &Arc<Kind>| {
+        Ok::<_, Error>(kinds::named(api, &kind.resource()).await?.unwrap_or_else(|| kind.clone().into()))
+    };
+    let added = try_join_all(added.map(define)).await?;
+    catalog.extend(added);
     Ok(catalog.under(table))
 }
 

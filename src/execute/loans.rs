@@ -30,9 +30,8 @@ pub struct Loan {
 
 impl Loans {
     pub fn declare(&self, namespace: &str, plan: &Plan, ended: &CancellationToken) {
-        let shared = plan.shared_objects().map(|object| &object.key).filter(|_| !plan.units.is_empty());
         let entry = Entry {
-            borrows: shared.filter(|key| key.namespace != namespace).cloned().collect(),
+            borrows: plan.shared_outside(namespace).filter(|_| !plan.units.is_empty()).cloned().collect(),
             deletes: plan.leaving().cloned().collect(),
             ended: ended.clone(),
         };

@@ -26,7 +26,7 @@ pub struct Claim {
     borrows: Vec<Key>,
     /// What it deletes, or pauses by itself.
     changes: Snapshot,
-    ended: CancellationToken,
+    pub ended: CancellationToken,
 }
 
 impl Neighbours {
@@ -38,10 +38,9 @@ impl Neighbours {
     pub fn claim(&self, namespace: &str, plan: &Plan) -> (Vec<Arc<Claim>>, DropGuard) {
         let is_stilled =
             |object: &&Object| object.has(Trait::PausedByAnnotation) && object.has(Trait::AlwaysShared);
-        let shared = plan.shared_objects().map(|object| &object.key);
         let claim = Arc::new(Claim {
             namespace: namespace.into(),
-            borrows: shared.filter(|key| key.namespace != namespace).cloned().collect(),
+            borrows: plan.shared_outside(namespace).cloned().collect(),
             changes: plan.leaving().chain(plan.shared_objects().filter(is_stilled)).cloned().collect(),
             ended: CancellationToken::new(),
         });
@@ -56,10 +55,6 @@ impl Neighbours {
 impl Claim {
     fn disturbs(&self, other: &Self) -> bool {
         other.borrows.iter().any(|key| self.changes.get(key).is_some())
-    }
-
-    pub async fn ended(&self) {
-        self.ended.cancelled().await;
     }
 }
 

@@ -125,6 +125,11 @@ impl Plan {
         plan
     }
 
+    /// What the move of `namespace` takes from others, or from no namespace.
+    pub fn shared_outside(&self, namespace: &str) -> impl Iterator<Item = &Key> {
+        self.shared_objects().map(|object| &object.key).filter(move |key| key.namespace != namespace)
+    }
+
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
         self.shared_objects().chain(self.units.iter().flat_map(|unit| &unit.members))
     }

@@ -13,6 +13,7 @@ use crate::model::content::quoted;
 use crate::protocol::Purpose;
 
 const UNDO_MOVE: &str = "Or, to undo each Cluster that is before the point of no return";
+const UNPAUSE_RESTORE: &str = "To unpause, once the Machines match the Nodes";
 const UNDO_RESTORE: &str =
     "Or, to remove the paused Clusters from the target again, which leaves their servers alone";
 
@@ -107,7 +108,7 @@ impl Steps<'_> {
         if *dry_run && (servers.contains_key(&Side::Target) || *command == "backup") {
             self.add("To do it", &self.line.without(&["dry-run"]));
         } else if *held {
-            self.add("To unpause, once the Machines match the Nodes", &self.line.without(&["hold"]));
+            self.add(UNPAUSE_RESTORE, &self.line.without(&["hold"]));
             self.add_abort(UNDO_RESTORE);
         } else if self.line.names(Side::Target) && self.report.at(Step::Moved).next().is_some() {
             self.add_look_at_target("To look at the result");
@@ -288,7 +289,7 @@ impl Steps<'_> {
             Purpose::Restore => {
                 let rerun = rerun.without_side(Side::Source);
                 let (goal, rerun) = match (work.held, rerun.has("hold")) {
-                    (true, _) => ("To unpause, once the Machines match the Nodes", rerun.without(&["hold"])),
+                    (true, _) => (UNPAUSE_RESTORE, rerun.without(&["hold"])),
                     (false, true) => ("To finish the restore, and leave its Clusters paused", rerun),
                     (false, false) => ("To finish the restore", rerun),
                 };
