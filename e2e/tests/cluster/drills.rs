@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::backups::backup;
 use crate::case::{Case, is_copying, object, with};
-use crate::endings::lose_from;
+use crate::endings::{WITHOUT_RETRIES, lose_from};
 use crate::lab::{INFRASTRUCTURE, Lab};
 use crate::run::Run;
 
@@ -71,7 +71,7 @@ async fn drills_pass(case: &Arc<Case>) -> Result<()> {
 
     backup(case, &format!("{} --no-pause", case.path("backup"))).await?.exits(0);
     lose_from(case, Side::Target, is_copying);
-    let stopped = drill(case, "--retry-budget 0s --lock-term 1s").await?.exits(3);
+    let stopped = drill(case, WITHOUT_RETRIES).await?.exits(3);
     case.wire.set_hook(None);
     case.paste(&stopped.command("To remove what the drill")).await?.exits(0);
     case.ensure_as_before().await?;

@@ -28,6 +28,9 @@ crate::tests![
     a_mistyped_namespace_gets_those_with_clusters,
 ];
 
+/// With a shorter term, one slow renewal would fail a write for good.
+pub const WITHOUT_RETRIES: &str = "--retry-budget 0s --lock-term 8s";
+
 /// The reasons of the Events that `kubectl describe` would show for `alpha`.
 async fn events(case: &Case, side: Side) -> Result<Vec<String>> {
     let uid = case.plane(side).object(&case.namespace, "Cluster/alpha").await?["metadata"]["uid"].take();
@@ -95,7 +98,7 @@ async fn a_dry_run_a_refusal_and_an_undo_lead_to_a_move() -> Result<()> {
 }
 
 async fn a_stop_before_the_point_of_no_return_leads_back_and_one_after_it_on() -> Result<()> {
-    let (case, flags) = (Case::new().await?, "--retry-budget 0s --lock-term 2s");
+    let (case, flags) = (Case::new().await?, WITHOUT_RETRIES);
     lose_from(&case, Side::Target, is_copying);
     let stopped = case.run(flags).await?.exits(3).shows("alpha running not seen undoing");
     case.wire.set_hook(None);
@@ -131,7 +134,7 @@ async fn status_tells_a_live_run_from_a_dead_one_and_keeps_its_scope() -> Result
         assert!(!status.mentions("To finish"));
         Ok(rustix::process::kill_process(mover, Signal::KILL)?)
     });
-    assert!(case.run("--cluster alpha --lock-term 4s --request-timeout 2m").await?.was_killed());
+    assert!(case.run("--cluster alpha --lock-term 8s --request-timeout 2m").await?.was_killed());
 
     let status = case.run("status --observe 1m").await?.exits(0).says("--observe does nothing for `status`");
     let status = status
@@ -205,7 +208,7 @@ async fn a_held_restore_leads_to_its_removal_or_its_unpause() -> Result<()> {
     let status = case.run_alone("status", Side::Target).await?.exits(0).says("is waiting to be unpaused");
     assert_eq!(status.command("To unpause"), held.command("To unpause"));
     let restored = case.paste(&status.command("To unpause")).await?.exits(0).shows("alpha running restored");
-    assert!(!restored.mentions("moved") && !restored.mentions("source"));
+    assert!(!restored.mentions("moved") && !restored.mentions(" source"));
     assert_eq!(events(&case, Side::Target).await?, ["Restored", "RestoredPaused"]);
     Ok(())
 }
@@ -216,7 +219,7 @@ async fn a_restore_that_stops_leads_to_its_end() -> Result<()> {
     backup(&case, &format!("{saved} --no-pause")).await?.exits(0);
     case.count_source_as_lost().await;
     lose_from(&case, Side::Target, is_copying);
-    let line = format!("restore {saved} --retry-budget 0s --lock-term 1s");
+    let line = format!("restore {saved} {WITHOUT_RETRIES}");
     let stopped = case.run_alone(&line, Side::Target).await?.exits(3);
     case.wire.set_hook(None);
     let mut last = String::new();

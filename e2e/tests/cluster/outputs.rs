@@ -6,7 +6,8 @@ use std::process::Stdio;
 
 use anyhow::Result;
 use capi_move_e2e::wire::{Side, Verdict};
-use capi_move_e2e::{fleet, items, text};
+use capi_move_e2e::{fleet, items, text, until};
+use http::Method;
 use serde_json::json;
 
 use crate::case::{Case, is_copying, object, with};
@@ -91,6 +92,15 @@ async fn a_quota_on_secrets_is_named() -> Result<()> {
     // The lab has no controller that would count.
     let status = json!({"status": {"hard": hard, "used": {"secrets": "1"}}});
     case.target().patch(&case.namespace, "ResourceQuota/few/status", status).await?;
+    let (path, secret) = (
+        format!("/api/v1/namespaces/{}/secrets?dryRun=All", case.namespace),
+        with(object("Secret/probe", &[]), &["apiVersion"], "v1"),
+    );
+    until("the quota is in force", || async {
+        let reply = case.target().raw(Method::POST, &path, "application/json", &secret).await;
+        reply.is_ok_and(|(_, said)| String::from_utf8_lossy(&said).contains("exceeded quota"))
+    })
+    .await?;
     for flags in ["--dry-run", ""] {
         case.run(flags).await?.exits(1).says("exceeded quota: few").says("raise that ResourceQuota");
     }

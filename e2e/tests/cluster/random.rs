@@ -17,15 +17,20 @@ use crate::sweeps::SIDE_BY_SIDE;
 crate::tests![random_graphs_under_random_faults];
 
 const SEEDS: u64 = 8;
+/// With these a fleet is large enough to be watched. That takes long, so only odd seeds beyond the usual have them.
+const MORE_CLUSTERS: [&str; 3] = ["delta", "gamma", "omega"];
 
 async fn random_graphs_under_random_faults() -> Result<()> {
-    let trial = async |seed| random_trial(Rng::with_seed(seed)).await.with_context(|| format!("seed {seed}"));
+    let trial = async |seed| {
+        let more = if seed >= SEEDS && seed % 2 == 1 { &MORE_CLUSTERS[..] } else { &[] };
+        random_trial(Rng::with_seed(seed), more).await.with_context(|| format!("seed {seed}"))
+    };
     let seeds = std::env::var("CAPI_MOVE_SEEDS").map_or(Ok(SEEDS), |count| count.parse())?;
     stream::iter(0..seeds).map(trial).buffer_unordered(SIDE_BY_SIDE).try_collect().await
 }
 
-/// Two clusters with random objects under them, some shared and some in cycles.
-async fn random_case(random: &mut Rng) -> Result<Arc<Case>> {
+/// Two clusters with random objects under them, some shared and some in cycles, and `more` plain ones.
+async fn random_case(random: &mut Rng, more: &[&str]) -> Result<Arc<Case>> {
     let mut objects = [fleet::shared()?, fleet::cluster("alpha")?, fleet::cluster("beta")?].concat();
     let mut extra: Vec<(String, &str)> = Vec::new();
     for index in 0..random.usize(3..9) {
@@ -47,6 +52,9 @@ async fn random_case(random: &mut Rng) -> Result<Arc<Case>> {
         });
         extra.push((own, home));
     }
+    for name in more {
+        objects.extend(fleet::cluster(name)?);
+    }
     let case = Case::on(Lab::common().await?, objects).await?;
     for ((one, home), (other, other_home)) in extra.iter().zip(&extra[1..]) {
         if home == other_home {
@@ -58,11 +66,11 @@ async fn random_case(random: &mut Rng) -> Result<Arc<Case>> {
     Ok(case)
 }
 
-async fn random_trial(mut random: Rng) -> Result<()> {
-    let case = random_case(&mut random).await?;
+async fn random_trial(mut random: Rng, more: &[&str]) -> Result<()> {
+    let case = random_case(&mut random, more).await?;
     for command in ["move", ["move", "abort"][random.usize(..2)], "move"].into_iter().zip([true, true, false])
     {
-        let fatal = command.1.then(|| case.wire.writes() + random.usize(..90));
+        let fatal = command.1.then(|| case.wire.writes() + random.usize(..45 * (2 + more.len())));
         let dice = Mutex::new(random.fork());
         case.hook(move |case, call| {
             let verdict = match dice.lock().unwrap().u8(..100) {
@@ -77,8 +85,10 @@ async fn random_trial(mut random: Rng) -> Result<()> {
             };
             std::future::ready(verdict)
         });
+        // The next run has to outlast the lock of one that is killed.
+        let term = if command.1 { "2s" } else { "15s" };
         let run =
-            case.run(&format!("{} --lock-term 1s --max-paused {}", command.0, random.u8(1..=2))).await?;
+            case.run(&format!("{} --lock-term {term} --max-paused {}", command.0, random.u8(1..=2))).await?;
         if run.code.is_some() {
             run.exits(0);
         }

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::case::{Case, is_copying, object};
 use crate::lab::Lab;
 use crate::restores::refusal;
-use crate::run::Run;
+use crate::run::{Run, tells_of_load};
 
 crate::tests![each_ending_is_reported_as_its_golden_file_says];
 
@@ -147,7 +147,7 @@ impl Reporter {
 fn steady_text(run: &Run) -> String {
     let is_finding = |line: &&str| {
         ["error: ", "warning: ", "  remedy: ", "  to go on"].iter().any(|start| line.starts_with(start))
-            && !line.contains("retrying")
+            && !tells_of_load(line)
     };
     let lines: Vec<_> =
         run.stderr.lines().filter(is_finding).chain(run.stdout.lines()).map(steady_line).collect();

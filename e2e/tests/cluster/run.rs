@@ -81,3 +81,10 @@ impl Run {
             .collect()
     }
 }
+
+/// Whether it is a warning that any run may print on a busy machine.
+pub fn tells_of_load(line: &str) -> bool {
+    ["retrying", "is not in force", "reading past its cache", "to answer steadily"]
+        .iter()
+        .any(|words| line.contains(words))
+}

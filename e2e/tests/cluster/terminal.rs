@@ -82,7 +82,8 @@ fn hold_at(case: &std::sync::Arc<Case>, moments: &'static [fn(&Call) -> bool]) -
 }
 
 fn assert_no_bar(screen: &str) {
-    assert!(!screen.contains(['█', '░']) && !screen.contains("alpha: "), "{screen}");
+    let without_log = screen.replace("alpha: waiting", "").replace("alpha: interrupted", "");
+    assert!(!screen.contains(['█', '░']) && !without_log.contains("alpha: "), "{screen}");
 }
 
 async fn it_shows_something_before_any_answer_and_the_bar_moves_for_one_cluster() -> Result<()> {
@@ -105,12 +106,12 @@ async fn it_shows_something_before_any_answer_and_the_bar_moves_for_one_cluster(
 async fn ctrl_c_leaves_no_bar() -> Result<()> {
     let case = Case::new().await?;
     case.stop_controllers();
-    let mut terminal = Terminal::run(&case, "move --pause-timeout 1m")?;
+    let mut terminal = Terminal::run(&case, "move --pause-timeout 1m --grace-period 2m")?;
     terminal.await_words("alpha: waiting for 4 objects to acknowledge the pause").await?;
     terminal.await_words("alpha: pausing").await?;
     terminal.pty.write_all(b"\x03").await?;
     let screen = terminal.end(1).await?;
-    assert_no_bar(&screen.replace("alpha: waiting", "").replace("alpha: interrupted", ""));
+    assert_no_bar(&screen);
     assert!(screen.contains("On the source as before: alpha."), "{screen}");
     until("the wire is idle", || async { case.wire.is_idle() }).await?;
     assert!(!case.is_paused(Side::Source, "Cluster/alpha").await?);

@@ -66,9 +66,13 @@ async fn await_machines(host: &Host, namespace: &str, count: usize) -> Result<Ve
     let machines = || host.plane.list(namespace, "Machine");
     let has_node = |machine: &Value| machine["status"]["nodeRef"].is_object();
     let is_ready = |pool: &Value| pool["status"]["readyReplicas"] == pool["spec"]["replicas"];
+    let is_initialized =
+        |cluster: &Value| cluster["status"]["initialization"]["controlPlaneInitialized"] == true;
     until("the Machines have their Nodes", || async {
         let pools = host.plane.list(namespace, "MachineDeployment").await.unwrap_or_default();
+        let clusters = host.plane.list(namespace, "Cluster").await.unwrap_or_default();
         machines().await.is_ok_and(|all| all.len() == count && all.iter().all(has_node))
+            && clusters.iter().all(is_initialized)
             && pools.iter().all(is_ready)
     })
     .await?;

@@ -12,6 +12,7 @@ use tempfile::TempDir;
 use tokio::process::Command;
 
 use crate::reports::{REWRITE, VARYING_FIGURES};
+use crate::run::tells_of_load;
 
 /// Names that differ from run to run, and that a later command may have to repeat.
 const NAMES: &str = r"\b(alpha|beta|gamma|mgmt)(-workers)?(-[a-z0-9]{5})+\b|\b[0-9a-f]{12}\b";
@@ -79,7 +80,7 @@ impl Page {
             let is_progress =
                 |line: &str| !["error", "warning", " "].iter().any(|start| line.starts_with(start));
             let (code, shown) =
-                self.shell(command, |line| !is_progress(line) && !line.contains("retrying")).await?;
+                self.shell(command, |line| !is_progress(line) && !tells_of_load(line)).await?;
             real += &format!("$ {command}\n{shown}");
             real.extend((code != 0).then(|| format!("[exit code {code}]\n")));
         }
