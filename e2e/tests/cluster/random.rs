@@ -25,13 +25,19 @@ async fn random_graphs_under_random_faults() -> Result<()> {
         let more = if seed >= SEEDS && seed % 2 == 1 { &MORE_CLUSTERS[..] } else { &[] };
         random_trial(Rng::with_seed(seed), more).await.with_context(|| format!("seed {seed}"))
     };
-    let seeds = std::env::var("CAPI_MOVE_SEEDS").map_or(Ok(SEEDS), |count| count.parse())?;
-    stream::iter(0..seeds).map(trial).buffer_unordered(SIDE_BY_SIDE).try_collect().await
+    let seeds: Vec<u64> = match std::env::var("CAPI_MOVE_SEEDS") {
+        Ok(list) => list.split_whitespace().map(str::parse).collect::<Result<_, _>>()?,
+        Err(_) => (0..SEEDS).collect(),
+    };
+    stream::iter(seeds).map(trial).buffer_unordered(SIDE_BY_SIDE).try_collect().await
 }
 
 /// Two clusters with random objects under them, some shared and some in cycles, and `more` plain ones.
 async fn random_case(random: &mut Rng, more: &[&str]) -> Result<Arc<Case>> {
-    let mut objects = [fleet::shared()?, fleet::cluster("alpha")?, fleet::cluster("beta")?].concat();
+    let (mut objects, clusters) = (fleet::shared()?, [&["alpha", "beta"], more].concat());
+    for name in &clusters {
+        objects.extend(fleet::cluster(name)?);
+    }
     let mut extra: Vec<(String, &str)> = Vec::new();
     for index in 0..random.usize(3..9) {
         let home = ["alpha", "beta", "common"][random.usize(..3)];
@@ -40,8 +46,9 @@ async fn random_case(random: &mut Rng, more: &[&str]) -> Result<Arc<Case>> {
                 objects.iter().map(id).filter(|id| id.contains(home) && !id.contains("Binding")).collect();
             within[random.usize(..within.len())].clone()
         };
-        let mut owners =
-            if home == "common" { vec![pick("alpha"), pick("beta")] } else { vec![pick(home), pick(home)] };
+        // Every Cluster owns a common one. An abort would rightly keep it on the source for any that does not.
+        let homes = if home == "common" { &clusters[..] } else { &[home, home] };
+        let mut owners: Vec<_> = homes.iter().map(|home| pick(home)).collect();
         owners.dedup();
         let own = format!("{}/{home}-{index}", ["Widget", "Secret", "ConfigMap"][random.usize(..3)]);
         let new = object(&own, &owners.iter().map(String::as_str).collect::<Vec<_>>());
@@ -51,9 +58,6 @@ async fn random_case(random: &mut Rng, more: &[&str]) -> Result<Arc<Case>> {
             new
         });
         extra.push((own, home));
-    }
-    for name in more {
-        objects.extend(fleet::cluster(name)?);
     }
     let case = Case::on(Lab::common().await?, objects).await?;
     for ((one, home), (other, other_home)) in extra.iter().zip(&extra[1..]) {
@@ -68,6 +72,7 @@ async fn random_case(random: &mut Rng, more: &[&str]) -> Result<Arc<Case>> {
 
 async fn random_trial(mut random: Rng, more: &[&str]) -> Result<()> {
     let case = random_case(&mut random, more).await?;
+    let mut log = String::new();
     for command in ["move", ["move", "abort"][random.usize(..2)], "move"].into_iter().zip([true, true, false])
     {
         let fatal = command.1.then(|| case.wire.writes() + random.usize(..45 * (2 + more.len())));
@@ -89,10 +94,11 @@ async fn random_trial(mut random: Rng, more: &[&str]) -> Result<()> {
         let term = if command.1 { "2s" } else { "15s" };
         let run =
             case.run(&format!("{} --lock-term {term} --max-paused {}", command.0, random.u8(1..=2))).await?;
+        log += &format!("== {}, which ended with {:?}\n{}", command.0, run.code, run.stderr);
         if run.code.is_some() {
             run.exits(0);
         }
         until("the wire is idle", || async { case.wire.is_idle() }).await?;
     }
-    case.ensure_moved().await
+    case.ensure_moved().await.context(log)
 }
