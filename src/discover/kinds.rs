@@ -115,6 +115,11 @@ pub async fn define(api: &Api, kind: &Kind) -> Result<Option<Definition>, Error>
     Ok(served(api).await?.kinds.into_iter().find(same).map(Definition::from))
 }
 
+/// As [`define`], for a kind that discovery has just given, and so without asking it again.
+pub async fn define_served(api: &Api, kind: &Arc<Kind>) -> Result<Definition, Error> {
+    Ok(named(api, &kind.resource()).await?.unwrap_or_else(|| kind.clone().into()))
+}
+
 /// One CRD by its name, such as `machines.cluster.x-k8s.io`.
 pub async fn named(api: &Api, resource: &str) -> Result<Option<Definition>, Error> {
     let kind = Kind::built_in::<CustomResourceDefinition>();

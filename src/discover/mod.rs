@@ -81,10 +81,7 @@ pub async fn catalog(api: &Api, table: &Table, wanted: fn(&Kind) -> bool) -> Res
         .kinds
         .iter()
         .filter(|kind| is_added(&table.attach(kind)) && catalog.definition(kind).is_none());
-    let define = async |kind: &Arc<Kind>| {
-        Ok::<_, Error>(kinds::named(api, &kind.resource()).await?.unwrap_or_else(|| kind.clone().into()))
-    };
-    let added = try_join_all(added.map(define)).await?;
+    let added = try_join_all(added.map(|kind| kinds::define_served(api, kind))).await?;
     catalog.extend(added);
     Ok(catalog.under(table))
 }

@@ -149,7 +149,7 @@ impl Source {
         let ruled: Vec<_> = self.others.objects.extract_if(.., is_ruled).collect();
         kinds.extend(ruled.into_iter().map(|object| object.kind.clone()));
         let read = async |kind: &Arc<Kind>| {
-            let defined = kinds::named(api, &kind.resource()).await?.unwrap_or_else(|| kind.clone().into());
+            let defined = kinds::define_served(api, kind).await?;
             let definition = Definition { kind: table.attach(&defined.kind), ..defined };
             Ok(Some((api.list(&definition.kind, Some(namespace), "").await?, definition)))
         };

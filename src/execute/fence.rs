@@ -114,7 +114,7 @@ impl<'a> Fence<'a> {
         Ok(Cover::Unfenced)
     }
 
-    /// The policy goes last, for the reason that it comes first.
+    /// The policy goes last, since that is what a later run looks for.
     pub async fn lower(&self) -> Result<()> {
         let (api, [policy, binding]) = (&self.survey.api, &self.parts);
         self.cover.lock().await.take();
