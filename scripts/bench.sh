@@ -4,7 +4,9 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/lab-tools.sh
 source scripts/lab-tools.sh
+# shellcheck source=scripts/cargo.sh
+source scripts/cargo.sh
 
-cargo build --locked --release --package capi-move
-cargo build --locked --release --package capi-move-e2e --bins
-exec "${CARGO_TARGET_DIR:-target}/release/bench" "$@"
+for_program build
+for_lab build --bin bench
+exec "$BUILT/bench" "$@"

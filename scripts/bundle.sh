@@ -6,7 +6,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 mkdir -p "$work/$name/completions"
-cp "$program" "$(dirname "$0")"/../{README.md,LICENSE} "$work/$name"
+cp "$program" "$(dirname "$0")"/../{README.md,CHANGELOG.md,LICENSE} "$work/$name"
 "$program" manual "$work/$name/man"
 "$program" completions bash >"$work/$name/completions/capi-move.bash"
 "$program" completions fish >"$work/$name/completions/capi-move.fish"

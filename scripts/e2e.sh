@@ -10,6 +10,8 @@ if [[ " $* " != *" --config"[\ =]* ]]; then
   spare_the_lab
 fi
 
-cargo build --locked --release --package capi-move --manifest-path "$root/Cargo.toml"
-cargo build --locked --package capi-move-e2e --bin e2e --manifest-path "$root/Cargo.toml"
-exec "${CARGO_TARGET_DIR:-$root/target}/debug/e2e" "$@"
+# shellcheck source=scripts/cargo.sh
+source "$root/scripts/cargo.sh"
+for_program build
+for_lab build --bin e2e
+exec "$BUILT/e2e" "$@"

@@ -7,8 +7,9 @@ ETCD_VERSION=3.6.4
 LAB_CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/capi-move
 
 # For tests, and not for benchmarks: the control planes collect garbage less often and never wait for the disk.
+# So many run at once that a second thread in each would only spin.
 spare_the_lab() {
-  export GOGC=${GOGC:-400} ETCD_UNSAFE_NO_FSYNC=true
+  export GOGC=${GOGC:-400} GOMAXPROCS=${GOMAXPROCS:-1} ETCD_UNSAFE_NO_FSYNC=true
 }
 
 has_lab_tools() {

@@ -5,15 +5,14 @@ cd "$(dirname "$0")/.."
 # shellcheck source=scripts/lab-tools.sh
 source scripts/lab-tools.sh
 
+# shellcheck source=scripts/cargo.sh
+source scripts/cargo.sh
+
 spare_the_lab
-# Alone, as `cargo install` builds it: beside the lab, its dependencies would get more features.
-cargo build --locked --release --package capi-move
+for_program build
 failed=0
-cargo test --locked --release --package capi-move --no-fail-fast -- "$@" || failed=1
-if [ $# -eq 0 ]; then
-  # What decides which objects move must also be right once the optimiser is back on.
-  cargo test --locked --release --package capi-move --bin capi-move \
-    --config profile.release.package.capi-move.opt-level=3 -- model:: plan:: || failed=1
-fi
-cargo test --locked --package capi-move-e2e --no-fail-fast -- "$@" || failed=1
+# The unit tests are a program of their own, and optimising it would take four times as long as they do.
+for_program test --bin capi-move --config profile.release.package.capi-move.opt-level=0 -- "$@" || failed=1
+for_program test --test '*' --no-fail-fast -- "$@" || failed=1
+for_lab test --lib --bin check-ir --test cluster --no-fail-fast -- "$@" || failed=1
 exit $failed

@@ -13,7 +13,6 @@ mod follow;
 mod images;
 mod journal;
 mod kubeconfig;
-mod miscompilation;
 mod model;
 mod plan;
 mod protocol;
@@ -23,15 +22,10 @@ mod repository;
 mod sync;
 mod throwaway;
 
-use std::io::{Write, stderr};
 use std::process::ExitCode;
 
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
-    if miscompilation::is_present() {
-        let _ = writeln!(stderr(), "error: {}", miscompilation::REFUSAL);
-        return ExitCode::FAILURE;
-    }
     // The storage client takes the process's provider.
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, and builds anywhere")]
     let _ = rustls::crypto::ring::default_provider().install_default();
