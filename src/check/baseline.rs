@@ -1,10 +1,11 @@
 //! What a Cluster's Machines were before a move, and which change since then is a rollout.
 //! The journal and `--record` store this, so its fields are released.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::infrastructure::{self, Sign};
 use super::workload::Workload;
 use super::{Check, Finding};
 use crate::model::capi::{self, CLUSTER, MACHINE, MACHINE_DEPLOYMENT, MACHINE_POOL, MACHINE_SET};
@@ -22,6 +23,9 @@ pub struct Baseline {
     pub machines: BTreeMap<String, (String, String)>,
     /// By `Kind/name`, what each maker of Machines makes them from.
     pub makers: BTreeMap<String, BTreeSet<String>>,
+    /// By `Kind/name`, what its provider reported of each infrastructure object and host.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub infrastructure: BTreeMap<String, BTreeSet<Sign>>,
     pub workload: Option<Workload>,
     /// Machines of a restore that have no Node, or that the operator has removed. Each may go and be replaced.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -34,7 +38,7 @@ pub fn is_telling(kind: &Kind) -> bool {
         || (kind.group.starts_with("controlplane.") && !kind.name.ends_with("Template"))
 }
 
-fn label(key: &Key) -> String {
+pub fn label(key: &Key) -> String {
     format!("{}/{}", key.kind, key.name)
 }
 
@@ -53,7 +57,17 @@ impl Baseline {
     pub fn of<'a>(cluster: &Object, objects: impl IntoIterator<Item = &'a Object>) -> Self {
         let paused = marks::paused_by_user(cluster);
         let mut baseline = Self { cluster: cluster.key.name.clone(), paused, ..Self::default() };
-        for object in objects.into_iter().filter(|object| !object.is(CLUSTER)) {
+        let objects: Vec<_> = objects.into_iter().filter(|object| !object.is(CLUSTER)).collect();
+        let contracted: HashSet<_> =
+            objects.iter().copied().chain([cluster]).filter_map(capi::infrastructure_of).collect();
+        for object in objects {
+            let is_anothers = capi::cluster_name(object).is_some_and(|name| name != cluster.key.name);
+            if !is_anothers
+                && infrastructure::is_infrastructure(object, &contracted)
+                && let Some(signs) = infrastructure::expected(object)
+            {
+                baseline.infrastructure.insert(label(&object.key), signs);
+            }
             let own = capi::cluster_name(object) == Some(&cluster.key.name) && is_telling(&object.kind);
             if own && object.is(MACHINE) {
                 baseline.machines.insert(object.key.name.clone(), identity(object));
@@ -78,6 +92,11 @@ impl Baseline {
         for (name, identity) in now.machines {
             self.machines.entry(name).or_insert(identity);
         }
+    }
+
+    /// A provider's kind may have the name of one of Cluster API's, as Tinkerbell's Machine has.
+    pub fn signs_of(&self, object: &Object) -> Option<&BTreeSet<Sign>> {
+        self.infrastructure.get(&label(&object.key)).filter(|_| object.key.group != capi::CORE)
     }
 
     pub fn covers(&self, object: &Object) -> bool {

@@ -9,11 +9,14 @@ pub mod conflicts;
 pub mod drill;
 pub mod fence;
 pub mod gitops;
+pub mod hosts;
+pub mod infrastructure;
 pub mod interference;
 pub mod left_behind;
 pub mod nodes;
 pub mod others;
 pub mod pause;
+pub mod provider_ids;
 pub mod providers;
 pub mod rbac;
 pub mod readiness;
@@ -22,6 +25,7 @@ pub mod rollouts;
 #[cfg(test)]
 mod samples;
 mod skips;
+pub mod stocks;
 pub mod take_over;
 pub mod webhooks;
 pub mod wholeness;
@@ -67,6 +71,9 @@ pub enum Check {
     SplitPool,
     HostedControlPlane,
     ProviderRule,
+    ProviderId,
+    HostState,
+    SharedHost,
     Workload,
     Nodes,
     Steady,

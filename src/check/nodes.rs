@@ -8,7 +8,9 @@ use super::baseline::Baseline;
 use super::{Check, Finding};
 use crate::model::capi::{self, MACHINE, MACHINE_POOL};
 use crate::model::content::quoted;
+use crate::model::rules::Trait;
 use crate::model::{Key, Object, items, text};
+use crate::plan::Plan;
 
 const CONTROL_PLANE_ROLES: [&str; 3] = ["control-plane", "master", "etcd"];
 
@@ -35,6 +37,8 @@ pub struct Unmatched {
     pub role: Role,
     /// What the controllers would do about it.
     pub consequence: &'static str,
+    #[serde(skip)]
+    counts_as_free: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, JsonSchema, Serialize)]
@@ -43,6 +47,27 @@ pub enum Role {
     ControlPlane,
     Worker,
     MachinePool,
+}
+
+/// Who knows which servers and addresses are taken.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Allocations {
+    /// A cloud, which forgets nothing when a management cluster is lost.
+    Elsewhere,
+    /// The backup's hosts and pools, to which all that was taken since counts as free.
+    InTheBackup,
+}
+
+impl Allocations {
+    /// Whether it is a host, a pool, or a claim on one.
+    pub fn shows_in(object: &Object) -> bool {
+        object.has(Trait::Exclusive) || object.pools().next().is_some()
+    }
+
+    pub fn of(backup: &Plan) -> Self {
+        let staying = backup.staying.iter().flat_map(|unit| &unit.members);
+        if backup.objects().chain(staying).any(Self::shows_in) { Self::InTheBackup } else { Self::Elsewhere }
+    }
 }
 
 fn provider_id(object: &Object) -> &str {
@@ -71,7 +96,13 @@ impl Comparison {
     }
 
     /// `objects` may hold other Clusters' too. `before` remembers each Machine's Node, which a copy does not.
-    pub fn new(cluster: &Object, objects: &[&Object], before: &Baseline, nodes: &[Object]) -> Self {
+    pub fn new(
+        cluster: &Object,
+        objects: &[&Object],
+        before: &Baseline,
+        nodes: &[Object],
+        allocations: Allocations,
+    ) -> Self {
         let own = |kind| {
             let is_own = move |object: &&Object| capi::cluster_name(object) == Some(&cluster.key.name);
             objects.iter().copied().filter(move |object| object.is(kind)).filter(is_own)
@@ -109,16 +140,20 @@ impl Comparison {
                 continue;
             }
             let role = role_of_node(node, has_control_plane_machines);
-            let consequence = match own(MACHINE).any(|machine| is_its(provider_id(machine))) {
-                true => "its Machine is being deleted, so the Node would be drained and its server destroyed",
-                false => fate_of_node(role),
+            let found = if own(MACHINE).any(|machine| is_its(provider_id(machine))) {
+                let fate =
+                    "its Machine is being deleted, so the Node would be drained and its server destroyed";
+                unmatched(node, role, fate)
+            } else {
+                let counts_as_free = allocations == Allocations::InTheBackup && role != Role::MachinePool;
+                Unmatched { counts_as_free, ..unmatched(node, role, fate_of_node(role, allocations)) }
             };
-            comparison.nodes_without_machine.push(unmatched(node, role, consequence));
+            comparison.nodes_without_machine.push(found);
         }
         comparison
     }
 
-    /// Errors for the control plane, and warnings for the rest. `kubectl` is the start of a command
+    /// Errors for the control plane and for a server that counts as free, and warnings for the rest. `kubectl` is the start of a command
     /// that reaches the Cluster's namespace on the target.
     pub fn findings(&self, kubectl: &str) -> Vec<Finding> {
         if let Some(cause) = &self.not_checked {
@@ -136,7 +171,11 @@ impl Comparison {
             let (name, id, consequence) = (found.name.escape_debug(), id.escape_debug(), found.consequence);
             let message = format!("has a {role} {own} without a {other}, {name} ({id}): {consequence}");
             let finding = Check::Nodes.error(message, remedy).about(&self.cluster);
-            if found.role == Role::ControlPlane { finding } else { finding.softened() }
+            if found.role == Role::ControlPlane || found.counts_as_free {
+                finding
+            } else {
+                finding.softened()
+            }
         };
         let nodes = self.nodes_without_machine.iter();
         let machines = self.machines_without_node.iter();
@@ -147,6 +186,11 @@ impl Comparison {
                 }),
             )
             .collect()
+    }
+
+    /// Whether some Node runs on a host or an address that the backup takes to be free.
+    pub fn has_unknown_server(&self) -> bool {
+        self.nodes_without_machine.iter().any(|node| node.counts_as_free)
     }
 
     /// Whether etcd keeps its quorum without the members that have no Machine.
@@ -167,6 +211,10 @@ impl Comparison {
         );
         match node.role {
             Role::MachinePool => "none is needed".into(),
+            Role::Worker if node.counts_as_free => format!(
+                "use a newer backup if there is one. Otherwise retire the Node BEFORE the Cluster is unpaused, and \
+                 restore again:{retire}"
+            ),
             Role::Worker => format!("once the Cluster runs and has room for its pods, retire it:{retire}"),
             Role::ControlPlane if self.can_spare_unknown_members() => format!(
                 "use a newer backup if there is one. Otherwise check that the other control-plane Nodes are \
@@ -186,6 +234,11 @@ impl Comparison {
                  kubeconfig Secret leads to the right cluster"
                     .into()
             }
+            // Deleting the Machine releases its host, on which that Node may run by now.
+            Role::Worker if self.has_unknown_server() => {
+                "retire the Nodes without a Machine first, since one of them may run on this Machine's host"
+                    .into()
+            }
             Role::ControlPlane | Role::Worker => format!(
                 "if its server is gone, delete the Machine from the restored Cluster, and it is replaced once \
                  that runs:\n    {kubectl} delete machine {} --wait=false",
@@ -196,7 +249,13 @@ impl Comparison {
 }
 
 fn unmatched(object: &Object, role: Role, consequence: &'static str) -> Unmatched {
-    Unmatched { name: object.key.name.clone(), provider_id: provider_id(object).into(), role, consequence }
+    Unmatched {
+        name: object.key.name.clone(),
+        provider_id: provider_id(object).into(),
+        role,
+        consequence,
+        counts_as_free: false,
+    }
 }
 
 fn role_of_machine(cluster: &Object, machine: &Object) -> Role {
@@ -216,10 +275,14 @@ fn role_of_node(node: &Object, has_control_plane_machines: bool) -> Role {
     }
 }
 
-fn fate_of_node(role: Role) -> &'static str {
+fn fate_of_node(role: Role, allocations: Allocations) -> &'static str {
     match role {
         Role::ControlPlane => {
             "the control plane would remove its live etcd member, and leave its server running unmanaged"
+        }
+        Role::Worker if allocations == Allocations::InTheBackup => {
+            "the backup does not know that its host or its addresses are taken, so the server could be imaged \
+             again or switched off under its pods, and its addresses given to another Machine"
         }
         Role::Worker => "its server would run on, and Cluster API would never upgrade, repair or delete it",
         Role::MachinePool => "its pool takes it up again from the provider's list of servers",
@@ -244,7 +307,8 @@ mod tests {
 
     use super::*;
     use crate::check::samples::assert_findings;
-    use crate::model::samples::object;
+    use crate::model::samples::{object, of_group};
+    use crate::plan::samples::plan;
 
     fn worker(name: &str) -> Object {
         object("Machine", name)
@@ -264,7 +328,9 @@ mod tests {
         let cluster =
             object("Cluster", "a").with("/spec/controlPlaneRef", json!({"kind": "Plane", "name": "p"}));
         let before = Baseline::of(&cluster, objects);
-        Comparison::new(&cluster, &Vec::from_iter(objects), &before, nodes).findings("kubectl -n fleet")
+        let allocations = Allocations::of(&plan(objects));
+        Comparison::new(&cluster, &Vec::from_iter(objects), &before, nodes, allocations)
+            .findings("kubectl -n fleet")
     }
 
     #[test]
@@ -281,6 +347,19 @@ mod tests {
             "warning nodes: worker Machine without a Node, w1",
         ];
         assert_findings(findings, &expected);
+    }
+
+    #[test]
+    fn where_the_backup_hands_out_hosts_or_addresses_an_unknown_worker_is_an_error() {
+        let pool = object("InClusterIPPool", "p").labelled(capi::MOVE, "");
+        for giver in [of_group("metal3.io", "BareMetalHost", "spare"), pool] {
+            let findings = compare(&[worker("w1"), giver], &[node("w2")]);
+            assert!(findings[0].remedy.contains("BEFORE") && !findings[1].remedy.contains("delete"));
+            assert_findings(
+                findings,
+                &["error nodes: could be imaged again", "warning nodes: without a Node, w1"],
+            );
+        }
     }
 
     #[test]

@@ -24,9 +24,13 @@ pub fn refusals(object: &Object) -> Vec<Finding> {
     hosted.into_iter().chain(ruled).map(|finding| finding.about(&object.key)).collect()
 }
 
-/// A kept object that stands for a real resource has a controller on each side afterwards.
+/// A kept object that stands for a real resource has a controller on each side afterwards. For a host that is an error.
 pub fn managed_twice(plan: &Plan) -> Vec<Finding> {
-    let kept = plan.shared.iter().filter(|shared| shared.kept.is_some()).map(|shared| &shared.object);
+    let kept = plan
+        .shared
+        .iter()
+        .filter(|shared| shared.kept.is_some() && !shared.is_host)
+        .map(|shared| &shared.object);
     let finding = |object: &Object| {
         let message = "will be managed on both sides, and deleting either may delete what it stands for";
         let Guard { at, value, .. } = object.rule().guard.as_ref()?;
@@ -112,7 +116,10 @@ pub fn renamed(plan: &Plan, Renaming { from, to, native }: &Renaming) -> Vec<Fin
     }
     findings.extend(derived.into_iter().map(|(what, keys)| {
         let message = format!("the provider of {} derives {what} from the namespace", some_of(keys));
-        Check::Renamed.warning(message, format!("make sure that it does not create them anew for {to}"))
+        Check::Renamed.warning(
+            message,
+            format!("leave out --to-namespace, unless the provider may make that anew for {to}"),
+        )
     }));
     findings
 }

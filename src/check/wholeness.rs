@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::hosts;
 use super::references::Missing;
 use crate::model::capi::{self, CLUSTER, DELETE_FOR_MOVE, MACHINE};
 use crate::model::{Key, Object, Owner, marks};
@@ -67,11 +68,17 @@ pub fn flaw(
         })
         .or(lacking)
         .or(orphan)
+        .or_else(|| lost_state(members))
         .or_else(|| {
             clusters.any(is_gutted).then(|| {
                 Cause::Other.since("it is paused, and lacks its CA or all of its control-plane Machines")
             })
         })
+}
+
+pub fn lost_state(objects: &[Object]) -> Option<Flaw> {
+    let host = objects.iter().find(|object| hosts::has_lost_state(object))?;
+    Some(Cause::Other.since(format!("{} is in use, but has no record of its state", host.key)))
 }
 
 pub fn lack(key: &Key, user: &Key) -> Flaw {
@@ -149,7 +156,7 @@ mod tests {
 
     use super::*;
     use crate::check::references::missing;
-    use crate::model::samples::object;
+    use crate::model::samples::{claimed_host, object};
     use crate::plan::samples::{plan, snapshot};
 
     #[test]
@@ -166,6 +173,10 @@ mod tests {
             (
                 [cluster.clone(), machine.with("/spec/infrastructureRef", server)],
                 "Box fleet/m is missing, and Machine fleet/m needs it",
+            ),
+            (
+                [cluster.clone(), claimed_host("h").owned_by(&cluster)],
+                "BareMetalHost fleet/h is in use, but has no record of its state",
             ),
             (
                 [cluster.clone(), machine.owned_by(&object("MachineSet", "s"))],

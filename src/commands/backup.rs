@@ -70,11 +70,12 @@ impl Run<'_> {
         };
         spawn_blocking(ensure_writable).await??;
 
-        let Taken { mut origin, objects, units } = self.take().await?;
-        let lacks_namespace = !origin.gaps.is_empty();
+        let taken = self.take().await?;
+        let has_failed = taken.has_failed();
         if self.options.dry_run {
-            return Ok(if lacks_namespace { Outcome::Failed } else { Outcome::Done });
+            return Ok(if has_failed { Outcome::Failed } else { Outcome::Done });
         }
+        let Taken { mut origin, objects, units, .. } = taken;
         // A Cluster that runs with a flaw has to be saved from now on as it is. One that is paused may be half-moved.
         let is_paused = |cluster: &&Object| origin.paused_by_user.contains(&cluster.key);
         let flawed =
@@ -83,8 +84,8 @@ impl Run<'_> {
             .map(|(cluster, flaw)| Gap { holds: Holds::WhatWasThere, ..Gap::of_cluster(cluster, flaw) })
             .collect();
         origin.gaps.extend(flawed);
-        let written = if origin.gaps.is_empty() { place.clone() } else { place.for_partial() };
-        let outcome = if lacks_namespace || &written != place { Outcome::Failed } else { Outcome::Done };
+        let written = if origin.gaps.is_empty() && !has_failed { place.clone() } else { place.for_partial() };
+        let outcome = if has_failed || &written != place { Outcome::Failed } else { Outcome::Done };
         let summary = BackupReport::new(
             written.to_string(),
             &origin,
@@ -115,11 +116,7 @@ impl Run<'_> {
         let (api, scope) = (connections.source()?, store::scope(options, connections));
         Writer::ensure_keys_suit(location, &self.keys, options.repository.no_encryption)?;
         if options.dry_run {
-            return Ok(if self.take().await?.origin.gaps.is_empty() {
-                Outcome::Done
-            } else {
-                Outcome::Failed
-            });
+            return Ok(if self.take().await?.has_failed() { Outcome::Failed } else { Outcome::Done });
         }
         let origin = Origin::new(&self.identity().await?, api.client.server(), scope.clone());
         let repository = &session.until_stopped(Repository::create(location)).await?;
@@ -131,7 +128,11 @@ impl Run<'_> {
         let writer = Writer::new(repository, &self.keys, options.repository.no_encryption, &origin);
         let mut writer = session.until_stopped(writer).await?;
         let taken = self.take().await?;
-        let outcome = session.until_stopped(self.add_generation(&mut writer, location, taken)).await?;
+        let outcome = session.until_stopped(self.add_generation(&mut writer, location, &taken)).await?;
+        // An older generation may have the last record of its state, so nothing is pruned.
+        if taken.has_stateless_host {
+            return Ok(Outcome::Failed);
+        }
         if flags.policy.is_set() {
             let scope = writer.scope();
             let pruned = session
@@ -147,10 +148,10 @@ impl Run<'_> {
         &self,
         writer: &mut Writer<'_>,
         location: &Location,
-        taken: Taken,
+        taken: &Taken,
     ) -> Result<Outcome> {
         for _ in 0..RACES {
-            let (parts, mut about) = parts(self.session, writer, &taken);
+            let (parts, mut about) = parts(self.session, writer, taken);
             let store = async |(label, objects): &(Label, Vec<Object>)| match writer.has(label) {
                 true => Ok(()),
                 false => writer.store(label, objects.clone(), about.paused_by_user.clone()).await,

@@ -1,7 +1,7 @@
 //! `restore`: a move's checks and its target half, with a backup for the source.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use anyhow::Result;
 use futures::future::try_join_all;
@@ -14,17 +14,20 @@ use super::{Connections, Need, nodes, parts, store};
 use crate::api::Api;
 use crate::backup::Saved;
 use crate::check::baseline::Baseline;
-use crate::check::{Check, Finding, backups, references, rollouts};
+use crate::check::nodes::Allocations;
+use crate::check::stocks::{self, Stocks};
+use crate::check::{Check, Finding, backups, hosts, provider_ids, references, rollouts};
 use crate::discover::{self, kinds};
 use crate::execute::Session;
 use crate::execute::nodes::Stakes;
 use crate::flags::{Options, Restore};
 use crate::journal::Journal;
+use crate::model::capi::CLUSTER;
 use crate::model::content::some_of;
-use crate::model::{Catalog, Kind, Object};
+use crate::model::{Catalog, Key, Kind, Object};
 use crate::plan::Plan;
 use crate::protocol::ending::{Standing, Units};
-use crate::protocol::{Goal, Purpose, Stage};
+use crate::protocol::{Goal, Purpose};
 use crate::record_file::RecordFile;
 use crate::report::{Outcome, rounded};
 use crate::sync::Locked;
@@ -38,8 +41,10 @@ pub async fn restore(flags: &Restore, options: &Options, session: &Session) -> R
     let mut general = vec![age(session, connections)];
     general.extend(unreached(options, saved, &parts));
     let earlier = session.until_stopped(Earlier::read(options, connections, saved, &parts)).await?;
+    let waiting =
+        session.until_stopped(rivals_of_stale(options, session, connections, saved, &parts)).await?;
     let restore =
-        Restorer { options, saved, general, earlier, hold: flags.hold, is_several: parts.len() > 1 };
+        Restorer { options, saved, general, waiting, earlier, hold: flags.hold, is_several: parts.len() > 1 };
     if restore.is_several && !options.dry_run {
         return restore.several(session, connections, parts).await;
     }
@@ -64,6 +69,8 @@ struct Restorer<'a> {
     saved: &'a Saved,
     /// About the backup as a whole.
     general: Vec<Finding>,
+    /// About the Clusters that must not run until another has been put right.
+    waiting: Vec<Finding>,
     earlier: Earlier,
     hold: bool,
     is_several: bool,
@@ -147,12 +154,16 @@ impl Restorer<'_> {
             true => doubt.softened(),
             false => doubt.unless_skipped(&session.settings.skipped),
         };
-        let doubts: Vec<_> = backups::may_have_moved(&plan, gaps).into_iter().map(weigh).collect();
+        let is_ours = |doubt: &&Finding| plan.clusters().any(|own| doubt.object.as_ref() == Some(&own.key));
+        let waiting = self.waiting.iter().filter(is_ours).cloned();
+        let doubts: Vec<_> =
+            backups::may_have_moved(&plan, gaps).into_iter().chain(waiting).map(weigh).collect();
         let outcome = match prepared {
             Prepared::Ready(target, header) => {
                 let goal = if pass == Pass::Hold { Goal::Hold } else { Goal::Finish };
                 let mut driver = target.restorer(session, namespace, *header, &plan);
                 (driver.cx.is_one_of_several, driver.cx.doubts) = (self.is_several, doubts.clone());
+                driver.cx.allocations = Allocations::of(&plan);
                 let restored = driver.run(goal).await?;
                 if restored == Units::AtRest { Outcome::Done } else { Outcome::Failed }
             }
@@ -174,7 +185,7 @@ impl Restorer<'_> {
         let (Part { namespace, chosen, .. }, scope) = (&part.part, &self.options.scope);
         let offline = offline.into_iter().map(|finding| unless_on_target(finding, part, self.options));
         let mut findings = try_join_all(offline).await?;
-        findings.extend(self.general.iter().cloned());
+        findings.extend(self.general.iter().cloned().chain(provider_ids::with_uids(plan)));
         let mut managed = backups::two_managers(plan, &self.earlier.originals);
         if let Some(source) = &part.source {
             managed.extend(old_source(source, plan, namespace).await);
@@ -191,16 +202,7 @@ impl Restorer<'_> {
     /// A held Cluster is taken from the target, since its operator may have put it right.
     async fn matches_nodes(&self, session: &Session, part: &Connections, saved: &Plan) -> Result<bool> {
         let (namespace, baselines) = (&part.part.namespace, Baseline::all_of(saved));
-        let mut held = Plan::default();
-        if let Some(target) = &part.target {
-            let stored = discover::Denied::default().or_empty(Journal::stored(target, namespace).await)?;
-            let journal = Journal::new(target, namespace, stored, &Arc::default())?;
-            if !journal.is_empty() {
-                held = nodes::on_target(session, target, namespace, &baselines).await?.1;
-                held.units
-                    .retain(|unit| !matches!(journal.stage(&unit.name), Stage::Unrecorded | Stage::Started));
-            }
-        }
+        let held = nodes::restored(session, part.target.as_ref(), namespace, &baselines).await?;
         // What was being deleted comes back alive.
         let mut saved = saved.clone();
         let members = saved.units.iter_mut().flat_map(|unit| &mut unit.members);
@@ -210,6 +212,42 @@ impl Restorer<'_> {
         let stakes = if self.hold { Stakes::StaysPaused } else { Stakes::Running };
         Ok(nodes::compare(self.options, session, &baselines, &[&held, &saved], stakes).await)
     }
+}
+
+/// Looks at the Nodes of all Clusters that share hosts or a pool, whether or not they were chosen.
+async fn rivals_of_stale(
+    options: &Options,
+    session: &Session,
+    connections: &Connections,
+    saved: &Saved,
+    parts: &[Part],
+) -> Result<Vec<Finding>> {
+    if !saved.objects.iter().any(Allocations::shows_in) {
+        return Ok(Vec::new());
+    }
+    if let [only] = parts {
+        connections.at(only.clone(), options, session)?;
+    }
+    let plans: Vec<_> =
+        parts.iter().map(|part| (&part.namespace, saved.plan(&part.namespace, None).1)).collect();
+    let mut stocks = Stocks::default();
+    for unit in plans.iter().flat_map(|(_, plan)| &plan.units) {
+        stocks.add(unit, &saved.objects);
+    }
+    let mut findings = Vec::new();
+    for (namespace, plan) in &plans {
+        let mut baselines = Baseline::all_of(plan);
+        baselines.retain(|own| !stocks.rivals_of(&Key::new(CLUSTER, namespace, &own.cluster)).is_empty());
+        if baselines.is_empty() {
+            continue;
+        }
+        let held = nodes::restored(session, connections.target.as_ref(), namespace, &baselines).await?;
+        for stale in nodes::with_unknown_servers(options, session, &baselines, &[&held, plan]).await {
+            findings
+                .extend(stocks.rivals_of(&stale).into_iter().map(|rival| stocks::waits_for(rival, &stale)));
+        }
+    }
+    Ok(findings)
 }
 
 /// What the target had when this run began.
@@ -284,6 +322,7 @@ pub(super) fn plan(saved: &Saved, connections: &Connections) -> (Plan, Vec<Findi
     let findings = [
         backups::gaps(&plan, &snapshot, files),
         backups::health(&plan),
+        hosts::lost_states(plan.objects()),
         references::parted_units(&plan, &pins),
         rollouts::classes(&plan),
         expiring.collect(),

@@ -10,7 +10,9 @@ use super::recovery::{self, Seen, Unfinished};
 use super::{Connections, parts, preflight, sides, store};
 use crate::backup::{Backup, Gap, Origin, Reach as GapReach};
 use crate::check::wholeness::{Cause, Flaw};
-use crate::check::{Check, Finding, backups, left_behind, others, references, wholeness};
+use crate::check::{
+    Check, Finding, backups, hosts, left_behind, others, provider_ids, references, wholeness,
+};
 use crate::discover::{self, Source, Survey, kinds};
 use crate::execute::{Collected, Context, Driver, Ends, Fates, Session, steady};
 use crate::flags::Options;
@@ -37,6 +39,8 @@ pub struct Taken {
     pub objects: Snapshot,
     /// Each with the reason why it is not whole, if it is not.
     pub units: Vec<(Unit, Option<Flaw>)>,
+    /// A restore would have some server imaged again. That has been reported.
+    pub has_stateless_host: bool,
 }
 
 impl From<Taken> for Backup {
@@ -98,12 +102,18 @@ pub async fn take(
 }
 
 impl Taken {
+    /// Whether a namespace could not be read, or a host has lost its state.
+    pub fn has_failed(&self) -> bool {
+        !self.origin.gaps.is_empty() || self.has_stateless_host
+    }
+
     fn absorb(&mut self, more: Self) {
         let kinds = &mut self.origin.kinds;
         kinds.extend(more.origin.kinds.into_iter().filter(|kind| !kinds.contains(kind)).collect::<Vec<_>>());
         self.origin.paused_by_user.extend(more.origin.paused_by_user);
         self.objects.extend(more.objects.iter().cloned());
         self.units.extend(more.units);
+        self.has_stateless_host |= more.has_stateless_host;
     }
 }
 
@@ -111,10 +121,10 @@ async fn namespace(
     options: &Options,
     session: &Session,
     connections: &Connections,
-    reading: Reading,
+    mut reading: Reading,
     scope: crate::backup::Scope,
 ) -> Result<Option<Taken>> {
-    let (survey, source, plan, pins) = read(options, session, connections, reading).await?;
+    let (survey, source, plan, pins) = read(options, session, connections, &mut reading).await?;
     let (namespace, catalog) = (&connections.part.namespace, &source.catalog);
     if plan.units.is_empty()
         && (pins.chosen.is_some() || plan.objects().all(|object| &object.key.namespace != namespace))
@@ -165,8 +175,24 @@ async fn namespace(
         collected.absorb(std::mem::take(&mut driver.cx.collected.locked()));
     }
     let units = judged_units(&mut collected, &source.snapshot, namespace);
+    let lost_states = preflight::sorted(session, hosts::lost_states(collected.objects.iter()));
+    let has_stateless_host = lost_states.iter().any(Finding::blocks);
+    for finding in lost_states {
+        session.recorder.finding(finding);
+    }
     let origin = Origin { paused_by_user: collected.paused_by_user, ..origin };
-    Ok(Some(Taken { origin, objects: collected.objects, units }))
+    Ok(Some(Taken { origin, objects: collected.objects, units, has_stateless_host }))
+}
+
+/// A backup that a pause would make worthless is taken without one.
+fn may_pause(session: &Session, plan: &Plan) -> bool {
+    let dangers: Vec<_> = plan.units.iter().flat_map(hosts::endangered_by_pause).collect();
+    for danger in &dangers {
+        let message = format!("{}, so this backup pauses nothing in its namespace", danger.message);
+        let remedy = "start the host's controller, and check that it watches this namespace".into();
+        session.recorder.finding(Finding { message, remedy, ..danger.clone().softened() });
+    }
+    dangers.is_empty()
 }
 
 /// Takes out the remains of Machines first. `around` has the owners that are outside the scope.
@@ -190,14 +216,15 @@ fn judged_units(collected: &mut Collected, around: &Snapshot, namespace: &str) -
 }
 
 /// Plans a namespace. One that is to be paused is locked first, and rid of an earlier backup's pauses.
+/// `reading` becomes `Running` if a pause would do harm.
 async fn read(
     options: &Options,
     session: &Session,
     connections: &Connections,
-    reading: Reading,
+    reading: &mut Reading,
 ) -> Result<(Survey, Source, Plan, Pins)> {
     let (api, namespace) = (connections.source()?, &connections.part.namespace);
-    let writes = reading == Reading::Paused && !options.dry_run;
+    let writes = *reading == Reading::Paused && !options.dry_run;
     if writes {
         session.await_opening().await?;
     }
@@ -236,6 +263,10 @@ async fn read(
                 "is marked for deletion by a move that has no journal here, so its Cluster may not be whole";
             bail!(Check::UnfinishedMove.error(message, "finish or abort that move first").about(&marked));
         }
+        if *reading == Reading::Paused && !is_ours && !may_pause(session, &plan) {
+            *reading = Reading::Running;
+            return Ok((survey, source, plan, pins));
+        }
         let was_locked = !sides::lacks_lock(session, &[&survey]);
         if writes && (sides::lock(session, &[&survey], namespace).await? || (is_ours && !was_locked)) {
             continue;
@@ -258,6 +289,7 @@ async fn read(
 fn warnings(plan: &Plan, source: &Source) -> Vec<Finding> {
     let findings = [
         backups::health(plan),
+        provider_ids::with_uids(plan),
         references::missing_on_source(plan, &source.snapshot),
         others::unsaved(plan, &source.others),
         left_behind::findings(plan, source.seen(), left_behind::Of::Backup),

@@ -12,7 +12,7 @@ use crate::check::admission::namespace_labels;
 use crate::check::baseline::Baseline;
 use crate::check::references;
 use crate::check::{Check, Finding};
-use crate::discover::{self, Source, kinds};
+use crate::discover::{self, Source};
 use crate::execute::nodes::Stakes;
 use crate::execute::{Session, Verifier};
 use crate::flags::{Options, Verify};
@@ -30,9 +30,10 @@ pub async fn verify(verify: &Verify, options: &Options, session: &Session) -> Re
     let _busy = session.recorder.busy("checking the target");
     let work = async {
         discover::identity(target).await?;
-        let (catalog, admission) =
-            tokio::try_join!(kinds::movable(target), discover::admission::read(target))?;
-        let catalog = catalog.under(&session.table);
+        let (catalog, admission) = tokio::try_join!(
+            discover::catalog(target, &session.table, |_| true),
+            discover::admission::read(target)
+        )?;
         let Some(cluster_kind) = catalog.named(CLUSTER) else { bail!(discover::not_managing(target)) };
         // A record holds no labels, so a Cluster that has gone stays in, and fails.
         for (namespace, baselines) in namespaces.iter_mut().filter(|_| scope.is_narrowed()) {

@@ -12,6 +12,7 @@ use super::fence::Fence;
 use super::{Collected, Saver, Session, Verifier, recollect};
 use crate::api::Api;
 use crate::check::Finding;
+use crate::check::nodes::Allocations;
 use crate::discover::{self, Focus, Survey, Viewer};
 use crate::journal::Journal;
 use crate::model::capi::CLUSTER;
@@ -43,6 +44,7 @@ pub struct Context<'a> {
     pub is_one_of_several: bool,
     /// For a restore: why some Clusters are not to be unpaused.
     pub doubts: Vec<Finding>,
+    pub allocations: Allocations,
     /// For `--backup-to`.
     pub saver: Option<Arc<Saver>>,
     /// What a backup has read.
@@ -104,6 +106,7 @@ impl<'a> Context<'a> {
             target,
             is_one_of_several: false,
             doubts: Vec::new(),
+            allocations: Allocations::Elsewhere,
             saver: None,
             collected: Mutex::default(),
             prepared: SetOnce::new(),

@@ -21,8 +21,8 @@ use crate::model::managers::OUR_MANAGER;
 use crate::model::marks::{self, Group};
 use crate::model::{Key, Kind, Object};
 
-/// An API server takes up a new policy within about a second.
-const IN_FORCE_WITHIN: Duration = Duration::from_secs(5);
+/// An API server takes up a new policy within about a second, and a busy one in several.
+const IN_FORCE_WITHIN: Duration = Duration::from_secs(15);
 
 /// One for all the units of a namespace.
 pub struct Fence<'a> {

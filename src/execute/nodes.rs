@@ -3,7 +3,7 @@
 use super::Session;
 use crate::api::{Limits, Side};
 use crate::check::baseline::Baseline;
-use crate::check::nodes::Comparison;
+use crate::check::nodes::{Allocations, Comparison};
 use crate::check::{Check, Finding};
 use crate::discover::workload;
 use crate::model::Object;
@@ -24,25 +24,28 @@ pub struct Comparer<'a> {
     /// The Clusters' namespace on the target.
     pub namespace: String,
     pub stakes: Stakes,
+    pub allocations: Allocations,
 }
 
 impl Comparer<'_> {
-    /// `objects` hold the Cluster's Machines and its kubeconfig Secret. Also says whether it may run.
-    pub async fn compare(
-        &self,
-        cluster: &Object,
-        objects: &[&Object],
-        before: &Baseline,
-    ) -> (Comparison, bool) {
-        let (session, secret) = (self.session, capi::kubeconfig_of(&cluster.key));
+    /// `objects` hold the Cluster's Machines and its kubeconfig Secret.
+    pub async fn read(&self, cluster: &Object, objects: &[&Object], before: &Baseline) -> Comparison {
+        let secret = capi::kubeconfig_of(&cluster.key);
         let secret = objects.iter().copied().find(|object| object.key == secret);
-        let comparison = match workload::nodes(secret, self.limits).await {
-            Ok(nodes) => Comparison::new(cluster, objects, before, &nodes),
+        match workload::nodes(secret, self.limits).await {
+            Ok(nodes) => Comparison::new(cluster, objects, before, &nodes, self.allocations),
             Err(error) => Comparison::unchecked(&cluster.key, &error),
-        };
+        }
+    }
+
+    /// Returns whether the Cluster may run.
+    pub fn report(&self, comparison: &Comparison, before: &Baseline) -> bool {
+        let session = self.session;
         let kubectl = session.recorder.edit(|report| report.command_line.kubectl(Side::Target));
         let kubectl = format!("{kubectl} -n {}", quoted(&self.namespace));
-        let weigh = |finding: Finding| match self.stakes == Stakes::StaysPaused || before.paused {
+        // The spare hosts would run, though the Cluster does not.
+        let is_harmless_while_paused = before.paused && !comparison.has_unknown_server();
+        let weigh = |finding: Finding| match self.stakes == Stakes::StaysPaused || is_harmless_while_paused {
             true => finding.softened(),
             false => finding.unless_skipped(&session.settings.skipped),
         };
@@ -50,7 +53,7 @@ impl Comparer<'_> {
         let may_run = !findings.iter().any(Finding::blocks);
         // A difference that only warns is neither a check that passed nor one that failed.
         if findings.is_empty() || !may_run {
-            session.recorder.verified(&cluster.key, Check::Nodes, findings);
+            session.recorder.verified(&comparison.cluster, Check::Nodes, findings);
         } else {
             findings.into_iter().for_each(|finding| session.recorder.finding(finding));
         }
@@ -58,6 +61,6 @@ impl Comparer<'_> {
             report.nodes.push(comparison.clone());
             report.nodes.sort_by(|one, other| one.cluster.cmp(&other.cluster));
         });
-        (comparison, may_run)
+        may_run
     }
 }

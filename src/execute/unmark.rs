@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 use crate::api::Api;
 use crate::model::capi::CLUSTER;
 use crate::model::managers::{Managers, has_our_manager};
-use crate::model::{Object, guard, marks};
+use crate::model::{Object, guard, hosts, marks};
 
 /// Returns those that are still there, as they are now.
 pub async fn all<'o>(api: &Api, objects: impl IntoIterator<Item = &'o Object>) -> Result<Vec<Object>> {
@@ -18,7 +18,10 @@ pub async fn all<'o>(api: &Api, objects: impl IntoIterator<Item = &'o Object>) -
 /// Most objects take one write. `pause_managers` get back an explicit `paused: false`.
 pub async fn one(api: &Api, object: &Object, pause_managers: &Managers) -> Result<Option<Object>> {
     // Writing a field makes it ours. So the fields go back first, while the marks still say who had them.
-    let fields = |now: &Object| marks::both(guard::unset(now), marks::cancel_deletion(now));
+    let fields = |now: &Object| {
+        let unguard = hosts::hand_pause_to_provider(now).or_else(|| guard::unset(now));
+        marks::both(unguard, marks::cancel_deletion(now))
+    };
     let Some(restored) = api.edit(object, fields).await? else { return Ok(None) };
     let removal = |now: &Object| {
         // The caller has not seen it terminate, and unpausing it now would destroy its servers.

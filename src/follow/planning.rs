@@ -129,6 +129,7 @@ impl<'c> Surroundings<'c> {
         let missing = missing.iter().find(|missing| self.contents.referent(missing.key).is_none());
         let flaw = missing.and_then(|missing| Some(wholeness::lack(missing.key, missing.needed_by.first()?)));
         let objects: Vec<_> = plan.shared_objects().cloned().collect();
+        let flaw = flaw.or_else(|| wholeness::lost_state(&objects));
         Ok(Planned { interest: interest(&objects), objects, needs: Vec::new(), flaw })
     }
 

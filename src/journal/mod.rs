@@ -236,6 +236,7 @@ impl Journal {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::check::infrastructure::Sign;
     use crate::model::{Key, capi, text};
     use crate::protocol::{Inventory, Phase, State};
 
@@ -301,6 +302,11 @@ mod tests {
             let kinds =
                 [capi::MACHINE, ("", "Secret"), ("bootstrap", "KubeadmConfig"), ("infra", "VSphereMachine")];
             names.extend(kinds.map(|kind| Key::new(kind, "fleet", &name)));
+            for kind in ["VSphereMachine", "VSphereVM"] {
+                baseline
+                    .infrastructure
+                    .insert(format!("{kind}/{name}"), [Sign::Provisioned, Sign::Ready].into());
+            }
             baseline.machines.insert(name, (format!("vsphere://{:032x}", random.u128(..)), node));
         }
         UnitRecord { inventory: Some(Inventory::new(names, [].into())), ..record }

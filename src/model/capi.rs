@@ -96,9 +96,18 @@ pub fn kubeconfig_of(cluster: &Key) -> Key {
     Key::new(("", "Secret"), &cluster.namespace, &format!("{}-kubeconfig", cluster.name))
 }
 
+fn named_at<'a>(object: &'a Object, field: &str) -> Option<&'a Key> {
+    object.links().iter().find(|link| link.at.as_deref() == Some(field)).map(|link| &link.key)
+}
+
 pub fn control_plane_of(cluster: &Object) -> Option<&Key> {
-    let link = cluster.links().iter().find(|link| link.at.as_deref() == Some("/spec/controlPlaneRef"));
-    link.map(|link| &link.key)
+    named_at(cluster, "/spec/controlPlaneRef")
+}
+
+/// Of a Cluster, a Machine or a MachinePool.
+pub fn infrastructure_of(object: &Object) -> Option<&Key> {
+    named_at(object, "/spec/infrastructureRef")
+        .or_else(|| named_at(object, "/spec/template/spec/infrastructureRef"))
 }
 
 pub fn is_in_control_plane(machine: &Object, cluster: &Object) -> bool {

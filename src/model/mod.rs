@@ -10,6 +10,7 @@ mod frozen;
 pub mod guard;
 pub mod guesses;
 pub mod hints;
+pub mod hosts;
 mod kind;
 pub mod managers;
 pub mod marks;

@@ -58,12 +58,17 @@ providers:
         when: {at: /spec/consumerRef/kind, is: Metal3Machine}
         # It writes neither on a host that someone else has paused.
         unless: {at: /metadata/annotations/baremetalhost.metal3.io~1paused, isNot: metal3.io/capm3, orEmpty: true}
+        pause: metal3.io/capm3
       guard:
         at: /metadata/annotations/baremetalhost.metal3.io~1paused
         value: capi-move
         unless: {at: /metadata/annotations/baremetalhost.metal3.io~1paused, orEmpty: true}
       statusAnnotation: baremetalhost.metal3.io/status
-      namedAfterNamespace: its Ironic node and its Machine's provider ID
+      state:
+        at: /provisioning/state
+        provisioned: [provisioned, externally provisioned]
+        inUse: [{at: /spec/consumerRef/name}, {at: /spec/image/url}, {at: /spec/customDeploy/method}]
+      namedAfterNamespace: its Ironic node
     - group: metal3.io
       kinds: [BMCEventSubscription]
       traits: [acts-while-paused]
@@ -168,7 +173,6 @@ providers:
           relation: belongs-to
         - {at: /spec/bmcRef, group: bmc.tinkerbell.org, kind: Machine, relation: adopts}
       namespaceFields: [/metadata/labels/v1alpha1.tinkerbell.org~1ownerNamespace]
-      namedAfterNamespace: its Machine's provider ID
       refuse:
         - when: {at: /metadata/labels/v1alpha1.tinkerbell.org~1ownerName}
           unless: {at: /metadata/annotations/v1alpha1.tinkerbell.org~1provisioned, is: "true"}

@@ -17,6 +17,8 @@ pub struct Rule {
     pub awaits: Option<Awaits>,
     /// The annotation from which its controller rebuilds a status that a copy lacks.
     pub status_annotation: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub state: Option<State>,
     /// Kinds that are created after it, and deleted before it.
     pub created_before: Vec<String>,
     /// Kinds that are created before it, and deleted after it, even if it owns them.
@@ -118,6 +120,22 @@ pub struct Awaits {
     pub when: Option<When>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unless: Option<When>,
+    /// The value that the provider gives the guarded field, and takes off again when the Cluster runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pause: Option<Value>,
+}
+
+/// The part of a host's status without which its controller would image the server again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct State {
+    /// Within the status.
+    pub at: String,
+    #[serde(default)]
+    pub provisioned: Vec<String>,
+    /// Conditions under which something may run on the server.
+    #[serde(default)]
+    pub in_use: Vec<When>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -174,6 +192,7 @@ impl Rule {
         self.guard = more.guard.clone().or(self.guard.take());
         self.awaits = more.awaits.clone().or(self.awaits.take());
         self.status_annotation = more.status_annotation.clone().or(self.status_annotation.take());
+        self.state = more.state.clone().or(self.state.take());
         self.named_after_namespace = more.named_after_namespace.clone().or(self.named_after_namespace.take());
     }
 
@@ -190,6 +209,8 @@ impl Rule {
         (self.references.iter().map(|reference| &reference.at))
             .chain(self.guard.iter().map(|guard| &guard.at))
             .chain(&self.namespace_fields)
+            .chain(self.state.iter().map(|state| &state.at))
+            .chain(self.state.iter().flat_map(|state| &state.in_use).map(|condition| &condition.at))
             .chain(conditions.flatten().chain(&self.without_node).map(|condition| &condition.at))
     }
 }

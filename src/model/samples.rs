@@ -67,3 +67,18 @@ impl Object {
         Self::new(&self.kind, json)
     }
 }
+
+pub const HOST_PAUSE: &str = "baremetalhost.metal3.io/paused";
+pub const HOST_STATUS: &str = "baremetalhost.metal3.io/status";
+
+/// A BareMetalHost of the Metal3Machine `m`, with no status.
+pub fn claimed_host(name: &str) -> Object {
+    let consumer =
+        json!({"apiGroup": "infrastructure.cluster.x-k8s.io", "kind": "Metal3Machine", "name": "m"});
+    of_group("metal3.io", "BareMetalHost", name).with("/spec/consumerRef", consumer)
+}
+
+/// A provisioned one, as it arrives on a target.
+pub fn copied_host(name: &str) -> Object {
+    claimed_host(name).annotated(HOST_STATUS, r#"{"provisioning":{"state":"provisioned"}}"#)
+}

@@ -153,6 +153,10 @@ impl Row {
             rule.guard.iter().all(|guard| in_reach(&guard.at)),
             "a guard is an annotation or in the spec"
         );
+        ensure!(
+            rule.state.is_none() || rule.status_annotation.is_some(),
+            "`state` needs a `statusAnnotation`"
+        );
         Ok(Self { provider: provider.into(), group, kinds, rule })
     }
 }

@@ -1,6 +1,6 @@
 //! Which unit each object is part of, and what a set of units cannot do without.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::graph::{Flags, Graph, Node};
 use super::units::{self, Home};
@@ -8,7 +8,7 @@ use super::{Pins, links};
 use crate::model::capi::{self, CLUSTER};
 use crate::model::guesses::{self, Guess, Names};
 use crate::model::rules::{Relation, Trait};
-use crate::model::{Object, Snapshot};
+use crate::model::{Object, Snapshot, hosts};
 
 pub struct Layout<'a> {
     pub graph: Graph<'a>,
@@ -20,6 +20,10 @@ pub struct Layout<'a> {
     pub global: Flags,
     /// Classes and resource sets, and all under them.
     pub common: Flags,
+    /// The exclusive objects that are no address pools.
+    hosts: Flags,
+    /// The hosts that belong to no Cluster, and all under them.
+    pub under_spare_host: Flags,
     addons: Vec<Node>,
     guesses: HashMap<Node, Vec<(Guess<'a>, Node)>>,
 }
@@ -44,8 +48,15 @@ impl<'a> Layout<'a> {
         };
         let global = below_moving(&|object| !object.kind.namespaced);
         let common = below_moving(&|object| object.has(Trait::AlwaysShared));
+        let hosts = hosts(&graph);
+        let mut spares: Vec<_> = graph.edges.node_indices().filter(|&node| hosts.has(node)).collect();
+        spares.retain(|host| homes[host.index()] == Home::Nowhere);
+        let under_spare_host = below(&graph, spares.clone());
+        // What a Cluster's host owns together with a spare one is shared, unless a journal has it as the Cluster's.
+        spares.retain(|&host| !pins.shared.contains(&graph.object(host).key));
+        let co_owned = below(&graph, spares);
         let unit = |node: Node| match homes[node.index()] {
-            Home::Unit(unit) if !(global.has(node) || common.has(node)) => {
+            Home::Unit(unit) if !(global.has(node) || common.has(node) || co_owned.has(node)) => {
                 Some(unit).filter(|_| !pins.shared.contains(&graph.object(node).key))
             }
             _ => None,
@@ -73,7 +84,7 @@ impl<'a> Layout<'a> {
             }
         }
         let addons = graph.nodes(|object| object.has(Trait::AlwaysShared));
-        Self { graph, moving, homes, units, global, common, addons, guesses }
+        Self { graph, moving, homes, units, global, common, hosts, under_spare_host, addons, guesses }
     }
 
     pub fn unit(&self, node: Node) -> Option<&'a str> {
@@ -82,6 +93,10 @@ impl<'a> Layout<'a> {
 
     pub fn is_moving(&self, node: Node) -> bool {
         self.moving.has(node)
+    }
+
+    pub fn is_host(&self, node: Node) -> bool {
+        self.hosts.has(node)
     }
 
     pub fn is_under_a_cluster(&self, node: Node) -> bool {
@@ -111,7 +126,9 @@ impl<'a> Layout<'a> {
             let object = graph.object(node);
             let serving = (self.addons.iter().copied().filter(|_| object.is(CLUSTER)))
                 .filter(|&addon| capi::serves_by_selector(graph.object(addon), object));
-            let kin = graph.owners(node).chain(graph.edges.neighbors(node));
+            // All hosts of one model own one FirmwareSchema, and none of them needs the others.
+            let owners = graph.owners(node).filter(|&owner| !self.under_spare_host.has(owner));
+            let kin = owners.chain(graph.edges.neighbors(node));
             let next = (kin.filter(|&kin| self.is_moving(node) && self.is_moving(kin)))
                 .chain(graph.referents(node).map(|(_, referent)| referent))
                 .chain(
@@ -123,6 +140,18 @@ impl<'a> Layout<'a> {
             open.extend(next.filter(|&next| self.unit(next).is_none() && !graph.object(next).is(CLUSTER)));
         })
     }
+}
+
+/// A profile's pool may have any name, and is then known by its claims.
+fn hosts(graph: &Graph) -> Flags {
+    let mut pools = HashSet::new();
+    for node in graph.edges.node_indices() {
+        let allocations = graph.referents(node).filter(|(link, _)| link.relation == Relation::AllocatesFrom);
+        pools.extend(allocations.map(|(_, pool)| pool));
+    }
+    let mut hosts = graph.nodes(hosts::is_host);
+    hosts.retain(|host| !pools.contains(host));
+    graph.reach(hosts, |_, _| {})
 }
 
 /// A host or a pool is never copied on a guess, since both sides would then hand it out.

@@ -37,6 +37,8 @@ pub struct Plan {
     pub strays: Vec<Object>,
     /// The units of the namespace that were not chosen.
     pub staying: Vec<Unit>,
+    /// The UIDs of the hosts that stay, and of all under them. A later move attaches them as owners.
+    pub staying_with_hosts: Vec<String>,
     pub causes: Arc<HashMap<Key, Cause>>,
 }
 
@@ -53,6 +55,7 @@ pub struct Shared {
     pub kept: Option<Kept>,
     /// Only a guess has taken it, so what it requires may be nothing that a Cluster needs.
     pub is_guessed: bool,
+    pub is_host: bool,
 }
 
 /// Decisions that hold for the whole of a move. Releasing one unit changes the graph, and
@@ -105,6 +108,9 @@ impl Plan {
         let mut units: BTreeMap<&str, Vec<Object>> = BTreeMap::new();
         for node in layout.graph.edges.node_indices() {
             let object = layout.graph.object(node).clone();
+            if layout.under_spare_host.has(node) && !selection.takes(node) {
+                plan.staying_with_hosts.push(object.uid().to_owned());
+            }
             if let Some(unit) = layout.unit(node) {
                 units.entry(unit).or_default().push(object);
             } else if selection.takes(node) {
@@ -112,6 +118,7 @@ impl Plan {
                     object,
                     kept: selection.reason_to_keep(node),
                     is_guessed: selection.is_guessed(node),
+                    is_host: layout.is_host(node),
                 });
             } else if selection.leaves_behind(node) {
                 plan.left.push(object);
@@ -182,8 +189,9 @@ impl Plan {
         )
     }
 
-    /// The UIDs of all that belongs to a Cluster of the namespace, or is shared.
+    /// The UIDs of all that belongs to a Cluster or a spare host of the namespace, or is shared.
     pub fn known_uids(&self) -> impl Iterator<Item = &str> {
-        self.objects().chain(self.staying.iter().flat_map(|unit| &unit.members)).map(Object::uid)
+        let objects = self.objects().chain(self.staying.iter().flat_map(|unit| &unit.members));
+        objects.map(Object::uid).chain(self.staying_with_hosts.iter().map(String::as_str))
     }
 }

@@ -50,7 +50,12 @@ pub fn borrowing(namespace: &str, lender: &str) -> Plan {
     let secret = |namespace: &str| object("Secret", "login").with("/metadata/namespace", namespace);
     Plan {
         units: vec![Unit { name: "a".into(), members: vec![secret(namespace)] }],
-        shared: vec![Shared { object: secret(lender), kept: Some(Kept::Borrowed), is_guessed: false }],
+        shared: vec![Shared {
+            object: secret(lender),
+            kept: Some(Kept::Borrowed),
+            is_guessed: false,
+            is_host: false,
+        }],
         ..Plan::default()
     }
 }

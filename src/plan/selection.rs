@@ -29,6 +29,8 @@ pub enum Kept {
     PoolInUse,
     #[serde(rename = "a Cluster that stays uses it")]
     InUse,
+    #[serde(rename = "a host that stays uses it")]
+    UsedByHost,
     #[serde(rename = "a Cluster that stays may use it")]
     MaybeInUse,
 }
@@ -49,8 +51,10 @@ pub struct Selection<'a> {
     declared: Flags,
     guessed_afar: HashSet<Node>,
     needed_by_staying: Flags,
+    needed_by_staying_hosts: Flags,
     /// Pools and hosts, and all under them.
     exclusive: Flags,
+    pools: Flags,
     foreign_classes: Flags,
     classes_in_use: Flags,
     /// What Clusters in other namespaces, whose objects are not read, may be using.
@@ -113,7 +117,12 @@ impl<'a> Selection<'a> {
         let foreign = graph.nodes(|object| object.is(CLUSTER_CLASS) && object.key.namespace != namespace);
         let has_far_clusters = remaining().any(|cluster| cluster.key.namespace != namespace);
         let identities = graph.nodes(|object| has_far_clusters && object.key.kind.ends_with("Identity"));
+        let taken = layout.needs(roots, Follow::GuessesToo);
+        let staying_hosts = layout.nodes(|node| layout.is_host(node) && !taken.has(node));
+        let pools = layout.nodes(|node| graph.object(node).has(Trait::Exclusive) && !layout.is_host(node));
         Self {
+            needed_by_staying_hosts: layout.needs(staying_hosts, Follow::GuessesToo),
+            pools: below(graph, pools),
             used_from_afar: layout.needs([identities, used.clone()].concat(), Follow::GuessesToo),
             has_neighbours: remaining().any(|cluster| cluster.key.namespace == namespace),
             has_other_clusters: remaining().next().is_some(),
@@ -123,7 +132,7 @@ impl<'a> Selection<'a> {
             namespace,
             pins,
             unchosen,
-            taken: layout.needs(roots, Follow::GuessesToo),
+            taken,
             declared,
             guessed_afar,
             needed_by_staying: layout.needs(staying_members, Follow::GuessesToo),
@@ -160,8 +169,9 @@ impl<'a> Selection<'a> {
                 (self.has_other_clusters || !key.is_secret()) && key.namespace != self.namespace,
                 Kept::MaybeUsedFromAfar,
             ),
-            (exclusive && needed, Kept::PoolInUse),
+            (self.pools.has(node) && needed, Kept::PoolInUse),
             (needed, Kept::InUse),
+            (self.needed_by_staying_hosts.has(node), Kept::UsedByHost),
             (self.used_from_afar.has(node), Kept::MaybeUsedFromAfar),
             (self.has_neighbours && !exclusive && !self.is_in_class(node), Kept::MaybeInUse),
         ];
@@ -235,6 +245,40 @@ mod tests {
             fates_beside(object("Cluster", "b"), &objects),
             "a:a both:kept other:kept own:shared used:shared"
         );
+    }
+
+    #[test]
+    fn what_a_clusters_host_shares_with_a_spare_one_is_kept_and_brings_no_spare() {
+        let metal3 = |kind, name| of_group("metal3.io", kind, name);
+        let host = |name, cluster: Option<&str>| {
+            let host = metal3("BareMetalHost", name).with("/spec/bmc/credentialsName", "bmc");
+            cluster.map_or(host.clone(), |cluster| host.owned_by(&object("Cluster", cluster)))
+        };
+        for neighbours_host in [None, Some("b")] {
+            let hosts = [host("own", Some("a")), host("spare", None), host("third", neighbours_host)];
+            let (mut schema, mut bmc) = (metal3("FirmwareSchema", "schema"), object("Secret", "bmc"));
+            let mut objects = hosts.to_vec();
+            for (host, name) in hosts.iter().zip(["own-settings", "spare-settings", "third-settings"]) {
+                let settings = metal3("HostFirmwareSettings", name).owned_by(host);
+                (schema, bmc) = (schema.owned_by(&settings), bmc.owned_by(host));
+                objects.push(settings);
+            }
+            objects.extend([schema, bmc]);
+            assert_eq!(
+                fates_beside(object("Cluster", "b"), &objects),
+                "a:a bmc:kept own-settings:a own:a schema:kept"
+            );
+            // Once `a` has moved and `b` has been undone, `b` still needs no spare.
+            let mut pins = choosing("a");
+            pins.shared.insert(hosts[1].key.clone());
+            let rest = fates_with(&[&objects[..], &[object("Cluster", "b")]].concat(), &[], &pins);
+            assert!(rest.contains("spare:shared"), "{rest}");
+            let whole = fates(&[&objects[..], &[object("Cluster", "a"), object("Cluster", "b")]].concat());
+            assert!(
+                whole.contains("spare-settings:shared spare:shared") && !whole.contains("kept"),
+                "{whole}"
+            );
+        }
     }
 
     #[test]

@@ -35,6 +35,8 @@ pub struct SharedFacts {
     pub source: Reach<Original>,
     pub target: Reach<Counterpart>,
     pub is_exclusive: bool,
+    /// An exclusive object that is a server, and that any Cluster may claim once it runs.
+    pub is_host: bool,
     pub is_needed_on_source: bool,
     pub is_needed_on_target: bool,
     /// The source's journal is there, and says that no unit was ever committed.
@@ -64,6 +66,8 @@ pub enum Action {
 pub fn next(facts: &SharedFacts, ending: Ending) -> Action {
     match ending {
         Ending::Wait => Action::Rest,
+        // A restored Cluster that is still paused may have a Node on it which the backup does not know.
+        Ending::ForwardSoFar if facts.is_host && facts.source == NoSuchSide => Action::Rest,
         Ending::Forward | Ending::ForwardSoFar => match (facts.source, facts.target) {
             (Seen(original), Seen(counterpart)) => forward(facts, original, counterpart),
             (Seen(original), Unreachable | WrittenOff | NoSuchSide) => unpause_alone(facts, original),

@@ -24,6 +24,8 @@ pub struct Progress {
     busy: Option<WeakProgressBar>,
     overall: Option<ProgressBar>,
     units: HashMap<String, ProgressBar>,
+    /// By unit. A run that finishes an earlier one's work comes to the take-over by two ways.
+    last_said: HashMap<String, Step>,
 }
 
 /// The number of Clusters in each state.
@@ -57,6 +59,9 @@ impl Progress {
         rows: &[ClusterReport],
     ) {
         let (step, line) = (cluster.step, escape::line(&format!("{unit}: {}", cluster.doing())));
+        if self.last_said.insert(unit.into(), step) == Some(step) {
+            return;
+        }
         let mut tally = Tally::of(rows);
         let (since, before) = *self.begun.get_or_insert((Instant::now(), tally.unpaused()));
         tally.estimate(since.elapsed(), before);

@@ -53,7 +53,7 @@ impl Lab {
     /// With small CRDs of the providers in the table. None has clusterctl's label.
     pub async fn of_providers() -> Result<Arc<Self>> {
         let groups: [(&str, &[&str]); 10] = [
-            ("metal3.io", &["BareMetalHost"]),
+            ("metal3.io", &["BareMetalHost", "HostFirmwareSettings", "FirmwareSchema"]),
             ("ipam.metal3.io", &["IPPool", "IPClaim", "IPAddress"]),
             ("resources.azure.com", &["ResourceGroup"]),
             ("addons.cluster.x-k8s.io", &["HelmChartProxy", "HelmReleaseProxy"]),

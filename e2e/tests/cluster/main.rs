@@ -17,6 +17,7 @@ mod fleets;
 mod following;
 mod formats;
 mod guesses;
+mod hosts;
 mod images;
 mod interference;
 mod lab;
@@ -72,14 +73,27 @@ macro_rules! tests {
 fn main() -> Result<std::process::ExitCode> {
     let mut arguments = Arguments::from_args();
     // Most of a test is spent waiting for a pause to settle.
-    arguments.test_threads.get_or_insert(5);
+    arguments.test_threads.get_or_insert(8);
     let runtime = tokio::runtime::Runtime::new()?;
+    // Those with the longest tests go first, so that none is left to run alone at the end.
     let modules = [
-        rig::TESTS,
         manual::TESTS,
         provider_crds::TESTS,
+        neighbours::TESTS,
         following::TESTS,
+        drills::TESTS,
         buckets::TESTS,
+        nodes::TESTS,
+        sweeps::TESTS,
+        random::TESTS,
+        namespaces::TESTS,
+        upstream::TESTS,
+        fleets::TESTS,
+        images::TESTS,
+        backups::TESTS,
+        reports::TESTS,
+        endings::TESTS,
+        rig::TESTS,
         contract::TESTS,
         pausing::TESTS,
         checks::TESTS,
@@ -100,29 +114,18 @@ fn main() -> Result<std::process::ExitCode> {
         scope::TESTS,
         belongings::TESTS,
         providers::TESTS,
-        backups::TESTS,
+        hosts::TESTS,
         restores::TESTS,
-        nodes::TESTS,
         repositories::TESTS,
-        drills::TESTS,
-        namespaces::TESTS,
-        neighbours::TESTS,
-        fleets::TESTS,
         load::TESTS,
         caches::TESTS,
-        images::TESTS,
-        upstream::TESTS,
         references::TESTS,
         guesses::TESTS,
         skips::TESTS,
-        reports::TESTS,
-        endings::TESTS,
         outputs::TESTS,
         terminal::TESTS,
         fence::TESTS,
         finalizers::TESTS,
-        random::TESTS,
-        sweeps::TESTS,
     ];
     // In CI the upstream files and the engine are required, and their tests fail without them.
     let may_skip = std::env::var_os("CI").is_none();

@@ -22,7 +22,13 @@ crate::tests![
 
 const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
 
-async fn add_node(case: &Case, name: &str) -> Result<()> {
+/// Nodes have no namespace, so only one test on each lab may do this.
+pub async fn make_source_the_workload_cluster(case: &Case) -> Result<()> {
+    let config = BASE64_STANDARD.encode(case.source().config(case.source().port, ADMIN_TOKEN).to_string());
+    case.patch_source("Secret/alpha-kubeconfig", json!({"data": {"value": config}})).await.map(drop)
+}
+
+pub async fn add_node(case: &Case, name: &str) -> Result<()> {
     let labels = if name.contains("-cp") { json!({ CONTROL_PLANE: "" }) } else { json!({}) };
     let node = json!({"kind": "Node", "metadata": {"name": name, "labels": labels}, "spec": {"providerID": format!("lab://{name}")}});
     case.source().create("", node).await.map(drop)
@@ -45,8 +51,7 @@ async fn a_stale_control_plane_stays_paused_and_keeps_no_other_cluster_paused() 
     let cases = [Case::on(lab.clone(), objects.concat()).await?, with_workers(lab).await?];
     // Namespaces are taken in the order of their names, and the one that is stuck has to come first.
     let [case, other] = &cases;
-    let config = BASE64_STANDARD.encode(case.source().config(case.source().port, ADMIN_TOKEN).to_string());
-    case.patch_source("Secret/alpha-kubeconfig", json!({"data": {"value": config}})).await?;
+    make_source_the_workload_cluster(case).await?;
     case.stop_audit("the source stands for a cluster that is gone, and the operator edits the copies")
         .await?;
     for node in ["alpha-cp", "alpha-cp2", "alpha-cp3", "alpha-worker"] {

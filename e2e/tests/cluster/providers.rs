@@ -106,14 +106,16 @@ fn spec(id: &str, owners: &[&str], spec: Value) -> Value {
 async fn metal3_hosts() -> Result<()> {
     const PAUSE: &str = "baremetalhost.metal3.io/paused";
     const STATUS: &str = "baremetalhost.metal3.io/status";
+    const SAVED: &str = r#"{"by":"provider","provisioning":{"state":"provisioned"}}"#;
     let consumer = json!({"apiVersion": format!("{INFRASTRUCTURE}/v1beta2"), "kind": "Metal3Machine", "name": "alpha-cp"});
+    let claimed = spec(
+        "BareMetalHost/claimed",
+        &[],
+        json!({"consumerRef": consumer, "bmc": {"credentialsName": "bmc"}}),
+    );
     let objects = vec![
         object("Metal3Machine/alpha-cp", &["Machine/alpha-cp"]),
-        spec(
-            "BareMetalHost/claimed",
-            &[],
-            json!({"consumerRef": consumer, "bmc": {"credentialsName": "bmc"}}),
-        ),
+        with(claimed, &["status", "provisioning", "state"], "provisioned"),
         object("Secret/bmc", &["BareMetalHost/claimed"]),
         with(object("BareMetalHost/spare", &[]), &["status", "provisioning"], "available"),
     ];
@@ -122,7 +124,7 @@ async fn metal3_hosts() -> Result<()> {
         case.once(Call::is_pause, async |case| {
             tokio::spawn(async move {
                 tokio::time::sleep(Duration::from_secs(3)).await;
-                let annotations = json!({ PAUSE: "metal3.io/capm3", STATUS: "{\"by\":\"provider\"}" });
+                let annotations = json!({ PAUSE: "metal3.io/capm3", STATUS: SAVED });
                 case.patch_source("BareMetalHost/claimed", json!({"metadata": {"annotations": annotations}}))
                     .await
             });
@@ -133,10 +135,7 @@ async fn metal3_hosts() -> Result<()> {
         ensure!(!left.0.contains_key("BareMetalHost/spare"), "BareMetalHost/spare has not moved");
         ensure!(left.0.is_empty() && arrived.ids() == case.before()[0].ids());
         let annotations = |id: &str| &arrived.0[id]["metadata"]["annotations"];
-        ensure!(
-            annotations("BareMetalHost/claimed")
-                == &json!({ PAUSE: "metal3.io/capm3", STATUS: "{\"by\":\"provider\"}" })
-        );
+        ensure!(annotations("BareMetalHost/claimed") == &json!({ PAUSE: "metal3.io/capm3", STATUS: SAVED }));
         ensure!(annotations("BareMetalHost/spare") == &json!({ STATUS: "{\"provisioning\":\"available\"}" }));
         trial.ensure_created_with("BareMetalHost/spare", PAUSE)?;
         trial.ensure_deleted_with("/baremetalhosts/spare", PAUSE)

@@ -170,6 +170,8 @@ pub async fn initialize(pivot: &Pivot, options: &Options, secret: Option<&Object
     let mut shell = Command::new("sh");
     shell.arg("-c").arg(command).env("KUBECONFIG", join_paths(files)?).stdin(Stdio::null()).stdout(stderr());
     let status = shell.kill_on_drop(true).status().await.context("cannot run the init command")?;
+    // Its last line may have no end.
+    let _ = writeln!(stderr());
     ensure!(
         status.success(),
         "the init command ended with {status}, and nothing has moved; put it right and run this again"

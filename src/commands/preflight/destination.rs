@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 
 use super::{denial, hooks, unfenced, unsteady};
 use crate::api::{Api, Error, Fault};
-use crate::check::{Finding, acceptance, compatibility, conflicts, providers, rbac};
+use crate::check::{Finding, acceptance, compatibility, conflicts, provider_ids, providers, rbac};
 use crate::discover::{OutsideOwners, Source, Survey, Target, probes};
 use crate::execute::{Context, Driver, Ends, Fates, Session};
 use crate::model::capi::CLUSTER;
@@ -16,7 +16,7 @@ use crate::model::marks::MoveId;
 use crate::model::rules::Trait;
 use crate::model::{Catalog, Object};
 use crate::plan::Plan;
-use crate::protocol::{Header, Reach};
+use crate::protocol::{Header, Purpose, Reach};
 
 pub struct Destination {
     pub survey: Survey,
@@ -97,7 +97,13 @@ impl Destination {
         let (permissions, hooks, owners) = tokio::try_join!(permissions, hooks, self.outside_owners(plan))?;
         let mut findings = [permissions, hooks, owners].concat();
         findings.extend(self.denied().map(denial).chain(self.unsteady.clone()));
-        findings.extend(api.renaming().iter().flat_map(|renaming| providers::renamed(plan, renaming)));
+        if let Some(renaming) = api.renaming() {
+            findings.extend(providers::renamed(plan, &renaming));
+            // No provider runs a drill's copies.
+            if header.purpose != Purpose::Drill {
+                findings.extend(provider_ids::with_namespace(plan, &renaming));
+            }
+        }
         if offered.denied.0.is_empty() {
             findings
                 .extend(compatibility::providers(source.inventory.as_deref(), offered.inventory.as_deref()));

@@ -20,8 +20,8 @@ use crate::api::{Api, Error, Fault};
 use crate::check::left_behind::Of;
 use crate::check::rbac::Permission;
 use crate::check::{
-    Check, Finding, fence, gitops, left_behind, others, providers, rbac, readiness, references, rollouts,
-    workload,
+    Check, Finding, fence, gitops, hosts, left_behind, others, provider_ids, providers, rbac, readiness,
+    references, rollouts, workload,
 };
 use crate::discover::{self, Source, Survey, probes};
 use crate::execute::Session;
@@ -151,6 +151,10 @@ fn of_source(sides: &Sides, whole: &Plan, plan: &Plan, pins: &Pins) -> Vec<Findi
         rollouts::classes(&fresh),
         references::parted_units(&fresh, pins),
         providers::managed_twice(plan),
+        hosts::on_both_sides(&fresh),
+        hosts::lost_states(fresh.objects()),
+        plan.units.iter().flat_map(hosts::endangered_by_pause).collect(),
+        provider_ids::with_uids(&fresh),
         providers::named_after_uid(&fresh),
         others::findings(plan, &found.snapshot, &found.others),
         left_behind::findings(whole, found.seen(), Of::Move),

@@ -17,7 +17,7 @@ use crate::model::content::{self, Difference, compare, essential_difference};
 use crate::model::managers::{self, Managers, OUR_MANAGER, has_our_manager};
 use crate::model::marks::{self, MoveId};
 use crate::model::rules::Trait;
-use crate::model::{Key, Object, Snapshot, finalizers, guard};
+use crate::model::{Key, Object, Snapshot, finalizers, guard, hosts};
 use crate::protocol::Purpose;
 use crate::sync::Locked;
 
@@ -231,7 +231,7 @@ impl<'a> Writer<'a> {
         };
         let kept = existing.filter(|_| pass.is_leaving(source) || pass.batch.committed);
         let copy = content::copy(source, finalizers::of(kept.into_iter().chain([source])), references, marks);
-        let copy = status_annotation(source).map_or(copy.clone(), |patch| copy.patched(&patch));
+        let copy = hosts::carry_status(source).map_or(copy.clone(), |patch| copy.patched(&patch));
         guard::set(&copy).map_or(copy.clone(), |patch| copy.patched(&patch))
     }
 }
@@ -243,12 +243,6 @@ fn missing_status(source: &Object, copy: &Object) -> Option<Value> {
         !["conditions", "observedGeneration", "v1beta2", "deprecated"].contains(&name.as_str())
     });
     status.keys().any(|name| copy.at("/status")[name].is_null()).then(|| status.into())
-}
-
-/// The patch that gives a copy its status in the form that its controller reads back.
-fn status_annotation(source: &Object) -> Option<Value> {
-    let name = source.rule().status_annotation.as_ref().filter(|name| source.annotation(name).is_none())?;
-    source.at("/status").is_object().then(|| marks::annotate(name, source.at("/status").to_string()))
 }
 
 /// What the webhooks did to our last write is no reason to write again.

@@ -12,7 +12,7 @@ use crate::execute::reading::{needs, target_view};
 use crate::model::capi::{self, CLUSTER};
 use crate::model::managers::has_our_manager;
 use crate::model::rules::Trait;
-use crate::model::{Key, Object, Snapshot, marks};
+use crate::model::{Key, Object, Snapshot, hosts, marks};
 use crate::plan::{Kept, Plan, copies};
 use crate::protocol::ending::Ending;
 use crate::protocol::shared::{Counterpart, Original, SharedFacts};
@@ -85,6 +85,7 @@ impl Reading {
                 source: cx.source.as_ref().map(|site| state_of_original(cx, site, original)),
                 target: reach.map(|()| state_of_counterpart(cx, counterpart)),
                 is_exclusive: original.or(counterpart).is_some_and(Object::may_run_only_once),
+                is_host: original.or(counterpart).is_some_and(hosts::is_host),
                 is_needed_on_source: original.is_some() && (takes_back_clusters || !leaving.contains(key)),
                 is_needed_on_target: !unneeded.contains(key),
                 is_known_uncommitted,

@@ -11,7 +11,7 @@ use tracing::{debug, info};
 
 use crate::api::is_refusal;
 use crate::check::pause::{blocks_move, is_silent, is_stale, stale_answers};
-use crate::check::{Check, Finding, interference};
+use crate::check::{Check, Finding, hosts, interference};
 use crate::discover::Focus;
 use crate::execute::context::{Context, Site};
 use crate::execute::job::{Job, Look};
@@ -65,6 +65,9 @@ pub async fn pause(cx: &Context<'_>, job: &mut Job) -> Result<()> {
     let Site { api, journal, .. } = cx.source()?;
     for _ in 0..ATTEMPTS {
         ensure_same_clusters(cx, job)?;
+        if let Some(finding) = hosts::endangered_by_pause(&job.unit).pop() {
+            bail!(finding);
+        }
         // Its controllers may have run since an earlier run made the inventory.
         job.record = UnitRecord {
             objects: 0,

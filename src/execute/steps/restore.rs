@@ -61,7 +61,13 @@ pub async fn copy(cx: &Context<'_>, job: &mut Job) -> Result<()> {
 pub async fn may_run(cx: &Context<'_>, job: &mut Job) -> Result<bool> {
     let api = cx.target()?.site.api;
     let (limits, namespace) = (api.client.limits(), api.real_namespace(cx.namespace));
-    let comparer = Comparer { session: cx.session, limits, namespace, stakes: Stakes::Running };
+    let comparer = Comparer {
+        session: cx.session,
+        limits,
+        namespace,
+        stakes: Stakes::Running,
+        allocations: cx.allocations,
+    };
     let (mut record, objects) = (job.record.clone(), Vec::from_iter(job.target.iter()));
     let mut may_all_run = true;
     for (name, recorded) in &mut record.clusters {
@@ -73,8 +79,9 @@ pub async fn may_run(cx: &Context<'_>, job: &mut Job) -> Result<bool> {
             continue;
         };
         let baseline = &mut recorded.baseline;
-        let compared = async { Ok(comparer.compare(cluster, &objects, baseline).await) };
-        let (comparison, may_run) = cx.session.until_stopped(compared).await?;
+        let compared = async { Ok(comparer.read(cluster, &objects, baseline).await) };
+        let comparison = cx.session.until_stopped(compared).await?;
+        let may_run = comparer.report(&comparison, baseline);
         let doubts: Vec<_> =
             cx.doubts.iter().filter(|doubt| doubt.object.as_ref() == Some(&cluster.key)).collect();
         doubts.iter().for_each(|&doubt| cx.session.recorder.finding(doubt.clone()));

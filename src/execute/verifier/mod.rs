@@ -25,7 +25,7 @@ use crate::check::admission::Admission;
 use crate::check::baseline::Baseline;
 use crate::model::capi::CLUSTER;
 use crate::model::content::some_of;
-use crate::model::{Catalog, Kind};
+use crate::model::{Catalog, Key, Kind};
 use crate::plan::Pins;
 use crate::protocol::{Header, UnitRecord};
 use crate::record_file::{Earlier, RecordFile};
@@ -36,6 +36,8 @@ pub struct Verifier<'a> {
     watchlist: Watchlist,
     role: Role,
     waits: bool,
+    /// What is unpaused only after the last Cluster. `verify` knows of none.
+    shared: BTreeSet<Key>,
 }
 
 impl<'a> Verifier<'a> {
@@ -56,6 +58,7 @@ impl<'a> Verifier<'a> {
             watchlist: Watchlist::new(target, namespace, kinds, BTreeSet::new()),
             role: Role::Reader,
             waits: session.settings.wait.unwrap_or_else(has_controllers),
+            shared: BTreeSet::new(),
         }
     }
 
@@ -72,6 +75,7 @@ impl<'a> Verifier<'a> {
             watchlist: Watchlist::new(target.api, namespace, kinds, clusters),
             role: if header.holds_health_checks { Role::HolderOfHealthChecks } else { Role::Mover },
             waits: session.settings.wait.unwrap_or(header.holds_health_checks),
+            shared: pins.shared.clone(),
         }
     }
 
@@ -117,8 +121,10 @@ impl<'a> Verifier<'a> {
             work.await.and_then(|done| self.write_record().map(|()| done))
         };
         let observer = Observer { session, watchlist };
+        let take_over =
+            TakeOver { session, watchlist, role: self.role, waits: self.waits, shared: &self.shared };
         let steps = async {
-            TakeOver { session, watchlist, role: self.role, waits: self.waits }.await_all(&all_begun).await?;
+            take_over.await_all(&all_begun).await?;
             let late = watchlist.at(|stage| stage == Stage::TimedOut);
             let names = some_of(late.iter().map(|cluster| &cluster.key.name));
             ensure!(
@@ -128,10 +134,15 @@ impl<'a> Verifier<'a> {
             observer.observe().await
         };
         let (done, verified) = tokio::join!(work, session.until_stopped(observer.watch(watching, steps)));
-        // With nothing unpaused there is nothing to verify, and so nothing that a signal cut short.
-        done.and_then(
-            |done| if watchlist.at(|_| true).is_empty() { Ok(done) } else { verified.map(|()| done) },
-        )
+        let done = done?;
+        // With no Cluster unpaused there is none to verify, and so nothing that a signal cut short.
+        if !watchlist.at(|_| true).is_empty() {
+            verified?;
+        } else if session.stop.is_cancelled() {
+            return Ok(done);
+        }
+        session.until_stopped(take_over.await_spare_hosts()).await?;
+        Ok(done)
     }
 
     fn write_record(&self) -> Result<()> {

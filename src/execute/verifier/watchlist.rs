@@ -7,10 +7,10 @@ use std::time::Instant;
 use anyhow::Result;
 
 use crate::api::Api;
-use crate::check::baseline::Baseline;
+use crate::check::baseline::{self, Baseline};
 use crate::discover::{Focus, Viewer};
 use crate::model::rules::Trait;
-use crate::model::{Key, Kind, Object, Snapshot, capi};
+use crate::model::{Key, Kind, Object, Snapshot, capi, hosts};
 use crate::sync::Locked;
 
 pub struct Watchlist {
@@ -92,18 +92,37 @@ impl Watchlist {
         *self.last_view.locked() = view.clone();
         Ok(objects_of(clusters, &view))
     }
+
+    /// The namespace's unpaused hosts that no controller has run.
+    pub async fn idle_hosts(&self) -> Result<Vec<Object>> {
+        let mut idle = Vec::new();
+        for kind in self.kinds.iter().filter(|kind| kind.rule.0.status_annotation.is_some()) {
+            idle.extend(self.api.list(kind, Some(&self.namespace), "").await?);
+        }
+        idle.retain(|host| hosts::awaits_its_controller(host) && hosts::pause(host).is_none());
+        Ok(idle)
+    }
 }
 
 fn objects_of(clusters: &[Watched], view: &Snapshot) -> Vec<Vec<Object>> {
     let mut by_cluster: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    view.iter()
-        .for_each(|object| by_cluster.entry(capi::cluster_name(object)).or_default().push(object.clone()));
+    for object in view.iter() {
+        by_cluster.entry(capi::cluster_name(object)).or_default().push(object);
+    }
+    // An infrastructure object or a host need not have the Cluster's label.
+    let mut unlabelled: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for &object in by_cluster.get(&None).into_iter().flatten() {
+        unlabelled.entry(baseline::label(&object.key)).or_default().push(object);
+    }
     let of = |cluster: &Watched| {
         let name = cluster.key.name.as_str();
         let mut objects = by_cluster.get(&Some(name)).cloned().unwrap_or_default();
+        objects.extend(
+            cluster.baseline.infrastructure.keys().filter_map(|label| unlabelled.get(label)).flatten(),
+        );
         let plane = view.get(&cluster.key).and_then(capi::control_plane_of).and_then(|key| view.get(key));
-        objects.extend(plane.filter(|plane| capi::cluster_name(plane) != Some(name)).cloned());
-        objects
+        objects.extend(plane.filter(|plane| capi::cluster_name(plane) != Some(name)));
+        objects.into_iter().cloned().collect()
     };
     clusters.iter().map(of).collect()
 }

@@ -71,6 +71,7 @@ impl Reading<'_> {
             source: self.reach(Side::Source, original),
             target: self.reach(Side::Target, counterpart),
             is_exclusive: self.scenario.shared == SharedKind::Exclusive,
+            is_host: self.scenario.shared == SharedKind::Exclusive && self.scenario.users.is_empty(),
             is_needed_on_source: self.run.sees(Side::Source) && self.scenario.is_shared_needed(&sites.source),
             is_needed_on_target: self.run.sees(Side::Target) && self.scenario.is_shared_needed(&sites.target),
             is_known_uncommitted: journal.header.is_some_and(|phase| !phase.has_moved())

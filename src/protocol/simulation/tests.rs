@@ -75,6 +75,11 @@ fn a_restore_of_two_clusters() {
 }
 
 #[test]
+fn a_restore_of_two_clusters_and_a_spare_host() {
+    holds(Scenario { purpose: Purpose::Restore, clusters: 2, most_edits: 0, ..SPARE_HOST });
+}
+
+#[test]
 fn a_drill_of_two_clusters() {
     holds(Scenario { purpose: Purpose::Drill, most_edits: 1, ..TWO_CLUSTERS });
 }

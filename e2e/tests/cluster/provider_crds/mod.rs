@@ -83,7 +83,13 @@ async fn try_provider(lab: &Arc<Lab>, provider: &str) -> Result<()> {
     is_found_without_its_rows(&sample, provider).await.context("without its rows")?;
     is_saved_and_restored(&sample).await.context("in a backup")?;
 
-    let run = succeeded(case.run("-o json").await?)?;
+    let mut flags = "-o json".to_owned();
+    if provider == "sidero" {
+        // Its Servers have no namespace, so they stay on the source too.
+        assert_eq!(case.run(&flags).await?.exits(1).errors(), ["shared-host"]);
+        flags += " --skip-check shared-host:Server";
+    }
+    let run = succeeded(case.run(&flags).await?)?;
     let [all, _] = case.before();
     let (staying, travelling) =
         (sample.ids(|object| object.fate != Fate::Moved), sample.ids(Placed::travels));

@@ -8,7 +8,11 @@
 - {kind: Metal3DataTemplate, metadata: {name: nodes}, spec: {}}
 # Its user has paused it, so the provider writes no annotation of its own.
 - kind: BareMetalHost
-  metadata: {name: in-use, annotations: {baremetalhost.metal3.io/paused: ""}}
+  metadata:
+    name: in-use
+    annotations:
+      baremetalhost.metal3.io/paused: ""
+      baremetalhost.metal3.io/status: '{"provisioning":{"state":"provisioned"}}'
   spec:
     online: true
     bmc: {address: "redfish://bmc.test", credentialsName: bmc}
