@@ -120,6 +120,10 @@ impl Client {
         Some((namespace.into(), format!("{kind}/{name}")))
     }
 
+    pub fn has_edits(&self, namespace: &str) -> bool {
+        self.edits.lock().unwrap().contains_key(namespace)
+    }
+
     pub fn take_edits(&self, namespace: &str) -> BTreeSet<String> {
         self.edits.lock().unwrap().remove(namespace).unwrap_or_default()
     }

@@ -89,8 +89,9 @@ struct Shared {
     calls: Mutex<Vec<Call>>,
     writes: AtomicUsize,
     open: AtomicUsize,
-    /// Held across each write, so that the audit sees them one by one.
     audit: tokio::sync::Mutex<Option<Audit>>,
+    /// Shared by the writes that are under way. The audit takes it alone to read what others have written.
+    writing: tokio::sync::RwLock<()>,
 }
 
 impl Wire {
@@ -176,20 +177,39 @@ impl Shared {
             Verdict::Reset => bail!("reset"),
             verdict => matches!(verdict, Verdict::LoseReply),
         };
-        let mut audit = if writes { Some(self.audit.lock().await) } else { None };
-        let mut audit = audit.as_mut().and_then(|audit| audit.as_mut());
-        if let Some(audit) = &mut audit {
-            audit.before_write().await?;
-        }
-        let (head, body) = client.send(request.map(Full::new)).await?.into_parts();
-        if call.query.contains("watch=true") {
-            return Ok(Response::from_parts(head, Either::Right(body)));
-        }
-        let reply = Response::from_parts(head, Either::Left(body.collect().await?.to_bytes().into()));
-        if let Some(audit) = audit.filter(|_| reply.status().is_success()) {
-            audit.after_write(&call).await?;
-        }
+        let request = request.map(Full::new);
+        let reply = if writes {
+            self.write(client, &call, request).await?.map(|body| Either::Left(body.into()))
+        } else if call.query.contains("watch=true") {
+            return Ok(client.send(request).await?.map(Either::Right));
+        } else {
+            collected(client.send(request).await?).await?.map(|body| Either::Left(body.into()))
+        };
         if lose_reply { bail!("reply lost") } else { Ok(reply) }
+    }
+
+    /// Writes reach the server side by side, as the program sent them. Each is audited before the program has its reply.
+    async fn write(
+        &self,
+        client: &Client,
+        call: &Call,
+        request: Request<Full<Bytes>>,
+    ) -> Result<Response<Bytes>> {
+        if self.audit.lock().await.as_ref().is_some_and(Audit::is_behind) {
+            let _alone = self.writing.write().await;
+            if let Some(audit) = &mut *self.audit.lock().await {
+                audit.catch_up().await?;
+            }
+        }
+        let _writing = self.writing.read().await;
+        let breaches = self.audit.lock().await.as_ref().map(|audit| audit.before_write(call));
+        let reply = collected(client.send(request).await?).await?;
+        if let Some(audit) = &mut *self.audit.lock().await
+            && reply.status().is_success()
+        {
+            audit.after_write(call, reply.body(), breaches.unwrap_or_default()).await?;
+        }
+        Ok(reply)
     }
 
     /// To the program a failed hook is only a reset, which it retries, so the test must be told.
@@ -203,4 +223,9 @@ impl Shared {
             Verdict::Reset
         })
     }
+}
+
+async fn collected(reply: Response<Incoming>) -> Result<Response<Bytes>> {
+    let (head, body) = reply.into_parts();
+    Ok(Response::from_parts(head, body.collect().await?.to_bytes()))
 }

@@ -10,8 +10,8 @@ pub use promises::Promises;
 use serde_json::Value;
 
 use crate::client::Client;
-use crate::text;
 use crate::wire::{Call, Side};
+use crate::{items, text};
 
 pub struct Audit {
     /// Of the source and the target.
@@ -36,7 +36,13 @@ impl Audit {
         self.promises.forget_target();
     }
 
-    pub async fn before_write(&mut self) -> Result<()> {
+    /// Whether a test or the stand-in has written something that it has yet to take in.
+    pub fn is_behind(&self) -> bool {
+        self.clients.iter().zip(&self.namespaces).any(|(client, namespace)| client.has_edits(namespace))
+    }
+
+    /// No write of the program may be under way, or it would pass for someone else's.
+    pub async fn catch_up(&mut self) -> Result<()> {
         let mut edits = Vec::new();
         for side in [Side::Source, Side::Target] {
             for id in self.clients[side as usize].take_edits(&self.namespaces[side as usize]) {
@@ -57,24 +63,48 @@ impl Audit {
         Ok(())
     }
 
-    pub async fn after_write(&mut self, call: &Call) -> Result<()> {
-        let created = format!("{}/{}", call.path, text(&call.body["metadata"]["name"]));
-        let path = if call.method == "POST" { &created } else { &call.path };
-        if let Some((namespace, id)) = self.clients[call.side as usize].object_at(path)
-            && namespace == self.namespaces[call.side as usize]
-            && !is_bookkeeping(&id)
-        {
-            let now = self.read(call.side, &id).await?;
-            self.promises.check_write(call.side, call.method.as_str(), &id, now);
+    /// What makes this write unsafe as it is sent. A write that is still under way counts as not made.
+    pub fn before_write(&self, call: &Call) -> Vec<String> {
+        match self.object_of(call) {
+            Some(id) if call.method == "DELETE" => self.promises.unsafe_delete(call.side, &id),
+            _ => Vec::new(),
         }
+    }
+
+    /// For a write that the server has carried out. `breaches` are those found as it was sent.
+    pub async fn after_write(&mut self, call: &Call, reply: &[u8], breaches: Vec<String>) -> Result<()> {
+        let Some(id) = self.object_of(call) else { return Ok(()) };
+        let reply: Value = serde_json::from_slice(reply).unwrap_or_default();
+        let is_deleted = call.method == "DELETE" || reply["metadata"]["deletionTimestamp"].is_string();
+        let now = if reply["kind"] != "Status" && crate::id(&reply) != id {
+            // The reply is compressed, or has only the metadata.
+            self.read(call.side, &id).await?
+        } else if is_deleted && items(&reply["metadata"]["finalizers"]).is_empty() {
+            None
+        } else {
+            Some(self.as_on_source(call.side, reply))
+        };
+        self.promises.check_write(call.side, call.method.as_str(), &id, now, breaches);
         Ok(())
     }
 
-    /// With the source's namespace wherever it names its own.
+    /// The `Kind/name` that a write is to, if the audit follows that object.
+    fn object_of(&self, call: &Call) -> Option<String> {
+        let created = format!("{}/{}", call.path, text(&call.body["metadata"]["name"]));
+        let path = if call.method == "POST" { &created } else { &call.path };
+        let (namespace, id) = self.clients[call.side as usize].object_at(path)?;
+        (namespace == self.namespaces[call.side as usize] && !is_bookkeeping(&id)).then_some(id)
+    }
+
     async fn read(&self, side: Side, id: &str) -> Result<Option<Value>> {
+        let object = self.clients[side as usize].get(&self.namespaces[side as usize], id).await?;
+        Ok(object.map(|object| self.as_on_source(side, object)))
+    }
+
+    /// With the source's namespace wherever it names its own.
+    fn as_on_source(&self, side: Side, object: Value) -> Value {
         let (from, own) = (&self.namespaces[0], &self.namespaces[side as usize]);
-        let object = self.clients[side as usize].get(own, id).await?;
-        Ok(if from == own { object } else { object.map(|object| crate::state::renamed(&object, own, from)) })
+        if from == own { object } else { crate::state::renamed(&object, own, from) }
     }
 }
 

@@ -68,9 +68,15 @@ impl Promises {
         (self.sides[1], self.whole[1]) = Default::default();
     }
 
-    /// `now` is the object as the write has left it.
-    pub fn check_write(&mut self, side: Side, method: &str, id: &str, now: Option<Value>) {
-        let mut breaches = if method == "DELETE" { self.unsafe_delete(side, id) } else { Vec::new() };
+    /// `now` is the object as the write has left it, and `breaches` were found as it was sent.
+    pub fn check_write(
+        &mut self,
+        side: Side,
+        method: &str,
+        id: &str,
+        now: Option<Value>,
+        mut breaches: Vec<String>,
+    ) {
         let was_running = self.is_running(side, id);
         self.store(side, id, now);
         if side == Side::Source && self.parts.contains_key(id) && was_running && !self.is_running(side, id) {
@@ -139,7 +145,7 @@ impl Promises {
         broken
     }
 
-    fn unsafe_delete(&self, side: Side, id: &str) -> Vec<String> {
+    pub fn unsafe_delete(&self, side: Side, id: &str) -> Vec<String> {
         let objects = &self.sides[side as usize];
         let Some(object) = objects.get(id) else { return Vec::new() };
         let annotations = &object["metadata"]["annotations"];
@@ -258,6 +264,11 @@ mod tests {
         Some(json!({"metadata": {"annotations": annotations}}))
     }
 
+    fn write(promises: &mut Promises, side: Side, method: &str, id: &str, now: Option<Value>) {
+        let breaches = if method == "DELETE" { promises.unsafe_delete(side, id) } else { Vec::new() };
+        promises.check_write(side, method, id, now, breaches);
+    }
+
     fn running() -> Promises {
         let objects = [
             ("Cluster/a", cluster(false)),
@@ -292,7 +303,9 @@ mod tests {
             (vec![pause.clone(), delete("Cluster/a")], "still owns something"),
         ] {
             let mut promises = running();
-            steps.into_iter().for_each(|(side, method, id, now)| promises.check_write(side, method, id, now));
+            for (side, method, id, now) in steps {
+                write(&mut promises, side, method, id, now);
+            }
             assert!(
                 promises.breaches.iter().any(|found| found.contains(breach)),
                 "{breach}: {:?}",
@@ -304,10 +317,10 @@ mod tests {
     #[test]
     fn the_program_is_blamed_neither_for_a_safe_write_nor_for_someone_elses() {
         let mut promises = running();
-        promises.check_write(Side::Target, "POST", "BareMetalHost/h", annotated(json!({ HOST_PAUSE: "" })));
-        promises.check_write(Side::Target, "POST", "Cluster/a", cluster(true));
+        write(&mut promises, Side::Target, "POST", "BareMetalHost/h", annotated(json!({ HOST_PAUSE: "" })));
+        write(&mut promises, Side::Target, "POST", "Cluster/a", cluster(true));
         promises.take_in(vec![(Side::Target, cluster(false), "Cluster/a".into())]);
-        promises.check_write(Side::Source, "PATCH", "Machine/m", machine(1));
+        write(&mut promises, Side::Source, "PATCH", "Machine/m", machine(1));
         assert_eq!(promises.breaches, [""; 0]);
     }
 }

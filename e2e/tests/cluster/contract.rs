@@ -87,7 +87,11 @@ async fn a_dry_run_prints_the_plan_and_writes_nothing() -> Result<()> {
 async fn a_namespace_with_nothing_to_move_names_those_with_clusters() -> Result<()> {
     let (full, empty) =
         (Case::new().await?, Case::on(Lab::common().await?, vec![object("Secret/lone-ca", &[])]).await?);
-    empty.run("").await?.exits(0).says("Nothing to move").says(&full.namespace);
+    // The text names only the first ten, and other tests leave Clusters too.
+    let first = format!("a-{}", full.namespace);
+    full.source().create_namespace(&first).await?;
+    full.source().create(&first, object("Cluster/alpha", &[])).await?;
+    empty.run("").await?.exits(0).says("Nothing to move").says(&first);
     let report = empty.run("-n no-such-namespace -o json").await?.exits(0).json();
     assert!(items(&report["otherNamespaces"]).contains(&full.namespace.as_str().into()));
     empty.ensure_untouched().await

@@ -95,7 +95,7 @@ impl Neighbourhood {
 
     async fn an_interrupt_undoes_them_all(&self) -> Result<()> {
         self.tenants[0].once(is_copying, async |case| case.signal(Signal::INT));
-        self.run("--max-paused 3 --grace-period 4m").await?.exits(1).says("interrupted");
+        self.run("--max-paused 3").await?.exits(1).says("interrupted");
         self.ensure_as_before().await
     }
 

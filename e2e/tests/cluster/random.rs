@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use capi_move_e2e::wire::Verdict;
 use capi_move_e2e::{fleet, id, until};
 use fastrand::Rng;
@@ -17,12 +17,12 @@ use crate::sweeps::SIDE_BY_SIDE;
 crate::tests![random_graphs_under_random_faults];
 
 const SEEDS: u64 = 8;
-/// With these a fleet is large enough to be watched. That takes long, so only odd seeds beyond the usual have them.
+/// With these a fleet is large enough to be watched. That takes long, so only one seed in four has them.
 const MORE_CLUSTERS: [&str; 3] = ["delta", "gamma", "omega"];
 
 async fn random_graphs_under_random_faults() -> Result<()> {
     let trial = async |seed| {
-        let more = if seed >= SEEDS && seed % 2 == 1 { &MORE_CLUSTERS[..] } else { &[] };
+        let more = if seed % 4 == 1 { &MORE_CLUSTERS[..] } else { &[] };
         random_trial(Rng::with_seed(seed), more).await.with_context(|| format!("seed {seed}"))
     };
     let seeds: Vec<u64> = match std::env::var("CAPI_MOVE_SEEDS") {
@@ -100,5 +100,7 @@ async fn random_trial(mut random: Rng, more: &[&str]) -> Result<()> {
         }
         until("the wire is idle", || async { case.wire.is_idle() }).await?;
     }
+    let is_watched = case.wire.calls().iter().any(|call| call.query.contains("watch=true"));
+    ensure!(is_watched || more.is_empty(), "the fleet was not watched:\n{log}");
     case.ensure_moved().await.context(log)
 }

@@ -210,7 +210,7 @@ async fn an_undo_leaves_a_namespace_that_someone_has_come_to_use() -> Result<()>
 async fn a_signal_finishes_the_committed_and_undoes_the_rest() -> Result<()> {
     for signal in [Signal::INT, Signal::TERM] {
         let case = Case::with([fleet::cluster("beta")?, fleet::cluster("gamma")?].concat()).await?;
-        let run = hold_beta_back(&case, signal, "--max-paused 2 --grace-period 2m -o json").await?.exits(1);
+        let run = hold_beta_back(&case, signal, "--max-paused 2 -o json").await?.exits(1);
         assert_eq!(steps(&run), ["alpha moved target", "beta undone source", "gamma not-started source"]);
         let (before_undo, _) = run.stderr.split_once("beta: undo").context("beta was not undone")?;
         assert!(before_undo.contains("alpha: moved"), "{}", run.stderr);
@@ -254,7 +254,7 @@ async fn a_signal_early_in_a_second_run_undoes_what_the_first_left() -> Result<(
     let case = Case::new().await?;
     case.kill_at(is_copying).await?;
     case.once(|call| call.is(Side::Target, "GET", "/labmachines"), async |case| case.signal(Signal::TERM));
-    case.run("--grace-period 2m").await?.exits(1);
+    case.run("").await?.exits(1);
     case.ensure_as_before().await
 }
 

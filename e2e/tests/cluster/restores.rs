@@ -200,7 +200,7 @@ async fn a_kill_is_finished_or_aborted() -> Result<()> {
         restore(&case, "").await?.exits(i32::from(over));
         ensure_restored(&case).await.map(|()| killed)
     };
-    assert!(Writes::sample()?.sweep(trial).await? > 20);
+    assert!(Writes::sample()?.sweep(0, trial).await? > 20);
     Ok(())
 }
 

@@ -82,9 +82,7 @@ impl Run {
     }
 }
 
-/// Whether it is a warning that any run may print on a busy machine.
+/// Whether it is a warning that any run may print on a busy machine, and that leaves the run as safe as it was.
 pub fn tells_of_load(line: &str) -> bool {
-    ["retrying", "is not in force", "reading past its cache", "to answer steadily"]
-        .iter()
-        .any(|words| line.contains(words))
+    ["retrying", "reading past its cache", "to answer steadily"].iter().any(|words| line.contains(words))
 }

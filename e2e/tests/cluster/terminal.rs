@@ -106,7 +106,7 @@ async fn it_shows_something_before_any_answer_and_the_bar_moves_for_one_cluster(
 async fn ctrl_c_leaves_no_bar() -> Result<()> {
     let case = Case::new().await?;
     case.stop_controllers();
-    let mut terminal = Terminal::run(&case, "move --pause-timeout 1m --grace-period 2m")?;
+    let mut terminal = Terminal::run(&case, "move --pause-timeout 1m")?;
     terminal.await_words("alpha: waiting for 4 objects to acknowledge the pause").await?;
     terminal.await_words("alpha: pausing").await?;
     terminal.pty.write_all(b"\x03").await?;

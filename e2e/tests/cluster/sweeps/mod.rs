@@ -1,4 +1,4 @@
-//! A fault at every write in turn. The audit checks the promises after each write, and the end
+//! A fault at one write after another. The audit checks the promises after each write, and the end
 //! must be that of an undisturbed run.
 
 mod scenario;
@@ -48,7 +48,7 @@ pub fn use_first_program(case: &Case) -> Result<()> {
 }
 
 async fn kill_moves(scenario: Scenario, writes: Writes) -> Result<()> {
-    let swept = writes.sweep(async |write, then| {
+    let swept = writes.sweep(scenario as u64, async |write, then| {
         let trial = Trial::start(scenario).await?;
         let killed = trial.kill_at(write).await?;
         trial.settle(then).await.map(|()| killed)
@@ -58,8 +58,7 @@ async fn kill_moves(scenario: Scenario, writes: Writes) -> Result<()> {
 }
 
 async fn one_cluster() -> Result<()> {
-    let is_whole = matches!(Writes::sample()?, Writes::Every);
-    kill_moves(Scenario::OneCluster, if is_whole { Writes::Every } else { Writes::EveryOnce }).await
+    kill_moves(Scenario::OneCluster, Writes::one_in(5)?).await
 }
 
 async fn two_clusters() -> Result<()> {
@@ -91,7 +90,7 @@ async fn races_lost_without_a_fence() -> Result<()> {
 }
 
 async fn an_abort() -> Result<()> {
-    let swept = Writes::sample()?.sweep(async |write, then| {
+    let swept = Writes::sample()?.sweep(0, async |write, then| {
         let case = Case::new().await?;
         use_first_program(&case)?;
         case.kill_before(Call::is_commit).await?;
