@@ -4,7 +4,6 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/lab-tools.sh
 source scripts/lab-tools.sh
-
 # shellcheck source=scripts/cargo.sh
 source scripts/cargo.sh
 

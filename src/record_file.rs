@@ -87,8 +87,10 @@ mod tests {
 
     #[test]
     fn format_1_opens_whole_and_a_later_or_damaged_one_is_refused() {
-        let whole = serde_json::json!(RecordFile::parse(SAMPLE).unwrap());
-        assert_eq!(whole, serde_json::from_str::<Value>(SAMPLE).unwrap());
+        for sample in [SAMPLE, include_str!("../tests/formats/record-1-infrastructure.json")] {
+            let whole = serde_json::json!(RecordFile::parse(sample).unwrap());
+            assert_eq!(whole, serde_json::from_str::<Value>(sample).unwrap());
+        }
         let refusal = |text: &str| RecordFile::parse(text).err().unwrap().to_string();
         assert!(refusal(&SAMPLE.replace("Record\": 1", "Record\": 2")).contains("format 2"));
         assert!(refusal(&SAMPLE.replace("machines", "engines")).contains("damaged at namespaces.fleet[0]"));

@@ -206,11 +206,21 @@ mod tests {
     }
 
     #[test]
+    fn the_sample_of_a_host_opens_whole() {
+        let table = with(include_str!("../../tests/formats/profile-1-hosts.yaml")).unwrap();
+        let rule = table.attach(&Kind::new("racks.example.com/v1", "Blade", "blades")).rule.0.clone();
+        let state = rule.state.as_ref().unwrap();
+        assert_eq!((state.at.as_str(), state.provisioned.len(), state.in_use.len()), ("/phase", 1, 1));
+        assert_eq!(rule.awaits.as_ref().unwrap().pause, Some("provider".into()));
+    }
+
+    #[test]
     fn a_mistake_in_a_profile_is_named() {
         let row =
             |fields: &str| format!("format: 1\nproviders: {{mine: [{{group: g, kinds: [K], {fields}}}]}}");
         for (profile, cause) in [
             ("format: 2".to_owned(), "format: 1"),
+            (row("state: {at: /phase}"), "needs a `statusAnnotation`"),
             ("token: [hunter2".into(), "not valid YAML"),
             ("format: 1\nwithout: [nobody]".into(), "no built-in provider"),
             ("format: 1\nproviders: {mine: [{group: g}]}".into(), "`kinds`"),

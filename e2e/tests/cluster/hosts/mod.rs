@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use capi_move_e2e::wire::{Call, Side};
-use capi_move_e2e::{fleet, items, text};
+use capi_move_e2e::{fleet, items, text, until};
 use metal3::{Metal3, PAUSE, STATUS};
 use serde_json::{Value, json};
 
@@ -118,14 +118,16 @@ async fn a_spare_host_that_no_controller_runs_fails_the_take_over() -> Result<()
         let case = Case::on(Lab::of_providers().await?, [cluster, vec![host("spare", "available")]].concat())
             .await?;
         let metal3 = Metal3::play(&case);
-        let run = if has_cluster {
-            move_and_rebuild(&case, BRIEFLY, &CORE_STATUS[..2]).await?
-        } else {
-            case.run(BRIEFLY).await?
-        };
+        let at_once = async || case.run("--wait --take-over-timeout 0s").await.map(|run| run.exits(3));
         let idle = format!("BareMetalHost {}/spare is not taken over", case.namespace);
-        run.exits(3).says(&idle);
-        case.run("--wait --take-over-timeout 0s").await?.exits(3).says(&idle);
+        if has_cluster {
+            at_once().await?;
+            rebuild_status(&case, &CORE_STATUS[..2]).await?;
+            until("the Cluster is taken over", || async { at_once().await.unwrap().mentions(&idle) }).await?;
+        } else {
+            at_once().await?.says(&idle);
+        }
+        at_once().await?.says(&idle);
         metal3.start_operator();
         case.run("--wait").await?.exits(0);
         assert_eq!(
