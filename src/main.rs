@@ -1,6 +1,7 @@
 //! Moves Cluster API objects between management clusters. docs/architecture.md is the map.
 
 mod api;
+mod aws;
 mod backup;
 mod check;
 mod cli;
@@ -8,8 +9,11 @@ mod command_line;
 mod commands;
 mod discover;
 mod execute;
+mod files;
 mod flags;
 mod follow;
+#[cfg(test)]
+mod fuzz;
 mod images;
 mod journal;
 mod kubeconfig;

@@ -6,11 +6,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use tempfile::NamedTempFile;
 
 use crate::check::baseline::Baseline;
-use crate::kubeconfig::decode;
+use crate::files;
 
 const FORMAT: u32 = 1;
 
@@ -32,18 +31,22 @@ pub enum Earlier {
 impl RecordFile {
     /// `None` if the file is something else, such as a backup.
     pub fn read(path: &Path) -> Result<Option<Self>> {
-        let text = std::fs::read(path).ok().and_then(|bytes| decode(&bytes).ok());
+        let text = files::read_text(path, files::RECORD).ok();
         let text = text.filter(|text| text.contains("\"capiMoveRecord\""));
         text.map(|text| Self::parse(&text))
             .transpose()
             .with_context(|| format!("cannot read {}", path.display()))
     }
 
-    fn parse(text: &str) -> Result<Self> {
-        let document: Value = serde_json::from_str(text).context("it is cut short, or not JSON")?;
-        let format = &document["capiMoveRecord"];
+    pub fn parse(text: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            #[serde(rename = "capiMoveRecord")]
+            format: u32,
+        }
+        let Versioned { format } = serde_json::from_str(text).ok().context("it is cut short, or not JSON")?;
         ensure!(format == FORMAT, "it is in format {format}, and this release reads format {FORMAT}");
-        serde_path_to_error::deserialize(document)
+        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(text))
             .map_err(|error| anyhow!("it is damaged at {}", error.path()))
     }
 
@@ -81,6 +84,8 @@ fn beside(path: &Path) -> Result<NamedTempFile> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+
     use super::*;
 
     const SAMPLE: &str = include_str!("../tests/formats/record-1.json");

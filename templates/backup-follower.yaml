@@ -30,6 +30,8 @@ rules:
       - runtime.cluster.x-k8s.io
     resources: ["*"]
     verbs: [list, watch]
+  # To name what a Cluster owns and no backup has, and to go on by namespace when one cannot be read.
+  - {apiGroups: ["*"], resources: ["*"], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

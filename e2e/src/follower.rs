@@ -61,6 +61,12 @@ impl Follower {
         waited.with_context(|| format!("expected {words:?} in {health}\n{}", self.log()))
     }
 
+    pub async fn until_healthy(&self) -> Result<()> {
+        until("it is healthy", || async { self.get("/healthz").await.contains(" 200 ") })
+            .await
+            .with_context(|| self.log())
+    }
+
     /// Returns once it says that the repository has the source's state of a moment after this call.
     pub async fn until_current(&self) -> Result<()> {
         let now = std::time::UNIX_EPOCH.elapsed()?.as_secs();

@@ -55,6 +55,8 @@ pub struct Client {
 }
 
 struct Link {
+    endpoint: Endpoint,
+    authority: Option<Vec<u8>>,
     client: kube::Client,
     /// A server takes some 100 requests at a time on one connection, so watches get connections of their own.
     for_watches: Mutex<Vec<Arc<kube::Client>>>,
@@ -85,19 +87,20 @@ impl From<Fault> for Failure {
 }
 
 impl Link {
-    async fn new(endpoint: &Endpoint) -> anyhow::Result<Arc<Self>> {
-        let credentials = endpoint.credentials().await?;
-        let client = transport::client(endpoint, &credentials)?;
-        Ok(Arc::new(Self { client, for_watches: Mutex::default(), credentials, made: Instant::now() }))
+    async fn new(endpoint: Endpoint) -> anyhow::Result<Arc<Self>> {
+        let (authority, credentials) = (endpoint.authority()?, endpoint.credentials().await?);
+        let client = transport::client(&endpoint, &credentials, transport::REQUEST_PINGS)?;
+        let (for_watches, made) = (Mutex::default(), Instant::now());
+        Ok(Arc::new(Self { endpoint, authority, client, for_watches, credentials, made }))
     }
 
     /// Each watch holds its connection's `Arc` while it lasts.
-    fn for_watch(&self, endpoint: &Endpoint) -> anyhow::Result<Arc<kube::Client>> {
+    fn for_watch(&self) -> anyhow::Result<Arc<kube::Client>> {
         let mut clients = self.for_watches.locked();
         if let Some(client) = clients.iter().find(|client| Arc::strong_count(client) <= WATCHES) {
             return Ok(client.clone());
         }
-        let client = Arc::new(transport::client(endpoint, &self.credentials)?);
+        let client = Arc::new(transport::client(&self.endpoint, &self.credentials, transport::WATCH_PINGS)?);
         clients.push(client.clone());
         Ok(client)
     }
@@ -111,7 +114,8 @@ impl Link {
 
 impl Client {
     pub async fn new(side: Side, endpoint: Endpoint, limits: Limits) -> anyhow::Result<Self> {
-        let link = Link::new(&endpoint).await.with_context(|| format!("cannot log in to the {side}"))?;
+        let link = Link::new(endpoint.renewed().await).await;
+        let link = link.with_context(|| format!("cannot log in to the {side}"))?;
         Ok(Self {
             side,
             gate: Gate::default(),
@@ -209,7 +213,7 @@ impl Client {
     /// Sends a request once, and leaves the reading of its body to the caller, who keeps the connection meanwhile.
     pub async fn stream(&self, request: &Request) -> Result<(Response<Body>, Arc<kube::Client>), Fault> {
         let link = self.link.lock().await.clone();
-        let client = link.for_watch(&self.endpoint).map_err(|error| Fault::Unusable(format!("{error:#}")))?;
+        let client = link.for_watch().map_err(|error| Fault::Unusable(format!("{error:#}")))?;
         let message = request.to_http().map_err(|error| Fault::Unusable(error.to_string()))?;
         self.requests.fetch_add(1, Ordering::Relaxed);
         Ok((client.send(message).await.map_err(|error| Fault::of_transport(&error))?, client))
@@ -232,6 +236,7 @@ impl Client {
         let history = self.history.locked();
         let warming_up = history.last_outage.is_some_and(|at| at.elapsed() < WARM_UP);
         match fault {
+            _ if request.divisible && fault.is_of_one_object() => Duration::ZERO,
             Fault::Unavailable(_) | Fault::NotServed if request.impatient && !warming_up => {
                 self.limits.retry_budget.min(FIRST_CONTACT)
             }
@@ -260,14 +265,19 @@ impl Client {
         if link.is_expired() {
             link = self.log_in_again(&link).await?;
         }
-        let mut reply = self.exchange(&link, request).await?;
-        if reply.status() == 401 {
+        let mut reply = self.exchange(&link, request).await;
+        // Our credentials or the server's CA may have been rotated since they were read.
+        if reply
+            .as_ref()
+            .map_or_else(|fault| matches!(fault, Fault::Unusable(_)), |reply| reply.status() == 401)
+        {
             let fresh = self.log_in_again(&link).await?;
-            if fresh.credentials != link.credentials {
+            if fresh.credentials != link.credentials || fresh.authority != link.authority {
                 link = fresh;
-                reply = self.exchange(&link, request).await?;
+                reply = self.exchange(&link, request).await;
             }
         }
+        let reply = reply?;
         // A listing would warn of every deprecated kind, even one with no objects.
         if request.method != http::Method::GET && !request.muted {
             self.show_warnings(request, reply.headers());
@@ -296,7 +306,7 @@ impl Client {
         let mut link = self.link.lock().await;
         if Arc::ptr_eq(&link, stale) {
             debug!("renewing the credentials for the {}", self.side);
-            let renewed = Link::new(&self.endpoint).await;
+            let renewed = Link::new(self.endpoint.renewed().await).await;
             *link = renewed.map_err(|error| Fault::Unavailable(format!("{error:#}")))?;
         }
         Ok(link.clone())

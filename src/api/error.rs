@@ -73,6 +73,12 @@ impl Fault {
         matches!(self, Self::NotServed | Self::Unavailable(_) | Self::Network(_))
     }
 
+    /// One stored object that cannot be converted or decoded fails every listing that would have it.
+    pub fn is_of_one_object(&self) -> bool {
+        let signs = ["conversion webhook", "StorageError", "storage is (re)initializing"];
+        matches!(self, Self::Unavailable(said) if signs.iter().any(|sign| said.contains(sign)))
+    }
+
     pub(super) fn of_reply(request: &Request, code: u16, body: &[u8]) -> Self {
         let status: Value = serde_json::from_slice(body).unwrap_or_default();
         // Any other body is a gateway's, and may echo the request's headers.

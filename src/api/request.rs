@@ -25,6 +25,8 @@ pub struct Request {
     pub writes: bool,
     /// An error that the server keeps giving is soon taken as final.
     pub impatient: bool,
+    /// An error that one stored object causes is final at once.
+    pub divisible: bool,
     /// The server's warnings about this request would mislead.
     pub muted: bool,
     /// The version that a write names as the one to replace.
@@ -44,6 +46,7 @@ impl Request {
             name: None,
             confidential: false,
             impatient: false,
+            divisible: false,
             muted: false,
             replaces: None,
             query: Vec::new(),
@@ -121,6 +124,11 @@ impl Request {
 
     pub fn impatient(self) -> Self {
         Self { impatient: true, ..self }
+    }
+
+    /// For a listing of every namespace, whose sender then turns to each by itself.
+    pub fn divisible(self) -> Self {
+        Self { divisible: true, ..self }
     }
 
     pub fn muted(self) -> Self {

@@ -27,7 +27,18 @@ use crate::kubeconfig::{Credentials, Endpoint, Proxy, is_loopback};
 const USER_AGENT: &str = concat!("capi-move/", env!("CARGO_PKG_VERSION"));
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
-pub fn client(endpoint: &Endpoint, credentials: &Credentials) -> Result<Client> {
+/// How soon HTTP/2 gives up a connection that has died silently.
+#[derive(Clone, Copy)]
+pub struct Pings {
+    after: Duration,
+    timeout: Duration,
+}
+
+pub const REQUEST_PINGS: Pings = Pings { after: KEEP_ALIVE, timeout: Duration::from_secs(20) };
+/// Nothing else tells a dead watch from a quiet one, and a follower has to know within its 20 s.
+pub const WATCH_PINGS: Pings = Pings { after: Duration::from_secs(5), timeout: Duration::from_secs(10) };
+
+pub fn client(endpoint: &Endpoint, credentials: &Credentials, pings: Pings) -> Result<Client> {
     let config = kube_config(endpoint, credentials)?;
     let mut tls = config.rustls_client_config().context("cannot set up TLS")?;
     if let Some((chain, key)) = &credentials.identity {
@@ -38,19 +49,19 @@ pub fn client(endpoint: &Endpoint, credentials: &Credentials) -> Result<Client> 
     tcp.set_nodelay(true);
     tcp.set_keepalive(Some(KEEP_ALIVE));
     let Some(Proxy { url, login }) = endpoint.proxy.clone() else {
-        return over(tcp, tls, &config);
+        return over(tcp, tls, &config, pings);
     };
     match url.scheme_str() {
-        Some("http") => over(tunnel(url, login, tcp)?, tls, &config),
+        Some("http") => over(tunnel(url, login, tcp)?, tls, &config, pings),
         Some("https") => {
             let roots =
                 HttpsConnectorBuilder::new().with_provider_and_native_roots(tls.crypto_provider().clone())?;
             let secured = roots.https_only().enable_http1().wrap_connector(tcp);
-            over(tunnel(url, login, secured)?, tls, &config)
+            over(tunnel(url, login, secured)?, tls, &config, pings)
         }
         _ => match (SocksV5::new(url, tcp), login) {
-            (socks, Some((user, password))) => over(socks.with_auth(user, password), tls, &config),
-            (socks, None) => over(socks, tls, &config),
+            (socks, Some((user, password))) => over(socks.with_auth(user, password), tls, &config, pings),
+            (socks, None) => over(socks, tls, &config, pings),
         },
     }
 }
@@ -112,7 +123,7 @@ fn tunnel<C>(url: Uri, login: Option<(String, String)>, connector: C) -> Result<
     Ok(tunnel.with_auth(basic.try_into()?))
 }
 
-fn over<C>(connector: C, tls: rustls::ClientConfig, config: &Config) -> Result<Client>
+fn over<C>(connector: C, tls: rustls::ClientConfig, config: &Config, pings: Pings) -> Result<Client>
 where
     C: Service<Uri> + Clone + Send + Sync + 'static,
     C::Response: Connection + Read + Write + Send + Unpin + 'static,
@@ -127,7 +138,8 @@ where
     let http: hyper_util::client::legacy::Client<_, Body> =
         hyper_util::client::legacy::Client::builder(TokioExecutor::new())
             .timer(TokioTimer::new())
-            .http2_keep_alive_interval(KEEP_ALIVE)
+            .http2_keep_alive_interval(pings.after)
+            .http2_keep_alive_timeout(pings.timeout)
             .build(https.enable_all_versions().wrap_connector(connector));
     // kube's message may quote the provider's settings.
     let auth = config.auth_layer().map_err(|_| anyhow!("the auth-provider is unusable"))?;

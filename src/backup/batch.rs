@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::limits::Tally;
 use super::manifest::{self, Entry, Head, Maker};
 use super::{Origin, canonical, documents, names};
+use crate::model::digest::sha256;
 use crate::model::{Key, Object};
 
 pub struct Batch<'a> {
@@ -61,7 +62,7 @@ impl<'a> Batch<'a> {
             let file = file.clone();
             taken.insert(file.to_ascii_lowercase());
             let paused_by_user = origin.paused_by_user.contains(&object.key);
-            files.push((Entry { file, key, sha256: canonical::sha256(&text), paused_by_user }, object));
+            files.push((Entry { file, key, sha256: sha256(&text), paused_by_user }, object));
         }
         Ok(Self { head: Head { made_by, origin: origin.clone() }, files })
     }
@@ -70,16 +71,6 @@ impl<'a> Batch<'a> {
     pub fn drop_unused_kinds(&mut self) {
         self.head.origin.crds.clear();
         self.head.origin.kinds.retain(|kind| self.files.iter().any(|(entry, _)| kind.has(&entry.key)));
-    }
-
-    /// A source that has lost everything must not take its last backup with it.
-    pub fn ensure_may_replace_objects(&self) -> Result<()> {
-        ensure!(
-            !self.files.is_empty(),
-            "there is nothing to save, and the backup that is there would be lost: \
-             remove it first if that is meant"
-        );
-        Ok(())
     }
 
     pub fn section(&self) -> Result<String> {

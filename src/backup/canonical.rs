@@ -2,23 +2,18 @@
 //! It is spelt out here because a library may change how it writes numbers.
 
 use anyhow::Result;
-use ring::digest::{SHA256, digest};
 use serde_json::Value;
 
 use super::limits;
+use crate::files;
 
 /// One line of JSON, with its newline.
 pub fn encode(value: &Value) -> Result<String> {
     let mut text = String::new();
     push_value(&mut text, value, 0)?;
     text.push('\n');
-    limits::ensure_size(text.len() as u64, limits::OBJECT_BYTES)?;
+    files::ensure_size(text.len() as u64, limits::OBJECT_BYTES)?;
     Ok(text)
-}
-
-pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
-    let digits = |byte: &u8| [byte >> 4, byte & 15].map(|digit| char::from_digit(digit.into(), 16));
-    digest(&SHA256, bytes.as_ref()).as_ref().iter().flat_map(digits).flatten().collect()
 }
 
 fn push_value(out: &mut String, value: &Value, depth: usize) -> Result<()> {

@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::Read;
 use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
-use super::limits::{self, Tally};
+use super::limits::Tally;
 use super::manifest::Manifest;
 use super::names::{self, MANIFEST, Role};
 use super::{Backup, canonical, documents, expansion};
+use crate::files;
 use crate::model::content::some_of;
+use crate::model::digest::sha256;
 use crate::model::{Key, packing};
 
 const NOTES: usize = 100;
@@ -37,16 +38,6 @@ pub struct Contents {
 #[derive(Default)]
 pub struct Verified(pub Contents);
 
-/// Reads a file that says it has `size` bytes, and no more than the limit whatever it says.
-pub fn load(input: impl Read, size: u64, role: Role) -> Result<Vec<u8>> {
-    let limit = if role == Role::Manifest { limits::MANIFEST_BYTES } else { limits::FILE_BYTES };
-    limits::ensure_size(size, limit)?;
-    let mut bytes = Vec::with_capacity(size.min(limits::MIB) as usize);
-    input.take(limit + 1).read_to_end(&mut bytes)?;
-    limits::ensure_size(bytes.len() as u64, limit)?;
-    Ok(bytes)
-}
-
 /// Looks before it opens, since opening a pipe would wait for ever.
 pub fn open(path: &Path) -> Result<File> {
     ensure!(fs::metadata(path)?.is_file(), "it is not a regular file");
@@ -55,7 +46,7 @@ pub fn open(path: &Path) -> Result<File> {
 
 pub fn load_file(path: &Path, role: Role) -> Result<Vec<u8>> {
     let file = open(path)?;
-    load(&file, file.metadata()?.len(), role)
+    files::load(&file, file.metadata()?.len(), role.limit())
 }
 
 impl Contents {
@@ -90,7 +81,7 @@ impl Contents {
         for (key, mut json) in objects {
             tally.add_object().with_context(|| file.clone())?;
             let text = canonical::encode(&json).with_context(|| format!("{key} in {file}"))?;
-            let sha256 = canonical::sha256(&text);
+            let sha256 = sha256(&text);
             packing::pack(&mut json);
             tally.expansion.add_memory(expansion::weight(&json) + expansion::PER_OBJECT)?;
             match self.objects.get(&key) {
@@ -159,6 +150,7 @@ impl From<Verified> for Backup {
             origin: contents.manifest.map(Manifest::into_origin),
             objects: contents.objects.into_values().map(|found| (found.file, found.json)).collect(),
             newest_file: contents.newest_file,
+            generation: None,
             notes: contents.notes,
         }
     }

@@ -17,22 +17,7 @@ use crate::model::{Key, Object};
 
 pub fn read(directory: &Path, tally: &mut Tally) -> Result<Verified> {
     let _lock = disk::lock_to_read(directory);
-    read_view(View::of(directory)?, tally)
-}
-
-pub fn ensure_writable(directory: &Path, scope: &Scope, source: &str) -> Result<()> {
-    disk::ensure_can_create_in(directory)?;
-    if directory.exists() {
-        let _lock = disk::lock_to_read(directory);
-        ensure_replaceable(&View::of(directory)?, scope, source)?;
-    }
-    Ok(())
-}
-
-pub fn write(directory: &Path, batch: &Batch) -> Result<()> {
-    disk::create_directory(directory)?;
-    let _lock = disk::lock_to_write(directory);
-    replace(directory, batch)
+    read_view(&View::of(directory)?, tally)
 }
 
 pub fn ensure_extendable(directory: &Path, scope: &Scope, source: &str) -> Result<()> {
@@ -48,7 +33,7 @@ pub fn ensure_extendable(directory: &Path, scope: &Scope, source: &str) -> Resul
     if directory.join(MANIFEST).exists() {
         read_head(directory)?;
     }
-    let Verified(Contents { manifest, objects, .. }) = read_view(view, &mut Tally::default())?;
+    let Verified(Contents { manifest, objects, .. }) = read_view(&view, &mut Tally::default())?;
     for entry in manifest.iter().flat_map(|manifest| manifest.entries.values()) {
         // Otherwise saving it again would leave two copies.
         let in_place = objects.get(&entry.key).is_some_and(|found| found.file == entry.file);
@@ -63,7 +48,9 @@ pub fn extend(directory: &Path, origin: &Origin, objects: &[Object]) -> Result<(
     let _lock = disk::lock_to_write(directory);
     staging::recover(directory)?;
     if !directory.join(MANIFEST).exists() {
-        return replace(directory, &Batch::new(origin, Maker::Move, objects)?);
+        let view = View::of(directory)?;
+        ensure_replaceable(&view, &origin.scope, &origin.source)?;
+        return put(directory, &view, &Batch::new(origin, Maker::Move, objects)?);
     }
     read_head(directory)?.ensure_extendable(&origin.scope, &origin.source)?;
     let slot = |key: &Key, file: &str| slot_for(key, &directory.join(file));
@@ -72,12 +59,12 @@ pub fn extend(directory: &Path, origin: &Origin, objects: &[Object]) -> Result<(
     staging::append(directory, &batch)
 }
 
-pub(super) fn read_view(View { manifest, files }: View, tally: &mut Tally) -> Result<Verified> {
+pub(super) fn read_view(View { manifest, files }: &View, tally: &mut Tally) -> Result<Verified> {
     let mut contents = Contents::default();
-    contents.manifest = manifest;
+    contents.manifest.clone_from(manifest);
     // Sizes come first, so that too large a backup is refused before any of it is parsed.
     let mut wanted = Vec::new();
-    for (name, path) in &files {
+    for (name, path) in files {
         if path.is_dir() {
             contents.pass_over(name, "it is a folder");
         } else if names::role(name) == Role::Objects {
@@ -90,23 +77,14 @@ pub(super) fn read_view(View { manifest, files }: View, tally: &mut Tally) -> Re
     }
     for (name, path, modified) in wanted {
         let bytes = contents::load_file(path, Role::Objects).with_context(|| names::shown(name))?;
-        tally.expansion.add_stored(bytes.len() as u64);
+        tally.expansion.add_plain_file(bytes.len() as u64);
         contents.add_objects(name, &bytes, modified, tally)?;
     }
     contents.verify()
 }
 
-fn replace(directory: &Path, batch: &Batch) -> Result<()> {
-    let (view, origin) = (View::of(directory)?, &batch.head.origin);
-    ensure_replaceable(&view, &origin.scope, &origin.source)?;
-    put(directory, &view, batch)
-}
-
 /// In place of all that the manifest of `view` lists.
 pub(super) fn put(directory: &Path, view: &View, batch: &Batch) -> Result<()> {
-    if view.manifest.as_ref().is_some_and(|manifest| !manifest.entries.is_empty()) {
-        batch.ensure_may_replace_objects()?;
-    }
     let others: HashSet<_> = unlisted(view).map(|(name, _)| name.to_ascii_lowercase()).collect();
     for (entry, _) in &batch.files {
         ensure!(!others.contains(&entry.file.to_ascii_lowercase()), "{} is in the way", entry.file);

@@ -57,26 +57,27 @@ pub fn create_directory(path: &Path) -> Result<()> {
     path.ancestors().skip(1).take(missing).try_for_each(sync_directory)
 }
 
-/// Never writes through a file or a link that is already there.
-pub fn create_file(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
-    let mut options = File::options();
+/// Never writes through a file or a link that is already there. It reads back what it has written.
+pub fn write_file(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
+    let (mut options, bytes) = (File::options(), bytes.as_ref());
     #[cfg(unix)]
     options.mode(0o600);
     let mut file = change("create", path, || options.write(true).create_new(true).open(path))?;
-    (step().map_err(Into::into).and_then(|()| fill(&mut file)))
-        .with_context(|| format!("cannot write {}", path.display()))?;
-    change("write", path, || file.sync_all())
-}
-
-pub fn write_file(path: &Path, text: &str) -> Result<()> {
-    create_file(path, |file| Ok(file.write_all(text.as_bytes())?))
+    change("write", path, || file.write_all(bytes))?;
+    change("write", path, || file.sync_all())?;
+    ensure!(
+        change("read back", path, || fs::read(path))? == bytes,
+        "{} does not read as it was written",
+        path.display()
+    );
+    Ok(())
 }
 
 /// Needs the directory's lock: the draft has a fixed name, so that a killed run's is cleared by the next.
-pub fn replace_file(directory: &Path, path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
+pub fn replace_file(directory: &Path, path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
     let draft = directory.join(".capi-move-draft");
     remove_file(&draft)?;
-    if let Err(error) = create_file(&draft, fill).and_then(|()| rename(&draft, path)) {
+    if let Err(error) = write_file(&draft, bytes).and_then(|()| rename(&draft, path)) {
         remove_file(&draft).ok();
         return Err(error);
     }

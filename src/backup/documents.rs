@@ -9,7 +9,7 @@ use serde_saphyr::budget::BudgetBreach;
 
 use super::expansion::{Expansion, PER_CHARACTER, PER_MAP, PER_VALUE, exceeded, weight};
 use super::{limits, names};
-use crate::kubeconfig::decode;
+use crate::files::decode;
 use crate::model::{Key, group_of, text};
 
 /// The YAML parser recurses with large frames, and a thread's usual stack is too small for our depth.

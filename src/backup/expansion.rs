@@ -4,14 +4,18 @@ use std::io::{self, Read};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Error, Result, anyhow, ensure};
 use serde_json::Value;
 
-use super::limits::MIB;
+use crate::files::MIB;
 
 /// Each limit is a floor, and then so many bytes for each that has been read from the file.
 const BYTES: (u64, u64) = (64 * MIB, 200);
 const MEMORY: (u64, u64) = (320 * MIB, 800);
+/// The same for each byte that has been unpacked. Real objects take about 8, and a list of empty maps 100.
+const MEMORY_FOR_TEXT: (u64, u64) = (320 * MIB, 24);
+/// A file is parsed whole, so it is refused before it takes more than this.
+const MEMORY_FOR_ONE_FILE: u64 = 1024 * MIB;
 
 /// Estimates of what parsed JSON takes, in bytes. A map's smallest node has room for eleven fields.
 pub const PER_VALUE: u64 = 80;
@@ -56,7 +60,7 @@ fn allowed((floor, rate): (u64, u64), stored: &AtomicU64) -> u64 {
 
 pub fn exceeded(what: &str) -> Error {
     anyhow!(
-        "it expands to more {what} than the limit for a file of its size, which docs/backup-format.md gives; \
+        "it expands to more {what} than the limit for a file of its size, which docs/limits.md gives; \
          if you trust it and have the memory, add --no-expansion-limit"
     )
 }
@@ -66,8 +70,9 @@ impl Expansion {
         Self { is_unlimited, ..Self::default() }
     }
 
-    pub fn add_stored(&self, bytes: u64) {
+    pub fn add_plain_file(&self, bytes: u64) {
         self.stored.fetch_add(bytes, Relaxed);
+        self.unpacked.fetch_add(bytes, Relaxed);
     }
 
     pub fn stored<R>(&self, input: R) -> Counted<R> {
@@ -82,22 +87,25 @@ impl Expansion {
         }
     }
 
-    fn limit(&self, of: (u64, u64)) -> u64 {
-        if self.is_unlimited { u64::MAX } else { allowed(of, &self.stored) }
-    }
-
     /// The readers' own error does not get through tar.
     pub fn ensure_bytes(&self) -> Result<()> {
-        if self.unpacked.load(Relaxed) > self.limit(BYTES) { Err(exceeded("bytes")) } else { Ok(()) }
+        ensure!(
+            self.is_unlimited || self.unpacked.load(Relaxed) <= allowed(BYTES, &self.stored),
+            exceeded("bytes")
+        );
+        Ok(())
     }
 
+    /// For the next file.
     pub fn memory_left(&self) -> u64 {
-        self.limit(MEMORY).saturating_sub(self.memory)
+        let limit = allowed(MEMORY, &self.stored).min(allowed(MEMORY_FOR_TEXT, &self.unpacked));
+        if self.is_unlimited { u64::MAX } else { limit.saturating_sub(self.memory).min(MEMORY_FOR_ONE_FILE) }
     }
 
     pub fn add_memory(&mut self, bytes: u64) -> Result<()> {
+        ensure!(bytes <= self.memory_left(), exceeded("memory"));
         self.memory = self.memory.saturating_add(bytes);
-        if self.memory > self.limit(MEMORY) { Err(exceeded("memory")) } else { Ok(()) }
+        Ok(())
     }
 }
 

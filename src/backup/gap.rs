@@ -2,12 +2,15 @@
 
 use std::fmt;
 
+use k8s_openapi::jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::names;
-use crate::check::wholeness::Flaw;
-use crate::model::{Key, Object};
+use crate::check::wholeness::{Cause, Flaw};
+use crate::model::Key;
+
+const EARLIER_RUN: &str = "another run saved it";
 
 #[derive(Clone, Debug, PartialEq, JsonSchema, Serialize, Deserialize)]
 pub struct Gap {
@@ -41,9 +44,23 @@ impl Gap {
         Self { namespace: namespace.into(), reach, flaw, holds: Holds::Nothing }
     }
 
-    pub fn of_cluster(cluster: &Object, flaw: Flaw) -> Self {
-        let reach = Reach::Cluster { name: cluster.key.name.clone(), uid: cluster.uid().into() };
-        Self::new(&cluster.key.namespace, reach, flaw)
+    /// A namespace that an earlier run has saved in a folder for `--to-directory`.
+    pub fn of_earlier_run(namespace: &str, time: Timestamp) -> Self {
+        let flaw = Cause::Other.since(format!("{EARLIER_RUN}, at {time:.0}"));
+        Self { holds: Holds::EarlierCopy, ..Self::new(namespace, Reach::Namespace, flaw) }
+    }
+
+    /// Such a namespace is older than the rest, and whole all the same.
+    pub fn is_of_earlier_run(&self) -> bool {
+        self.flaw.reason.starts_with(EARLIER_RUN)
+    }
+
+    /// The same gap in a backup that has no earlier copies.
+    pub fn as_found(&self) -> Self {
+        Self {
+            holds: if self.reach == Reach::Namespace { Holds::Nothing } else { Holds::WhatWasThere },
+            ..self.clone()
+        }
     }
 
     pub fn has_cluster(&self, cluster: &Key) -> bool {
@@ -54,21 +71,37 @@ impl Gap {
                 Reach::SharedObjects => false,
             }
     }
+
+    fn subject(&self) -> String {
+        let namespace = &self.namespace;
+        match &self.reach {
+            Reach::Namespace => format!("namespace {namespace}"),
+            Reach::Cluster { name, .. } => format!("Cluster {namespace}/{name}"),
+            Reach::SharedObjects if namespace.is_empty() => "a cluster-scoped object".into(),
+            Reach::SharedObjects => format!("a shared object of namespace {namespace}"),
+        }
+    }
+
+    pub fn problem(&self) -> String {
+        names::shown(&format!("{} is not whole ({})", self.subject(), self.flaw.reason))
+    }
+
+    /// The narrowest value of `--skip-check` that has it saved as it is.
+    pub fn skip(&self) -> String {
+        match &self.reach {
+            Reach::Cluster { name, .. } => format!("whole-copy:Cluster/{}/{name}", self.namespace),
+            Reach::Namespace | Reach::SharedObjects => "whole-copy".into(),
+        }
+    }
 }
 
 impl fmt::Display for Gap {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { namespace, reach, flaw, holds } = self;
-        let what = match reach {
-            Reach::Namespace => format!("namespace {namespace}"),
-            Reach::Cluster { name, .. } => format!("Cluster {namespace}/{name}"),
-            Reach::SharedObjects => format!("a shared object of namespace {namespace}"),
-        };
-        let fate = match holds {
+        let fate = match self.holds {
             Holds::Nothing => "is not in the backup",
             Holds::EarlierCopy => "is in the backup as it was earlier",
             Holds::WhatWasThere => "is in the backup, but not whole",
         };
-        f.write_str(&names::shown(&format!("{what} {fate}: {}", flaw.reason)))
+        f.write_str(&names::shown(&format!("{} {fate}: {}", self.subject(), self.flaw.reason)))
     }
 }

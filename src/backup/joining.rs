@@ -11,9 +11,7 @@ use crate::model::Object;
 
 /// An ordinary archive, in memory.
 pub fn pack(keys: &Keys, origin: &Origin, objects: &[Object]) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    archive::pack(&mut bytes, keys, &Batch::new(origin, Maker::Backup, objects)?)?;
-    Ok(bytes)
+    archive::pack(keys, &Batch::new(origin, Maker::Backup, objects)?)
 }
 
 pub struct Joining {

@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 use std::env::{self, VarError};
-use std::fs::File;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -14,8 +13,8 @@ use age::{DecryptError, Decryptor, Encryptor, IdentityFile, pq, scrypt};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::Args;
 
-use super::{canonical, limits};
-use crate::kubeconfig::decode;
+use crate::files::{SETTINGS, read_text};
+use crate::model::digest::sha256;
 
 const PASSPHRASE: &str = "CAPI_MOVE_PASSPHRASE";
 /// The age program's own, which takes 256 MiB. The library would go by the machine's speed of the moment.
@@ -79,7 +78,7 @@ impl Keys {
             read_keys(path, |line| keys.add_identity(line)).with_context(|| cannot_use("identity", path))?;
         }
         let passphrase = match &flags.passphrase_file {
-            Some(path) => Some(read_text(path).with_context(|| cannot_use("passphrase", path))?),
+            Some(path) => Some(read_text(path, SETTINGS).with_context(|| cannot_use("passphrase", path))?),
             None => from_environment,
         };
         if let Some(passphrase) = passphrase {
@@ -108,7 +107,7 @@ impl Keys {
         let recipients: String = self.recipients.keys().flat_map(|text| [text, "\n"]).collect();
         match self.passphrase {
             Some(_) => Some("passphrase".into()),
-            None => (!recipients.is_empty()).then(|| canonical::sha256(&recipients)),
+            None => (!recipients.is_empty()).then(|| sha256(&recipients)),
         }
     }
 
@@ -123,20 +122,14 @@ impl Keys {
         }
     }
 
-    /// Writes what `fill` gives: encrypted, unless there are no keys.
-    pub(super) fn encrypt(
-        &self,
-        mut output: impl Write,
-        fill: impl FnOnce(&mut dyn Write) -> Result<()>,
-    ) -> Result<()> {
+    /// With no keys it returns `bytes` as they are.
+    pub(super) fn encrypt(&self, bytes: Vec<u8>) -> Result<Vec<u8>> {
         if self.is_empty() {
-            fill(&mut output)?;
-        } else {
-            let mut writer = self.encryptor()?.wrap_output(&mut output)?;
-            fill(&mut writer)?;
-            writer.finish()?;
+            return Ok(bytes);
         }
-        Ok(output.flush()?)
+        let mut writer = self.encryptor()?.wrap_output(Vec::new())?;
+        writer.write_all(&bytes)?;
+        Ok(writer.finish()?)
     }
 
     pub(super) fn decrypt<R: Read>(&self, input: R) -> Result<impl Read + use<R>> {
@@ -155,10 +148,9 @@ impl Keys {
         opened.map_err(explain)
     }
 
-    /// Writes a new private key, encrypted with these keys.
-    pub(super) fn write_inner(&self, output: impl Write) -> Result<()> {
-        let identity = pq::Identity::generate().to_string();
-        self.encrypt(output, |output| Ok(writeln!(output, "{}", identity.expose_secret())?))
+    /// A new private key, encrypted with these keys.
+    pub(super) fn new_inner(&self) -> Result<Vec<u8>> {
+        self.encrypt(format!("{}\n", pq::Identity::generate().to_string().expose_secret()).into_bytes())
     }
 
     /// The inner keys and their sealed form: the `earlier` ones, if these keys open them.
@@ -167,12 +159,11 @@ impl Keys {
         {
             return Ok(found);
         }
-        let mut sealed = Vec::new();
-        self.write_inner(&mut sealed)?;
+        let sealed = self.new_inner()?;
         Ok((self.open_inner(sealed.clone())?, sealed))
     }
 
-    /// The keys that [`Self::write_inner`] wrote.
+    /// The keys that [`Self::new_inner`] has sealed.
     pub fn open_inner(&self, sealed: Vec<u8>) -> Result<Self> {
         let mut known = self.inner.lock().unwrap_or_else(PoisonError::into_inner);
         let identity = match known.as_ref().filter(|known| known.sealed == sealed) {
@@ -248,16 +239,9 @@ fn cannot_use(what: &str, path: &Path) -> String {
     format!("cannot use the {what} file {path}")
 }
 
-fn read_text(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(limits::MIB + 1).read_to_end(&mut bytes)?;
-    limits::ensure_size(bytes.len() as u64, limits::MIB)?;
-    decode(&bytes)
-}
-
 /// An empty file is refused, or a backup would be written in the clear.
 fn read_keys(path: &Path, mut add: impl FnMut(&str) -> Result<()>) -> Result<()> {
-    let text = read_text(path)?;
+    let text = read_text(path, SETTINGS)?;
     let lines = text.lines().map(str::trim).zip(1..);
     let mut lines = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).peekable();
     ensure!(lines.peek().is_some(), "it holds no key");

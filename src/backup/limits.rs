@@ -3,13 +3,13 @@
 use anyhow::{Result, ensure};
 
 use super::expansion::Expansion;
+use crate::files::MIB;
 
-pub const MIB: u64 = 1 << 20;
 pub const OBJECTS: u64 = 2_000_000;
 pub const FILES: u64 = 2_500_000;
 pub const TOTAL_BYTES: u64 = 16 << 30;
 pub const FILE_BYTES: u64 = 256 * MIB;
-pub const MANIFEST_BYTES: u64 = 1 << 30;
+pub const MANIFEST_BYTES: u64 = 512 * MIB;
 /// Ten times what etcd stores by default.
 pub const OBJECT_BYTES: u64 = 16 * MIB;
 /// A small value takes many times its text in memory, so a file's size alone is no bound.
@@ -47,11 +47,6 @@ impl Tally {
         ensure!(self.objects <= OBJECTS, "the backup is over the limit of {OBJECTS} objects");
         Ok(())
     }
-}
-
-pub fn ensure_size(bytes: u64, limit: u64) -> Result<()> {
-    ensure!(bytes <= limit, "it is over the limit of {} MiB", limit / MIB);
-    Ok(())
 }
 
 pub fn too_deep() -> anyhow::Error {

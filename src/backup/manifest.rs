@@ -9,8 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::names::{self, MANIFEST};
 use super::{Origin, Scope, canonical, limits};
-use crate::kubeconfig::decode;
+use crate::files;
+use crate::files::decode;
 use crate::model::Key;
+use crate::model::digest::sha256;
 
 pub const FORMAT: u32 = 1;
 const TITLE: &str = "# capi-move backup, format ";
@@ -50,6 +52,7 @@ enum Line {
     Seal(String),
 }
 
+#[derive(Clone)]
 pub struct Manifest {
     pub head: Head,
     pub entries: BTreeMap<Key, Entry>,
@@ -64,8 +67,8 @@ pub fn section<'a>(head: &Head, entries: impl Iterator<Item = &'a Entry>) -> Res
     for entry in entries {
         text += &Line::Object(entry.clone()).encode()?;
     }
-    text += &Line::Seal(canonical::sha256(&text)).encode()?;
-    limits::ensure_size(text.len() as u64, limits::MANIFEST_BYTES).context(MANIFEST)?;
+    text += &Line::Seal(sha256(&text)).encode()?;
+    files::ensure_size(text.len() as u64, limits::MANIFEST_BYTES).context(MANIFEST)?;
     Ok(text)
 }
 
@@ -131,7 +134,7 @@ impl Manifest {
                     open.as_mut().ok_or_else(damaged)?.entries.insert(entry.key.clone(), entry);
                 }
                 Line::Seal(seal) => {
-                    ensure!(seal == canonical::sha256(&unsealed), "the checksum at line {number} is wrong");
+                    ensure!(seal == sha256(&unsealed), "the checksum at line {number} is wrong");
                     Self::add(&mut whole, open.take().ok_or_else(damaged)?)?;
                     unsealed.clear();
                     continue;

@@ -13,6 +13,7 @@ mod expansion;
 mod gap;
 mod joining;
 mod keys;
+mod label;
 mod limits;
 mod manifest;
 mod names;
@@ -21,31 +22,34 @@ mod place;
 mod saved;
 pub mod secrets;
 mod series;
-pub mod shared_folder;
+mod shelf;
 mod staging;
+mod taken;
 #[cfg(test)]
 pub mod tests;
 mod unpack;
+mod writer;
 
-use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 use crate::model::Object;
-use batch::Batch;
-pub use canonical::sha256;
 pub use disk::create_directory;
 pub use gap::{Gap, Holds, Reach};
 pub use joining::{Joining, pack};
 pub use keys::{KeyFlags, Keys};
+pub use label::{Label, disguise};
 use limits::Tally;
-use manifest::Maker;
 pub use origin::{Origin, Provider, Scope};
 pub use place::Place;
 pub use saved::{Saved, stored_form};
+#[cfg(test)]
+pub use shelf::Index;
+pub use taken::Taken;
+pub use writer::{Writer, Written};
 
 const NO_STREAM: &str = "a stream cannot keep what a move has saved so far: give a directory or an archive";
 
@@ -58,6 +62,8 @@ pub struct Backup {
     pub objects: Vec<(String, Value)>,
     /// When an object's file was last written, which stands in for the time of a backup with no manifest.
     pub newest_file: Option<SystemTime>,
+    /// Its ID, if it is a generation of a repository.
+    pub generation: Option<String>,
     /// What was passed over, and why.
     pub notes: Vec<String>,
 }
@@ -72,38 +78,9 @@ pub fn read(place: &Place, keys: &Keys, no_expansion_limit: bool) -> Result<Back
             series::read(path, keys, tally)
         }
         Place::Directory(path) | Place::Archive(path) if path.is_dir() => directory::read(path, tally),
-        Place::Directory(path) | Place::Archive(path) => {
-            File::open(path).map_err(Into::into).and_then(|file| archive::read_file(file, path, keys, tally))
-        }
+        Place::Directory(path) | Place::Archive(path) => archive::read_file(path, keys, tally),
     };
     verified.map(Into::into).with_context(|| format!("cannot read the backup in {place}"))
-}
-
-/// Refuses whatever [`write`] can be known to refuse, and changes nothing.
-pub fn ensure_writable(place: &Place, keys: &Keys, scope: &Scope, source: &str) -> Result<()> {
-    let check = || {
-        place.ensure_suits(keys)?;
-        match place {
-            Place::Directory(path) => directory::ensure_writable(path, scope, source),
-            Place::Archive(path) => archive::ensure_writable(path, keys, scope, source),
-            Place::Stream => ensure_piped(),
-        }
-    };
-    check().with_context(|| cannot_write(place))
-}
-
-/// Puts a new backup in place of the previous one, wholly or not at all.
-pub fn write(place: &Place, keys: &Keys, origin: &Origin, objects: &[Object]) -> Result<()> {
-    let write = || {
-        place.ensure_suits(keys)?;
-        let batch = Batch::new(origin, Maker::Backup, objects)?;
-        match place {
-            Place::Directory(path) => directory::write(path, &batch),
-            Place::Archive(path) => archive::write(path, keys, &batch),
-            Place::Stream => ensure_piped().and_then(|()| archive::pack(io::stdout().lock(), keys, &batch)),
-        }
-    };
-    write().with_context(|| cannot_write(place))
 }
 
 /// Refuses whatever [`extend`] can be known to refuse, and changes nothing. Call it once before
@@ -134,11 +111,6 @@ pub fn extend(place: &Place, keys: &Keys, origin: &Origin, objects: &[Object]) -
     extend().with_context(|| cannot_write(place))
 }
 
-fn ensure_piped() -> Result<()> {
-    ensure!(!io::stdout().is_terminal(), "stdout is a terminal: send it to a file or a pipe");
-    Ok(())
-}
-
-pub fn cannot_write(place: &Place) -> String {
+fn cannot_write(place: &Place) -> String {
     format!("cannot write a backup to {place}")
 }

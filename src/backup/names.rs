@@ -1,7 +1,8 @@
 //! The names of the files in a backup.
 
-use super::canonical::sha256;
+use super::limits;
 use crate::model::Key;
+use crate::model::digest::sha256;
 
 /// Not `.yaml`, so that a formatter which is run over the objects leaves it alone.
 pub const MANIFEST: &str = "capi-move.manifest";
@@ -15,6 +16,12 @@ pub enum Role {
     Manifest,
     Objects,
     Other,
+}
+
+impl Role {
+    pub fn limit(self) -> u64 {
+        if self == Self::Manifest { limits::MANIFEST_BYTES } else { limits::FILE_BYTES }
+    }
 }
 
 pub fn role(name: &str) -> Role {

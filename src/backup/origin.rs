@@ -7,10 +7,11 @@ use anyhow::{Result, ensure};
 use k8s_openapi::jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Gap;
 use crate::model::content::some_of;
+use crate::model::digest::short;
 use crate::model::{Key, Kind};
 
 #[derive(Clone, Debug, Default, PartialEq, JsonSchema, Serialize, Deserialize)]
@@ -42,6 +43,9 @@ pub struct Origin {
     pub crds: Vec<Value>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gaps: Vec<Gap>,
+    /// Objects of kinds that are not saved, which a saved object owns or refers to.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unsaved: BTreeSet<Key>,
     /// Kept with each object's entry, so a key that is not among the objects is dropped.
     #[serde(skip)]
     pub paused_by_user: BTreeSet<Key>,
@@ -57,6 +61,12 @@ impl Scope {
             && (self.selector.is_none() || self.selector == asked.selector)
     }
 
+    /// Whether it is one whole namespace, and `earlier` is of others.
+    pub fn may_join(&self, earlier: &Self) -> bool {
+        let is_whole = |scope: &Self| scope.clusters.is_empty() && scope.selector.is_none();
+        self.namespace.is_some() && is_whole(self) && is_whole(earlier) && self != earlier
+    }
+
     /// The same however the Clusters were listed.
     pub fn normalized(&self) -> Self {
         let clusters: BTreeSet<_> = self.clusters.iter().cloned().collect();
@@ -67,7 +77,7 @@ impl Scope {
 impl Origin {
     /// Of this moment, and with nothing known yet of its kinds and providers.
     pub fn new(source: &str, server: String, scope: Scope) -> Self {
-        let (providers, kinds, crds, gaps, paused_by_user) = Default::default();
+        let (providers, kinds, crds, gaps, unsaved, paused_by_user) = Default::default();
         Self {
             source: source.into(),
             server,
@@ -77,8 +87,14 @@ impl Origin {
             kinds,
             crds,
             gaps,
+            unsaved,
             paused_by_user,
         }
+    }
+
+    /// The same for every backup of one scope of one management cluster.
+    pub fn subject(&self) -> String {
+        short(&json!([self.source, self.scope.normalized()]).to_string())
     }
 
     pub(super) fn ensure_is_of(&self, scope: &Scope, source: &str) -> Result<()> {
@@ -98,12 +114,13 @@ impl Origin {
     }
 
     /// The time stays the first one, since a backup is as old as its oldest part.
-    pub(super) fn absorb(&mut self, later: Self) -> Result<()> {
+    pub fn absorb(&mut self, later: Self) -> Result<()> {
         ensure!(
             self.ensure_is_of(&later.scope, &later.source).is_ok(),
             "its parts are of different sources or scopes"
         );
         self.providers = later.providers;
+        self.unsaved.extend(later.unsaved);
         self.crds
             .retain(|own| later.crds.iter().all(|crd| crd["metadata"]["name"] != own["metadata"]["name"]));
         self.crds.extend(later.crds);

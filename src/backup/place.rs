@@ -6,7 +6,6 @@ use std::{fmt, fs};
 use anyhow::{Result, ensure};
 
 use super::Keys;
-use super::names::{self, MANIFEST};
 
 const ARCHIVES: [&str; 3] = [".tar.zst", ".tzst", ".age"];
 /// Whoever gives such a name expects a file, and would not look for Secrets in a directory.
@@ -31,24 +30,21 @@ impl Place {
         }
     }
 
-    /// Where a backup that lacks something goes, so that it does not replace a whole one here.
-    pub fn for_partial(&self) -> Self {
-        let is_filled = |path: &Path| match fs::read_dir(path) {
-            // clusterctl writes no manifest.
-            Ok(files) => files.flatten().any(|file| {
-                file.file_name() == MANIFEST || names::is_of_a_cluster(&file.file_name().to_string_lossy())
-            }),
-            Err(_) => path.metadata().is_ok_and(|file| file.len() > 0),
-        };
-        let beside = |path: &Path| {
-            let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
-            path.with_file_name(format!("partial-{}", path.file_name().unwrap_or_default().to_string_lossy()))
-        };
+    pub fn path(&self) -> Option<&Path> {
         match self {
-            Self::Directory(path) if is_filled(path) => Self::Directory(beside(path)),
-            Self::Archive(path) if is_filled(path) => Self::Archive(beside(path)),
-            other => other.clone(),
+            Self::Directory(path) | Self::Archive(path) => Some(path),
+            Self::Stream => None,
         }
+    }
+
+    /// Where backups go, in this order, that are not as good as those in the places before.
+    pub fn partials(&self) -> impl Iterator<Item = Self> {
+        let prefix = |number| if number == 1 { "partial-".into() } else { format!("partial-{number}-") };
+        (1..).map_while(move |number| match self {
+            Self::Directory(path) => Some(Self::Directory(beside(path, &prefix(number), ""))),
+            Self::Archive(path) => Some(Self::Archive(beside(path, &prefix(number), ""))),
+            Self::Stream => None,
+        })
     }
 
     /// Nothing may be written in the clear that the keys or the name suggest is encrypted.
@@ -75,6 +71,12 @@ impl Place {
         }
         keys.ensure_fit_to_write()
     }
+}
+
+/// The same path with a longer name, beside what a link points to.
+pub fn beside(path: &Path, prefix: &str, suffix: &str) -> PathBuf {
+    let path = fs::canonicalize(path).unwrap_or_else(|_| path.into());
+    path.with_file_name(format!("{prefix}{}{suffix}", path.file_name().unwrap_or_default().to_string_lossy()))
 }
 
 fn ends_in(path: &Path, endings: &[&str]) -> bool {

@@ -7,8 +7,9 @@ use anyhow::{Result, ensure};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Backup, Origin, sha256};
+use super::{Backup, Origin};
 use crate::model::capi::{self, CLUSTER, CLUSTER_CLASS, PAUSED};
+use crate::model::digest::sha256;
 use crate::model::guesses::{Names, may_be_copied_from_afar};
 use crate::model::managers::{Managers, PAUSE_FIELD};
 use crate::model::rules::Trait;
@@ -33,6 +34,8 @@ pub fn stored_form(object: &Object, pause_managers: &Managers) -> Object {
 pub struct Saved {
     pub origin: Option<Origin>,
     pub time: Option<Timestamp>,
+    /// Tells it from other backups of the same objects: its generation, or else the time in its manifest.
+    pub edition: Option<String>,
     pub catalog: Catalog,
     /// Each Cluster is paused as a move would have paused it.
     pub objects: Snapshot,
@@ -43,7 +46,8 @@ pub struct Saved {
 impl Saved {
     /// `known` tells of the kinds that the backup itself does not describe.
     pub fn new(backup: Backup, known: &Catalog, table: &Table) -> Result<Self> {
-        let Backup { origin, objects, newest_file, mut notes } = backup;
+        let Backup { origin, objects, newest_file, generation, mut notes } = backup;
+        let edition = generation.or(origin.as_ref().map(|origin| origin.time.to_string()));
         let time =
             origin.as_ref().map(|origin| origin.time).or(newest_file.and_then(|time| time.try_into().ok()));
         let (mut kinds, mut files, mut snapshot) = (HashMap::new(), HashMap::new(), Snapshot::default());
@@ -71,7 +75,7 @@ impl Saved {
         }
         let mut catalog = Catalog::default();
         catalog.extend(kinds.into_values().flatten().map(Definition::from));
-        Ok(Self { origin, time, catalog, objects: with_owner_uids(&snapshot), files, notes })
+        Ok(Self { origin, time, edition, catalog, objects: with_owner_uids(&snapshot), files, notes })
     }
 
     /// The same for any copy of this backup, however it was reformatted.

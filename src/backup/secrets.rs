@@ -3,11 +3,12 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::jiff::Timestamp;
 use rustls::crypto::ring::sign::any_supported_type;
+use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, SubjectPublicKeyInfoDer};
 use serde_json::Value;
 
 use super::documents;
+use crate::model::authorities::{decoded, public_part};
 use crate::model::{Object, items, text};
 
 const FILLER: &str = "capi-move-filler";
@@ -91,20 +92,4 @@ fn examine(field: String, certificate: &Value, key: &Value) -> Option<Certificat
         None => (!text(key).is_empty()).then_some(false),
     };
     Some(Certificate { field, readable: true, not_after, key_matches })
-}
-
-/// The first certificate of a chain is the one that the key belongs to.
-fn public_part(pem: &[u8]) -> Option<(Vec<u8>, Option<Timestamp>)> {
-    let Ok(der) = CertificateDer::from_pem_slice(pem) else {
-        return Some((SubjectPublicKeyInfoDer::from_pem_slice(pem).ok()?.to_vec(), None));
-    };
-    let (_, certificate) = x509_parser::parse_x509_certificate(&der).ok()?;
-    // "No expiry" is written as the last second of 9999, which is just beyond a Timestamp.
-    let not_after =
-        Timestamp::from_second(certificate.validity().not_after.timestamp()).unwrap_or(Timestamp::MAX);
-    Some((certificate.public_key().raw.to_vec(), Some(not_after)))
-}
-
-fn decoded(value: &Value) -> Option<Vec<u8>> {
-    BASE64_STANDARD.decode(value.as_str()?.split_whitespace().collect::<String>()).ok()
 }

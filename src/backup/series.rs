@@ -2,7 +2,6 @@
 //! archive would be rewritten for every unit, and one that is for recipients cannot even be read back.
 
 use std::fs;
-use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -13,9 +12,11 @@ use super::batch::Batch;
 use super::contents::{self, Verified};
 use super::limits::Tally;
 use super::manifest::{self, FORMAT, Maker};
-use super::names::{self, Role};
+use super::names;
 use super::{Keys, Origin, Scope, archive, canonical, disk};
+use crate::files;
 use crate::model::Object;
+use crate::model::digest::sha256;
 
 pub const INDEX: &str = "capi-move.series";
 /// A passphrase is slow by design, so it guards one key, and that key guards the parts.
@@ -34,7 +35,7 @@ struct Index {
 
 impl Index {
     fn load(directory: &Path) -> Result<Self> {
-        let bytes = contents::load_file(&directory.join(INDEX), Role::Objects).context(INDEX)?;
+        let bytes = files::read(directory.join(INDEX), files::SETTINGS).context(INDEX)?;
         let damaged = |_| anyhow!("{INDEX} is damaged");
         let json: Value = serde_json::from_slice(&bytes).map_err(damaged)?;
         manifest::ensure_known(u32::deserialize(&json["format"]).map_err(damaged)?).context(INDEX)?;
@@ -43,7 +44,7 @@ impl Index {
 
     fn save(&self, directory: &Path) -> Result<()> {
         let text = canonical::encode(&serde_json::to_value(self)?)?;
-        disk::replace_file(directory, &directory.join(INDEX), |file| Ok(file.write_all(text.as_bytes())?))
+        disk::replace_file(directory, &directory.join(INDEX), text)
     }
 
     fn part(&self, number: u32) -> String {
@@ -94,20 +95,20 @@ pub fn extend(directory: &Path, keys: &Keys, origin: &Origin, objects: &[Object]
     } else {
         index.save(directory)?;
         if keys.has_passphrase() {
-            disk::replace_file(directory, &directory.join(KEY), |file| keys.write_inner(file))?;
+            disk::replace_file(directory, &directory.join(KEY), keys.new_inner()?)?;
         }
     }
     let inner = unlock(directory, keys)?;
     index.parts = index.parts.saturating_add(1);
     let part = directory.join(index.part(index.parts));
-    disk::replace_file(directory, &part, |file| archive::pack(file, inner.as_ref().unwrap_or(keys), &batch))?;
+    disk::replace_file(directory, &part, archive::pack(inner.as_ref().unwrap_or(keys), &batch)?)?;
     index.save(directory)
 }
 
 /// The index of this move's series, or a new one where there is nothing yet.
 fn open(directory: &Path, keys: &Keys, scope: &Scope, source: &str) -> Result<Index> {
     ensure_is_no_file(directory)?;
-    let subject = canonical::sha256(&canonical::encode(&json!([source, scope.normalized()]))?);
+    let subject = sha256(&canonical::encode(&json!([source, scope.normalized()]))?);
     let encryption = keys.fingerprint();
     if !is_at(directory) {
         for entry in fs::read_dir(directory).into_iter().flatten() {
@@ -132,6 +133,6 @@ fn ensure_is_no_file(path: &Path) -> Result<()> {
 
 fn unlock(directory: &Path, keys: &Keys) -> Result<Option<Keys>> {
     let path = directory.join(KEY);
-    let open = || contents::load_file(&path, Role::Objects).and_then(|sealed| keys.open_inner(sealed));
+    let open = || files::read(&path, files::SETTINGS).and_then(|sealed| keys.open_inner(sealed));
     path.exists().then(open).transpose().context(KEY)
 }

@@ -28,6 +28,7 @@ const WRITERS: usize = 8;
 const FILES_FOR_ONE_WRITER: usize = 16;
 
 /// A directory as it is once a committed change has been moved up.
+#[derive(Default)]
 pub struct View {
     pub manifest: Option<Manifest>,
     /// Everything else, by name.

@@ -2,14 +2,14 @@
 
 use std::cell::Cell;
 use std::io::{self, Cursor, Read};
-use std::ops::ControlFlow;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::limits::{MIB, Tally};
+use super::Keys;
+use super::limits::Tally;
 use super::names::{self, Role};
-use super::{Keys, contents};
+use crate::files::{self, MIB};
 
 const BLOCK: u64 = 512;
 /// For the headers before an entry, which tar reads whole, and for the padding after the last.
@@ -66,7 +66,7 @@ pub fn peel<'a>(form: Form, input: Input<'a>, keys: &Keys) -> Result<(Form, Inpu
 pub fn walk(
     input: Input,
     tally: &mut Tally,
-    mut visit: impl FnMut(Member, &mut Tally) -> Result<ControlFlow<()>>,
+    mut visit: impl FnMut(Member, &mut Tally) -> Result<()>,
 ) -> Result<()> {
     let allowance = Cell::new(OVERHEAD);
     let mut archive = tar::Archive::new(Metered { input, allowance: &allowance });
@@ -85,15 +85,15 @@ pub fn walk(
             io::copy(&mut entry, &mut io::sink()).with_context(|| last.clone())?
         } else {
             ensure!(kind.is_file(), "{last} is a link or a device, not a file");
-            bytes = contents::load(&mut entry, size, role).with_context(|| last.clone())?;
+            bytes = files::load(&mut entry, size, role.limit()).with_context(|| last.clone())?;
             bytes.len() as u64
         };
         ensure!(read == size, "{last}: {DAMAGED}");
         allowance.set(OVERHEAD);
         let seconds = entry.header().mtime().ok();
         let modified = seconds.and_then(|s| SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(s)));
-        if !kind.is_dir() && visit(Member { folder, name, bytes, role, modified }, tally)?.is_break() {
-            return Ok(());
+        if !kind.is_dir() {
+            visit(Member { folder, name, bytes, role, modified }, tally)?;
         }
     }
     // The layers check their last bytes only when they are read. And tar takes the end of its

@@ -1,19 +1,27 @@
-//! Whether a backup is whole, and whether restoring it would give a Cluster two managers.
+//! What a backup itself says against restoring it, and what a later one does.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::references::Missing;
 use super::wholeness::Cause;
-use super::{Check, Finding, providers, readiness, references};
-use crate::backup::Gap;
-use crate::model::capi::{self, CLUSTER};
-use crate::model::{Key, Object, Snapshot, marks};
+use super::{Check, Finding, identity, providers, readiness};
+use crate::backup::{Gap, Reach, Scope};
+use crate::model::digest::short;
+use crate::model::{Key, Object, Snapshot, capi};
 use crate::plan::Plan;
 
-/// Without these, a KubeadmControlPlane on a new management cluster makes up new ones.
-const AUTHORITIES: [&str; 3] = ["ca", "sa", "proxy"];
+pub const WHOLE: &str = "use a backup that has it, or take a new one if the source is still there";
 
-const WHOLE: &str = "use a backup that has it, or take a new one if the source is still there";
+/// A backup of the same source that is newer than the one which is restored.
+pub struct Later {
+    /// As a message calls it.
+    pub name: String,
+    pub scope: Scope,
+    pub gaps: Vec<Gap>,
+    /// Its Clusters and Machines.
+    pub objects: Snapshot,
+    /// The IDs of its Clusters by its index, since a damaged file may hold one.
+    pub listed: HashSet<String>,
+}
 
 /// What would refuse a move. A Cluster in that state is still better saved, or restored, than not.
 pub fn health(plan: &Plan) -> Vec<Finding> {
@@ -25,17 +33,9 @@ pub fn health(plan: &Plan) -> Vec<Finding> {
     unready.chain(plan.objects().flat_map(providers::refusals)).map(soften).collect()
 }
 
-/// `files` is given for a backup with no manifest, of which a file may be missing unnoticed.
-pub fn gaps(plan: &Plan, saved: &Snapshot, files: Option<&HashMap<Key, String>>) -> Vec<Finding> {
-    let lacking = |missing: &Missing| missing.finding("the backup", WHOLE);
-    let mut findings: Vec<_> = references::missing(plan, saved).iter().map(lacking).collect();
-    let Some(files) = files else {
-        // A manifest vouches that the source had none either.
-        return findings
-            .into_iter()
-            .chain(lacking_authorities(plan, saved).into_iter().map(Finding::softened))
-            .collect();
-    };
+/// For a backup with no manifest, of which one of the `files` may be missing unnoticed.
+pub fn lost_files(plan: &Plan, saved: &Snapshot, files: &HashMap<Key, String>) -> Vec<Finding> {
+    let mut findings = Vec::new();
     let uids: HashSet<_> = saved.iter().map(Object::uid).collect();
     let staying: HashSet<_> = plan.staying.iter().flat_map(|unit| &unit.members).map(Object::uid).collect();
     let neighbours: HashSet<_> = plan.staying.iter().map(|unit| unit.name.as_str()).collect();
@@ -59,31 +59,16 @@ pub fn gaps(plan: &Plan, saved: &Snapshot, files: Option<&HashMap<Key, String>>)
             }
         }
     }
-    [findings, lacking_authorities(plan, saved)].concat()
-}
-
-fn lacking_authorities(plan: &Plan, saved: &Snapshot) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    for cluster in plan.clusters().filter(|cluster| capi::control_plane_is_initialized(cluster)) {
-        let is_kubeadm =
-            capi::control_plane_of(cluster).is_some_and(|plane| plane.kind == "KubeadmControlPlane");
-        let secrets = AUTHORITIES.map(|suffix| {
-            Key::new(("", "Secret"), &cluster.key.namespace, &format!("{}-{suffix}", cluster.key.name))
-        });
-        findings.extend(secrets.iter().filter(|secret| is_kubeadm && saved.get(secret).is_none()).map(
-            |secret| {
-                let message = "is not in the backup, so the control plane would make a new authority";
-                Check::Reference.error(message, WHOLE).about(secret)
-            },
-        ));
-    }
     findings
 }
 
 /// The Secret that a finding says the backup lacks. Unlike a Machine's server, an operator can
 /// safely make one by hand: no controller acts on it.
 pub fn lacking_secret(finding: &Finding) -> Option<&Key> {
-    finding.object.as_ref().filter(|key| finding.check == Check::Reference && key.is_secret())
+    finding
+        .object
+        .as_ref()
+        .filter(|key| matches!(finding.check, Check::Reference | Check::Authority) && key.is_secret())
 }
 
 /// `namespace` is the Secret's namespace on the target.
@@ -100,34 +85,44 @@ pub fn supplied(secret: &Key) -> Finding {
     Check::Reference.warning(message, "take a new backup after the restore").about(secret)
 }
 
-/// `old` are the Clusters that the old source has now.
-pub fn two_managers(plan: &Plan, old: &[Object]) -> Vec<Finding> {
-    let finding = |cluster: &Object| {
-        let old = old.iter().find(|old| old.key == cluster.key)?;
-        // A pause of ours will be lifted.
-        let finding = match marks::paused_by_user(old) {
-            true => {
-                Check::TwoManagers.warning("is still on the old source, paused", "never unpause it there")
-            }
-            false => Check::TwoManagers
-                .error("is still managed by the old source", "move it instead, or pause it there for good"),
-        };
-        Some(finding.about(&cluster.key))
+/// Why a saved Cluster may run elsewhere by now, be gone on purpose, or have other servers. `gaps` are its
+/// backup's, and `later` has the newest first.
+pub fn doubts(cluster: &Object, members: &[Object], gaps: &[Gap], later: &[Later]) -> Option<Finding> {
+    let key = &cluster.key;
+    let later = later.iter().find(|later| later.scope.namespace.iter().all(|name| name == &key.namespace));
+    let all_gaps = || {
+        gaps.iter().chain(later.into_iter().flat_map(|later| &later.gaps)).filter(|gap| gap.has_cluster(key))
     };
-    plan.objects().filter(|object| object.is(CLUSTER)).filter_map(finding).collect()
-}
-
-/// The Clusters that a move was taking from the source when the backup was made.
-pub fn may_have_moved(plan: &Plan, gaps: &[Gap]) -> Vec<Finding> {
-    let is_in_doubt = |cluster: &&Object| {
-        gaps.iter().any(|gap| gap.flaw.cause == Cause::Move && gap.has_cluster(&cluster.key))
+    let gone = "skip this check only if its servers still run and no other management cluster has it; otherwise \
+                leave it out with --cluster, after `abort`";
+    if all_gaps().any(|gap| gap.flaw.cause == Cause::Move) {
+        let message = "was being moved when a backup was made, so another management cluster may run it";
+        let remedy =
+            "look at the target of that move; skip this check only if the Cluster does not run there";
+        return Some(Check::TwoManagers.error(message, remedy).about(key));
+    }
+    if cluster.is_terminating() || all_gaps().any(|gap| gap.flaw.cause == Cause::Deletion) {
+        let message =
+            "was being deleted when a backup was made, so its servers may be gone, and would be made anew";
+        return Some(Check::Departed.error(message, gone).about(key));
+    }
+    let Later { name, gaps, objects, listed, .. } = later?;
+    let Some(newer) = objects.get(key) else {
+        let is_unread = listed.contains(&short(cluster.uid()))
+            || gaps.iter().any(|gap| gap.reach == Reach::Namespace && gap.has_cluster(key));
+        let message = format!("had left the source by the time of {name}, so it has been deleted or moved");
+        return (!is_unread).then(|| Check::Departed.error(message, gone).about(key));
     };
-    let message = "was being moved when the backup was made, so another management cluster may run it";
-    let remedy = "look at the target of that move; skip this check only if the Cluster does not run there";
-    plan.clusters()
-        .filter(is_in_doubt)
-        .map(|cluster| Check::TwoManagers.error(message, remedy).about(&cluster.key))
-        .collect()
+    let before: BTreeSet<_> =
+        capi::control_plane_machines(cluster, members).filter_map(identity::server_of).collect();
+    let now: BTreeSet<_> =
+        capi::control_plane_machines(newer, objects.iter()).filter_map(identity::server_of).collect();
+    let message = format!(
+        "has other control-plane Machines in {name}, and its control plane would remove those from etcd"
+    );
+    let remedy =
+        format!("`abort`, and restore {name}; skip this check only if the Nodes match these Machines");
+    (before != now).then(|| Check::NewerBackup.error(message, remedy).about(key))
 }
 
 /// Why a namespace must not run while another, given with its plan, is not restored whole: a pool that
@@ -165,7 +160,7 @@ mod tests {
     fn gaps_without_manifest(objects: &[Object], plan: &Plan) -> Vec<Finding> {
         let files =
             objects.iter().map(|object| (object.key.clone(), format!("{}.yaml", object.key.name))).collect();
-        gaps(plan, &snapshot(objects), Some(&files))
+        lost_files(plan, &snapshot(objects), &files)
     }
 
     #[test]
@@ -187,26 +182,7 @@ mod tests {
             let objects = [a.clone(), b.clone(), extra];
             let plan = plan_with(&objects, &choosing("a"));
             assert_findings(gaps_without_manifest(&objects, &plan), expected);
-            assert_findings(gaps(&plan, &snapshot(&objects), None), &[]);
         }
-    }
-
-    #[test]
-    fn a_running_kubeadm_control_plane_needs_its_authorities() {
-        let lacking = |kind: &str, initialized: bool| {
-            let cluster = object("Cluster", "a")
-                .with("/spec/controlPlaneRef", json!({"kind": kind, "name": "p"}))
-                .with("/status/controlPlaneReady", initialized);
-            let objects = [cluster, object(kind, "p"), object("Secret", "a-sa")];
-            gaps_without_manifest(&objects, &plan(&objects))
-        };
-        let findings = lacking("KubeadmControlPlane", true);
-        assert!(findings.iter().all(|finding| lacking_secret(finding).is_some()));
-        assert_findings(findings, &["error reference: a-ca is not in", "error reference: a-proxy is not in"]);
-        assert_findings(
-            [lacking("KubeadmControlPlane", false), lacking("TalosControlPlane", true)].concat(),
-            &[],
-        );
     }
 
     #[test]
@@ -241,17 +217,39 @@ mod tests {
     }
 
     #[test]
-    fn the_old_source_manages_a_cluster_unless_its_user_has_paused_it() {
-        let (running, plan) = (object("Cluster", "a"), plan(&[object("Cluster", "a")]));
-        let paused = running.with("/spec/paused", true);
-        let managed = &["error two-managers: still managed"][..];
-        for (old, expected) in [
-            (paused.annotated(marks::PAUSED_FROM, "unset"), managed),
-            (running, managed),
-            (paused, &["warning two-managers: paused"]),
-            (object("Cluster", "b"), &[]),
+    fn a_later_backup_tells_that_a_cluster_has_gone_or_has_another_control_plane() {
+        let cluster = object("Cluster", "a");
+        let with = |server: &str| {
+            [
+                cluster.clone(),
+                object("Machine", server).labelled(capi::CONTROL_PLANE, "").with("/spec/providerID", server),
+            ]
+        };
+        let later = |objects: &[Object], gaps: &[Gap]| Later {
+            name: "generation 2".into(),
+            scope: Scope::default(),
+            gaps: gaps.into(),
+            objects: snapshot(objects),
+            listed: HashSet::new(),
+        };
+        let gap = |cause: Cause| [Gap::new("fleet", Reach::Namespace, cause.since("reason"))];
+        for (later, expected) in [
+            (later(&with("one"), &[]), &[][..]),
+            (later(&with("other"), &[]), &["error newer-backup: in generation 2"]),
+            (later(&[], &[]), &["error departed: had left the source"]),
+            (later(&[], &gap(Cause::Other)), &[]),
+            (later(&[], &gap(Cause::Move)), &["error two-managers: was being moved"]),
+            (later(&with("one"), &gap(Cause::Deletion)), &["error departed: was being deleted"]),
+            (Later { listed: [short(cluster.uid())].into(), ..later(&[], &[]) }, &[]),
+            (
+                Later {
+                    scope: Scope { namespace: Some("other".into()), ..Scope::default() },
+                    ..later(&[], &[])
+                },
+                &[],
+            ),
         ] {
-            assert_findings(two_managers(&plan, &[old]), expected);
+            assert_findings(doubts(&cluster, &with("one"), &[], &[later]), expected);
         }
     }
 }

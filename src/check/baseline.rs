@@ -10,7 +10,7 @@ use super::workload::Workload;
 use super::{Check, Finding};
 use crate::model::capi::{self, CLUSTER, MACHINE, MACHINE_DEPLOYMENT, MACHINE_POOL, MACHINE_SET};
 use crate::model::content::some_of;
-use crate::model::{Key, Kind, Object, Presence, items, marks, text};
+use crate::model::{Key, Kind, Object, Presence, authorities, items, marks, text};
 use crate::plan::{Plan, Unit};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -26,6 +26,9 @@ pub struct Baseline {
     /// By `Kind/name`, what its provider reported of each infrastructure object and host.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub infrastructure: BTreeMap<String, BTreeSet<Sign>>,
+    /// By purpose, a digest of each certificate authority.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub authorities: BTreeMap<String, String>,
     pub workload: Option<Workload>,
     /// Machines of a restore that have no Node, or that the operator has removed. Each may go and be replaced.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -58,6 +61,7 @@ impl Baseline {
         let paused = marks::paused_by_user(cluster);
         let mut baseline = Self { cluster: cluster.key.name.clone(), paused, ..Self::default() };
         let objects: Vec<_> = objects.into_iter().filter(|object| !object.is(CLUSTER)).collect();
+        baseline.authorities = authorities::of(&cluster.key, objects.iter().copied());
         let contracted: HashSet<_> =
             objects.iter().copied().chain([cluster]).filter_map(capi::infrastructure_of).collect();
         for object in objects {

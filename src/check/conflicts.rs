@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Check, Finding, compatibility};
 use crate::model::capi::CLUSTER;
 use crate::model::content::{conflicts, some_of};
-use crate::model::marks::MoveId;
+use crate::model::marks::{self, MoveId};
 use crate::model::{Object, Snapshot};
 use crate::plan::{Plan, copies};
 
@@ -46,11 +46,18 @@ pub fn of_shared(source: &Object, existing: &Object) -> Option<Finding> {
     if source.uid() == existing.uid() && !source.resource_version().is_empty() {
         return Some(compatibility::same_cluster());
     }
-    let paths = conflicts(source, existing);
+    let mut paths = conflicts(source, existing);
+    // That pause is ours, or the backup's.
+    paths.retain(|path| path != "spec.paused" || !marks::paused_by_us(source));
     let differing =
         if paths.is_empty() { String::new() } else { format!(", and differs at {}", some_of(&paths)) };
     let finding = if existing.is_terminating() {
         return Some(terminating(existing));
+    } else if source.is(CLUSTER) && source.uid() == existing.uid() {
+        let message = "is still on the target, which is the management cluster that the backup was taken of";
+        Check::Conflict
+            .error(message, "give --to the new management cluster: a restore changes no Cluster that exists")
+            .unskippable()
     } else if source.is(CLUSTER) {
         let message = format!("already exists on the target, is not this move's copy{differing}");
         Check::Conflict

@@ -7,10 +7,11 @@ use serde_json::json;
 
 use super::{Check, Finding};
 use crate::backup::secrets::Certificate;
+use crate::backup::{Gap, Reach};
 use crate::model::content::{essential_difference, some_of};
 use crate::model::managers::Managers;
 use crate::model::rules::Trait;
-use crate::model::{Key, Object, Snapshot, capi, items};
+use crate::model::{Key, Kind, Object, Snapshot, capi, items};
 
 /// Whether a copy is known to do nothing while it is paused or guarded.
 pub fn is_inert(object: &Object) -> bool {
@@ -55,6 +56,19 @@ pub fn differences(saved: &Object, scratch: &Snapshot, restored: &BTreeSet<&str>
     Vec::from_iter(
         (!paths.is_empty()).then(|| differs(format!("differs after the restore at {}", some_of(paths)))),
     )
+}
+
+/// A drill fails for a gap in its scope, since a restore would not bring that back as it is now.
+pub fn gap(gap: &Gap, namespace: Option<&str>, clusters: &[String]) -> Option<(Key, Finding)> {
+    let key = match &gap.reach {
+        Reach::Cluster { name, .. } if !clusters.is_empty() && !clusters.contains(name) => return None,
+        Reach::Cluster { name, .. } => Key::new(capi::CLUSTER, &gap.namespace, name),
+        Reach::Namespace | Reach::SharedObjects => Kind::namespace().key("", &gap.namespace),
+    };
+    let is_in_scope = gap.namespace.is_empty() || namespace.is_none_or(|asked| asked == gap.namespace);
+    let finding =
+        Check::Backup.error(format!("the backup has a gap: {gap}"), "put that right, and take a new backup");
+    (is_in_scope && !gap.is_of_earlier_run()).then_some((key, finding))
 }
 
 pub fn expires_within(certificate: &Certificate, horizon: SignedDuration, now: Timestamp) -> bool {

@@ -3,7 +3,7 @@
 use super::{Check, Finding};
 use crate::model::capi::{self, CLUSTER};
 use crate::model::content::quoted;
-use crate::model::{Object, hosts, path};
+use crate::model::{Key, Object, hosts, path};
 use crate::plan::{Plan, Unit};
 
 /// Whether it is a host that is in use, and whose copy would count as new.
@@ -11,19 +11,15 @@ pub fn has_lost_state(object: &Object) -> bool {
     hosts::keeps_state(object) && hosts::is_in_use(object) && hosts::carried_state(object).is_none()
 }
 
-pub fn lost_states<'a>(objects: impl IntoIterator<Item = &'a Object>) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    for host in objects.into_iter().filter(|object| has_lost_state(object)) {
-        let annotation = host.rule().status_annotation.as_deref().unwrap_or_default();
-        let message = "is in use, but has no record of its state, so a controller would take it for a new host \
-                       and image its server again";
-        let remedy = format!(
-            "keep its controller away from it, and use a backup from before the loss: restore that, or put the \
-             host's status from it into the annotation {annotation}"
-        );
-        findings.push(Check::HostState.error(message, remedy).about(&host.key));
-    }
-    findings
+/// `annotation` is the one that would carry the host's state.
+pub fn lost_state(host: &Key, annotation: &str) -> Finding {
+    let message = "is in use, but has no record of its state, so a controller would take it for a new host \
+                   and image its server again";
+    let remedy = format!(
+        "keep its controller away from it, and use a backup from before the loss: restore that, or put the \
+         host's status from it into the annotation {annotation}"
+    );
+    Check::HostState.error(message, remedy).about(host)
 }
 
 /// The hosts whose only record of their state the provider would overwrite if this unit were paused.
@@ -90,17 +86,16 @@ mod tests {
     #[test]
     fn only_a_host_that_is_in_use_needs_a_state() {
         let spare = of_group("metal3.io", "BareMetalHost", "h");
-        let lost = &["error host-state: image its server again"][..];
         for (host, expected) in [
-            (claimed_host("h"), lost),
-            (claimed_host("h").annotated(HOST_STATUS, r#"{"provisioning":{"state":""}}"#), lost),
-            (spare.with("/spec/image/url", "http://image"), lost),
-            (spare.with("/spec/customDeploy/method", "install"), lost),
-            (copied_host("h"), &[]),
-            (claimed_host("h").with("/status/provisioning/state", "provisioning"), &[]),
-            (spare, &[]),
+            (claimed_host("h"), true),
+            (claimed_host("h").annotated(HOST_STATUS, r#"{"provisioning":{"state":""}}"#), true),
+            (spare.with("/spec/image/url", "http://image"), true),
+            (spare.with("/spec/customDeploy/method", "install"), true),
+            (copied_host("h"), false),
+            (claimed_host("h").with("/status/provisioning/state", "provisioning"), false),
+            (spare, false),
         ] {
-            assert_findings(lost_states([&host]), expected);
+            assert_eq!(has_lost_state(&host), expected);
         }
     }
 

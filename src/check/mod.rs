@@ -6,10 +6,12 @@ pub mod backups;
 pub mod baseline;
 pub mod compatibility;
 pub mod conflicts;
+pub mod copies;
 pub mod drill;
 pub mod fence;
 pub mod gitops;
 pub mod hosts;
+pub mod identity;
 pub mod infrastructure;
 pub mod interference;
 pub mod left_behind;
@@ -67,6 +69,7 @@ pub enum Check {
     WillRoll,
     Gitops,
     Reference,
+    Authority,
     OtherKind,
     SplitPool,
     HostedControlPlane,
@@ -78,6 +81,8 @@ pub enum Check {
     Nodes,
     Steady,
     TwoManagers,
+    Departed,
+    NewerBackup,
     TargetAccepts,
     SourceDelete,
     PauseAck,

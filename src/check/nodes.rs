@@ -26,6 +26,9 @@ pub struct Comparison {
     pub machines_without_node: Vec<Unmatched>,
     #[serde(skip)]
     matched_in_control_plane: usize,
+    /// The Nodes could not be read, and a difference could cost a server.
+    #[serde(skip)]
+    pub is_blind: bool,
 }
 
 #[derive(Clone, JsonSchema, Serialize)]
@@ -80,8 +83,15 @@ fn is_same_server(one: &str, other: &str) -> bool {
 }
 
 impl Comparison {
-    pub fn unchecked(cluster: &Key, error: &anyhow::Error) -> Self {
-        Self { not_checked: Some(format!("{error:#}")), ..Self::empty(cluster) }
+    pub fn unchecked(
+        cluster: &Object,
+        objects: &[&Object],
+        allocations: Allocations,
+        error: &anyhow::Error,
+    ) -> Self {
+        let is_blind =
+            has_control_plane_machines(cluster, objects) || allocations == Allocations::InTheBackup;
+        Self { not_checked: Some(format!("{error:#}")), is_blind, ..Self::empty(&cluster.key) }
     }
 
     fn empty(cluster: &Key) -> Self {
@@ -92,6 +102,7 @@ impl Comparison {
             nodes_without_machine: Vec::new(),
             machines_without_node: Vec::new(),
             matched_in_control_plane: 0,
+            is_blind: false,
         }
     }
 
@@ -126,11 +137,7 @@ impl Comparison {
             }
         }
 
-        // A managed or hosted control plane has no Machines, and no controller that would remove a member.
-        let plane = objects.iter().find(|object| capi::control_plane_of(cluster) == Some(&object.key));
-        let has_control_plane_machines = own(MACHINE)
-            .any(|machine| capi::is_in_control_plane(machine, cluster))
-            || plane.is_some_and(|plane| plane.links().iter().any(|link| link.key.is_template()));
+        let has_control_plane_machines = has_control_plane_machines(cluster, objects);
         let pooled: Vec<_> =
             own(MACHINE_POOL).flat_map(|pool| items(pool.at("/spec/providerIDList"))).collect();
         for node in unclaimed {
@@ -158,8 +165,10 @@ impl Comparison {
     pub fn findings(&self, kubectl: &str) -> Vec<Finding> {
         if let Some(cause) = &self.not_checked {
             let message = format!("was not checked against its Nodes, which cannot be read: {cause}");
-            let remedy = "compare its Machines with its servers by hand, or run this where the workload cluster can be reached";
-            return vec![Check::Nodes.warning(message, remedy).about(&self.cluster)];
+            let remedy = "run this where the workload cluster can be reached, or compare its Machines with its \
+                          servers by hand: a control plane removes from etcd each server that has no Machine";
+            let finding = Check::Nodes.error(message, remedy).about(&self.cluster);
+            return vec![if self.is_blind { finding } else { finding.softened() }];
         }
         let finding = |found: &Unmatched, (own, other): (&str, &str), remedy: String| {
             let id = Some(found.provider_id.as_str()).filter(|id| !id.is_empty()).unwrap_or("no provider ID");
@@ -246,6 +255,13 @@ impl Comparison {
             ),
         }
     }
+}
+
+/// A managed or hosted control plane has no Machines, and no controller that would remove a member.
+fn has_control_plane_machines(cluster: &Object, objects: &[&Object]) -> bool {
+    let plane = objects.iter().find(|object| capi::control_plane_of(cluster) == Some(&object.key));
+    capi::control_plane_machines(cluster, objects.iter().copied()).next().is_some()
+        || plane.is_some_and(|plane| plane.links().iter().any(|link| link.key.is_template()))
 }
 
 fn unmatched(object: &Object, role: Role, consequence: &'static str) -> Unmatched {

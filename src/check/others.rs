@@ -1,12 +1,12 @@
 //! Objects of kinds that do not move, which the garbage collector takes once their owner has.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use super::{Check, Finding};
 use crate::model::content::some_of;
 use crate::model::rules::Trait;
-use crate::model::{Kind, Object, Snapshot};
+use crate::model::{Key, Kind, Object, Snapshot};
 use crate::plan::Plan;
 
 #[derive(Default)]
@@ -76,20 +76,32 @@ pub fn findings(plan: &Plan, source: &Snapshot, others: &Others) -> Vec<Finding>
     findings
 }
 
-/// For a backup, which deletes nothing.
-pub fn unsaved(plan: &Plan, others: &Others) -> Vec<Finding> {
+/// What a backup of the plan lacks, though an object in it owns it or refers to it.
+pub fn unsaved(plan: &Plan, others: &Others) -> BTreeSet<Key> {
     let planned: HashSet<_> = plan.objects().map(Object::uid).collect();
     let referred = plan.referred();
     let is_tied = |object: &&Object| {
         referred.contains(&object.key) || object.owners().any(|owner| planned.contains(owner.uid()))
     };
-    let finding = |(kind, names)| {
+    others.objects.iter().filter(is_tied).map(|object| object.key.clone()).collect()
+}
+
+/// For whoever writes such a backup, and whoever reads it.
+pub fn not_in_backup(unsaved: &BTreeSet<Key>) -> Vec<Finding> {
+    let mut kinds: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for key in unsaved {
+        kinds.entry(format!("{}.{}", key.kind, key.group)).or_default().push(key);
+    }
+    let finding = |(kind, keys): (String, _)| {
         Check::OtherKind.warning(
-            format!("the backup lacks {names}, which an object in it owns or refers to"),
-            format!("add --include-kind {kind}"),
+            format!("the backup lacks {}, which an object in it owns or refers to", some_of(keys)),
+            format!(
+                "take backups with --include-kind {}; after a restore of this one, create them by hand",
+                kind.trim_end_matches('.')
+            ),
         )
     };
-    by_kind(others.objects.iter().filter(is_tied)).map(finding).chain(unseen(others)).collect()
+    kinds.into_iter().map(finding).collect()
 }
 
 fn by_kind<'a>(objects: impl Iterator<Item = &'a Object>) -> impl Iterator<Item = (String, String)> {
@@ -170,8 +182,8 @@ mod tests {
             ],
         );
         assert_findings(
-            unsaved(&plan, &others),
-            &["warning other-kind: Record fleet/owned, Record fleet/named, Record fleet/tied, which"],
+            not_in_backup(&unsaved(&plan, &others)),
+            &["warning other-kind: Record fleet/named, Record fleet/owned, Record fleet/tied, which"],
         );
     }
 
@@ -191,10 +203,9 @@ mod tests {
     }
 
     #[test]
-    fn a_move_and_a_backup_both_say_what_they_could_not_see() {
+    fn a_move_says_what_it_could_not_see() {
         let (plan, others) =
             (Plan::default(), Others { failed: vec!["timeout".into()], ..Others::default() });
         assert_findings(findings(&plan, &Snapshot::default(), &others), &["error other-kind: timeout"]);
-        assert_findings(unsaved(&plan, &others), &["error other-kind: timeout"]);
     }
 }

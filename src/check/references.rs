@@ -11,23 +11,8 @@ use crate::model::rules::Trait;
 use crate::model::{Key, Object, Snapshot, marks};
 use crate::plan::{Kept, Pins, Plan};
 
-/// A required object that is not there.
-pub struct Missing<'a> {
-    pub key: &'a Key,
-    pub needed_by: Vec<&'a Key>,
-}
-
-impl Missing<'_> {
-    /// `place` is where it was looked for.
-    pub fn finding(&self, place: &str, remedy: &str) -> Finding {
-        let message =
-            format!("is needed by {}, and is not among the objects of {place}", some_of(&self.needed_by));
-        Check::Reference.error(message, remedy).about(self.key)
-    }
-}
-
-/// What the plan's objects require and `snapshot` lacks.
-pub fn missing<'a>(plan: &'a Plan, snapshot: &Snapshot) -> Vec<Missing<'a>> {
+/// What the plan's objects require and `snapshot` lacks, each with those that require it.
+pub(super) fn missing<'a>(plan: &'a Plan, snapshot: &Snapshot) -> BTreeMap<&'a Key, Vec<&'a Key>> {
     let owns_namesake = |object: &Object, link: &Link| {
         let is_it = |other: &&Object| other.key.cluster_scoped() == link.key.cluster_scoped();
         !object.kind.namespaced
@@ -52,11 +37,8 @@ pub fn missing<'a>(plan: &'a Plan, snapshot: &Snapshot) -> Vec<Missing<'a>> {
             referrers.entry(&link.key).or_default().push(&object.key);
         }
     }
-    let missing = |(key, mut needed_by): (_, Vec<_>)| {
-        needed_by.dedup();
-        Missing { key, needed_by }
-    };
-    referrers.into_iter().map(missing).collect()
+    referrers.values_mut().for_each(Vec::dedup);
+    referrers
 }
 
 /// The templates from which nothing is made as they stand. A class's may name a placeholder, such as
@@ -86,11 +68,6 @@ fn has_booted(config: &Object, snapshot: &Snapshot) -> bool {
             |link: &Link| link.key == config.key && link.at.as_deref() == Some("/spec/bootstrap/configRef");
         machine.at("/spec/bootstrap/dataSecretName").is_string() && machine.links().iter().any(is_its_config)
     })
-}
-
-pub fn missing_on_source(plan: &Plan, source: &Snapshot) -> Vec<Finding> {
-    let finding = |missing: &Missing| missing.finding("the source", "restore it, or correct the reference");
-    missing(plan, source).iter().map(finding).collect()
 }
 
 /// A chosen Cluster takes its whole unit along, which the user must ask for.
@@ -170,7 +147,8 @@ mod tests {
     }
 
     fn missing_among(objects: &[Object]) -> Vec<Finding> {
-        missing_on_source(&plan(objects), &snapshot(objects))
+        let lacks = crate::check::wholeness::lacks(&plan(objects), &snapshot(objects));
+        lacks.iter().map(|lack| lack.finding("the source", "remedy")).collect()
     }
 
     #[test]

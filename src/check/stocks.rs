@@ -33,8 +33,8 @@ impl Stocks {
 
 pub fn waits_for(cluster: &Key, stale: &Key) -> Finding {
     let message = format!(
-        "takes hosts or addresses from the same stock as {stale}, which has a Node that the backup does not \
-         know. Unpaused, it could image that Node's host again, or be given its address"
+        "takes hosts or addresses from the same stock as {stale}, which has or may have a Node that the backup \
+         does not know. Unpaused, it could image that Node's host again, or be given its address"
     );
     Check::Nodes.error(message, format!("put {stale} right first, and restore again")).about(cluster)
 }

@@ -1,15 +1,20 @@
 //! `abort`: undoes what is not committed and finishes the rest, with both sides or with one.
 
-use anyhow::{Result, bail};
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail, ensure};
 use tracing::warn;
 
 use super::recovery::{self, Seen, Unfinished};
 use super::{Connections, Need, parts, sides, stash};
 use crate::api::Side;
-use crate::discover::{Source, Survey};
+use crate::check::Check;
+use crate::discover::{self, Source, Survey};
 use crate::execute::Session;
 use crate::flags::Options;
-use crate::protocol::Purpose;
+use crate::flags::scope::Scope;
+use crate::model::content::some_of;
+use crate::protocol::{Purpose, State};
 use crate::report::Outcome;
 
 pub async fn abort(options: &Options, session: &Session) -> Result<Outcome> {
@@ -17,7 +22,7 @@ pub async fn abort(options: &Options, session: &Session) -> Result<Outcome> {
     let connections = stash::with_stashed_target(options, session, connections).await?;
     let parts = parts::unfinished(options, session, &connections).await?;
     let abort = async |part: &Connections| {
-        let outcome = give_up(session, part.clone()).await?;
+        let outcome = give_up(session, part.clone(), Some(&options.scope)).await?;
         stash::forget_stashes(options, part).await;
         Ok(outcome)
     };
@@ -31,7 +36,12 @@ struct Found {
 }
 
 /// Once it holds a lock it goes on through a signal, as there is no shorter way to a safe state.
-pub(super) async fn give_up(session: &Session, mut connections: Connections) -> Result<Outcome> {
+/// With a `scope`, it refuses to undo a Cluster outside it.
+pub(super) async fn give_up(
+    session: &Session,
+    mut connections: Connections,
+    scope: Option<&Scope>,
+) -> Result<Outcome> {
     let namespace = &connections.part.namespace.clone();
     loop {
         let Found { source, target, unfinished } =
@@ -40,6 +50,12 @@ pub(super) async fn give_up(session: &Session, mut connections: Connections) -> 
                 false => session.until_stopped(read(session, &mut connections)).await?,
             };
         let surveys: Vec<_> = source.iter().map(|(survey, _)| survey).chain(&target).collect();
+        if let Some((unfinished, scope)) = unfinished.as_ref().zip(scope.filter(|scope| scope.is_narrowed()))
+        {
+            ensure_chosen(unfinished, scope, &surveys, namespace)
+                .await
+                .inspect_err(|_| session.ledger.disown(namespace))?;
+        }
         if (unfinished.is_some() || surveys.iter().any(|side| side.has_traces()))
             && sides::lacks_lock(session, &surveys)
         {
@@ -69,6 +85,34 @@ pub(super) async fn give_up(session: &Session, mut connections: Connections) -> 
         }
         return Ok(Outcome::Done);
     }
+}
+
+/// A namespace has one journal, and its shared objects go with it, so an abort takes all of its Clusters.
+async fn ensure_chosen(
+    unfinished: &Unfinished,
+    scope: &Scope,
+    sides: &[&Survey],
+    namespace: &str,
+) -> Result<()> {
+    let undone = unfinished.records.iter().filter(|record| record.state != State::Committed);
+    let mut others: BTreeSet<_> =
+        undone.flat_map(|record| record.clusters.keys().chain([&record.name])).collect();
+    others.retain(|name| !scope.cluster.contains(name));
+    for side in sides {
+        let clusters = discover::clusters(&side.api, Some(namespace)).await?.unwrap_or_default();
+        others.retain(|name| {
+            !clusters.iter().any(|cluster| &&cluster.key.name == name && scope.chooses(cluster))
+        });
+    }
+    let message = format!(
+        "an abort gives up the whole {} of namespace {namespace}, which also has Cluster {}",
+        unfinished.header.purpose,
+        some_of(&others)
+    );
+    let remedy = "first finish the Clusters that are to stay, with --cluster on the command that began it; or leave \
+                  out --cluster and -l to give up all";
+    ensure!(others.is_empty(), Check::Scope.error(message, remedy));
+    Ok(())
 }
 
 async fn read(session: &Session, connections: &mut Connections) -> Result<Found> {

@@ -132,7 +132,7 @@ impl<'a> Attempt<'a> {
         let (session, result) = (self.session, self.run().await);
         // A signal before the first unit still has to settle what an earlier run left paused.
         if session.stop.is_cancelled() && !self.has_executed && session.locks.holds(Side::Source) {
-            super::abort::give_up(session, self.connections.clone()).await?;
+            super::abort::give_up(session, self.connections.clone(), None).await?;
         }
         if result.as_ref().is_ok_and(|&outcome| outcome <= Outcome::Done) {
             session.loans.note_moved(self.namespace());

@@ -1,29 +1,26 @@
 //! `backup`: to a directory, an archive or stdout, or as a generation of a repository.
 
-use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::task::spawn_blocking;
 use tracing::warn;
 
-use super::snapshot::{self, Reading, Taken};
-use super::{Connections, Need, store};
-use crate::backup::{self, Gap, Holds, Keys, Origin, Place, Reach, shared_folder};
-use crate::check::Check;
-use crate::check::wholeness::{Cause, Flaw};
+use super::snapshot::{self, Reading};
+use super::{Connections, Need, backups, connections, store};
+use crate::backup::{self, Gap, Holds, Keys, Origin, Place, Reach, Taken, Written};
+use crate::check::wholeness::Cause;
+use crate::check::{Check, Finding};
 use crate::discover;
 use crate::execute::Session;
 use crate::flags::{self, Options};
 use crate::follow::Follower;
-use crate::model::Object;
 use crate::model::capi::CLUSTER;
-use crate::report::generations::GenerationsReport;
 use crate::report::{BackupReport, Outcome};
-use crate::repository::{
-    self, Commit, Label, Location, Outlook, RACES, Repository, SIDE_BY_SIDE, Writer, fingerprint,
-};
+use crate::repository::fingerprint::{self, fingerprint};
+use crate::repository::{self, Commit, Generation, Location, RACES, Repository, SIDE_BY_SIDE, Writer};
 
 pub async fn backup(flags: &flags::Backup, options: &Options, session: &Session) -> Result<Outcome> {
     let keys = Keys::load(&options.keys)?;
@@ -49,78 +46,75 @@ struct Run<'a> {
 
 impl Run<'_> {
     async fn take(&self) -> Result<Taken> {
-        snapshot::take(self.options, self.session, self.connections, self.reading)
-            .await?
-            .ok_or_else(|| snapshot::nothing_to_save().into())
+        snapshot::take(self.options, self.session, self.connections, self.reading).await
     }
 
-    async fn identity(&self) -> Result<String> {
-        self.session.until_stopped(discover::identity(self.connections.source()?)).await
+    /// With nothing known yet but the source and the scope.
+    async fn origin(&self) -> Result<Origin> {
+        let api = self.connections.source()?;
+        let identity = self.session.until_stopped(discover::identity(api)).await?;
+        Ok(Origin::new(&identity, api.client.server(), store::scope(self.options, self.connections)))
+    }
+
+    async fn dry_run(&self) -> Result<Outcome> {
+        let taken = self.take().await?;
+        if taken.objects.iter().next().is_none() {
+            return Err(nothing_saved(&taken));
+        }
+        Ok(self.outcome(&taken.origin.gaps))
     }
 
     async fn write(&self, place: &Place, may_share_folder: bool) -> Result<Outcome> {
-        let (keys, scope) = (Arc::new(self.keys.clone()), store::scope(self.options, self.connections));
-        let (own, identity) = ((place.clone(), keys.clone()), self.identity().await?);
-        let ensure_writable = move || match &own {
-            (place @ Place::Directory(folder), keys) if may_share_folder && keys.is_empty() => {
-                shared_folder::ensure_writable(folder, &scope, &identity)
-                    .with_context(|| backup::cannot_write(place))
-            }
-            (place, keys) => backup::ensure_writable(place, keys, &scope, &identity),
-        };
-        spawn_blocking(ensure_writable).await??;
-
-        let taken = self.take().await?;
-        let has_failed = taken.has_failed();
+        let writer = Arc::new(backup::Writer {
+            place: place.clone(),
+            keys: self.keys.clone(),
+            may_share_folder,
+            no_expansion_limit: self.options.limits.no_expansion_limit,
+            table: self.session.table.clone(),
+            skips: self.session.settings.skipped.clone(),
+        });
+        let (checker, origin) = (writer.clone(), self.origin().await?);
+        spawn_blocking(move || checker.ensure_writable(&origin)).await??;
         if self.options.dry_run {
-            return Ok(if has_failed { Outcome::Failed } else { Outcome::Done });
+            return self.dry_run().await;
         }
-        let Taken { mut origin, objects, units, .. } = taken;
-        // A Cluster that runs with a flaw has to be saved from now on as it is. One that is paused may be half-moved.
-        let is_paused = |cluster: &&Object| origin.paused_by_user.contains(&cluster.key);
-        let flawed =
-            units.iter().filter_map(|(unit, flaw)| Some((unit.clusters().find(is_paused)?, flaw.clone()?)));
-        let flawed: Vec<_> = flawed
-            .map(|(cluster, flaw)| Gap { holds: Holds::WhatWasThere, ..Gap::of_cluster(cluster, flaw) })
-            .collect();
-        origin.gaps.extend(flawed);
-        let written = if origin.gaps.is_empty() && !has_failed { place.clone() } else { place.for_partial() };
-        let outcome = if has_failed || &written != place { Outcome::Failed } else { Outcome::Done };
-        let summary = BackupReport::new(
-            written.to_string(),
-            &origin,
-            objects.iter().count(),
-            objects.of(CLUSTER).count(),
-        );
-        let spared =
-            (&written != place).then(|| format!("{place} is left as it was, since this backup is not whole"));
-        let objects: Vec<_> = objects.iter().cloned().collect();
-        let table = self.session.table.clone();
-        let write = move || match &written {
-            Place::Directory(folder) if may_share_folder => {
-                shared_folder::write(folder, &origin, &objects, &table)
-                    .with_context(|| backup::cannot_write(&written))
-            }
-            _ => backup::write(&written, &keys, &origin, &objects).map(|()| None),
-        };
-        if let Some(aside) = spawn_blocking(write).await?? {
-            warn!("{place} held a backup by clusterctl, which is now in {}", aside.display());
+        let taken = self.take().await?;
+        let (written, taken) = spawn_blocking(move || (writer.write(&taken), taken)).await?;
+        let written = written?.ok_or_else(|| nothing_saved(&taken))?;
+        if let Some(aside) = &written.aside {
+            warn!(
+                "{place} held a backup that may have Clusters which this one lacks. Delete it once you no longer \
+                 need them: it is now in {}",
+                aside.display()
+            );
         }
-        spared.inspect(|spared| warn!("{spared}"));
-        self.session.recorder.edit(|report| report.backup = Some(summary));
-        Ok(outcome)
+        written
+            .beside
+            .as_ref()
+            .inspect(|_| warn!("{place} is left as it was, since this backup is not as good"));
+        let (objects, clusters) = (taken.objects.iter().count(), taken.objects.of(CLUSTER).count());
+        let about = Origin { gaps: written.gaps.iter().map(Gap::as_found).collect(), ..taken.origin };
+        let summary =
+            BackupReport::new(written.beside.clone().unwrap_or(place.to_string()), &about, objects, clusters);
+        self.report(&written, summary);
+        Ok(if written.beside.is_some() { Outcome::Failed } else { self.outcome(&written.gaps) })
     }
 
     async fn add_to_repository(self, location: &Location, flags: &flags::Backup) -> Result<Outcome> {
         let Self { options, session, connections, .. } = self;
-        let (api, scope) = (connections.source()?, store::scope(options, connections));
         Writer::ensure_keys_suit(location, &self.keys, options.repository.no_encryption)?;
         if options.dry_run {
-            return Ok(if self.take().await?.has_failed() { Outcome::Failed } else { Outcome::Done });
+            return self.dry_run().await;
         }
-        let origin = Origin::new(&self.identity().await?, api.client.server(), scope.clone());
-        let repository = &session.until_stopped(Repository::create(location)).await?;
+        let origin = self.origin().await?;
+        let mut limits = connections::limits(options);
         if flags.follow {
+            // It tries again by itself, and meanwhile its health check has to give the cause.
+            limits.retry_budget = limits.retry_budget.min(Duration::from_secs(10));
+        }
+        let repository = &session.until_stopped(Repository::create(location, limits)).await?;
+        if flags.follow {
+            let (api, scope) = (connections.source()?, origin.scope);
             let follower =
                 Follower { options, session, api, scope, repository, keys: self.keys, policy: &flags.policy };
             return follower.follow(flags.metrics_address).await.map(|()| Outcome::Done);
@@ -128,109 +122,108 @@ impl Run<'_> {
         let writer = Writer::new(repository, &self.keys, options.repository.no_encryption, &origin);
         let mut writer = session.until_stopped(writer).await?;
         let taken = self.take().await?;
-        let outcome = session.until_stopped(self.add_generation(&mut writer, location, &taken)).await?;
-        // An older generation may have the last record of its state, so nothing is pruned.
-        if taken.has_stateless_host {
+        let (written, added) = session.until_stopped(self.add_generation(&mut writer, &taken)).await?;
+        let Some(first) = added.first() else {
+            ensure!(written.is_emptied, "nothing has changed since the last generation, which is incomplete");
+            bail!(emptied());
+        };
+        let about = Origin { gaps: written.gaps.clone(), ..taken.origin };
+        let summary = BackupReport::new(
+            location.to_string(),
+            &about,
+            first.objects() as usize,
+            first.clusters() as usize,
+        );
+        self.report(&written, BackupReport { generation: Some(first.id.clone()), ..summary });
+        if !first.complete {
             return Ok(Outcome::Failed);
         }
         if flags.policy.is_set() {
-            let scope = writer.scope();
-            let pruned = session
-                .until_stopped(repository::prune(repository, &flags.policy, |other| other == scope, false))
-                .await;
+            let prune = repository::prune(repository, &flags.policy, |scope| scope == writer.scope(), false);
+            let pruned = session.until_stopped(prune).await;
             let pruned = pruned.context("the generation was added, but older ones could not be pruned")?;
-            session.recorder.edit(|report| report.repository = GenerationsReport::of_prune(&pruned));
+            let generations = backups::report_prune(session, &pruned);
+            session.recorder.edit(|report| report.repository = generations);
         }
-        Ok(outcome)
+        Ok(self.outcome(&written.gaps))
     }
 
     async fn add_generation(
         &self,
         writer: &mut Writer<'_>,
-        location: &Location,
         taken: &Taken,
-    ) -> Result<Outcome> {
+    ) -> Result<(Written, Vec<Generation>)> {
+        let (mut pieces, paused) = (taken.pieces(), &taken.origin.paused_by_user);
+        for (found, objects) in &mut pieces {
+            let fingerprints = objects.iter().map(|object| fingerprint(object, paused.contains(&object.key)));
+            found.label.content = fingerprint::content(fingerprints);
+        }
         for _ in 0..RACES {
-            let (parts, mut about) = parts(self.session, writer, taken);
-            let store = async |(label, objects): &(Label, Vec<Object>)| match writer.has(label) {
-                true => Ok(()),
-                false => writer.store(label, objects.clone(), about.paused_by_user.clone()).await,
-            };
-            stream::iter(&parts).map(store).buffer_unordered(SIDE_BY_SIDE).try_collect::<()>().await?;
-            let mut labels: Vec<_> = parts.into_iter().map(|(label, _)| label).collect();
-            labels.push(writer.store_definitions(&about).await?);
-            let had_clusters = writer.last_good().is_some_and(|last| last.clusters() > 0);
-            if had_clusters && writer.outlook(&labels, &mut about.gaps) == Outlook::NoCluster {
-                let message = "the source has no Cluster left in this scope, so no generation was added and none pruned";
-                bail!(Check::Scope.error(
-                    message,
-                    "if that is meant, stop this schedule; `backups list` shows what is saved"
-                ));
+            writer.look().await?;
+            if pieces.is_empty() && writer.basis().is_none_or(|basis| basis.clusters() == 0) {
+                return Err(nothing_saved(taken));
             }
-            let Commit::Added(generation) = writer.commit(&labels, &mut about).await? else { continue };
-            let is_failure =
-                |gap: &&Gap| gap.holds != Holds::WhatWasThere && gap.flaw.cause != Cause::Deletion;
-            // A namespace has had its error already.
-            for gap in about.gaps.iter().filter(|gap| gap.reach != Reach::Namespace) {
-                let finding =
-                    Check::Backup.error(gap.to_string(), "put the Cluster right, and run the backup again");
-                self.session.recorder.finding(if is_failure(&gap) { finding } else { finding.softened() });
+            let stores = pieces
+                .iter()
+                .map(|(found, objects)| writer.store(&found.label, objects.clone(), paused.clone()));
+            stream::iter(stores).buffer_unordered(SIDE_BY_SIDE).try_collect::<()>().await?;
+            let found: Vec<_> = pieces.iter().map(|(found, _)| found).collect();
+            let (definitions, skips) =
+                (writer.store_definitions(&taken.origin).await?, &self.session.settings.skipped);
+            if let Commit::Done(written, added) =
+                writer.commit((&found, &definitions), &taken.origin, skips, true).await?
+            {
+                return Ok((written, added));
             }
-            let (objects, clusters) = (generation.objects() as usize, generation.clusters() as usize);
-            let summary = BackupReport {
-                generation: Some(generation.id.clone()),
-                ..BackupReport::new(location.to_string(), &about, objects, clusters)
-            };
-            self.session.recorder.edit(|report| report.backup = Some(summary));
-            return Ok(if about.gaps.iter().any(|gap| is_failure(&gap)) {
-                Outcome::Failed
-            } else {
-                Outcome::Done
-            });
         }
         bail!("another writer kept pruning the generation that this one builds on; run the backup again")
     }
+
+    fn report(&self, written: &Written, summary: BackupReport) {
+        let recorder = &self.session.recorder;
+        if written.is_emptied {
+            recorder.finding(emptied());
+        }
+        // A namespace has had its error already.
+        for gap in
+            written.gaps.iter().filter(|gap| gap.reach != Reach::Namespace && gap.holds == Holds::EarlierCopy)
+        {
+            let mut message = format!("{}, so its earlier copy is kept", gap.problem());
+            message.extend(
+                written.beside.iter().map(|beside| format!("; what there is now is saved as {beside}")),
+            );
+            let remedy = format!(
+                "put it right, and run the backup again. If it is meant, as after the rotation of a CA, run the \
+                 backup once with --skip-check {}",
+                gap.skip()
+            );
+            let finding = Check::Backup.error(message, remedy);
+            let is_expected = gap.flaw.cause == Cause::Deletion && summary.generation.is_some();
+            recorder.finding(if is_expected { finding.softened() } else { finding });
+        }
+        recorder.edit(|report| report.backup = Some(summary));
+    }
+
+    fn outcome(&self, gaps: &[Gap]) -> Outcome {
+        let has_errors = self.session.recorder.edit(|report| report.errors().next().is_some());
+        if has_errors || gaps.iter().any(|gap| gap.reach == Reach::Namespace) {
+            Outcome::Failed
+        } else {
+            Outcome::Done
+        }
+    }
 }
 
-/// One part for each unit, and one for what is shared in each namespace. A unit that is not whole leaves
-/// its place to an earlier copy that is better, and is otherwise better saved than not.
-fn parts(session: &Session, writer: &Writer, taken: &Taken) -> (Vec<(Label, Vec<Object>)>, Origin) {
-    let (mut parts, mut about) = (Vec::new(), taken.origin.clone());
-    let Origin { source, paused_by_user, .. } = &taken.origin;
-    let fingerprints = |objects: &[Object]| {
-        Vec::from_iter(objects.iter().map(|object| fingerprint(object, paused_by_user.contains(&object.key))))
-    };
-    for (unit, flaw) in &taken.units {
-        let mut members = unit.members.clone();
-        members.sort_by(|one, other| one.key.cmp(&other.key));
-        let label =
-            Label { flawed: flaw.is_some(), ..Label::of_unit(source, &members, &fingerprints(&members)) };
-        let is_paused = unit.clusters().any(|cluster| paused_by_user.contains(&cluster.key));
-        let last = writer
-            .last_copy(&label.id)
-            .filter(|_| !unit.clusters().any(|cluster| session.skips_for(Check::WholeCopy, &cluster.key)));
-        let loss = last.and_then(|last| last.loss(&label, is_paused));
-        let is_worse = |flaw: &Flaw| last.is_some_and(|last| !last.flawed || flaw.cause != Cause::Other);
-        let keeps_earlier = loss.is_some() || flaw.as_ref().is_some_and(is_worse);
-        let holds = if keeps_earlier { Holds::EarlierCopy } else { Holds::WhatWasThere };
-        if let Some(flaw) = flaw.clone().or(loss) {
-            about.gaps.extend(
-                unit.clusters().map(|cluster| Gap { holds, ..Gap::of_cluster(cluster, flaw.clone()) }),
-            );
-        }
-        parts.extend((!keeps_earlier).then_some((label, members)));
+fn nothing_saved(taken: &Taken) -> anyhow::Error {
+    if taken.origin.gaps.is_empty() {
+        return snapshot::nothing_to_save().into();
     }
-    let members: HashSet<_> =
-        taken.units.iter().flat_map(|(unit, _)| &unit.members).map(|member| &member.key).collect();
-    let mut shared: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for object in taken.objects.iter().filter(|object| !members.contains(&object.key)) {
-        shared.entry(&object.key.namespace).or_default().push(object.clone());
-    }
-    for (namespace, objects) in shared {
-        parts.push((
-            Label::of_shared(source, namespace, objects.iter().map(Object::uid), &fingerprints(&objects)),
-            objects,
-        ));
-    }
-    (parts, about)
+    anyhow::anyhow!("no namespace could be read, so nothing was saved")
+}
+
+fn emptied() -> Finding {
+    Check::Scope.error(
+        "the source has no Cluster left in this scope, so the last backup that has some stays the one to restore",
+        "if that is meant, stop this schedule. A restore will leave those Clusters paused, since they may run elsewhere",
+    )
 }

@@ -16,11 +16,11 @@ use crate::flags::repository::Backups;
 use crate::model::Catalog;
 use crate::report::Outcome;
 use crate::report::generations::{Diff, GenerationRow, GenerationsReport, Shown};
-use crate::repository::{self, Contents, Reader, Repository, Wanted};
+use crate::repository::{self, Chosen, Contents, Pruned, Reader, Wanted};
 
 pub async fn backups(command: &Backups, options: &Options, session: &Session) -> Result<Outcome> {
     let work = async {
-        let repository = &Repository::open(options.repository.repo.as_ref().context("give --repo")?).await?;
+        let repository = &store::repository(options).await?;
         let reader = || store::reader(options, repository);
         let or_flag = |wanted: &Option<Wanted>| {
             wanted.clone().or(options.repository.generation.clone()).unwrap_or_default()
@@ -28,7 +28,7 @@ pub async fn backups(command: &Backups, options: &Options, session: &Session) ->
         match command {
             Backups::List => list(session, &reader()?, &repository.contents().await?).await,
             Backups::Show { which } => {
-                let (listed, backup) =
+                let (Chosen { listed, .. }, backup) =
                     store::generation(options, session, &reader()?, &or_flag(which)).await?;
                 let saved = Saved::new(backup, &Catalog::default(), &session.table)?;
                 Ok(GenerationsReport {
@@ -45,7 +45,8 @@ pub async fn backups(command: &Backups, options: &Options, session: &Session) ->
                 );
                 let scopes = scopes.await.transpose()?;
                 let is_judged = |scope: &str| scopes.as_ref().is_none_or(|scopes| scopes.contains(scope));
-                Ok(GenerationsReport::of_prune(
+                Ok(report_prune(
+                    session,
                     &repository::prune(repository, policy, is_judged, options.dry_run).await?,
                 ))
             }
@@ -54,6 +55,14 @@ pub async fn backups(command: &Backups, options: &Options, session: &Session) ->
     let generations = session.until_stopped(work).await?;
     session.recorder.edit(|report| report.repository = generations);
     Ok(Outcome::Done)
+}
+
+pub fn report_prune(session: &Session, pruned: &Pruned) -> GenerationsReport {
+    if let Some(refusal) = &pruned.refusal {
+        let remedy = "nothing, if the bucket is locked: a later prune tries again. Otherwise allow this user to delete";
+        session.recorder.finding(Check::Backup.warning(format!("not all was pruned: {refusal}"), remedy));
+    }
+    GenerationsReport::of_prune(pruned)
 }
 
 /// The digests of the scopes that are of just this namespace.
@@ -71,7 +80,7 @@ async fn scopes_of(reader: &Reader<'_>, namespace: &str) -> Result<BTreeSet<Stri
 
 /// Without a key that opens them, the scopes have only their digests.
 async fn list(session: &Session, reader: &Reader<'_>, contents: &Contents) -> Result<GenerationsReport> {
-    for cause in &contents.unreadable {
+    for (cause, _) in &contents.unreadable {
         let remedy =
             "nothing of that generation can be restored, and no space is freed until that file is deleted";
         session.recorder.finding(Check::Backup.warning(format!("an index cannot be read: {cause}"), remedy));
@@ -102,40 +111,36 @@ async fn diff(
     old: &Wanted,
     new: Option<&Wanted>,
 ) -> Result<GenerationsReport> {
-    let (listed, before) = store::generation(options, session, reader, old).await?;
+    let (Chosen { listed, .. }, before) = store::generation(options, session, reader, old).await?;
     let (name, now) = match new {
         Some(new) => store::generation(options, session, reader, new)
             .await
-            .map(|(listed, now)| (listed.generation.id.clone(), Some(now)))?,
+            .map(|(chosen, now)| (chosen.listed.generation.id.clone(), now))?,
         None => ("live".into(), live(options, session, &before).await?),
     };
-    let objects = |backup: Option<Backup>| {
-        let saved =
-            backup.map(|backup| Saved::new(backup, &Catalog::default(), &session.table)).transpose()?;
-        anyhow::Ok(saved.map(|saved| saved.objects).unwrap_or_default())
-    };
-    let mut changes = diff::changes(&objects(Some(before))?, &objects(now)?);
+    let objects = |backup| Saved::new(backup, &Catalog::default(), &session.table).map(|saved| saved.objects);
+    let mut changes = diff::changes(&objects(before)?, &objects(now)?);
     changes.retain(|change| options.scope.namespace().is_none_or(|asked| asked == change.key.namespace));
     let diff = Diff { old: listed.generation.id.clone(), new: name, changes };
     Ok(GenerationsReport { diff: Some(diff), ..GenerationsReport::default() })
 }
 
 /// What a backup of the same scope would hold now. It only reads.
-async fn live(options: &Options, session: &Session, before: &Backup) -> Result<Option<Backup>> {
+async fn live(options: &Options, session: &Session, before: &Backup) -> Result<Backup> {
     let origin = before.origin.as_ref().context("it has no manifest")?;
     let options = &Options { scope: options.scope.as_saved(&origin.scope)?, ..options.clone() };
     let connections =
         Connections { target: None, ..Connections::open(options, session, Need::Always).await? };
     let taken = snapshot::take(options, session, &connections, Reading::Running).await?;
     session.recorder.edit(|report| (report.plan, report.clusters) = (None, Vec::new()));
-    if let Some(gap) = taken.iter().flat_map(|taken| &taken.origin.gaps).next() {
+    if let Some(gap) = taken.origin.gaps.first() {
         anyhow::bail!(
             "cannot compare with the live cluster, since namespace {} could not be read",
             gap.namespace
         );
     }
-    if taken.as_ref().is_some_and(|taken| taken.origin.source != origin.source) {
+    if taken.origin.source != origin.source {
         warn!("the live cluster is not the one that this generation was taken of");
     }
-    Ok(taken.map(Into::into))
+    Ok(taken.into())
 }

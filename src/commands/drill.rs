@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use futures::future::try_join_all;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
@@ -19,7 +19,7 @@ use super::snapshot::{self, Reading};
 use super::{Connections, Need, parts, restore, store};
 use crate::api::{Api, Fault, Side};
 use crate::backup::{Place, Saved, secrets};
-use crate::check::{Check, Finding, drill};
+use crate::check::{Check, Finding, backups, drill};
 use crate::discover;
 use crate::execute::Session;
 use crate::flags::{Drill, Options};
@@ -50,7 +50,8 @@ pub async fn drill(drill: &Drill, options: &Options, session: &Session) -> Resul
         let source = Connections { target: None, ..connections.clone() };
         let taken = snapshot::take(options, session, &source, Reading::Running).await?;
         session.recorder.edit(|report| (report.plan, report.clusters) = (None, Vec::new()));
-        taken.ok_or_else(snapshot::nothing_to_save)?.into()
+        ensure!(taken.objects.iter().next().is_some(), snapshot::nothing_to_save());
+        taken.into()
     } else {
         store::read(options, session, drill.backup.as_ref().map(Place::new)).await?
     };
@@ -126,6 +127,12 @@ async fn rehearse_all(
     restore::unreached(options, saved, &parts)
         .into_iter()
         .for_each(|finding| session.recorder.finding(finding));
+    let gaps = saved.origin.iter().flat_map(|origin| &origin.gaps);
+    for (key, finding) in
+        gaps.filter_map(|gap| drill::gap(gap, options.scope.namespace(), &options.scope.cluster))
+    {
+        session.recorder.verified(&key, Check::Backup, vec![finding]);
+    }
     let first_write = OnceCell::new();
     let rehearse = async |session: &Session, part: &Connections| {
         rehearse(drill, options, session, part, saved, &first_write).await
@@ -168,7 +175,8 @@ async fn rehearse(
     first_write: &OnceCell<Instant>,
 ) -> Result<Outcome> {
     session.await_opening().await?;
-    let (real, findings) = restore::plan(saved, connections);
+    let (real, lacks, mut findings) = restore::plan(saved, connections);
+    findings.extend(lacks.iter().map(|lack| lack.finding("the backup", backups::WHOLE)));
     let whole = harmless(&real);
     let aim = if options.dry_run { Aim::Check } else { Aim::Execute };
     let job = Restoring { saved, plan: &whole, purpose: Purpose::Drill, aim, awaits_take_over: true };

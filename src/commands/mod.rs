@@ -10,6 +10,7 @@ mod connections;
 mod drill;
 mod graph;
 mod images;
+mod later;
 mod login;
 mod moving;
 mod nodes;

@@ -9,9 +9,9 @@ use futures::{StreamExt, stream};
 
 use super::connections;
 use crate::api::Api;
-use crate::check::Check;
 use crate::check::baseline::Baseline;
 use crate::check::nodes::{Allocations, Comparison};
+use crate::check::{Check, identity};
 use crate::discover::{self, Denied, Source, workload};
 use crate::execute::Session;
 use crate::execute::nodes::{Comparer, Stakes};
@@ -36,7 +36,7 @@ pub async fn compare(
     may_all_run
 }
 
-/// The Clusters that have a Node whose host or address the backup takes to be free. It reports nothing.
+/// The Clusters that have, or may have, a Node whose host or address the backup takes to be free.
 pub async fn with_unknown_servers(
     options: &Options,
     session: &Session,
@@ -44,8 +44,10 @@ pub async fn with_unknown_servers(
     plans: &[&Plan],
 ) -> Vec<Key> {
     let mut clusters = Vec::new();
-    for (_, comparison, _) in read(options, session, saved, plans, Stakes::Running).await {
-        if comparison.has_unknown_server() && !session.skips_for(Check::Nodes, &comparison.cluster) {
+    for (_, comparison, _) in read(options, session, saved, plans, Stakes::Looking).await {
+        if (comparison.has_unknown_server() || comparison.is_blind)
+            && !session.skips_for(Check::Nodes, &comparison.cluster)
+        {
             clusters.push(comparison.cluster);
         }
     }
@@ -95,6 +97,12 @@ pub async fn restored(
     let (_, mut restored) = on_target(session, target, namespace, saved).await?;
     restored.units.retain(|unit| journal.stage(&unit.name) != Stage::Started);
     Ok(restored)
+}
+
+/// Whether the target has each Cluster of a backup's plan, whole.
+pub async fn has_all(session: &Session, target: &Arc<Api>, namespace: &str, saved: &Plan) -> Result<bool> {
+    let (found, plan) = on_target(session, target, namespace, &Baseline::all_of(saved)).await?;
+    Ok(identity::are_restored(saved, &plan, &found.snapshot))
 }
 
 /// What the target has of these Clusters.

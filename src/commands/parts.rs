@@ -99,15 +99,20 @@ pub async fn on_source(options: &Options, session: &Session, connections: &Conne
                 session.ledger.note_journal(namespace, source.side);
             }
         }
-        let clusters =
-            discover::clusters(source, namespace).await?.with_context(|| discover::not_managing(source))?;
+        let (clusters, unread) = match namespace {
+            Some(_) => {
+                let found = discover::clusters(source, namespace).await?;
+                (found.with_context(|| discover::not_managing(source))?, Vec::new())
+            }
+            None => discover::all_clusters(source).await?,
+        };
         let place = namespace.map_or("the source".into(), |name| format!("namespace {name} on the source"));
         if let Err(unknown) = ensure_known(scope, &clusters, &[], &place) {
             let Some(target) = &connections.target else { return Err(unknown) };
             let moved = discover::clusters(target, scope.to_namespace.as_deref().or(namespace)).await?;
             ensure_known(scope, &clusters, &moved.unwrap_or_default(), &place)?;
         }
-        let mut more = Vec::from_iter(namespace.map(str::to_owned));
+        let mut more = Vec::from_iter(namespace.map(str::to_owned).into_iter().chain(unread));
         let mut begun = Vec::new();
         if scope.all_namespaces {
             begun.extend(Journal::namespaces(source, None).await?);

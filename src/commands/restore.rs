@@ -4,20 +4,22 @@ use std::collections::BTreeSet;
 use std::sync::Mutex;
 
 use anyhow::Result;
-use futures::future::try_join_all;
+use futures::future::OptionFuture;
 use k8s_openapi::jiff::Timestamp;
 use tracing::info;
 
 use super::parts::Part;
 use super::preflight::{Aim, Prepared, Restoring};
-use super::{Connections, Need, nodes, parts, store};
-use crate::api::Api;
+use super::{Connections, Need, later, nodes, parts, store};
+use crate::api::Side;
 use crate::backup::Saved;
+use crate::check::backups::Later;
 use crate::check::baseline::Baseline;
 use crate::check::nodes::Allocations;
 use crate::check::stocks::{self, Stocks};
-use crate::check::{Check, Finding, backups, hosts, provider_ids, references, rollouts};
-use crate::discover::{self, kinds};
+use crate::check::wholeness::{self, Lack};
+use crate::check::{Check, Finding, backups, identity, provider_ids, references, rollouts};
+use crate::discover::{self, kinds, twins};
 use crate::execute::Session;
 use crate::execute::nodes::Stakes;
 use crate::flags::{Options, Restore};
@@ -27,24 +29,54 @@ use crate::model::content::some_of;
 use crate::model::{Catalog, Key, Kind, Object};
 use crate::plan::Plan;
 use crate::protocol::ending::{Standing, Units};
-use crate::protocol::{Goal, Purpose};
+use crate::protocol::{Goal, Header, Purpose};
 use crate::record_file::RecordFile;
 use crate::report::{Outcome, rounded};
 use crate::sync::Locked;
 
 pub async fn restore(flags: &Restore, options: &Options, session: &Session) -> Result<Outcome> {
     options.take_over.record.iter().try_for_each(|path| RecordFile::ensure_writable(path))?;
-    let backup = store::read(options, session, flags.place.clone()).await?;
+    let single =
+        OptionFuture::from(flags.place.clone().map(|place| store::read(options, session, Some(place))));
+    let single = single.await.transpose()?;
     let connections = &Connections::open(options, session, Need::IfNamed).await?;
+    let begun = session.until_stopped(begun(options, connections)).await?;
+    let (backup, newest) = match single {
+        Some(backup) => (backup, None),
+        None => {
+            let editions: Vec<_> = begun.iter().filter_map(|header| header.backup.as_ref()).collect();
+            store::read_generation(options, session, &editions).await?
+        }
+    };
     let saved = &store::open(session, backup, &known_kinds(session, connections).await?)?;
+    let later = match (&flags.place, newest) {
+        (Some(place), _) => later::partials(options, session, place, saved).await,
+        (None, Some((repository, newest))) => {
+            session.until_stopped(later::generation(options, session, &repository, &newest)).await?
+        }
+        (None, None) => Vec::new(),
+    };
     let parts = store::parts(options, saved)?;
     let mut general = vec![age(session, connections)];
     general.extend(unreached(options, saved, &parts));
-    let earlier = session.until_stopped(Earlier::read(options, connections, saved, &parts)).await?;
+    let managers = session.until_stopped(other_managers(options, connections, saved, &parts)).await?;
     let waiting =
         session.until_stopped(rivals_of_stale(options, session, connections, saved, &parts)).await?;
-    let restore =
-        Restorer { options, saved, general, waiting, earlier, hold: flags.hold, is_several: parts.len() > 1 };
+    let (identity, is_several) = (format!("{}-{}", Purpose::Restore, saved.identity()), parts.len() > 1);
+    let is_ours =
+        |header: &Header| header.source == identity && header.other_backup(saved.edition.as_ref()).is_none();
+    let is_resumed = is_several && begun.iter().any(is_ours);
+    let restore = Restorer {
+        options,
+        saved,
+        later,
+        general,
+        managers,
+        waiting,
+        is_resumed,
+        hold: flags.hold,
+        is_several,
+    };
     if restore.is_several && !options.dry_run {
         return restore.several(session, connections, parts).await;
     }
@@ -67,11 +99,15 @@ enum Pass {
 struct Restorer<'a> {
     options: &'a Options,
     saved: &'a Saved,
+    later: Vec<Later>,
     /// About the backup as a whole.
     general: Vec<Finding>,
     /// About the Clusters that must not run until another has been put right.
     waiting: Vec<Finding>,
-    earlier: Earlier,
+    /// About the Clusters that are managed already.
+    managers: Vec<Finding>,
+    /// Some namespace had this restore's journal, so others may be finished.
+    is_resumed: bool,
     hold: bool,
     is_several: bool,
 }
@@ -86,7 +122,7 @@ impl Restorer<'_> {
         mut parts: Vec<Part>,
     ) -> Result<Outcome> {
         let options = self.options;
-        if !self.earlier.is_resumed {
+        if !self.is_resumed {
             let check =
                 async |session: &Session, part: &Connections| self.run(session, part, Pass::Check).await;
             match parts::side_by_side(options, session, connections, parts.clone(), check).await? {
@@ -137,27 +173,18 @@ impl Restorer<'_> {
             session.await_opening().await?;
         }
         let checking = session.until_stopped(session.scheduler.check()).await?;
-        let (plan, findings) = plan(self.saved, part);
-        if self.earlier.has_finished(part, &plan).await? {
-            info!("namespace {namespace} is on the target already, and is taken to be restored");
+        let (plan, lacks, mut findings) = plan(self.saved, part);
+        if self.has_finished(session, part, &plan).await? {
+            info!("namespace {namespace} is restored already");
             return Ok(Outcome::Done);
         }
-        let findings = session.until_stopped(self.findings(part, &plan, findings)).await?;
+        let (doubts, refusals) = session.until_stopped(self.doubts(session, part, &plan, &lacks)).await?;
+        findings.extend(refusals.into_iter().chain(self.findings(part, &plan)));
         let aim = if pass == Pass::Check { Aim::Check } else { Aim::Execute };
         let awaits_take_over = pass == Pass::Activate || self.hold;
         let job =
             Restoring { saved: self.saved, plan: &plan, purpose: Purpose::Restore, aim, awaits_take_over };
         let prepared = job.prepare(options, session, part, findings, Some(checking)).await?;
-        let gaps = self.saved.origin.as_ref().map_or(&[][..], |origin| &origin.gaps);
-        // With no target, a dry run is about the backup alone.
-        let weigh = |doubt: Finding| match self.hold || part.target.is_none() {
-            true => doubt.softened(),
-            false => doubt.unless_skipped(&session.settings.skipped),
-        };
-        let is_ours = |doubt: &&Finding| plan.clusters().any(|own| doubt.object.as_ref() == Some(&own.key));
-        let waiting = self.waiting.iter().filter(is_ours).cloned();
-        let doubts: Vec<_> =
-            backups::may_have_moved(&plan, gaps).into_iter().chain(waiting).map(weigh).collect();
         let outcome = match prepared {
             Prepared::Ready(target, header) => {
                 let goal = if pass == Pass::Hold { Goal::Hold } else { Goal::Finish };
@@ -175,28 +202,79 @@ impl Restorer<'_> {
             return Ok(outcome);
         }
         let matches = session.until_stopped(self.matches_nodes(session, part, &plan)).await?;
-        let may_run = matches && !doubts.iter().any(Finding::blocks);
-        doubts.into_iter().for_each(|doubt| session.recorder.finding(doubt));
+        let may_run = matches && !doubts.iter().any(|(_, doubt)| doubt.blocks());
+        doubts.into_iter().for_each(|(_, doubt)| session.recorder.finding(doubt));
         Ok(if may_run { outcome } else { outcome.max(Outcome::Refused) })
     }
 
-    /// All that can be found without the target's own checks. `offline` came with the plan.
-    async fn findings(&self, part: &Connections, plan: &Plan, offline: Vec<Finding>) -> Result<Vec<Finding>> {
-        let (Part { namespace, chosen, .. }, scope) = (&part.part, &self.options.scope);
-        let offline = offline.into_iter().map(|finding| unless_on_target(finding, part, self.options));
-        let mut findings = try_join_all(offline).await?;
-        findings.extend(self.general.iter().cloned().chain(provider_ids::with_uids(plan)));
-        let mut managed = backups::two_managers(plan, &self.earlier.originals);
-        if let Some(source) = &part.source {
-            managed.extend(old_source(source, plan, namespace).await);
+    /// Why each of some Clusters has to stay paused, and what is lacking where no pause would help.
+    async fn doubts(
+        &self,
+        session: &Session,
+        part: &Connections,
+        plan: &Plan,
+        lacks: &[Lack],
+    ) -> Result<(Vec<(Key, Finding)>, Vec<Finding>)> {
+        let (mut doubts, mut refusals) = (Vec::new(), Vec::new());
+        for lack in lacks {
+            let finding =
+                unless_on_target(lack.finding("the backup", backups::WHOLE), part, self.options).await?;
+            let mut clusters = lack.clusters(plan);
+            // Any of them may need a shared object. A host of no Cluster is not held back by one's pause.
+            if clusters.is_empty() && !matches!(lack.need, wholeness::Need::State(_)) {
+                clusters.extend(plan.clusters().map(|cluster| &cluster.key));
+            }
+            refusals.extend(clusters.is_empty().then(|| finding.clone()));
+            doubts.extend(clusters.into_iter().map(|cluster| (cluster.clone(), finding.clone())));
         }
-        findings
-            .extend(managed.into_iter().map(|finding| if self.hold { finding.softened() } else { finding }));
+        let gaps = self.saved.origin.as_ref().map_or(&[][..], |origin| &origin.gaps);
+        for unit in &plan.units {
+            for cluster in unit.clusters() {
+                let waiting =
+                    self.waiting.iter().filter(|doubt| doubt.object.as_ref() == Some(&cluster.key)).cloned();
+                for doubt in
+                    backups::doubts(cluster, &unit.members, gaps, &self.later).into_iter().chain(waiting)
+                {
+                    // With no target, a dry run is about the backup alone.
+                    doubts.push((
+                        cluster.key.clone(),
+                        if part.target.is_none() { doubt.softened() } else { doubt },
+                    ));
+                }
+            }
+        }
+        let weigh = |doubt: Finding| {
+            if self.hold { doubt.softened() } else { doubt.unless_skipped(&session.settings.skipped) }
+        };
+        Ok((doubts.into_iter().map(|(cluster, doubt)| (cluster, weigh(doubt))).collect(), refusals))
+    }
+
+    async fn has_finished(&self, session: &Session, part: &Connections, plan: &Plan) -> Result<bool> {
+        let namespace = &part.part.namespace;
+        let Some(target) = part.target.as_ref().filter(|_| self.is_resumed && !plan.units.is_empty()) else {
+            return Ok(false);
+        };
+        let (journal, clusters) = tokio::try_join!(
+            Journal::stored(target, namespace),
+            discover::clusters(target, Some(namespace))
+        )?;
+        let has_clusters = clusters.is_some_and(|clusters| !clusters.is_empty());
+        Ok(journal.is_empty() && has_clusters && nodes::has_all(session, target, namespace, plan).await?)
+    }
+
+    /// All else that can be found without the target's own checks.
+    fn findings(&self, part: &Connections, plan: &Plan) -> Vec<Finding> {
+        let (Part { namespace, chosen, .. }, scope) = (&part.part, &self.options.scope);
+        let mut findings = [self.general.clone(), provider_ids::with_uids(plan)].concat();
+        let is_ours =
+            |finding: &&Finding| finding.object.iter().all(|key| plan.clusters().any(|own| &own.key == key));
+        let managers = self.managers.iter().filter(is_ours).cloned();
+        findings.extend(managers.map(|finding| if self.hold { finding.softened() } else { finding }));
         if scope.is_narrowed() || scope.namespace().is_some() {
             let whole = self.saved.plan(namespace, chosen.clone()).1;
             findings.extend(references::split_pools(&whole, self.saved.objects.iter()));
         }
-        Ok(findings)
+        findings
     }
 
     /// A held Cluster is taken from the target, since its operator may have put it right.
@@ -209,7 +287,11 @@ impl Restorer<'_> {
         for member in members.filter(|member| member.is_terminating()) {
             *member = member.with_metadata("deletionTimestamp", ());
         }
-        let stakes = if self.hold { Stakes::StaysPaused } else { Stakes::Running };
+        let stakes = match (self.hold, &part.target) {
+            (true, _) => Stakes::StaysPaused,
+            (false, Some(_)) => Stakes::Unpausing,
+            (false, None) => Stakes::Looking,
+        };
         Ok(nodes::compare(self.options, session, &baselines, &[&held, &saved], stakes).await)
     }
 }
@@ -250,58 +332,47 @@ async fn rivals_of_stale(
     Ok(findings)
 }
 
-/// What the target had when this run began.
-#[derive(Default)]
-struct Earlier {
-    /// Some namespace had this restore's journal, so others may be finished.
-    is_resumed: bool,
-    /// The very Clusters of the backup, which --to-namespace would not collide with.
-    originals: Vec<Object>,
+/// The headers of the unfinished restores in the scope, as far as RBAC lets on.
+async fn begun(options: &Options, connections: &Connections) -> Result<Vec<Header>> {
+    let Some(target) = &connections.target else { return Ok(Vec::new()) };
+    discover::identity(target).await?;
+    let namespace = options.scope.to_namespace.as_deref().or(options.scope.namespace());
+    let mut headers = discover::Denied::default().or_empty(Journal::headers(target, namespace).await)?;
+    headers.retain(|header| header.purpose == Purpose::Restore);
+    Ok(headers)
 }
 
-impl Earlier {
-    async fn read(
-        options: &Options,
-        connections: &Connections,
-        saved: &Saved,
-        parts: &[Part],
-    ) -> Result<Self> {
-        let mut earlier = Self::default();
-        let Some(target) = &connections.target else { return Ok(earlier) };
-        if parts.len() > 1 {
-            let identity = format!("{}-{}", Purpose::Restore, saved.identity());
-            earlier.is_resumed = !Journal::namespaces(target, Some(&identity)).await?.is_empty();
+/// The Clusters of the scope that the old source runs, or that the target runs under another name.
+async fn other_managers(
+    options: &Options,
+    connections: &Connections,
+    saved: &Saved,
+    parts: &[Part],
+) -> Result<Vec<Finding>> {
+    let is_wanted = |cluster: &&Object| {
+        options.scope.chooses(cluster) && parts.iter().any(|part| part.namespace == cluster.key.namespace)
+    };
+    let wanted: BTreeSet<_> =
+        saved.objects.of(CLUSTER).filter(is_wanted).map(|cluster| cluster.key.clone()).collect();
+    let place = |key: &Key| {
+        Key::new(CLUSTER, options.scope.to_namespace.as_ref().unwrap_or(&key.namespace), &key.name)
+    };
+    let mut findings = Vec::new();
+    for api in connections.target.iter().chain(&connections.source) {
+        let places = wanted.iter().filter(|_| api.side == Side::Target).map(place).collect();
+        match twins::find(api, &saved.objects, &wanted, &places).await {
+            Ok(twins) => {
+                findings.extend(twins.iter().map(|(key, twin)| identity::two_managers(key, twin, api.side)))
+            }
+            Err(error) if api.side == Side::Source => {
+                let message =
+                    format!("cannot tell whether the old source still manages these Clusters: {error}");
+                findings.push(Check::TwoManagers.error(message, "if it is gone for good, leave out --from"));
+            }
+            Err(error) => return Err(error.into()),
         }
-        for part in parts
-            .iter()
-            .filter(|part| options.scope.to_namespace.as_ref().is_some_and(|to| to != &part.namespace))
-        {
-            let is_original =
-                |found: &Object| saved.objects.get(&found.key).is_some_and(|own| own.uid() == found.uid());
-            earlier.originals.extend(
-                discover::clusters(target, Some(&part.namespace))
-                    .await?
-                    .into_iter()
-                    .flatten()
-                    .filter(is_original),
-            );
-        }
-        Ok(earlier)
     }
-
-    async fn has_finished(&self, connections: &Connections, plan: &Plan) -> Result<bool> {
-        let namespace = &connections.part.namespace;
-        let Some(target) = connections.target.as_ref().filter(|_| self.is_resumed && !plan.units.is_empty())
-        else {
-            return Ok(false);
-        };
-        let (journal, clusters) = tokio::try_join!(
-            Journal::stored(target, namespace),
-            discover::clusters(target, Some(namespace))
-        )?;
-        Ok(journal.is_empty()
-            && plan.clusters().all(|own| clusters.iter().flatten().any(|found| found.key == own.key)))
-    }
+    Ok(findings)
 }
 
 /// clusterctl's backups do not describe their kinds, so the target's CRDs do.
@@ -314,21 +385,23 @@ pub(super) async fn known_kinds(session: &Session, connections: &Connections) ->
     session.until_stopped(read).await
 }
 
-/// The plan for a part, and what can be found without a target.
-pub(super) fn plan(saved: &Saved, connections: &Connections) -> (Plan, Vec<Finding>) {
+/// The plan for a part, what it lacks, and what else can be found without a target.
+pub(super) fn plan(saved: &Saved, connections: &Connections) -> (Plan, Vec<Lack>, Vec<Finding>) {
     let (snapshot, mut plan, pins) = saved.plan(&connections.part.namespace, connections.part.chosen.clone());
-    let files = Some(&saved.files).filter(|_| saved.origin.is_none());
     let expiring = plan.units.iter().flat_map(|unit| rollouts::expiring_certificates(unit, Timestamp::now()));
-    let findings = [
-        backups::gaps(&plan, &snapshot, files),
+    let mut findings = [
         backups::health(&plan),
-        hosts::lost_states(plan.objects()),
         references::parted_units(&plan, &pins),
         rollouts::classes(&plan),
         expiring.collect(),
-    ];
+    ]
+    .concat();
+    if saved.origin.is_none() {
+        findings.extend(backups::lost_files(&plan, &snapshot, &saved.files));
+    }
+    let lacks = wholeness::lacks(&plan, &snapshot);
     plan.shared.iter_mut().for_each(|shared| shared.kept = None);
-    (plan, findings.concat())
+    (plan, lacks, findings)
 }
 
 /// A Secret that the backup lacks stops no restore once the operator has put it on the target.
@@ -374,14 +447,4 @@ pub(super) fn unreached(options: &Options, saved: &Saved, parts: &[Part]) -> Opt
     let message =
         format!("nothing in the backup owns or refers to {}, which is not restored", some_of(&keys));
     (!keys.is_empty()).then(|| Check::LeftBehind.warning(message, "apply it by hand, if it is wanted"))
-}
-
-async fn old_source(source: &Api, plan: &Plan, namespace: &str) -> Vec<Finding> {
-    match discover::clusters(source, Some(namespace)).await {
-        Ok(clusters) => backups::two_managers(plan, &clusters.unwrap_or_default()),
-        Err(error) => {
-            let message = format!("cannot tell whether the old source still manages these Clusters: {error}");
-            vec![Check::TwoManagers.error(message, "if it is gone for good, leave out --from")]
-        }
-    }
 }

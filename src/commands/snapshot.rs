@@ -1,6 +1,6 @@
 //! Reads a scope from the source as a backup holds it: a move's discovery and plan, with no target.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
 use anyhow::{Result, bail, ensure};
@@ -8,16 +8,14 @@ use tracing::info;
 
 use super::recovery::{self, Seen, Unfinished};
 use super::{Connections, parts, preflight, sides, store};
-use crate::backup::{Backup, Gap, Origin, Reach as GapReach};
-use crate::check::wholeness::{Cause, Flaw};
-use crate::check::{
-    Check, Finding, backups, hosts, left_behind, others, provider_ids, references, wholeness,
-};
+use crate::backup::{Backup, Gap, Origin, Reach as GapReach, Taken};
+use crate::check::wholeness::Cause;
+use crate::check::{Check, Finding, backups, hosts, left_behind, others, provider_ids, wholeness};
 use crate::discover::{self, Source, Survey, kinds};
 use crate::execute::{Collected, Context, Driver, Ends, Fates, Session, steady};
 use crate::flags::Options;
 use crate::model::capi::{self, CLUSTER};
-use crate::model::{Object, Snapshot, marks};
+use crate::model::marks;
 use crate::plan::{Pins, Plan, Unit};
 use crate::protocol::ending::Units;
 use crate::protocol::{Goal, Header, Purpose, Reach};
@@ -32,21 +30,10 @@ pub enum Reading {
     Running,
 }
 
-/// The objects are in the form in which they are stored.
-pub struct Taken {
-    /// Its gaps are the namespaces that could not be read.
-    pub origin: Origin,
-    pub objects: Snapshot,
-    /// Each with the reason why it is not whole, if it is not.
-    pub units: Vec<(Unit, Option<Flaw>)>,
-    /// A restore would have some server imaged again. That has been reported.
-    pub has_stateless_host: bool,
-}
-
 impl From<Taken> for Backup {
     fn from(Taken { origin, objects, .. }: Taken) -> Self {
         let objects = objects.iter().map(|object| ("the source".into(), object.json().clone())).collect();
-        Self { origin: Some(origin), objects, newest_file: None, notes: Vec::new() }
+        Self { origin: Some(origin), objects, newest_file: None, generation: None, notes: Vec::new() }
     }
 }
 
@@ -55,13 +42,13 @@ pub fn nothing_to_save() -> Finding {
     Check::Scope.error("there is nothing to save in this scope", "check -n, -A and -l")
 }
 
-/// `None` if the scope is empty. With `-A`, a namespace that fails stops no other.
+/// With `-A`, a namespace that fails stops no other.
 pub async fn take(
     options: &Options,
     session: &Session,
     connections: &Connections,
     reading: Reading,
-) -> Result<Option<Taken>> {
+) -> Result<Taken> {
     let (read, parts) = (Mutex::new(BTreeMap::new()), parts::on_source(options, session, connections).await?);
     let each = async |session: &Session, part: &Connections| {
         let (scope, name) = (store::scope(options, connections), &part.part.namespace);
@@ -83,38 +70,34 @@ pub async fn take(
         Ok(Outcome::Done)
     };
     parts::side_by_side(options, session, connections, parts, each).await?;
-    let (mut taken, mut gaps) = (None::<Taken>, Vec::new());
-    for result in std::mem::take(&mut *read.locked()).into_values() {
-        match (result, &mut taken) {
-            (Ok(first), None) => taken = Some(first),
-            (Ok(more), Some(all)) => all.absorb(more),
-            (Err(gap), _) => gaps.push(gap),
+    let (api, scope) = (connections.source()?, store::scope(options, connections));
+    let identity = session.until_stopped(discover::identity(api)).await?;
+    let mut taken = Taken::new(Origin::new(&identity, api.client.server(), scope));
+    for (namespace, result) in std::mem::take(&mut *read.locked()) {
+        match result {
+            Ok((origin, collected)) => {
+                let plan = Plan::new(&collected.objects, &namespace, &[], &Pins::default());
+                taken.origin.time = taken.origin.time.min(origin.time);
+                taken.origin.absorb(origin)?;
+                taken.origin.paused_by_user.extend(collected.paused_by_user);
+                taken.add(&plan, &collected.objects);
+            }
+            Err(gap) => taken.origin.gaps.push(gap),
         }
     }
-    let Some(mut taken) = taken else {
-        ensure!(gaps.is_empty(), "no namespace could be read, so nothing was saved");
-        return Ok(None);
-    };
+    for lack in &taken.lacks {
+        let finding = lack.finding("the source", "restore it, or correct the reference");
+        // A backup with a flaw that is named is better than none, but a host's state may soon be gone for good.
+        let is_urgent = finding.check == Check::HostState;
+        session.recorder.finding(if is_urgent {
+            finding.unless_skipped(&session.settings.skipped)
+        } else {
+            finding.softened()
+        });
+    }
     let used: BTreeSet<_> = taken.objects.iter().map(|object| &*object.kind).collect();
-    let crds = async { Ok(kinds::portable(connections.source()?, used).await?) };
-    (taken.origin.crds, taken.origin.gaps) = (session.until_stopped(crds).await?, gaps);
-    Ok(Some(taken))
-}
-
-impl Taken {
-    /// Whether a namespace could not be read, or a host has lost its state.
-    pub fn has_failed(&self) -> bool {
-        !self.origin.gaps.is_empty() || self.has_stateless_host
-    }
-
-    fn absorb(&mut self, more: Self) {
-        let kinds = &mut self.origin.kinds;
-        kinds.extend(more.origin.kinds.into_iter().filter(|kind| !kinds.contains(kind)).collect::<Vec<_>>());
-        self.origin.paused_by_user.extend(more.origin.paused_by_user);
-        self.objects.extend(more.objects.iter().cloned());
-        self.units.extend(more.units);
-        self.has_stateless_host |= more.has_stateless_host;
-    }
+    taken.origin.crds = session.until_stopped(async { Ok(kinds::portable(api, used).await?) }).await?;
+    Ok(taken)
 }
 
 async fn namespace(
@@ -123,7 +106,7 @@ async fn namespace(
     connections: &Connections,
     mut reading: Reading,
     scope: crate::backup::Scope,
-) -> Result<Option<Taken>> {
+) -> Result<Option<(Origin, Collected)>> {
     let (survey, source, plan, pins) = read(options, session, connections, &mut reading).await?;
     let (namespace, catalog) = (&connections.part.namespace, &source.catalog);
     if plan.units.is_empty()
@@ -131,9 +114,11 @@ async fn namespace(
     {
         return Ok(None);
     }
-    let (origin, mut collected) = (store::origin(scope, &survey, &source), Collected::default());
+    let origin =
+        Origin { unsaved: others::unsaved(&plan, &source.others), ..store::origin(scope, &survey, &source) };
+    let mut collected = Collected::default();
     session.recorder.planned(&plan);
-    warnings(&plan, &source).into_iter().for_each(|finding| session.recorder.finding(finding));
+    warnings(&plan, &source, &origin).into_iter().for_each(|finding| session.recorder.finding(finding));
     if options.dry_run {
         collected.add(plan.objects(), None);
     } else if reading == Reading::Running {
@@ -174,14 +159,7 @@ async fn namespace(
         );
         collected.absorb(std::mem::take(&mut driver.cx.collected.locked()));
     }
-    let units = judged_units(&mut collected, &source.snapshot, namespace);
-    let lost_states = preflight::sorted(session, hosts::lost_states(collected.objects.iter()));
-    let has_stateless_host = lost_states.iter().any(Finding::blocks);
-    for finding in lost_states {
-        session.recorder.finding(finding);
-    }
-    let origin = Origin { paused_by_user: collected.paused_by_user, ..origin };
-    Ok(Some(Taken { origin, objects: collected.objects, units, has_stateless_host }))
+    Ok(Some((origin, collected)))
 }
 
 /// A backup that a pause would make worthless is taken without one.
@@ -193,26 +171,6 @@ fn may_pause(session: &Session, plan: &Plan) -> bool {
         session.recorder.finding(Finding { message, remedy, ..danger.clone().softened() });
     }
     dangers.is_empty()
-}
-
-/// Takes out the remains of Machines first. `around` has the owners that are outside the scope.
-fn judged_units(collected: &mut Collected, around: &Snapshot, namespace: &str) -> Vec<(Unit, Option<Flaw>)> {
-    let plan = Plan::new(&collected.objects, namespace, &[], &Pins::default());
-    let missing = references::missing(&plan, &collected.objects);
-    let remains: BTreeSet<_> =
-        plan.units.iter().flat_map(|unit| wholeness::remains(&unit.members, &missing)).collect();
-    let uids: HashSet<_> = plan.objects().chain(around.iter()).map(Object::uid).collect();
-    let judge = |unit: &Unit| {
-        let mut unit = unit.clone();
-        unit.members.retain(|member| !remains.contains(&member.key));
-        let is_paused = unit.clusters().any(|cluster| collected.paused_by_user.contains(&cluster.key));
-        let flaw = wholeness::flaw(&unit.members, is_paused, &missing, |_, owner| uids.contains(owner.uid()));
-        (unit, flaw)
-    };
-    let units = plan.units.iter().map(judge).collect();
-    collected.objects =
-        collected.objects.iter().filter(|object| !remains.contains(&object.key)).cloned().collect();
-    units
 }
 
 /// Plans a namespace. One that is to be paused is locked first, and rid of an earlier backup's pauses.
@@ -286,12 +244,12 @@ async fn read(
 }
 
 /// Nothing here refuses: a backup with a flaw that is named is better than none.
-fn warnings(plan: &Plan, source: &Source) -> Vec<Finding> {
+fn warnings(plan: &Plan, source: &Source, origin: &Origin) -> Vec<Finding> {
     let findings = [
         backups::health(plan),
         provider_ids::with_uids(plan),
-        references::missing_on_source(plan, &source.snapshot),
-        others::unsaved(plan, &source.others),
+        others::not_in_backup(&origin.unsaved),
+        others::unseen(&source.others),
         left_behind::findings(plan, source.seen(), left_behind::Of::Backup),
     ];
     findings.concat().into_iter().map(Finding::softened).collect()

@@ -1,16 +1,16 @@
 //! What the commands do alike with a backup's place: reading it, and describing what they write.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use tokio::task::spawn_blocking;
 use tracing::info;
 
-use super::Connections;
 use super::parts::{self, Part};
+use super::{Connections, connections};
 use crate::backup::{self, Backup, Holds, Keys, Origin, Place, Saved, Scope};
-use crate::check::Check;
+use crate::check::{Check, others};
 use crate::discover::{Source, Survey, kinds};
 use crate::execute::{Saver, Session};
 use crate::flags::Options;
@@ -19,39 +19,61 @@ use crate::model::content::some_of;
 use crate::model::{Catalog, Object};
 use crate::plan::Plan;
 use crate::report::{self, BackupReport};
-use crate::repository::{Listed, RACES, Reader, Repository, Wanted, choose};
+use crate::repository::{Chosen, DamagedHead, Generation, Listed, RACES, Reader, Repository, Wanted, choose};
 
 pub const SEVERAL_NAMESPACES: &str =
     "--to-namespace takes one namespace, and the backup has several: choose one with -n";
 
 /// The backup at `place`, or else a generation of --repo. The report is told which.
 pub async fn read(options: &Options, session: &Session, place: Option<Place>) -> Result<Backup> {
+    let Some(place) = place else { return Ok(read_generation(options, session, &[]).await?.0) };
     let _busy = session.recorder.busy("reading the backup");
-    let read = async {
-        let (keys, is_unlimited) = (options.keys.clone(), options.limits.no_expansion_limit);
-        if let Some(place) = place {
-            let name = place.to_string();
-            let backup =
-                spawn_blocking(move || backup::read(&place, &Keys::load(&keys)?, is_unlimited)).await??;
-            return Ok((backup, name, None));
-        }
-        let repository =
-            Repository::open(options.repository.repo.as_ref().context("give a backup, or --repo")?).await?;
-        let wanted = options.repository.generation.clone().unwrap_or_default();
-        let (Listed { generation, .. }, backup) =
-            generation(options, session, &reader(options, &repository)?, &wanted).await?;
-        info!("reading generation {} of {:.0}", generation.id, generation.time);
-        Ok((backup, repository.location.to_string(), Some(generation.id.clone())))
-    };
-    let (backup, place, generation) = session.until_stopped(read).await?;
+    let backup = session.until_stopped(read_place(options, place.clone())).await?;
     session.recorder.edit(|report| {
-        // A schedule may add a newer one before the next command is typed.
-        if let Some(id) = &generation {
-            report.command_line = report.command_line.with("generation", Some(id));
-        }
-        report.backup = Some(BackupReport { place, generation, ..BackupReport::default() });
+        report.backup = Some(BackupReport { place: place.to_string(), ..BackupReport::default() })
     });
     Ok(backup)
+}
+
+/// With no --generation it takes one of the `preferred` IDs, if the repository has one. It also returns the newest
+/// generation of the scope, if that is another.
+pub async fn read_generation(
+    options: &Options,
+    session: &Session,
+    preferred: &[&String],
+) -> Result<(Backup, Option<(Repository, Listed)>)> {
+    let _busy = session.recorder.busy("reading the backup");
+    let read = async {
+        let (repository, mut wanted) = (repository(options).await?, options.repository.generation.clone());
+        if wanted.is_none() && !preferred.is_empty() {
+            let contents = repository.contents().await?;
+            let begun = contents.finished().find(|listed| preferred.contains(&&listed.generation.id));
+            wanted = begun.map(|listed| Wanted::Id(listed.generation.id.clone()));
+        }
+        let read =
+            generation(options, session, &reader(options, &repository)?, &wanted.unwrap_or_default()).await?;
+        Ok((read, repository))
+    };
+    let ((Chosen { listed, later, .. }, backup), repository) = session.until_stopped(read).await?;
+    let Generation { id, time, .. } = &*listed.generation;
+    info!("reading generation {id} of {time:.0}");
+    session.recorder.edit(|report| {
+        // A schedule may add a newer one before the next command is typed.
+        report.command_line = report.command_line.with("generation", Some(id));
+        let (place, generation) = (repository.location().to_string(), Some(id.clone()));
+        report.backup = Some(BackupReport { place, generation, ..BackupReport::default() });
+    });
+    Ok((backup, later.map(|later| (repository, later))))
+}
+
+pub async fn read_place(options: &Options, place: Place) -> Result<Backup> {
+    let (keys, is_unlimited) = (options.keys.clone(), options.limits.no_expansion_limit);
+    spawn_blocking(move || backup::read(&place, &Keys::load(&keys)?, is_unlimited)).await?
+}
+
+pub async fn repository(options: &Options) -> Result<Repository> {
+    let location = options.repository.repo.as_ref().context("give a backup, or --repo")?;
+    Repository::open(location, connections::limits(options)).await
 }
 
 pub fn reader<'r>(options: &Options, repository: &'r Repository) -> Result<Reader<'r>> {
@@ -62,34 +84,35 @@ pub fn reader<'r>(options: &Options, repository: &'r Repository) -> Result<Reade
     })
 }
 
-/// One that cannot be read is never passed over for an older one unasked: that one knows less of the Machines.
 pub async fn generation(
     options: &Options,
     session: &Session,
     reader: &Reader<'_>,
     wanted: &Wanted,
-) -> Result<(Listed, Backup)> {
-    let has_skipped = Cell::new(false);
-    let damaged = |message: String| {
-        has_skipped.set(true);
-        let remedy = "take another generation with --generation, or skip this check to go on without what that file holds";
-        session
-            .tolerate(Check::Damaged.error(message, remedy))
-            .map(|skipped| session.recorder.finding(skipped))
-    };
+) -> Result<(Chosen, Backup)> {
     let mut races = 0;
     loop {
         let contents = reader.repository.contents().await?;
-        let (listed, findings) = choose(reader, &contents, wanted, &options.scope.to_saved(None)).await?;
-        let backup = reader.backup(&listed.generation, damaged).await;
+        let (chosen, damage) = (
+            choose(reader, &contents, wanted, &options.scope.to_saved(None)).await?,
+            RefCell::new(Vec::new()),
+        );
+        let remedy = format!("{}, or skip this check to go on without what that file holds", chosen.remedy);
+        let damaged = |message| {
+            session.tolerate(Check::Damaged.error(message, &remedy)).map(|it| damage.borrow_mut().push(it))
+        };
+        let backup = reader.backup(&chosen.listed.generation, damaged).await;
         races += 1;
         // A prune that has removed the generation meanwhile makes its files look lost.
-        if (!has_skipped.take() && backup.is_ok())
-            || races > RACES
-            || reader.repository.has(&listed.generation).await?
-        {
-            findings.into_iter().for_each(|finding| session.recorder.finding(finding));
-            return Ok((listed, backup?));
+        let is_whole = backup.is_ok() && damage.borrow().is_empty();
+        if is_whole || races > RACES || reader.repository.has(&chosen.listed.generation).await? {
+            for finding in chosen.findings.iter().cloned().chain(damage.into_inner()) {
+                session.recorder.finding(session.tolerate(finding)?);
+            }
+            if let Some(error) = backup.as_ref().err().filter(|error| error.is::<DamagedHead>()) {
+                bail!(Check::Damaged.error(format!("{error:#}"), chosen.remedy).unskippable());
+            }
+            return Ok((chosen, backup?));
         }
     }
 }
@@ -114,6 +137,9 @@ pub fn open(session: &Session, backup: Backup, known: &Catalog) -> Result<Saved>
             Holds::WhatWasThere => "prefer an earlier backup of it, or supply what it lacks",
         };
         session.recorder.finding(Check::Backup.warning(gap.to_string(), remedy));
+    }
+    for finding in saved.origin.iter().flat_map(|origin| others::not_in_backup(&origin.unsaved)) {
+        session.recorder.finding(finding);
     }
     session.recorder.edit(|report| {
         let (time, age_seconds) = (saved.time, saved.time.map(report::age));

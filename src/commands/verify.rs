@@ -1,4 +1,4 @@
-//! `verify`: the take-over, the watch, the Nodes and the required references. It only reads.
+//! `verify`: the take-over, the watch, the Nodes, and whether each Cluster is whole. It only reads.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,15 +10,14 @@ use crate::api::Api;
 use crate::backup::Place;
 use crate::check::admission::namespace_labels;
 use crate::check::baseline::Baseline;
-use crate::check::references;
-use crate::check::{Check, Finding};
+use crate::check::{Check, Finding, wholeness};
 use crate::discover::{self, Source};
 use crate::execute::nodes::Stakes;
 use crate::execute::{Session, Verifier};
 use crate::flags::{Options, Verify};
 use crate::model::capi::{self, CLUSTER};
 use crate::model::content::some_of;
-use crate::model::{Catalog, Key, Object, marks};
+use crate::model::{Catalog, Key, Object, authorities, marks};
 use crate::plan::Plan;
 use crate::record_file::RecordFile;
 use crate::report::Outcome;
@@ -76,8 +75,8 @@ pub async fn verify(verify: &Verify, options: &Options, session: &Session) -> Re
             };
             let wanted: Vec<_> = baselines.iter().filter(is_wanted).cloned().collect();
             let checks = async {
-                nodes::compare(options, session, &wanted, &[&plan], Stakes::Running).await;
-                check_references(session, target, &found, &plan).await
+                nodes::compare(options, session, &wanted, &[&plan], Stakes::Looking).await;
+                check_wholeness(session, target, &found, &plan, baselines).await
             };
             verifier.beside(Box::pin(checks)).await
         });
@@ -98,40 +97,57 @@ fn with_edits_while_held(baseline: &Baseline, on_target: &Plan) -> Baseline {
 }
 
 /// A Cluster runs well without a Secret that its move or its backup left out, until its next Machine boots.
-async fn check_references(session: &Session, target: &Api, found: &Source, plan: &Plan) -> Result<()> {
+async fn check_wholeness(
+    session: &Session,
+    target: &Api,
+    found: &Source,
+    plan: &Plan,
+    before: &[Baseline],
+) -> Result<()> {
     let denial = found.denied.0.first();
     if let Some(denial) = denial {
         let message = format!("not checked in full: whether the target has each required object: {denial}");
         session.recorder.finding(Check::Reference.warning(message, "allow that, and run this again"));
     }
     // A Machine that is being deleted outlives its server and its bootstrap config.
-    let is_staying = |key: &&Key| found.snapshot.get(key).is_some_and(|object| !object.is_terminating());
-    let mut missing = references::missing(plan, &found.snapshot);
-    missing.iter_mut().for_each(|missing| missing.needed_by.retain(is_staying));
-
-    let mut blamed: BTreeMap<&Key, Vec<Finding>> = BTreeMap::new();
-    blamed.extend(plan.clusters().filter(|_| denial.is_none()).map(|cluster| (&cluster.key, Vec::new())));
-    for missing in missing {
-        if denial.is_some() && !is_seen_to_lack(target, &found.catalog, missing.key).await? {
+    let is_staying = |key: &Key| found.snapshot.get(key).is_some_and(|object| !object.is_terminating());
+    let mut blamed: BTreeMap<(Key, Check), Vec<Finding>> = BTreeMap::new();
+    for unit in plan.units.iter().filter(|_| denial.is_none()) {
+        for cluster in unit.clusters().map(|cluster| &cluster.key) {
+            blamed.insert((cluster.clone(), Check::Reference), Vec::new());
+            let (before, now) = (
+                before.iter().find(|it| it.cluster == cluster.name),
+                authorities::of(cluster, &unit.members),
+            );
+            for finding in
+                before.iter().flat_map(|it| wholeness::replaced_authorities(cluster, &it.authorities, &now))
+            {
+                blamed.entry((cluster.clone(), finding.check)).or_default().push(finding);
+            }
+        }
+    }
+    for mut lack in wholeness::lacks(plan, &found.snapshot) {
+        lack.users.retain(is_staying);
+        if denial.is_some() && !is_seen_to_lack(target, &found.catalog, &lack.key).await? {
             continue;
         }
-        let remedy = match missing.key.is_secret() {
+        let remedy = match lack.key.is_secret() {
             true => "create it on the target, from the old management cluster or your own records",
             false => {
                 "find out why it is missing before you create it: a controller may make a new server for it"
             }
         };
-        let finding = missing.finding("the target", remedy).unless_skipped(&session.settings.skipped);
         // A shared object answers for itself, so that its gap fails no Cluster that does not use it.
-        let answering = missing.needed_by.iter().map(|&user| {
-            let unit = plan.units.iter().find(|unit| unit.members.iter().any(|member| &member.key == user));
-            unit.and_then(|unit| unit.clusters().next()).map_or(user, |cluster| &cluster.key)
-        });
-        for key in BTreeSet::from_iter(answering) {
-            blamed.entry(key).or_default().push(finding.clone());
+        let (finding, clusters) = (lack.finding("the target", remedy), lack.clusters(plan));
+        let is_shared = |user: &&Key| plan.shared_objects().any(|shared| &shared.key == *user);
+        for key in lack.users.iter().filter(is_shared).chain(clusters) {
+            blamed.entry((key.clone(), finding.check)).or_default().push(finding.clone());
         }
     }
-    blamed.into_iter().for_each(|(key, findings)| session.recorder.verified(key, Check::Reference, findings));
+    for ((key, check), findings) in blamed {
+        let findings = findings.into_iter().map(|finding| finding.unless_skipped(&session.settings.skipped));
+        session.recorder.verified(&key, check, findings.collect());
+    }
     Ok(())
 }
 
@@ -163,9 +179,9 @@ async fn baselines(
         let chosen = saved.objects.of(CLUSTER).filter(|cluster| options.scope.chooses(cluster));
         let (snapshot, plan, _) =
             saved.plan(&namespace, Some(chosen.map(|cluster| cluster.key.name.clone()).collect()));
-        for missing in references::missing(&plan, &snapshot) {
+        for lack in wholeness::lacks(&plan, &snapshot) {
             let remedy = "take a new backup once the target has it";
-            session.recorder.finding(missing.finding("the backup", remedy).softened());
+            session.recorder.finding(lack.finding("the backup", remedy).softened());
         }
         let earlier = namespaces.insert(renamed.unwrap_or(&namespace).to_owned(), Baseline::all_of(&plan));
         ensure!(earlier.is_none(), store::SEVERAL_NAMESPACES);

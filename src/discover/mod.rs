@@ -3,19 +3,22 @@
 pub mod admission;
 mod controllers;
 mod definitions;
+pub mod everywhere;
 pub mod gitops;
 mod guessed;
 pub mod kinds;
 mod lister;
-mod others;
+pub mod others;
 mod owners;
 pub mod probes;
 mod source;
 mod survey;
 mod target;
+pub mod twins;
 mod viewer;
 pub mod workload;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -28,12 +31,14 @@ pub use survey::Survey;
 pub use target::Target;
 pub use viewer::{Focus, Viewer};
 
-use crate::api::{Api, Error, Fault, Request, Side};
+use crate::api::{Api, Error, Fault, Freshness, Side};
 use crate::journal::Journal;
 use crate::model::rules::Trait;
 use crate::model::table::Table;
 use crate::model::{Catalog, Kind, Object, capi, text};
 use crate::protocol::Header;
+
+const CLUSTERS: &str = "clusters.cluster.x-k8s.io";
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot reach the {side} at {server}")]
@@ -70,7 +75,7 @@ pub async fn all_of(
 }
 
 pub async fn clusters(api: &Api, namespace: Option<&str>) -> Result<Option<Vec<Object>>, Error> {
-    all_of(api, "clusters.cluster.x-k8s.io", namespace).await
+    all_of(api, CLUSTERS, namespace).await
 }
 
 /// The kinds that move by their CRDs' labels, and those that the table or a flag includes and are `wanted`.
@@ -86,19 +91,41 @@ pub async fn catalog(api: &Api, table: &Table, wanted: fn(&Kind) -> bool) -> Res
     Ok(catalog.under(table))
 }
 
-/// The namespaces with an object that moves though no Cluster owns it.
+/// The namespaces that have an object which moves though no Cluster owns it, or that cannot be read and so may.
 pub async fn namespaces_with_roots(api: &Api, table: &Table) -> Result<Vec<String>, Error> {
     let catalog = catalog(api, table, |kind| kind.is_ruled(Trait::Root)).await?;
     let listings =
         catalog.kinds().filter(|kind| kind.namespaced && !kind.is_ruled(Trait::Left)).flat_map(|kind| {
             let all = kind.moves || kind.moves_hierarchy || kind.is_ruled(Trait::Root);
             let selectors: &[&str] = if all { &[""] } else { &[capi::MOVE, capi::MOVE_HIERARCHY] };
-            selectors
-                .iter()
-                .map(|labels| api.pages::<Value>(Request::list(kind, None).selector(labels).metadata_only()))
+            selectors.iter().map(move |labels| {
+                everywhere::list(api, kind, |request| {
+                    api.pages::<Value>(request.selector(labels).metadata_only())
+                })
+            })
         });
-    let objects = try_join_all(listings).await?.concat();
-    Ok(objects.iter().map(|object| text(&object["metadata"]["namespace"]).into()).collect())
+    let mut namespaces = Vec::new();
+    for found in try_join_all(listings).await? {
+        namespaces.extend(
+            found.listings.iter().flatten().map(|object| text(&object["metadata"]["namespace"]).into()),
+        );
+        namespaces.extend(found.failed.into_keys());
+    }
+    Ok(namespaces)
+}
+
+/// Those of every namespace that can be read, and why each of the others cannot.
+async fn readable(api: &Api, kind: &Arc<Kind>) -> Result<(Vec<Object>, BTreeMap<String, String>), Error> {
+    let found = everywhere::list(api, kind, |request| api.objects(kind, request, Freshness::Exact)).await?;
+    let failed = found.failed.into_iter().map(|(namespace, error)| (namespace, error.to_string()));
+    Ok((found.listings.concat(), failed.collect()))
+}
+
+/// For `-A`: all Clusters that can be read, and the namespaces that may have others.
+pub async fn all_clusters(api: &Api) -> Result<(Vec<Object>, Vec<String>)> {
+    let definition = kinds::named(api, CLUSTERS).await?.with_context(|| not_managing(api))?;
+    let (clusters, failed) = readable(api, &definition.kind).await?;
+    Ok((clusters, failed.into_keys().collect()))
 }
 
 /// Why the Clusters of a namespace may not be whole, if a move or a restore has a journal there.

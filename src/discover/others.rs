@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::future::join_all;
 use serde_json::Value;
 
-use super::kinds::Served;
+use super::kinds::{self, Served};
 use crate::api::{Api, Error, Fault, Freshness, Request};
 use crate::check::others::Others;
 use crate::model::rules::Trait;
@@ -51,4 +51,19 @@ async fn list(api: &Api, kind: &Arc<Kind>, namespace: &str) -> Result<Vec<Object
     }
     let trimmed = |object: Object| object.with_metadata("managedFields", Value::Null);
     Ok(api.objects(kind, request, Freshness::Exact).await?.into_iter().map(trimmed).collect())
+}
+
+/// For the follower, which watches only the kinds of `catalog`: the outlines of all other objects that one of
+/// those owns, in any namespace. A kind that cannot be listed is passed over.
+pub async fn owned(api: &Api, catalog: &Catalog) -> Result<Vec<Object>, Error> {
+    let served = kinds::served(api).await?;
+    let is_owned = |object: &Object| object.owners().any(|owner| catalog.kind_of(&owner.key("")).is_some());
+    let list = async |kind: &Arc<Kind>| {
+        let outlines =
+            api.outlines(kind, Request::list(kind, None).divisible().impatient(), Freshness::Exact).await;
+        Vec::from_iter(outlines.into_iter().flatten().filter(is_owned))
+    };
+    Ok(join_all(served.kinds.iter().filter(|kind| catalog.definition(kind).is_none()).map(list))
+        .await
+        .concat())
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use futures::future::join_all;
+use futures::future::{OptionFuture, join_all};
 
 use super::controllers::{self, Search};
 use super::lister::{Lister, Listing};
@@ -27,6 +27,8 @@ pub struct Source {
     pub snapshot: Snapshot,
     /// The Clusters of every other namespace.
     pub elsewhere: Vec<Object>,
+    /// Why those of some namespace could not be read.
+    pub unseen_clusters: Vec<String>,
     /// Secrets and ConfigMaps that were not read, as nothing is seen to need them.
     pub outlines: Vec<Object>,
     pub others: Others,
@@ -53,15 +55,20 @@ impl Source {
             .map(Into::into)
             .collect();
         let lister = Lister::new(api, namespace).freezing();
-        let here = source.catalog.kinds().map(async |kind| match kind.is(CLUSTER) {
-            true => clusters(api, kind, namespace).await.map(Listing::from),
-            false => lister.list(kind, &Labels::Any, Freshness::Exact).await,
-        });
-        let (here, of_providers, others) = tokio::join!(
-            join_all(here),
+        let (cluster_kinds, kinds): (Vec<_>, Vec<_>) =
+            source.catalog.kinds().partition(|kind| kind.is(CLUSTER));
+        let (clusters, mut here, of_providers, others) = tokio::join!(
+            join_all(cluster_kinds.into_iter().map(|kind| clusters(api, kind, namespace))),
+            join_all(kinds.into_iter().map(|kind| lister.list(kind, &Labels::Any, Freshness::Exact))),
             join_all(provider_namespaces.iter().map(|other| api.list(&secret, Some(other), ""))),
             others::read(api, namespace, &served, &source.catalog, table)
         );
+        for listed in clusters {
+            here.push(listed.map(|(clusters, unseen)| {
+                source.unseen_clusters = unseen;
+                clusters.into()
+            }));
+        }
         for listing in
             here.into_iter().chain(of_providers.into_iter().map(|listed| listed.map(Listing::from)))
         {
@@ -192,15 +199,20 @@ impl Source {
     }
 }
 
-/// Those of every namespace. Side by side, only this one's are read anew.
-async fn clusters(api: &Api, kind: &Arc<Kind>, namespace: &str) -> Result<Vec<Object>, Error> {
-    let all = api.common.recently("all Clusters", api.list(kind, None, ""));
-    if !api.common.is_shared() {
-        return all.await;
+/// Those of every namespace, and why some cannot be read. Side by side, only this one's are read anew.
+async fn clusters(api: &Api, kind: &Arc<Kind>, namespace: &str) -> Result<(Vec<Object>, Vec<String>), Error> {
+    let all = api.common.recently("all Clusters", super::readable(api, kind));
+    let own = OptionFuture::from(api.common.is_shared().then(|| api.list(kind, Some(namespace), "")));
+    let (all, mut own) = tokio::join!(all, own);
+    let (mut all, mut failed) = all?;
+    if failed.remove(namespace).is_some() && own.is_none() {
+        own = Some(api.list(kind, Some(namespace), "").await);
     }
-    let (mut all, own) = tokio::try_join!(all, api.list(kind, Some(namespace), ""))?;
-    all.retain(|cluster| cluster.key.namespace != namespace);
-    Ok([all, own].concat())
+    if let Some(own) = own {
+        all.retain(|cluster| cluster.key.namespace != namespace);
+        all.extend(own?);
+    }
+    Ok((all, failed.into_values().collect()))
 }
 
 pub fn not_managing(api: &Api) -> String {

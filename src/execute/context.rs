@@ -43,7 +43,7 @@ pub struct Context<'a> {
     /// that the Clusters in the others are its own.
     pub is_one_of_several: bool,
     /// For a restore: why some Clusters are not to be unpaused.
-    pub doubts: Vec<Finding>,
+    pub doubts: Vec<(Key, Finding)>,
     pub allocations: Allocations,
     /// For `--backup-to`.
     pub saver: Option<Arc<Saver>>,

@@ -10,11 +10,13 @@ use crate::model::Object;
 use crate::model::capi;
 use crate::model::content::quoted;
 
-/// Whether a control plane that differs is an error.
+/// Whether a control plane that differs is an error, and one that cannot be read.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stakes {
-    /// The Cluster runs, or is about to.
-    Running,
+    /// Both are.
+    Unpausing,
+    /// Only a difference is.
+    Looking,
     StaysPaused,
 }
 
@@ -34,7 +36,7 @@ impl Comparer<'_> {
         let secret = objects.iter().copied().find(|object| object.key == secret);
         match workload::nodes(secret, self.limits).await {
             Ok(nodes) => Comparison::new(cluster, objects, before, &nodes, self.allocations),
-            Err(error) => Comparison::unchecked(&cluster.key, &error),
+            Err(error) => Comparison::unchecked(cluster, objects, self.allocations, &error),
         }
     }
 
@@ -45,7 +47,12 @@ impl Comparer<'_> {
         let kubectl = format!("{kubectl} -n {}", quoted(&self.namespace));
         // The spare hosts would run, though the Cluster does not.
         let is_harmless_while_paused = before.paused && !comparison.has_unknown_server();
-        let weigh = |finding: Finding| match self.stakes == Stakes::StaysPaused || is_harmless_while_paused {
+        let only_warns = match self.stakes {
+            Stakes::Unpausing => is_harmless_while_paused,
+            Stakes::Looking => is_harmless_while_paused || comparison.not_checked.is_some(),
+            Stakes::StaysPaused => true,
+        };
+        let weigh = |finding: Finding| match only_warns {
             true => finding.softened(),
             false => finding.unless_skipped(&session.settings.skipped),
         };

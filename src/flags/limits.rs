@@ -37,7 +37,7 @@ pub struct Limits {
     /// How long one request may take
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = positive, global = true)]
     pub request_timeout: Duration,
-    /// How long to keep retrying a request, or an API server that is down
+    /// How long to keep retrying a request, or an API server or a bucket that is down
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = duration, global = true)]
     pub retry_budget: Duration,
     /// How long to wind down after SIGINT or SIGTERM

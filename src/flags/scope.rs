@@ -6,12 +6,11 @@ use anyhow::{Context, Result};
 use clap::Args;
 
 use super::values::{name, namespace};
-use crate::backup;
-use crate::kubeconfig::decode;
 use crate::model::Object;
 use crate::model::rules::Trait;
 use crate::model::selector::Selector;
 use crate::model::table::Table;
+use crate::{backup, files};
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Scope")]
@@ -94,7 +93,7 @@ impl Scope {
     pub fn table(&self) -> Result<Table> {
         let mut table = Table::built_in()?;
         for path in &self.profile {
-            let mut add = || table.add_profile(&decode(&std::fs::read(path)?)?);
+            let mut add = || table.add_profile(&files::read_text(path, files::SETTINGS)?);
             add().with_context(|| format!("cannot use the profile {}", path.display()))?;
         }
         self.include_kind.iter().for_each(|kind| table.flag(kind, Trait::Included));

@@ -11,7 +11,7 @@ use crate::journal;
 use crate::model::capi;
 use crate::model::rules::Relation;
 use crate::model::{Key, Kind, Object, marks};
-use crate::repository::{Fingerprint, fingerprint};
+use crate::repository::fingerprint::{Fingerprint, fingerprint};
 
 /// A controller's step is several writes, so a round waits for a lull, but not for long.
 const LULL: Duration = Duration::from_secs(1);
@@ -127,9 +127,10 @@ pub struct Changes {
 
 #[derive(Clone, PartialEq)]
 pub enum Watching {
-    /// Its objects may be out of date, so nothing is stored.
-    Behind(String),
-    Live,
+    /// It has yet to be listed, or that has failed. Its objects may be out of date, so nothing is stored.
+    Behind(Option<String>),
+    /// But for these namespaces, each with the reason why it cannot be read.
+    Live(BTreeMap<String, String>),
     /// RBAC hides it. The other kinds are stored all the same.
     Forbidden(String),
 }
@@ -142,8 +143,8 @@ pub struct Cache {
     pub watching: BTreeMap<String, Watching>,
     /// Of any listing or watch. It holds the words of a refusal by RBAC.
     pub first_failure: Option<Result<(), String>>,
-    /// Counts the events after which the kinds may be others: in all, when a reading began, and of the last reading.
-    redefinitions: [u64; 3],
+    /// Counts the events after which the kinds may be others.
+    pub redefinitions: u64,
 }
 
 impl Cache {
@@ -197,24 +198,8 @@ impl Cache {
         changes.times = Some((changes.times.map_or(now, |(first, _)| first), now));
         // A new identity shows where its controller runs, and the inventory has the providers' versions.
         if (came_or_went && namespace.is_empty()) || entry.kind.group == capi::CLUSTERCTL {
-            self.redefine();
+            self.redefinitions += 1;
         }
-    }
-
-    pub fn redefine(&mut self) {
-        self.redefinitions[0] += 1;
-    }
-
-    pub fn needs_definitions(&self) -> bool {
-        self.redefinitions[0] != self.redefinitions[2]
-    }
-
-    pub fn begin_definitions(&mut self) {
-        self.redefinitions[1] = self.redefinitions[0];
-    }
-
-    pub fn end_definitions(&mut self) {
-        self.redefinitions[2] = self.redefinitions[1];
     }
 
     pub fn has_changes(&self) -> bool {
@@ -225,18 +210,28 @@ impl Cache {
         !self.watching.values().any(|watching| matches!(watching, Watching::Behind(_)))
     }
 
-    pub fn why_behind(&self) -> Option<String> {
+    pub fn trouble(&self) -> Option<String> {
         self.watching.values().find_map(|watching| match watching {
-            Watching::Behind(cause) | Watching::Forbidden(cause) => Some(cause.clone()),
-            Watching::Live => None,
+            Watching::Behind(cause) => cause.clone(),
+            Watching::Forbidden(cause) => Some(cause.clone()),
+            Watching::Live(_) => None,
         })
     }
 
-    /// The objects and the changes for a round, if it is time for one. `is_urgent` waits for no lull or change.
-    pub fn take_if_due(&mut self, is_urgent: bool) -> Option<(Contents, Changes)> {
+    pub fn unread(&self) -> BTreeMap<String, String> {
+        let unread = self.watching.values().filter_map(|watching| match watching {
+            Watching::Live(unread) => Some(unread.clone()),
+            Watching::Behind(_) | Watching::Forbidden(_) => None,
+        });
+        unread.flatten().collect()
+    }
+
+    /// The objects and the changes for a round, if it is time for one. `is_urgent` waits for no lull, and `is_owed`
+    /// for no change.
+    pub fn take_if_due(&mut self, is_urgent: bool, is_owed: bool) -> Option<(Contents, Changes)> {
         let has_settled =
             |(first, last): (Instant, Instant)| last.elapsed() > LULL || first.elapsed() > LONGEST_WAIT;
-        let is_due = self.is_listed() && (is_urgent || self.changes.times.is_some_and(has_settled));
+        let is_due = self.is_listed() && (is_urgent || self.changes.times.map_or(is_owed, has_settled));
         is_due.then(|| (self.contents.clone(), std::mem::take(&mut self.changes)))
     }
 }

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::cache::{Changes, Contents};
 use super::planning::Interest;
 use crate::backup::{Gap, Reach};
-use crate::check::wholeness::{Cause, Flaw};
+use crate::check::copies::Found;
+use crate::check::wholeness::{Flaw, Lack};
 use crate::model::Key;
-use crate::repository::Label;
 
 #[derive(Default)]
 pub struct Fleet(pub BTreeMap<String, Namespace>);
@@ -15,25 +15,21 @@ pub struct Fleet(pub BTreeMap<String, Namespace>);
 #[derive(Default)]
 pub struct Namespace {
     pub is_current: bool,
-    /// Why nothing in it is read, while a move is under way.
-    pub busy: Option<String>,
+    /// Why nothing in it is read, as while a move is under way.
+    pub unread: Option<Flaw>,
     /// One that is missing here has to be planned.
     pub clusters: BTreeMap<String, Cluster>,
     /// What its plans share, in whichever namespace.
     pub shared: Vec<Key>,
-    pub shared_flaw: Option<Flaw>,
+    pub lacks: Vec<Lack>,
     pub interest: Interest,
 }
 
 pub struct Cluster {
-    pub state: State,
+    /// `None` if it is not in the scope.
+    pub stored: Option<Found>,
+    pub needs: Vec<Key>,
     pub interest: Interest,
-}
-
-pub enum State {
-    Unchosen,
-    Stored { label: Label, needs: Vec<Key> },
-    NotWhole(Gap),
 }
 
 impl Interest {
@@ -45,11 +41,7 @@ impl Interest {
 
 impl Namespace {
     pub fn needs(&self) -> BTreeSet<Key> {
-        let needs = self.clusters.values().flat_map(|cluster| match &cluster.state {
-            State::Stored { needs, .. } => &needs[..],
-            State::Unchosen | State::NotWhole(_) => &[],
-        });
-        needs.cloned().collect()
+        self.clusters.values().flat_map(|cluster| &cluster.needs).cloned().collect()
     }
 
     /// Drops the plans of the Clusters that `is_outdated`.
@@ -81,17 +73,12 @@ impl Fleet {
         }
     }
 
-    fn at_rest(&self) -> impl Iterator<Item = &Namespace> {
-        self.0.values().filter(|namespace| namespace.busy.is_none())
+    pub fn at_rest(&self) -> impl Iterator<Item = &Namespace> {
+        self.0.values().filter(|namespace| namespace.unread.is_none())
     }
 
-    pub fn labels(&self) -> impl Iterator<Item = &Label> {
-        self.at_rest().flat_map(|namespace| namespace.clusters.values()).filter_map(|cluster| match &cluster
-            .state
-        {
-            State::Stored { label, .. } => Some(label),
-            State::Unchosen | State::NotWhole(_) => None,
-        })
+    pub fn clusters(&self) -> impl Iterator<Item = &Cluster> {
+        self.at_rest().flat_map(|namespace| namespace.clusters.values())
     }
 
     /// By the namespace that each object is in, so that an identity which all of them use is stored once.
@@ -104,20 +91,9 @@ impl Fleet {
     }
 
     pub fn gaps(&self) -> Vec<Gap> {
-        let mut gaps = Vec::new();
-        for (name, namespace) in &self.0 {
-            if let Some(reason) = &namespace.busy {
-                gaps.push(Gap::new(name, Reach::Namespace, Cause::Move.since(reason)));
-                continue;
-            }
-            gaps.extend(
-                namespace.shared_flaw.iter().map(|flaw| Gap::new(name, Reach::SharedObjects, flaw.clone())),
-            );
-            gaps.extend(namespace.clusters.values().filter_map(|cluster| match &cluster.state {
-                State::NotWhole(gap) => Some(gap.clone()),
-                State::Unchosen | State::Stored { .. } => None,
-            }));
-        }
-        gaps
+        let gap = |(name, namespace): (&String, &Namespace)| {
+            Some(Gap::new(name, Reach::Namespace, namespace.unread.clone()?))
+        };
+        self.0.iter().filter_map(gap).collect()
     }
 }

@@ -12,19 +12,21 @@ mod status;
 mod tests;
 mod watchers;
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use k8s_openapi::jiff::Timestamp;
-use round::{Ended, Rounds};
+use round::Rounds;
 use status::Status;
 use tracing::{info, warn};
 use watchers::Watchers;
 
 use crate::api::Api;
-use crate::backup::{Keys, Origin, Scope};
+use crate::backup::{Gap, Keys, Origin, Scope, Written};
+use crate::check::others;
+use crate::check::wholeness::Cause;
 use crate::discover::{self, Definitions};
 use crate::execute::Session;
 use crate::flags::Options;
@@ -33,11 +35,13 @@ use crate::sync::Locked;
 
 const TICK: Duration = Duration::from_millis(200);
 const AFTER_FAILURE: Duration = Duration::from_secs(2);
-/// How often the repository and the kinds are looked at though nothing has changed.
+/// A round is run this often though nothing has changed, to see that both servers answer and no file has gone.
+const IDLE_ROUND: Duration = Duration::from_secs(10);
+/// How often the kinds are looked at though no CRD has changed, and some stored files are read back.
 const ROUTINE: Duration = Duration::from_mins(5);
-
-/// How many stored parts are read back each time.
-const PARTS_CHECKED: usize = 20;
+const FILES_CHECKED: usize = 20;
+/// The kinds that are not watched are listed along with a change, but no more often than this.
+const OTHER_KINDS: Duration = Duration::from_mins(1);
 
 pub struct Follower<'a> {
     pub options: &'a Options,
@@ -54,9 +58,16 @@ struct Run<'a> {
     watchers: Watchers,
     definitions: Definitions,
     rounds: Rounds<'a>,
-    looked_around: Instant,
+    /// The cache's count of redefinitions that `definitions` have caught up with.
+    defined: u64,
+    last_routine: Instant,
+    /// `None` while one is owed.
+    last_round: Option<Instant>,
+    last_look_at_others: Option<Instant>,
     /// A generation has been added since the last prune that ran to its end.
     owes_prune: bool,
+    /// The last round's warnings, each of which is said once.
+    said: BTreeSet<String>,
 }
 
 impl Follower<'_> {
@@ -64,9 +75,9 @@ impl Follower<'_> {
     pub async fn follow(&self, listen: Option<SocketAddr>) -> Result<()> {
         let (session, status) = (self.session, Arc::<Status>::default());
         let _server = status::serve(listen, &status).await?;
-        let mut run = session.until_stopped(self.begin(&status)).await?;
+        let mut run = session.until_stopped(self.begin()).await?;
         session.until_stopped(run.watchers.first_listings()).await?;
-        info!("following {} of {} into {}", self.scope, self.api.client.server(), self.repository.location);
+        info!("following {} of {} into {}", self.scope, self.api.client.server(), self.repository.location());
         let mut last_failure = String::new();
         loop {
             // What has changed just before a signal is stored too.
@@ -80,9 +91,7 @@ impl Follower<'_> {
                 Err(_) if session.stop.is_cancelled() => {}
                 Err(error) => {
                     let failure = format!("{error:#}");
-                    status.edit(|figures| {
-                        (figures.failures, figures.trouble) = (figures.failures + 1, failure.clone())
-                    });
+                    status.edit(|figures| figures.fail(&failure));
                     if std::mem::replace(&mut last_failure, failure) != last_failure {
                         warn!("{last_failure}; trying again");
                     }
@@ -92,7 +101,7 @@ impl Follower<'_> {
         }
     }
 
-    async fn begin(&self, status: &Arc<Status>) -> Result<Run<'_>> {
+    async fn begin(&self) -> Result<Run<'_>> {
         let source = discover::identity(self.api).await?;
         let definitions = Definitions::read(self.api, &self.session.table).await?;
         if !definitions.has_clusters() {
@@ -101,60 +110,112 @@ impl Follower<'_> {
         let origin = Origin::new(&source, self.api.client.server(), self.scope.clone());
         let writer =
             Writer::new(self.repository, &self.keys, self.options.repository.no_encryption, &origin).await?;
-        status.edit(|figures| figures.note(writer.last_good()));
         let mut watchers = Watchers::new(self.api);
         watchers.follow(&definitions.catalog).await;
-        let rounds =
-            Rounds::new(self.api, &self.options.scope, &self.session.settings.skipped, writer, origin);
-        Ok(Run { watchers, definitions, rounds, looked_around: Instant::now(), owes_prune: false })
+        let (rounds, last_routine) = (Rounds::new(self, writer, origin), Instant::now());
+        let (defined, last_round, last_look_at_others, owes_prune, said) = Default::default();
+        Ok(Run {
+            watchers,
+            definitions,
+            rounds,
+            defined,
+            last_routine,
+            last_round,
+            last_look_at_others,
+            owes_prune,
+            said,
+        })
     }
 
-    async fn step<'a>(&'a self, run: &mut Run<'a>, status: &Arc<Status>, is_last: bool) -> Result<()> {
-        let is_routine = run.looked_around.elapsed() > ROUTINE;
-        if run.watchers.cache.locked().needs_definitions() || is_routine {
-            run.watchers.cache.locked().begin_definitions();
-            run.definitions = Definitions::read(self.api, &self.session.table).await?;
-            run.watchers.follow(&run.definitions.catalog).await;
-            run.watchers.cache.locked().end_definitions();
-            run.rounds.redefine();
-        }
-        if is_routine {
-            run.rounds.writer.catch_up().await?;
-            run.rounds.writer.check_parts(PARTS_CHECKED).await?;
-            run.looked_around = Instant::now();
-        }
-        let began = Timestamp::now();
-        let (due, behind) = {
+    async fn step<'a>(&'a self, run: &mut Run<'a>, status: &Status, is_last: bool) -> Result<()> {
+        status.edit(|figures| figures.awaited = format!("the source at {}", self.api.client.server()));
+        self.keep_definitions(run).await?;
+        let (began, is_owed) =
+            (Instant::now(), run.last_round.is_none_or(|last| last.elapsed() > IDLE_ROUND));
+        let (due, unread, is_current, trouble) = {
             let cache = &mut run.watchers.cache.locked();
-            (cache.take_if_due(is_last || run.rounds.is_owed()), cache.why_behind())
-        };
-        let Some((contents, changes)) = due else {
-            if let Some(cause) = behind.as_ref().filter(|_| is_last) {
-                bail!("the last changes may not be stored: {cause}");
-            }
             // A change that waits for its Cluster to settle is not in the repository yet.
-            let is_current = run.rounds.is_current() && !run.watchers.cache.locked().has_changes();
-            status.edit(|figures| figures.look(is_current.then_some(began), behind));
+            let is_current = cache.is_listed() && !cache.has_changes();
+            (
+                cache.take_if_due(is_last || run.last_round.is_none(), is_owed),
+                cache.unread(),
+                is_current,
+                cache.trouble(),
+            )
+        };
+        status.edit(|figures| figures.watch_trouble.clone_from(&trouble));
+        let Some(due) = due else {
+            if is_last {
+                bail!(
+                    "the last changes may not be stored: {}",
+                    trouble.unwrap_or("the source has not been listed".into())
+                );
+            }
+            status.edit(|figures| figures.note_quiet(is_current));
             return Ok(());
         };
-        run.rounds.note(&contents, &changes, &run.definitions);
-        if discover::identity(self.api).await? != run.rounds.source() {
+        run.last_round = None;
+        run.rounds.note(&due, unread, &run.definitions);
+        let identity = discover::identity(self.api).await;
+        if identity.is_err() || began.elapsed() > IDLE_ROUND {
+            run.watchers.restart().await;
+            identity?;
+            bail!("the source has been silent for a while, so its watches may be dead");
+        }
+        if identity? != run.rounds.origin.source {
             warn!(
                 "the source is another cluster now, so its generations are kept apart from the earlier ones"
             );
-            *run = self.begin(status).await?;
+            *run = self.begin().await?;
             return Ok(());
         }
-        let ended = run.rounds.run(&contents, &run.definitions).await?;
+        let (contents, changes) = &due;
+        if run
+            .last_look_at_others
+            .is_none_or(|last| !changes.touched.is_empty() && last.elapsed() > OTHER_KINDS)
+        {
+            run.rounds.others = discover::others::owned(self.api, &run.definitions.catalog).await?;
+            run.last_look_at_others = Some(Instant::now());
+        }
+
+        status.edit(|figures| figures.awaited = format!("the repository {}", self.repository.location()));
+        let (written, added) = run.rounds.run(contents, &run.definitions).await?;
+        run.last_round = Some(began);
+        for generation in &added {
+            let state = if generation.complete { "generation" } else { "the incomplete generation" };
+            info!("stored {state} {} (Clusters: {})", generation.id, generation.clusters());
+        }
+        let good = added.iter().find(|generation| generation.complete).or(run.rounds.writer.basis());
+        let emptied = (written.is_emptied || good.is_none_or(|good| good.clusters() == 0))
+            .then(|| "the source has no Cluster in this scope".to_owned());
         status.edit(|figures| {
-            figures.note(run.rounds.writer.last_good());
-            (figures.gaps, figures.sent_bytes) = (run.rounds.gaps(), self.repository.sent());
-            figures.generations += u64::from(ended == Ended::Added);
-            figures
-                .look(run.rounds.is_current().then_some(began), behind.or(ended.trouble().map(Into::into)));
+            (figures.gaps, figures.generations) =
+                (written.gaps.len(), figures.generations + added.len() as u64);
+            figures.note_round(began, good, emptied.is_none(), emptied.clone().or(unrestorable(&written)));
         });
-        run.owes_prune |= ended == Ended::Added && self.policy.is_set();
+        run.owes_prune |= !added.is_empty() && !written.is_emptied && self.policy.is_set();
+        let unsaved =
+            others::not_in_backup(&run.rounds.origin.unsaved).into_iter().map(|finding| finding.message);
+        let notes = written.gaps.iter().map(Gap::to_string).chain(emptied).chain(unsaved).collect();
+        let before = std::mem::replace(&mut run.said, notes);
+        run.said.difference(&before).for_each(|note| warn!("{note}"));
         self.prune(run).await
+    }
+
+    async fn keep_definitions(&self, run: &mut Run<'_>) -> Result<()> {
+        let (redefinitions, is_routine) =
+            (run.watchers.cache.locked().redefinitions, run.last_routine.elapsed() > ROUTINE);
+        if redefinitions != run.defined || is_routine {
+            run.definitions = Definitions::read(self.api, &self.session.table).await?;
+            run.watchers.follow(&run.definitions.catalog).await;
+            (run.defined, run.rounds.definitions) = (redefinitions, None);
+            (run.last_round, run.last_look_at_others) = (None, None);
+        }
+        if is_routine {
+            self.repository.distrust(FILES_CHECKED);
+            run.last_routine = Instant::now();
+        }
+        Ok(())
     }
 
     /// One that a signal cuts short is left to the last round. One that fails waits for the next generation.
@@ -162,9 +223,15 @@ impl Follower<'_> {
         if !run.owes_prune {
             return Ok(());
         }
-        let scope = run.rounds.writer.scope();
-        let pruned = prune(self.repository, self.policy, |other| other == scope, false).await;
+        let pruned =
+            prune(self.repository, self.policy, |scope| scope == run.rounds.writer.scope(), false).await;
         run.owes_prune = false;
-        pruned.map(drop)
+        pruned?.refusal.inspect(|refusal| warn!("not all was pruned: {refusal}"));
+        Ok(())
     }
+}
+
+/// Why a restore would not bring back some Cluster as it is now. One that is being deleted is not missed.
+fn unrestorable(written: &Written) -> Option<String> {
+    written.gaps.iter().find(|gap| gap.flaw.cause != Cause::Deletion).map(Gap::to_string)
 }

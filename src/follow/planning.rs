@@ -6,12 +6,11 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::cache::{Contents, Entry, Token, token, tokens};
-use crate::check::references;
-use crate::check::wholeness::{self, Cause, Flaw};
-use crate::model::capi::{self, CLUSTER};
+use crate::check::wholeness::{self, Lack, Need};
+use crate::model::capi::CLUSTER;
 use crate::model::guesses::{Names, may_be_copied_from_afar};
 use crate::model::rules::Relation;
-use crate::model::{Key, Object, Owner, Snapshot, marks, mentions};
+use crate::model::{Key, Object, Snapshot, mentions};
 use crate::plan::{Pins, Plan};
 
 /// One namespace, sorted into what each Cluster may have and what is common to all.
@@ -39,7 +38,7 @@ pub struct Planned {
     /// For a Cluster: the shared objects that its namespace's own plan might not take.
     pub needs: Vec<Key>,
     pub interest: Interest,
-    pub flaw: Option<Flaw>,
+    pub lacks: Vec<Lack>,
 }
 
 impl<'c> Surroundings<'c> {
@@ -91,50 +90,31 @@ impl<'c> Surroundings<'c> {
 
     pub fn cluster(&self, name: &str) -> Result<Planned> {
         let own = self.with_dependents(self.claims.get(name).cloned().unwrap_or_default());
-        let (snapshot, plan) = self.plan(own, &Pins::default())?;
-        let missing = references::missing(&plan, &snapshot);
+        let (plan, lacks) = self.plan(own, &Pins::default())?;
         let all = plan.units.first().map_or(&[][..], |unit| &unit.members);
-        let (remains, interest) = (wholeness::remains(all, &missing), interest(all));
+        let (remains, interest) = (wholeness::remains(all, &lacks), interest(all));
         let mut objects: Vec<_> =
             all.iter().filter(|member| !remains.contains(&member.key)).cloned().collect();
         objects.sort_by(|one, other| one.key.cmp(&other.key));
-        let members = &objects;
-        let exists = |object: &Object, owner: Owner| {
-            self.contents
-                .referent(&owner.key(&object.key.namespace))
-                .is_some_and(|found| *found.uid == *owner.uid())
-        };
-        let is_paused = members.iter().any(|member| member.is(CLUSTER) && capi::is_paused(member));
-        let flaw = wholeness::flaw(members, is_paused, &missing, exists).or_else(|| {
-            let is_copy = |member: &&Object| member.is(CLUSTER) && marks::origin(member).is_some();
-            members
-                .iter()
-                .find(is_copy)
-                .map(|_| Cause::Move.since("a move or a restore has not finished with it"))
-        });
         let is_needed = |object: &&Object| {
             let own = token(&object.key.namespace, &object.key.name);
             self.common.get(&object.key).is_none() && object.key.namespace == self.namespace
                 || interest.mentioned.binary_search(&own).is_ok()
         };
         let needs = plan.shared_objects().filter(is_needed).map(|object| object.key.clone()).collect();
-        Ok(Planned { objects, needs, interest, flaw })
+        Ok(Planned { objects, needs, interest, lacks })
     }
 
     /// What the namespace's Clusters `need`, what moves with no Cluster, and all that those need.
     pub fn shared(&self, needs: BTreeSet<Key>) -> Result<Planned> {
         let needed = needs.iter().filter_map(|key| self.contents.get(key)).collect();
-        let (snapshot, plan) = self.plan(needed, &Pins { shared: needs, ..Pins::default() })?;
-        let missing = references::missing(&plan, &snapshot);
-        let missing = missing.iter().find(|missing| self.contents.referent(missing.key).is_none());
-        let flaw = missing.and_then(|missing| Some(wholeness::lack(missing.key, missing.needed_by.first()?)));
+        let (plan, lacks) = self.plan(needed, &Pins { shared: needs, ..Pins::default() })?;
         let objects: Vec<_> = plan.shared_objects().cloned().collect();
-        let flaw = flaw.or_else(|| wholeness::lost_state(&objects));
-        Ok(Planned { interest: interest(&objects), objects, needs: Vec::new(), flaw })
+        Ok(Planned { interest: interest(&objects), objects, needs: Vec::new(), lacks })
     }
 
     /// Takes in what the plan refers to, until it needs no more.
-    fn plan(&self, own: Vec<&Arc<Entry>>, pins: &Pins) -> Result<(Snapshot, Plan)> {
+    fn plan(&self, own: Vec<&Arc<Entry>>, pins: &Pins) -> Result<(Plan, Vec<Lack>)> {
         let mut snapshot = self.common.clone();
         snapshot.extend(own.iter().map(|entry| entry.object()).collect::<Result<Vec<_>>>()?);
         loop {
@@ -151,7 +131,11 @@ impl<'c> Surroundings<'c> {
                 more.extend(self.referents(object, is_wanted)?);
             }
             if more.iter().next().is_none() {
-                return Ok((snapshot, plan));
+                let mut lacks = wholeness::lacks(&plan, &snapshot);
+                // The snapshot leaves out other Clusters and what is theirs.
+                let is_named = |lack: &Lack| matches!(lack.need, Need::Reference | Need::Owner);
+                lacks.retain(|lack| !is_named(lack) || self.contents.referent(&lack.key).is_none());
+                return Ok((plan, lacks));
             }
             snapshot.extend(more.iter().cloned());
         }

@@ -3,14 +3,14 @@
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use http::{Response, StatusCode, header};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use k8s_openapi::jiff::Timestamp;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tracing::info;
@@ -18,48 +18,72 @@ use tracing::info;
 use crate::repository::Generation;
 use crate::sync::Locked;
 
-/// It is healthy while the repository has all that the source had this long ago.
-const HEALTHY_LAG: SignedDuration = SignedDuration::from_secs(20);
+/// It is healthy while the repository is known to have all that the source had this long ago.
+const HEALTHY_LAG: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub struct Status(Mutex<Figures>);
 
 #[derive(Default)]
 pub struct Figures {
-    /// The last time as of which the repository is known to have the source's state.
+    /// When the last round began that ran to its end.
+    last_round: Option<Instant>,
+    /// The last time as of which the repository is known to have the source's state, gaps aside.
     current_at: Option<Timestamp>,
+    is_current: bool,
     last_generation: Option<Timestamp>,
     clusters: u64,
     pub gaps: usize,
     pub generations: u64,
-    pub failures: u64,
+    failures: u64,
     pub sent_bytes: u64,
-    /// The last reason for being behind.
-    pub trouble: String,
+    /// Why the last round has failed, or why what it has stored cannot all be restored.
+    trouble: Option<String>,
+    pub watch_trouble: Option<String>,
+    /// The server that it has turned to last.
+    pub awaited: String,
 }
 
 impl Figures {
-    pub fn note(&mut self, last_good: Option<&Arc<Generation>>) {
-        self.last_generation = last_good.map(|generation| generation.time);
-        self.clusters = last_good.map_or(0, |generation| generation.clusters());
-    }
-
-    pub fn look(&mut self, current_at: Option<Timestamp>, trouble: Option<String>) {
-        match (trouble, current_at) {
-            (Some(trouble), _) => self.trouble = trouble,
-            (None, Some(time)) => (self.current_at, self.trouble) = (Some(time), String::new()),
-            (None, None) => {}
+    /// `good` is the generation that a restore would take.
+    pub fn note_round(
+        &mut self,
+        began: Instant,
+        good: Option<&Generation>,
+        is_current: bool,
+        trouble: Option<String>,
+    ) {
+        (self.last_generation, self.clusters) =
+            (good.map(|good| good.time), good.map_or(0, Generation::clusters));
+        (self.last_round, self.is_current, self.trouble) = (Some(began), is_current, trouble);
+        if is_current && self.watch_trouble.is_none() {
+            self.current_at = Timestamp::now().checked_sub(began.elapsed()).ok();
         }
     }
 
-    fn health(&self, now: Timestamp) -> (StatusCode, String) {
-        match self.current_at.map(|time| now.duration_since(time)) {
-            Some(lag) if lag <= HEALTHY_LAG => (StatusCode::OK, "ok\n".into()),
-            Some(lag) => {
-                (StatusCode::SERVICE_UNAVAILABLE, format!("{} s behind. {}\n", lag.as_secs(), self.trouble))
-            }
-            None => (StatusCode::SERVICE_UNAVAILABLE, format!("not up to date yet. {}\n", self.trouble)),
+    pub fn note_quiet(&mut self, is_current: bool) {
+        if is_current && self.is_current && self.watch_trouble.is_none() {
+            self.current_at = Some(Timestamp::now());
         }
+    }
+
+    pub fn fail(&mut self, failure: &str) {
+        (self.failures, self.is_current, self.trouble) = (self.failures + 1, false, Some(failure.into()));
+    }
+
+    fn health(&self, now: Instant) -> (StatusCode, String) {
+        let (lag, awaited) = (self.last_round.map(|began| now - began), &self.awaited);
+        let cause = match (lag, self.watch_trouble.as_ref().or(self.trouble.as_ref())) {
+            (Some(lag), None) if lag <= HEALTHY_LAG => return (StatusCode::OK, "ok\n".into()),
+            (_, None) => &format!("it is waiting for {awaited}"),
+            (_, Some(trouble)) => trouble,
+        };
+        let state = match lag {
+            None => "not up to date yet".into(),
+            Some(lag) if lag > HEALTHY_LAG => format!("{} s behind", lag.as_secs()),
+            Some(_) => "not all is stored".into(),
+        };
+        (StatusCode::SERVICE_UNAVAILABLE, format!("{state}: {cause}\n"))
     }
 
     fn metrics(&self) -> String {
@@ -77,11 +101,7 @@ impl Figures {
                 "When the latest good generation was taken.",
             ),
             ("clusters", self.clusters, "Clusters in the latest good generation."),
-            (
-                "gaps",
-                self.gaps as u64,
-                "Clusters and namespaces that are not whole, and whose changes are not stored.",
-            ),
+            ("gaps", self.gaps as u64, "Clusters and namespaces that are not whole."),
             ("generations_total", self.generations, "Generations that this process has added."),
             ("failures_total", self.failures, "Attempts that have failed."),
             ("sent_bytes_total", self.sent_bytes, "Bytes written to the repository."),
@@ -106,7 +126,7 @@ impl Status {
         let figures = self.0.locked();
         let (code, body) = match path {
             "/metrics" => (StatusCode::OK, figures.metrics()),
-            "/healthz" => figures.health(Timestamp::now()),
+            "/healthz" => figures.health(Instant::now()),
             _ => (StatusCode::NOT_FOUND, "there are /metrics and /healthz\n".into()),
         };
         let mut response = Response::new(body);
@@ -150,14 +170,16 @@ mod tests {
 
     #[test]
     fn it_is_healthy_only_while_it_is_current_and_says_why_not() {
-        let (mut figures, now) = (Figures::default(), Timestamp::now());
+        let (mut figures, now) =
+            (Figures { awaited: "the source".into(), ..Figures::default() }, Instant::now());
         assert_eq!(figures.health(now).0, 503);
-        figures.look(Some(now), None);
+        figures.note_round(now, None, true, None);
         assert_eq!(figures.health(now + HEALTHY_LAG).0, 200);
-        figures.look(Some(now + HEALTHY_LAG), Some("cannot watch".into()));
+        assert_eq!(figures.health(now + 2 * HEALTHY_LAG).1, "40 s behind: it is waiting for the source\n");
+        figures.note_round(now, None, true, Some("a gap".into()));
         assert_eq!(
-            figures.health(now + 2 * HEALTHY_LAG),
-            (StatusCode::SERVICE_UNAVAILABLE, "40 s behind. cannot watch\n".into())
+            figures.health(now),
+            (StatusCode::SERVICE_UNAVAILABLE, "not all is stored: a gap\n".into())
         );
     }
 }

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use super::cache::{Cache, Contents, Entry};
-use super::fleet::{Cluster, Fleet, State};
+use super::fleet::{Cluster, Fleet};
 use super::planning::Surroundings;
+use crate::check::copies::Found;
 use crate::model::capi::{self, CLUSTER_NAME};
 use crate::model::samples::{object, of_group};
 use crate::model::{Key, Object};
 use crate::plan::samples::plan;
-use crate::repository::Label;
 
 const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io";
 
@@ -56,7 +56,7 @@ fn put(cache: &mut Cache, object: &Object) {
 
 /// Plans what the changes have outdated, as a round does. Returns how many Clusters that were.
 fn catch_up(cache: &mut Cache, fleet: &mut Fleet) -> usize {
-    let (contents, changes) = cache.take_if_due(true).unwrap();
+    let (contents, changes) = cache.take_if_due(true, true).unwrap();
     fleet.note(&contents, &changes, Some("fleet"), &BTreeSet::new());
     let Some(namespace) = fleet.0.get_mut("fleet").filter(|namespace| !namespace.is_current) else {
         return 0;
@@ -65,12 +65,10 @@ fn catch_up(cache: &mut Cache, fleet: &mut Fleet) -> usize {
     let outdated: Vec<_> = around.clusters().filter(|name| !namespace.clusters.contains_key(*name)).collect();
     for name in &outdated {
         let planned = around.cluster(name).unwrap();
-        let label = Label {
-            content: describe(&contents, planned.objects.iter().map(|object| &object.key)),
-            ..Label::default()
-        };
-        let state = State::Stored { label, needs: planned.needs };
-        namespace.clusters.insert((*name).into(), Cluster { state, interest: planned.interest });
+        let mut found = Found::unit("source", &planned.objects, &planned.lacks, false);
+        found.label.content = describe(&contents, planned.objects.iter().map(|object| &object.key));
+        let cluster = Cluster { stored: Some(found), needs: planned.needs, interest: planned.interest };
+        namespace.clusters.insert((*name).into(), cluster);
     }
     let planned = around.shared(namespace.needs()).unwrap();
     namespace.shared = planned.objects.into_iter().map(|object| object.key.clone()).collect();
@@ -92,9 +90,14 @@ fn after_any_changes_it_holds_the_current_version_of_all_that_a_backup_would() {
         objects.iter().for_each(|(object, _)| put(&mut cache, object));
         for step in 0..30 {
             catch_up(&mut cache, &mut fleet);
-            let contents = cache.take_if_due(true).unwrap().0;
+            let contents = cache.take_if_due(true, true).unwrap().0;
             let shared = describe(&contents, fleet.shared().into_values().flatten());
-            let held: String = fleet.labels().map(|label| label.content.as_str()).chain([&*shared]).collect();
+            let held: String = fleet
+                .clusters()
+                .flat_map(|cluster| &cluster.stored)
+                .map(|found| &*found.label.content)
+                .chain([&*shared])
+                .collect();
             let present: Vec<_> =
                 objects.iter().filter(|(_, is_there)| *is_there).map(|(object, _)| object.clone()).collect();
             let whole = describe(&contents, plan(&present).objects().map(|object| &object.key));

@@ -14,6 +14,7 @@ use tracing::warn;
 
 use super::cache::{Cache, Entry, Watching, token};
 use crate::api::{Api, Error, Fault, Item, Request, Watch, outline};
+use crate::discover::everywhere;
 use crate::model::{Catalog, Kind, Object, Presence, capi};
 use crate::sync::Locked;
 
@@ -67,15 +68,26 @@ impl Watchers {
             cache.watching.remove(&kind.resource());
         }
         for (name, kind) in wanted {
-            self.tasks.entry(name).or_insert_with(|| {
-                let watcher =
-                    Watcher { api: self.api.clone(), cache: self.cache.clone(), kind: kind.clone() };
-                watcher.set(Watching::Behind(format!("{} have not been listed yet", kind.resource())));
-                let mut task = JoinSet::new();
-                task.spawn(watcher.run());
-                (kind, task)
-            });
+            if !self.tasks.contains_key(&name) {
+                self.tasks.insert(name, (kind.clone(), self.start(kind)));
+            }
         }
+    }
+
+    /// Lists every kind again. Over HTTP/1.1 nothing else ends a watch that has died silently.
+    pub async fn restart(&mut self) {
+        for (name, (kind, mut task)) in std::mem::take(&mut self.tasks) {
+            task.shutdown().await;
+            self.tasks.insert(name, (kind.clone(), self.start(kind)));
+        }
+    }
+
+    fn start(&self, kind: Arc<Kind>) -> JoinSet<()> {
+        let (watcher, mut task) =
+            (Watcher { api: self.api.clone(), cache: self.cache.clone(), kind }, JoinSet::new());
+        watcher.set(Watching::Behind(None));
+        task.spawn(watcher.run());
+        task
     }
 
     /// A role that is too narrow from the start is a mistake, and ends the run.
@@ -127,15 +139,13 @@ impl Watcher {
             }
             let outcome = if is_refused { Err(cause.clone()) } else { Ok(()) };
             self.cache.locked().first_failure.get_or_insert(outcome);
-            self.set(if is_hidden { Watching::Forbidden(cause) } else { Watching::Behind(cause) });
+            self.set(if is_hidden { Watching::Forbidden(cause) } else { Watching::Behind(Some(cause)) });
             sleep(if is_hidden { AFTER_REFUSAL } else { AFTER_FAILURE }).await;
         }
     }
 
     async fn list_and_watch(&self) -> Result<std::convert::Infallible> {
         let is_outlined = self.kind.is_data() || self.is_of_crds();
-        let request = Request::list(&self.kind, None);
-        let request = if is_outlined { request.metadata_only() } else { request };
         let listed = |item: Item| {
             let Versioned { metadata } =
                 serde_json::from_str(item.text()).ok().context("an object has no metadata")?;
@@ -146,8 +156,22 @@ impl Watcher {
             anyhow::Ok(token("", metadata.uid))
         };
         let listed = |item| listed(item).map_err(|error| Fault::Unavailable(format!("{error:#}")));
-        let (uids, bookmark) = self.api.paged(request, listed).await?;
-        self.cache.locked().keep_only(&self.kind, &HashSet::from_iter(uids));
+        let list = |request: Request| {
+            self.api.paged(if is_outlined { request.metadata_only() } else { request }, listed)
+        };
+        let bookmark = loop {
+            let mut found = everywhere::list(&self.api, &self.kind, list).await?;
+            let uids = found.listings.iter().flat_map(|(uids, _)| uids).copied().collect();
+            self.cache.locked().keep_only(&self.kind, &uids);
+            if let Some((_, bookmark)) = found.listings.pop().filter(|_| !found.is_divided) {
+                break bookmark;
+            }
+            // The server cannot watch a kind of which it cannot read every object.
+            self.set(Watching::Live(
+                found.failed.into_iter().map(|(name, error)| (name, error.to_string())).collect(),
+            ));
+            sleep(AFTER_FAILURE).await;
+        };
         let mut watch = Watch::after(&self.api, &self.kind, bookmark, is_outlined);
         let mut failure = Ok(());
         loop {
@@ -157,12 +181,12 @@ impl Watcher {
                 }
                 _ => {
                     if let Err(error) = self.put(json.to_string().as_bytes()) {
-                        self.set(Watching::Behind(error.to_string()));
+                        self.set(Watching::Behind(Some(error.to_string())));
                         failure = Err(error);
                     }
                 }
             };
-            watch.term(|| self.set(Watching::Live), seen).await?;
+            watch.term(|| self.set(Watching::Live(BTreeMap::new())), seen).await?;
             std::mem::replace(&mut failure, Ok(()))?;
         }
     }
@@ -170,7 +194,7 @@ impl Watcher {
     /// No parser's error is passed on, as it may quote a Secret's annotation.
     fn put(&self, json: &[u8]) -> Result<()> {
         if self.is_of_crds() {
-            self.cache.locked().redefine();
+            self.cache.locked().redefinitions += 1;
             return Ok(());
         }
         let parsed =

@@ -9,13 +9,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail};
-use format::decode;
+pub use format::decode;
 use futures::{StreamExt, TryStreamExt, stream};
 pub use ledger::Ledger;
 use serde_json::{Value, json};
 
 use crate::api::{Api, Error, Fault, UnknownFields, is_refusal, outline};
-use crate::backup::sha256;
+use crate::model::digest::sha256;
 use crate::model::managers::OUR_MANAGER;
 use crate::model::{Kind, Object};
 use crate::protocol::{Header, Stage, UnitRecord};
@@ -72,6 +72,16 @@ impl Journal {
             source.is_none_or(|source| decode(record).is_ok_and(|header: Header| header.source == source))
         });
         Ok(stored.into_iter().map(|record| record.key.namespace.clone()).collect())
+    }
+
+    /// Those of one namespace, or of all.
+    pub async fn headers(api: &Api, namespace: Option<&str>) -> Result<Vec<Header>, Error> {
+        Ok(api
+            .list(&Kind::config_map(), namespace, LABEL)
+            .await?
+            .iter()
+            .filter_map(|record| decode(record).ok())
+            .collect())
     }
 
     pub fn new(api: &Arc<Api>, namespace: &str, stored: Vec<Object>, ledger: &Arc<Ledger>) -> Result<Self> {

@@ -7,7 +7,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::OptionFuture;
 use secrecy::ExposeSecret;
 
-use super::{Endpoint, exec, file};
+use super::{Endpoint, exec};
+use crate::files;
 
 #[derive(Default, PartialEq)]
 pub struct Credentials {
@@ -27,11 +28,15 @@ impl Endpoint {
         )
     }
 
+    /// As its kubeconfig has it now. Credentials for another server must not be sent to this one.
+    pub async fn renewed(&self) -> Self {
+        let renewed = OptionFuture::from(self.renewal.as_ref().map(|renew| renew())).await.flatten();
+        renewed.filter(|renewed| renewed.server == self.server).unwrap_or_else(|| self.clone())
+    }
+
     /// Reads the credentials anew, so a second call picks up rotated ones.
     pub async fn credentials(&self) -> Result<Credentials> {
-        let renewed = OptionFuture::from(self.renewal.as_ref().map(|renew| renew())).await.flatten();
-        // Credentials for another server must not be sent to this one.
-        let user = &renewed.as_ref().filter(|renewed| renewed.server == self.server).unwrap_or(self).user;
+        let user = &self.user;
         let inline = user.token.as_ref().map(|token| token.expose_secret().to_owned());
         let token = match user.token_file.as_deref().map(read_text) {
             Some(Ok(token)) => Some(token),
@@ -59,8 +64,7 @@ impl Endpoint {
 }
 
 fn read_text(path: &str) -> Result<String> {
-    let text = std::fs::read(path).map_err(Into::into).and_then(|bytes| file::decode(&bytes));
-    text.with_context(|| format!("cannot read {path}"))
+    files::read_text(path, files::SETTINGS).with_context(|| format!("cannot read {path}"))
 }
 
 fn data_or_file(field: &str, data: Option<&str>, path: Option<&str>) -> Result<Option<Vec<u8>>> {

@@ -7,33 +7,17 @@ use kube::config::Kubeconfig;
 use serde_json::Value;
 use serde_saphyr::DuplicateKeyPolicy;
 
+use crate::files;
+
 pub fn read(path: &Path) -> Result<Kubeconfig> {
     let load = || -> Result<Kubeconfig> {
-        let mut config = parse(&decode(&std::fs::read(path)?)?)?;
+        let mut config = parse(&files::read_text(path, files::KUBECONFIG)?)?;
         if let Some(folder) = path::absolute(path)?.parent() {
             anchor_paths(&mut config, folder);
         }
         Ok(config)
     };
     load().with_context(|| format!("cannot read the kubeconfig {}", path.display()))
-}
-
-/// Decodes UTF-8, or the UTF-16 that PowerShell's `>` writes.
-pub fn decode(bytes: &[u8]) -> Result<String> {
-    let (units, to_unit): (_, fn([u8; 2]) -> u16) = match bytes {
-        [0xFF, 0xFE, rest @ ..] => (rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => (rest, u16::from_be_bytes),
-        [_, 0, ..] => (bytes, u16::from_le_bytes),
-        [0, _, ..] => (bytes, u16::from_be_bytes),
-        _ => {
-            let text = str::from_utf8(bytes).context("it is neither UTF-8 nor UTF-16")?;
-            return Ok(text.trim_start_matches('\u{feff}').to_owned());
-        }
-    };
-    let (pairs, odd) = units.as_chunks();
-    ensure!(odd.is_empty(), "it is UTF-16 that was cut short");
-    let units: Vec<u16> = pairs.iter().copied().map(to_unit).collect();
-    String::from_utf16(&units).context("it is not valid UTF-16")
 }
 
 pub fn parse(text: &str) -> Result<Kubeconfig> {

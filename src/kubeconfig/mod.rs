@@ -21,7 +21,6 @@ use http::Uri;
 use kube::config::{AuthInfo, Cluster, Kubeconfig};
 
 pub use credentials::Credentials;
-pub use file::decode;
 pub use proxy::{Proxy, is_loopback};
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -51,12 +50,23 @@ pub fn load(path: Option<&OsStr>, context: Option<&str>) -> Result<Endpoint> {
             .filter(|_| context.is_none())
             .context("found no kubeconfig in $KUBECONFIG or ~/.kube/config");
     }
+    let endpoint = from_files(&files, context)?;
+    let (paths, context) = (files.clone(), endpoint.context.clone());
+    let renewal: Renewal = Arc::new(move || {
+        // A pipe can be read only once.
+        let are_files = paths.iter().all(|path| path.is_file());
+        let renewed = are_files.then(|| from_files(&paths, Some(&context)).ok()).flatten();
+        Box::pin(async { renewed })
+    });
+    Ok(Endpoint { files, renewal: Some(renewal), ..endpoint })
+}
+
+fn from_files(files: &[PathBuf], context: Option<&str>) -> Result<Endpoint> {
     let configs: Result<Vec<_>> = files.iter().map(|path| file::read(path)).collect();
-    let endpoint = select(&configs?, context).with_context(|| {
+    select(&configs?, context).with_context(|| {
         let names: Vec<_> = files.iter().map(|f| f.display().to_string()).collect();
         format!("cannot use the kubeconfig {}", names.join(", "))
-    })?;
-    Ok(Endpoint { files, ..endpoint })
+    })
 }
 
 pub fn has_default() -> bool {
@@ -75,7 +85,7 @@ fn default_files() -> Vec<PathBuf> {
 /// A kubeconfig out of a Secret. Whoever can write that must not get to run a program on this
 /// machine, or to send one of its files somewhere.
 pub fn self_contained(bytes: &[u8]) -> Result<Endpoint> {
-    let endpoint = select(&[file::parse(&file::decode(bytes)?)?], None)?;
+    let endpoint = select(&[file::parse(&crate::files::decode(bytes)?)?], None)?;
     let (user, cluster) = (&endpoint.user, &endpoint.cluster);
     let files =
         [&user.client_certificate, &user.client_key, &user.token_file, &cluster.certificate_authority];

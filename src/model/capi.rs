@@ -115,6 +115,19 @@ pub fn is_in_control_plane(machine: &Object, cluster: &Object) -> bool {
     machine.label(CONTROL_PLANE).is_some() || machine.owners().any(is_plane)
 }
 
+/// `objects` may hold other Clusters' too.
+pub fn control_plane_machines<'a>(
+    cluster: &Object,
+    objects: impl IntoIterator<Item = &'a Object>,
+) -> impl Iterator<Item = &'a Object> {
+    objects.into_iter().filter(|object| {
+        object.is(MACHINE)
+            && object.key.namespace == cluster.key.namespace
+            && cluster_name(object).is_none_or(|name| name == cluster.key.name)
+            && is_in_control_plane(object, cluster)
+    })
+}
+
 pub fn infrastructure_is_ready(cluster: &Object) -> bool {
     cluster.at("/status/initialization/infrastructureProvisioned") == true
         || cluster.at("/status/infrastructureReady") == true

@@ -1,10 +1,12 @@
 //! Objects as raw JSON, and what can be known from them alone. Nothing here talks to a server.
 
+pub mod authorities;
 pub mod capi;
 mod catalog;
 pub mod content;
 mod conversion;
 pub mod crd;
+pub mod digest;
 pub mod finalizers;
 mod frozen;
 pub mod guard;

@@ -44,6 +44,9 @@ pub struct Header {
     /// A unit was committed, whatever the records now say.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub had_commit: bool,
+    /// Which backup a restore was begun with: a generation's ID, or the time in a manifest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backup: Option<String>,
     /// That of the last run, which `status` offers to the next operator. Nothing is decided by it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<CommandLine>,
@@ -54,6 +57,13 @@ impl Header {
     pub fn copied_kinds(&self, table: &Table) -> BTreeSet<Arc<Kind>> {
         let table = table.resumed(&self.rules);
         self.kinds.iter().map(|kind| table.attach(kind)).filter(|kind| !kind.is_ruled(Trait::Left)).collect()
+    }
+
+    /// The backup that it was begun with, if that is known to be another than `edition`.
+    pub fn other_backup(&self, edition: Option<&String>) -> Option<&String> {
+        self.backup
+            .as_ref()
+            .filter(|&begun| self.purpose == Purpose::Restore && edition.is_some_and(|now| now != begun))
     }
 
     /// Whether a side with this journal may have only part of a Cluster. In the take-over all is where it stays.

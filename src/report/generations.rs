@@ -82,7 +82,7 @@ pub struct Diff {
 }
 
 impl GenerationRow {
-    pub fn new(Listed { generation, state }: &Listed, origin: Option<&Origin>) -> Self {
+    pub fn new(Listed { generation, state, .. }: &Listed, origin: Option<&Origin>) -> Self {
         Self {
             id: generation.id.clone(),
             time: generation.time,
@@ -142,7 +142,7 @@ impl Shown {
 }
 
 impl GenerationsReport {
-    pub fn of_prune(Pruned { listed, reasons }: &Pruned) -> Self {
+    pub fn of_prune(Pruned { listed, reasons, .. }: &Pruned) -> Self {
         let row = |listed: &Listed| GenerationRow {
             kept_as: reasons.get(&listed.generation.id).cloned().unwrap_or_default(),
             ..GenerationRow::new(listed, None)

@@ -114,7 +114,7 @@ impl Report {
         self.clusters.iter().filter(move |cluster| cluster.step == step)
     }
 
-    fn errors(&self) -> impl Iterator<Item = &Finding> {
+    pub fn errors(&self) -> impl Iterator<Item = &Finding> {
         self.findings.iter().filter(|finding| finding.blocks())
     }
 

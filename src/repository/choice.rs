@@ -6,7 +6,8 @@ use std::str::FromStr;
 use anyhow::{Result, bail};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
-use super::{Contents, Generation, Listed, Reader, State};
+use super::generation::index_file;
+use super::{Contents, Generation, Listed, Reader};
 use crate::backup::{Origin, Scope};
 use crate::check::{Check, Finding};
 use crate::model::content::some_of;
@@ -36,15 +37,26 @@ impl FromStr for Wanted {
     }
 }
 
-/// The generation, and what its reader should know of the others. `asked` picks among the scopes of a
-/// repository that has several.
+pub struct Chosen {
+    pub listed: Listed,
+    /// The newest of its scope, if that is another.
+    pub later: Option<Listed>,
+    /// What to do if it turns out to be damaged.
+    pub remedy: String,
+    /// What its reader should know of the others.
+    pub findings: Vec<Finding>,
+}
+
+/// One that is damaged is never passed over for an older one unasked: that one knows less of the Machines.
+/// `asked` picks among the scopes of a repository that has several.
 pub async fn choose(
     reader: &Reader<'_>,
     contents: &Contents,
     wanted: &Wanted,
     asked: &Scope,
-) -> Result<(Listed, Vec<Finding>)> {
-    let list = format!("`capi-move backups list --repo {}` shows what there is", reader.repository.location);
+) -> Result<Chosen> {
+    let list =
+        format!("`capi-move backups list --repo {}` shows what there is", reader.repository.location());
     let is_in_time = |listed: &&Listed| match wanted {
         // To the second, as `backups list` prints it.
         Wanted::At(time) if time.subsec_nanosecond() == 0 => {
@@ -66,13 +78,16 @@ pub async fn choose(
             }
         }
         Wanted::Latest | Wanted::At(_) => {
-            let good = contents.finished().filter(is_in_time).filter(|listed| listed.is_good());
-            let latest: BTreeMap<_, _> = good.map(|listed| (&listed.generation.scope, listed)).collect();
+            let complete = contents.finished().filter(is_in_time).filter(|listed| listed.generation.complete);
+            let latest: BTreeMap<_, _> = complete.map(|listed| (&listed.generation.scope, listed)).collect();
             match Vec::from_iter(latest.into_values())[..] {
                 [] => {
                     let when = if wanted == &Wanted::Latest { "" } else { " from that time or before" };
-                    let unreadable =
-                        contents.unreadable.first().map(|cause| format!("; {cause}")).unwrap_or_default();
+                    let unreadable = contents
+                        .unreadable
+                        .first()
+                        .map(|(cause, _)| format!("; {cause}"))
+                        .unwrap_or_default();
                     bail!(
                         Check::Scope
                             .error(format!("the repository has no good generation{when}{unreadable}"), list)
@@ -83,26 +98,40 @@ pub async fn choose(
             }
         }
     };
-    let is_newer = |listed: &&Listed| {
-        listed.generation.scope == chosen.generation.scope
-            && listed.generation.order() > chosen.generation.order()
+    let Generation { id, scope, .. } = &*chosen.generation;
+    let is_newer = |listed: &&Listed| listed.generation.order() > chosen.generation.order();
+    let earlier = contents
+        .of_scope(scope)
+        .rfind(|listed| listed.is_good() && !is_newer(listed) && &listed.generation.id != id);
+    let remedy = match earlier {
+        Some(Listed { generation, .. }) => {
+            format!(
+                "take an earlier generation, as with --generation {} of {:.0}",
+                generation.id, generation.time
+            )
+        }
+        None => format!("take another generation with --generation; {list}"),
     };
-    let newer =
-        contents.finished().filter(is_in_time).rfind(is_newer).filter(|_| !matches!(wanted, Wanted::Id(_)));
-    let passed_over =
-        newer.map(|newer| format!("generation {} is newer, but it is {}", newer.generation.id, newer.state));
-    let unreadable = contents
-        .unreadable
-        .iter()
-        .map(|cause| format!("a generation that may be newer was passed over: {cause}"));
-    let own = (chosen.state != State::Good)
-        .then(|| format!("generation {} is {}", chosen.generation.id, chosen.state));
-    let warnings = own
-        .into_iter()
-        .chain(passed_over)
-        .chain(unreadable)
-        .map(|message| Check::Backup.warning(message, &list));
-    Ok((chosen.clone(), warnings.chain(recent_loss(contents, &chosen.generation)).collect()))
+
+    let (mut findings, is_named) = (Vec::new(), matches!(wanted, Wanted::Id(_)));
+    let newest = contents.listed.iter().filter(is_in_time).rfind(|listed| &listed.generation.scope == scope);
+    if let Some(newer) = newest.filter(|newest| !is_named && is_newer(newest)) {
+        let message = format!("generation {} is newer, but it is {}", newer.generation.id, newer.state);
+        findings.push(Check::Backup.warning(message, &list));
+    }
+    if !chosen.generation.complete {
+        findings.push(Check::Backup.warning(format!("generation {id} is incomplete"), &list));
+    }
+    let stored = contents.files.get(&index_file(id)).map(|file| file.modified);
+    for (cause, time) in contents.unreadable.iter().filter(|&&(_, time)| Some(time) >= stored) {
+        let message = format!("a generation that was stored later, at {time:.0}, cannot be read: {cause}");
+        let finding =
+            Check::Damaged.error(message, format!("take the last one that can, with --generation {id}"));
+        findings.push(if is_named { finding.softened() } else { finding });
+    }
+    findings.extend(recent_loss(contents, &chosen.generation));
+    let later = contents.of_scope(scope).next_back().filter(is_newer).cloned();
+    Ok(Chosen { listed: chosen.clone(), later, remedy, findings })
 }
 
 /// The newest of those that cover what was asked, if they are all of one management cluster.
@@ -135,7 +164,7 @@ async fn among_scopes<'a>(reader: &Reader<'_>, latest: &[&'a Listed], asked: &Sc
 
 /// The Clusters that went in the day before a disaster may have been part of it.
 fn recent_loss(contents: &Contents, chosen: &Generation) -> Option<Finding> {
-    let own: HashSet<_> = chosen.units().map(|unit| &unit.id).collect();
+    let own: HashSet<_> = chosen.cluster_ids().collect();
     let earlier = contents.finished().filter(|listed| listed.is_good()).map(|listed| &*listed.generation);
     let earlier = earlier.filter(|other| other.scope == chosen.scope && other.order() < chosen.order());
     let (mut best, mut next) = (None::<(usize, &Generation)>, chosen.time);
@@ -145,7 +174,7 @@ fn recent_loss(contents: &Contents, chosen: &Generation) -> Option<Finding> {
         {
             break;
         }
-        let lost = other.units().filter(|unit| !own.contains(&unit.id)).count();
+        let lost = other.cluster_ids().filter(|id| !own.contains(id)).count();
         best = if lost > best.map_or(0, |(most, _)| most) { Some((lost, other)) } else { best };
     }
     let (lost, Generation { id, time, .. }) = best?;

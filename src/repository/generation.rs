@@ -1,38 +1,43 @@
 //! A generation's index. It is in the clear, so that a writer with only a public key can prune, and
 //! so it holds digests in place of names.
 
+use std::collections::HashSet;
 use std::io::Read;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Label;
-use super::store::{DATA, GENERATIONS, Listing};
-use crate::backup::sha256;
+use super::store::{DATA, GENERATIONS};
+use crate::backup::Label;
+use crate::model::digest::sha256;
 
 pub const FORMAT: u64 = 1;
 const INDEX: &str = ".json.zst";
-/// How many seconds two clocks may differ by.
-const SKEW: i64 = 300;
-/// Enough for 100,000 Clusters.
+/// What two clocks may differ by.
+const SKEW: SignedDuration = SignedDuration::from_mins(5);
+/// Enough for 80,000 Clusters.
 const LARGEST_INDEX: u64 = 32 << 20;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Generation {
     pub format: u64,
     pub id: String,
     pub time: Timestamp,
+    /// Its time, or just after the rank of the generation before, whichever is later.
+    pub rank: Option<Timestamp>,
+    /// A digest of its head.
+    pub head: Option<String>,
     /// A digest of the management cluster and the scope.
     pub scope: String,
     /// A digest of the recipients, or `passphrase`.
     pub encryption: Option<String>,
     /// With a passphrase: the key of the other files, encrypted with it, in base64.
     pub key: Option<String>,
-    /// Otherwise it lacks something that could not be read, and that the good one before it has.
+    /// Otherwise it lacks something that the complete one before it has.
     pub complete: bool,
     pub gaps: usize,
     pub gaps_digest: String,
@@ -54,7 +59,7 @@ pub struct Part {
 pub enum State {
     Good,
     Incomplete,
-    /// A part is missing, or has the wrong size.
+    /// A file is missing, has the wrong size, or has been found to have a wrong checksum.
     Damaged,
     /// It has no head: its writer is at work, or was killed.
     Unfinished,
@@ -64,6 +69,13 @@ pub enum State {
 pub struct Listed {
     pub generation: Arc<Generation>,
     pub state: State,
+    /// The paths of its files that are missing or damaged.
+    pub lost: HashSet<String>,
+}
+
+#[derive(Deserialize)]
+pub struct Versioned {
+    pub format: u64,
 }
 
 pub fn ensure_known(format: u64) -> Result<()> {
@@ -82,8 +94,12 @@ fn is_hex(text: &str, length: usize) -> bool {
     text.len() == length && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-pub fn id_of_index(name: &str) -> Option<&str> {
-    name.strip_suffix(INDEX).filter(|id| is_hex(id, 12))
+pub fn digest(bytes: &[u8]) -> String {
+    format!("{:.32}", sha256(bytes))
+}
+
+pub fn id_of_index(path: &str) -> Option<&str> {
+    path.strip_prefix(GENERATIONS)?.strip_prefix('/')?.strip_suffix(INDEX).filter(|id| is_hex(id, 12))
 }
 
 pub fn archive_ending(is_encrypted: bool) -> &'static str {
@@ -102,8 +118,8 @@ impl Part {
         format!("{DATA}/{}", self.file)
     }
 
-    pub fn is_intact(&self, bytes: &[u8]) -> bool {
-        self.file.split_once('.').is_some_and(|(digest, _)| sha256(bytes).starts_with(digest))
+    pub fn digest(&self) -> &str {
+        self.file.split('.').next().unwrap_or_default()
     }
 }
 
@@ -116,10 +132,6 @@ impl Generation {
     }
 
     pub fn decode(id: &str, bytes: &[u8]) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: u64,
-        }
         let (mut json, damaged) = (Vec::new(), || anyhow!("it is damaged"));
         zstd::Decoder::new(bytes)?.take(LARGEST_INDEX).read_to_end(&mut json).map_err(|_| damaged())?;
         ensure_known(serde_json::from_slice::<Versioned>(&json).map_err(|_| damaged())?.format)?;
@@ -129,24 +141,24 @@ impl Generation {
         serde_json::from_slice(&json).ok().filter(is_sound).ok_or_else(damaged)
     }
 
-    /// A writer whose clock was far ahead would stay the latest until that time came. Where the store's clock and
-    /// ours both say so, the store's time counts.
-    pub fn stored_at(self, second: i64, now: Timestamp) -> Self {
-        let is_ahead = self.time.as_second() > second.max(now.as_second()).saturating_add(SKEW);
-        Self { time: Timestamp::from_second(second).ok().filter(|_| is_ahead).unwrap_or(self.time), ..self }
+    /// Where both the store's clock and ours say that its writer's was far ahead, the store's time counts.
+    pub fn stored_at(self, stored: Timestamp) -> Self {
+        let is_ahead = self.time.duration_since(stored.max(Timestamp::now())) > SKEW;
+        Self { time: if is_ahead { stored } else { self.time }, ..self }
     }
 
     /// An archive with no objects, whose manifest says what the generation is of. Writing it finishes the generation.
     pub fn head_file(&self) -> String {
-        format!("{GENERATIONS}/{}", self.head_name())
+        format!("{GENERATIONS}/{}{}", self.id, archive_ending(self.encryption.is_some()))
     }
 
-    fn head_name(&self) -> String {
-        format!("{}{}", self.id, archive_ending(self.encryption.is_some()))
-    }
-
+    /// A generation follows its parent, whatever the clocks say. Up to 0.1.1 there is only the time.
     pub fn order(&self) -> (Timestamp, &str) {
-        (self.time, &self.id)
+        (self.rank.unwrap_or(self.time), &self.id)
+    }
+
+    pub fn has_keys_of(&self, other: &Self) -> bool {
+        self.encryption == other.encryption && self.key == other.key
     }
 
     pub fn clusters(&self) -> u64 {
@@ -161,26 +173,18 @@ impl Generation {
         self.parts.iter().fold(0, |sum, part| part.bytes.saturating_add(sum))
     }
 
-    /// The labels of the parts that hold a Cluster.
-    pub fn units(&self) -> impl Iterator<Item = &Label> {
-        self.parts.iter().map(|part| &part.label).filter(|label| label.clusters > 0)
+    pub fn cluster_ids(&self) -> impl Iterator<Item = &String> {
+        self.parts.iter().flat_map(|part| part.label.cluster_ids())
     }
 }
 
 impl Listed {
-    pub fn new(generation: Arc<Generation>, files: &Listing, data: &Listing) -> Self {
-        let is_there = |part: &Arc<Part>| data.get(&part.file).is_some_and(|file| file.bytes == part.bytes);
-        let state = match files.get(&generation.head_name()) {
-            None => State::Unfinished,
-            Some(head) if head.bytes == 0 || !generation.parts.iter().all(is_there) => State::Damaged,
-            Some(_) if generation.complete => State::Good,
-            Some(_) => State::Incomplete,
-        };
-        Self { generation, state }
-    }
-
     pub fn is_good(&self) -> bool {
         self.state == State::Good
+    }
+
+    pub fn intact_parts(&self) -> impl Iterator<Item = &Arc<Part>> {
+        self.generation.parts.iter().filter(|part| self.lost.is_empty() || !self.lost.contains(&part.path()))
     }
 }
 

@@ -2,14 +2,18 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::task::spawn_blocking;
 
-use super::generation::Part;
+use super::generation::{self, Part};
 use super::{Generation, Repository, SIDE_BY_SIDE};
 use crate::backup::{Backup, Joining, Keys, Origin};
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0} has a wrong checksum")]
+pub struct DamagedHead(String);
 
 pub struct Reader<'r> {
     pub repository: &'r Repository,
@@ -42,7 +46,7 @@ impl Reader<'_> {
                     if part.label.clusters > 0 { "holds a Cluster" } else { "holds shared objects or CRDs" };
                 let name = format!("{} of generation {}, which {what},", part.path(), generation.id);
                 match bytes {
-                    Some(bytes) if part.is_intact(&bytes) => {
+                    Some(bytes) if generation::digest(&bytes) == part.digest() => {
                         joining = add(joining, (part.path(), bytes)).await?
                     }
                     Some(_) => damaged(format!("{name} has a wrong checksum"))?,
@@ -56,11 +60,11 @@ impl Reader<'_> {
             // An earlier copy in a gap tells of the providers of its own time.
             (origin.providers, origin.time) = (head.providers, generation.time);
         }
-        Ok(backup)
+        Ok(Backup { generation: Some(generation.id.clone()), ..backup })
     }
 
     fn cannot_read(&self, generation: &Generation) -> String {
-        format!("cannot read generation {} of {}", generation.id, self.repository.location)
+        format!("cannot read generation {} of {}", generation.id, self.repository.location())
     }
 
     async fn begin(&self, generation: &Generation) -> Result<Joining> {
@@ -74,6 +78,10 @@ impl Reader<'_> {
         };
         let name = generation.head_file();
         let bytes = self.repository.store.get(&name).await?.with_context(|| format!("{name} is missing"))?;
+        ensure!(
+            generation.head.as_ref().is_none_or(|digest| *digest == generation::digest(&bytes)),
+            DamagedHead(name)
+        );
         add(Joining::new(keys, self.no_expansion_limit), (name, bytes)).await
     }
 }

@@ -1,6 +1,6 @@
 //! Which generations a prune keeps.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::num::NonZeroU32;
 use std::time::Duration;
 
@@ -8,6 +8,8 @@ use clap::Args;
 use k8s_openapi::jiff::Timestamp;
 
 use super::{Generation, Listed};
+use crate::backup::Label;
+use crate::check::copies;
 use crate::flags::duration;
 
 #[derive(Args, Clone, Default)]
@@ -25,7 +27,7 @@ pub struct Policy {
     /// The same for weeks, from Monday to Sunday
     #[arg(long, value_name = "N")]
     pub keep_weekly: Option<NonZeroU32>,
-    /// How long to keep the last generation that has a Cluster which has since gone [default: for ever]
+    /// How long to keep the last generation with a Cluster, a certificate authority or a key that later ones lack [default: for ever]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub keep_deleted: Option<Duration>,
 }
@@ -68,24 +70,44 @@ impl Policy {
             |(other, _): &(&Generation, _)| sound.iter().all(|generation| generation.id != other.id);
         let others = self.by_count(&newest_first(|_| true)).into_iter().filter(is_other);
         others.chain(self.by_count(&sound)).for_each(|(generation, reason)| keep(generation, reason));
-
-        // A wipe looks like Clusters that are deleted one after the other.
-        let (mut seen, mut next) = (HashSet::new(), None::<Timestamp>);
-        for generation in good {
-            let unseen = generation.units().filter(|unit| seen.insert(&unit.id)).count();
-            let is_recent = |gone: Timestamp| {
-                self.keep_deleted
-                    .is_none_or(|term| now.duration_since(gone).as_secs_f64() < term.as_secs_f64())
-            };
-            match next.replace(generation.time) {
-                None => keep(generation, "last good"),
-                Some(gone) if unseen > 0 && is_recent(gone) => {
-                    keep(generation, "last with a Cluster that has gone")
-                }
-                Some(_) => {}
-            }
-        }
+        good.first().inspect(|last| keep(last, "last good"));
+        self.last_copies(scope, now).into_iter().for_each(|(generation, reason)| keep(generation, reason));
         reasons
+    }
+
+    /// The generations that have a better copy of some Cluster than any later good one. A wipe looks like Clusters
+    /// that are deleted one after the other, and a lost CA like one that was rotated.
+    fn last_copies<'a>(&self, scope: &[&'a Listed], now: Timestamp) -> Vec<(&'a Generation, &'static str)> {
+        let mut places: Vec<_> = (0..scope.len()).rev().collect();
+        places.sort_by_key(|&place| !scope[place].is_good());
+        let (mut best, mut kept) = (HashMap::<&String, Vec<(&Generation, &Label)>>::new(), Vec::new());
+        for (rank, place) in places.into_iter().enumerate() {
+            let (generation, mut reason) = (&*scope[place].generation, None);
+            for label in scope[place].intact_parts().map(|part| &part.label) {
+                let is_as_good = |&(its, later): &(&Generation, &Label)| {
+                    let is_known =
+                        !label.has_only_counts() || later.has_only_counts() || later.content == label.content;
+                    its.has_keys_of(generation) && is_known && copies::loss(label, later, false).is_none()
+                };
+                for id in label.cluster_ids() {
+                    let copies = best.entry(id).or_default();
+                    if copies.is_empty() {
+                        reason = Some("last with a Cluster that has gone");
+                    } else if copies.iter().any(is_as_good) {
+                        continue;
+                    }
+                    reason.get_or_insert("last with an earlier authority, object or key");
+                    copies.push((generation, label));
+                }
+            }
+            let superseded = scope.get(place + 1).map_or(now, |next| next.generation.time);
+            let is_recent = self
+                .keep_deleted
+                .is_none_or(|term| now.duration_since(superseded).as_secs_f64() < term.as_secs_f64());
+            let is_last_good = rank == 0 && scope[place].is_good();
+            kept.extend(reason.filter(|_| is_recent && !is_last_good).map(|reason| (generation, reason)));
+        }
+        kept
     }
 
     /// As restic does: the newest of each period, and the oldest of all while a rule has places to spare.

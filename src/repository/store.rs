@@ -1,167 +1,188 @@
-//! A repository's files, in a folder or a bucket. Each write is whole or absent.
+//! A repository's files, in a folder or a bucket. Each write is whole or absent, and may be repeated.
 
 use std::collections::HashMap;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
-use object_store::aws::AmazonS3Builder;
-use object_store::azure::MicrosoftAzureBuilder;
-use object_store::gcp::GoogleCloudStorageBuilder;
+use k8s_openapi::jiff::Timestamp;
 use object_store::local::LocalFileSystem;
-use object_store::path::Path;
-use object_store::prefix::PrefixStore;
-use object_store::{Error, ObjectStore, ObjectStoreExt, ObjectStoreScheme, RetryConfig};
-use url::Url;
+use object_store::{Error, ObjectStore, ObjectStoreExt};
+use tracing::warn;
 
+use super::bucket::{self, Connection, Fault};
 use super::{Location, SIDE_BY_SIDE};
-use crate::backup::create_directory;
+use crate::api::Limits;
+use crate::files::{self, MIB};
+use crate::sync::Locked;
 
 pub const GENERATIONS: &str = "generations";
 pub const DATA: &str = "data";
-/// A file is read into memory whole.
-const LARGEST_FILE: u64 = 1 << 30;
+/// Several are in memory at once. A Cluster of 10,000 Machines takes about 10 MiB.
+pub const LARGEST_FILE: u64 = 128 * MIB;
+const LONGEST_DELAY: Duration = Duration::from_secs(2);
 
 pub struct Store {
-    objects: Arc<dyn ObjectStore>,
-    folder: Option<PathBuf>,
-    name: String,
+    pub location: Location,
+    limits: Limits,
+    /// It is made anew after a failure, since the credentials or the CA may have been rotated.
+    pub connection: Mutex<Option<Connection>>,
     sent: AtomicU64,
     #[cfg(test)]
     pub hook: Option<super::tests::Hook>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Stored {
     pub bytes: u64,
-    /// Seconds since 1970, by the store's clock.
-    pub modified: i64,
+    /// By the store's clock.
+    pub modified: Timestamp,
 }
 
-/// By name within their folder.
+/// By path within the repository.
 pub type Listing = HashMap<String, Stored>;
 
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+struct Failure {
+    message: String,
+    is_refusal: bool,
+}
+
 impl Store {
-    pub fn create(location: &Location) -> Result<Self> {
-        if let Location::Folder(path) = location {
-            [GENERATIONS, DATA].iter().try_for_each(|folder| create_directory(&path.join(folder)))?;
-        }
-        Self::open(location)
-    }
-
-    pub fn open(location: &Location) -> Result<Self> {
-        let open = || match location {
-            Location::Folder(path) => {
-                ensure!(path.is_dir(), "it is not a folder");
-                let objects = LocalFileSystem::new_with_prefix(path)?.with_fsync(true);
-                Ok(Self { folder: Some(path.clone()), ..Self::of(Arc::new(objects), location) })
-            }
-            Location::Bucket(url) => Ok(Self::of(bucket(url)?, location)),
-        };
-        open().with_context(|| format!("cannot open the repository {location}"))
-    }
-
-    pub fn of(objects: Arc<dyn ObjectStore>, location: &Location) -> Self {
+    pub fn new(location: &Location, limits: Limits) -> Self {
         Self {
-            objects,
-            folder: None,
-            name: location.to_string(),
+            location: location.clone(),
+            limits,
+            connection: Mutex::default(),
             sent: AtomicU64::new(0),
             #[cfg(test)]
             hook: None,
         }
     }
 
-    /// For one request, before which a test may kill the writer or let another one in.
-    async fn objects(&self) -> Result<&dyn ObjectStore> {
+    async fn objects(&self) -> Result<Arc<dyn ObjectStore>> {
+        // Before any request, a test may kill the writer or let another one in.
         #[cfg(test)]
         futures::future::OptionFuture::from(self.hook.as_ref().map(|hook| hook())).await.transpose()?;
-        Ok(&*self.objects)
+        let soon = SystemTime::now() + Duration::from_mins(1);
+        let known = self.connection.locked().clone().filter(|known| known.expires.is_none_or(|at| at > soon));
+        let connection = match (known, &self.location) {
+            (Some(known), _) => known,
+            (None, Location::Bucket(url)) => bucket::connect(url, self.limits.request_timeout).await?,
+            (None, Location::Folder(path)) => {
+                ensure!(path.is_dir(), "it is not a folder");
+                Connection {
+                    objects: Arc::new(LocalFileSystem::new_with_prefix(path)?.with_fsync(true)),
+                    expires: None,
+                }
+            }
+        };
+        Ok(self.connection.locked().insert(connection).objects.clone())
+    }
+
+    /// Repeats a request through passing faults until the budget is spent.
+    async fn request<T>(
+        &self,
+        action: &str,
+        send: impl AsyncFn(&dyn ObjectStore) -> Result<T, Error>,
+    ) -> Result<T> {
+        let (location, started, mut delay) = (&self.location, Instant::now(), Duration::from_millis(100));
+        loop {
+            let objects =
+                self.objects().await.with_context(|| format!("cannot open the repository {location}"))?;
+            let (fault, cause) = match send(&*objects).await {
+                Ok(reply) => return Ok(reply),
+                Err(error) => bucket::explain(&error),
+            };
+            if fault != Fault::Busy {
+                self.connection.locked().take();
+            }
+            let message = format!("cannot {action} in {location}: {cause}");
+            if !matches!(fault, Fault::Busy | Fault::Network)
+                || started.elapsed() + delay > self.limits.retry_budget
+            {
+                return Err(Failure { message, is_refusal: fault == Fault::Refused }.into());
+            }
+            warn!("retrying: {message}");
+            tokio::time::sleep(delay.mul_f64(0.75 + fastrand::f64() / 2.0)).await;
+            delay = LONGEST_DELAY.min(delay * 2);
+        }
     }
 
     pub fn sent(&self) -> u64 {
         self.sent.load(Ordering::Relaxed)
     }
 
-    /// The library's message has its causes in it already.
-    fn failed(&self, verb: &str, name: &str, error: &Error) -> anyhow::Error {
-        anyhow::anyhow!(
-            "cannot {verb} {name} in {}: {}",
-            self.name,
-            error.to_string().replace(char::is_control, " ")
-        )
-    }
-
     pub async fn get(&self, name: &str) -> Result<Option<Bytes>> {
-        let file = match self.objects().await?.get(&name.into()).await {
-            Err(Error::NotFound { .. }) => return Ok(None),
-            file => file.map_err(|error| self.failed("read", name, &error))?,
+        let get = async |objects: &dyn ObjectStore| {
+            let file = objects.get(&name.into()).await?;
+            let size = file.meta.size;
+            Ok((size, if size <= LARGEST_FILE { file.bytes().await? } else { Bytes::new() }))
         };
-        ensure!(file.meta.size <= LARGEST_FILE, "{name} is over the limit of {} GiB", LARGEST_FILE >> 30);
-        file.bytes().await.map(Some).map_err(|error| self.failed("read", name, &error))
+        let found =
+            self.request(&format!("read {name}"), async |objects| unless_absent(get(objects).await)).await?;
+        let Some((size, bytes)) = found else { return Ok(None) };
+        files::ensure_size(size, LARGEST_FILE).with_context(|| format!("cannot read {name}"))?;
+        Ok(Some(bytes))
     }
 
     pub async fn has(&self, name: &str) -> Result<bool> {
-        match self.objects().await?.head(&name.into()).await {
-            Err(Error::NotFound { .. }) => Ok(false),
-            found => found.map(|_| true).map_err(|error| self.failed("look for", name, &error)),
-        }
+        let head = async |objects: &dyn ObjectStore| unless_absent(objects.head(&name.into()).await);
+        Ok(self.request(&format!("look for {name}"), head).await?.is_some())
     }
 
     pub async fn put(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
-        let size = bytes.len() as u64;
-        self.objects()
-            .await?
-            .put(&name.into(), bytes.into())
-            .await
-            .map_err(|error| self.failed("write", name, &error))?;
+        let (size, bytes) = (bytes.len() as u64, Bytes::from(bytes));
+        files::ensure_size(size, LARGEST_FILE).with_context(|| format!("cannot write {name}"))?;
+        let put = async |objects: &dyn ObjectStore| objects.put(&name.into(), bytes.clone().into()).await;
+        self.request(&format!("write {name}"), put).await?;
         self.sent.fetch_add(size, Ordering::Relaxed);
         // The folders keep others out already. This is for a file that is copied out of them, where modes work at all.
-        if let Some(folder) = &self.folder {
+        if let Location::Folder(folder) = &self.location {
             let _ = fs::set_permissions(folder.join(name), Permissions::from_mode(0o600));
         }
         Ok(())
     }
 
     pub async fn list(&self, folder: &str) -> Result<Listing> {
-        let files = self.objects().await?.list(Some(&folder.into())).try_filter_map(async |file| {
-            let name = file.location.as_ref().strip_prefix(folder).and_then(|name| name.strip_prefix('/'));
-            let stored = Stored { bytes: file.size, modified: file.last_modified.timestamp() };
-            Ok(name.map(|name| (name.to_owned(), stored)))
-        });
-        files.try_collect().await.map_err(|error| self.failed("list", folder, &error))
+        let list = async |objects: &dyn ObjectStore| {
+            let files = objects.list(Some(&folder.into())).map_ok(|file| {
+                let modified =
+                    Timestamp::from_microsecond(file.last_modified.timestamp_micros()).unwrap_or_default();
+                (file.location.to_string(), Stored { bytes: file.size, modified })
+            });
+            files.try_collect().await
+        };
+        self.request(&format!("list {folder}"), list).await
     }
 
-    pub async fn delete(&self, names: impl IntoIterator<Item = String>) -> Result<()> {
-        let delete = async |name: String| match self.objects().await?.delete(&name.as_str().into()).await {
-            Err(Error::NotFound { .. }) | Ok(()) => Ok(()),
-            Err(error) => Err(self.failed("delete", &name, &error)),
+    /// Returns those that the store keeps, as a lock or a policy makes it, each with its words.
+    pub async fn delete(&self, names: impl IntoIterator<Item = String>) -> Result<HashMap<String, String>> {
+        let delete = async |name: String| {
+            let delete =
+                async |objects: &dyn ObjectStore| unless_absent(objects.delete(&name.as_str().into()).await);
+            match self.request(&format!("delete {name}"), delete).await {
+                Err(error) if error.downcast_ref().is_some_and(|failure: &Failure| failure.is_refusal) => {
+                    Ok(Some((name, error.to_string())))
+                }
+                deleted => deleted.map(|_| None),
+            }
         };
-        stream::iter(names).map(delete).buffer_unordered(SIDE_BY_SIDE).try_collect().await
+        let refusals: Vec<_> =
+            stream::iter(names).map(delete).buffer_unordered(SIDE_BY_SIDE).try_collect().await?;
+        Ok(refusals.into_iter().flatten().collect())
     }
 }
 
-/// Each builder reads its store's usual variables.
-fn bucket(url: &Url) -> Result<Arc<dyn ObjectStore>> {
-    // A wrong address is to show in seconds. A follower tries again by itself.
-    let retry =
-        RetryConfig { max_retries: 6, retry_timeout: Duration::from_secs(15), ..RetryConfig::default() };
-    let (scheme, prefix): (_, Path) = ObjectStoreScheme::parse(url)?;
-    let url = url.as_str();
-    let store: Arc<dyn ObjectStore> = match scheme {
-        ObjectStoreScheme::AmazonS3 => {
-            Arc::new(AmazonS3Builder::from_env().with_url(url).with_retry(retry).build()?)
-        }
-        ObjectStoreScheme::GoogleCloudStorage => {
-            Arc::new(GoogleCloudStorageBuilder::from_env().with_url(url).with_retry(retry).build()?)
-        }
-        _ => Arc::new(MicrosoftAzureBuilder::from_env().with_url(url).with_retry(retry).build()?),
-    };
-    Ok(Arc::new(PrefixStore::new(store, prefix)))
+fn unless_absent<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(Error::NotFound { .. }) => Ok(None),
+        result => result.map(Some),
+    }
 }

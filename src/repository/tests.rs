@@ -11,13 +11,22 @@ use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use object_store::memory::InMemory;
+use serde_json::Value;
 
 use super::*;
-use crate::backup::tests::{key_pair, origin, passphrase, unit};
-use crate::backup::{Backup, Gap, KeyFlags, Keys, Origin, Reach, Scope};
+use crate::backup::tests::{key_pair, origin, passphrase, taken, unit};
+use crate::backup::{Backup, Gap, KeyFlags, Keys, Label, Origin, Reach, Scope};
+use crate::check::Skips;
 use crate::check::wholeness::Cause;
 use crate::model::samples::object;
 use crate::model::{Object, text};
+
+const LIMITS: Limits = Limits {
+    concurrency: 1,
+    request_timeout: Duration::MAX,
+    retry_budget: Duration::ZERO,
+    hidden_warnings: None,
+};
 
 /// Runs before each request to the store, and may fail it.
 pub type Hook = Box<dyn Fn() -> LocalBoxFuture<'static, Result<()>>>;
@@ -27,8 +36,9 @@ struct Bucket(Arc<InMemory>);
 
 impl Bucket {
     fn open(&self) -> Repository {
-        let location = Location::Folder("bucket".into());
-        Repository::at(&location, Store::of(self.0.clone(), &location))
+        let store = Store::new(&Location::Folder("bucket".into()), LIMITS);
+        *store.connection.locked() = Some(bucket::Connection { objects: self.0.clone(), expires: None });
+        Repository { store, known: Mutex::default() }
     }
 
     /// `event` comes before request number `at`. The flag tells whether there was one.
@@ -46,14 +56,14 @@ impl Bucket {
         (repository, fired)
     }
 
-    /// Every finished generation can be read. Returns what each holds.
+    /// Every finished generation can be read. Returns what each holds, in brackets if it is incomplete.
     async fn sound(&self) -> Vec<String> {
         let (repository, mut held) = (self.open(), Vec::new());
         for listed in repository.contents().await.unwrap().finished() {
-            assert_eq!(listed.state, State::Good);
-            held.push(holds(
+            let own = holds(
                 &reader(&repository, Keys::default()).backup(&listed.generation, refuse).await.unwrap(),
-            ));
+            );
+            held.push(if listed.is_good() { own } else { format!("({own})") });
         }
         held
     }
@@ -71,18 +81,21 @@ fn keep_last(count: u32) -> Policy {
     Policy { keep_last: NonZeroU32::new(count), ..Policy::default() }
 }
 
-/// `a2` is the Cluster `a` in its second state, and `+x` a shared object.
-fn part(name: &str) -> (Label, Vec<Object>) {
-    let objects: Vec<_> = match name.split_at(1) {
-        ("+", shared) => vec![object("ClusterClass", shared)],
-        (cluster, state) => unit(cluster).iter().map(|object| object.labelled("state", state)).collect(),
-    };
-    let fingerprints: Vec<_> = objects.iter().map(|object| fingerprint(object, false)).collect();
-    let label = match name.starts_with('+') {
-        true => Label::of_shared(&origin().source, "fleet", [objects[0].uid()], &fingerprints),
-        false => Label::of_unit(&origin().source, &objects, &fingerprints),
-    };
-    (label, objects)
+/// `a2` is the Cluster `a` in its second state, `a2!` the same without its CA, `a2?` with another, and `+x` a shared object.
+fn objects(name: &str) -> Vec<Object> {
+    if let Some(shared) = name.strip_prefix('+') {
+        return vec![object("ClusterClass", shared)];
+    }
+    let mut objects: Vec<_> =
+        unit(&name[..1]).iter().map(|object| object.labelled("state", &name[1..2])).collect();
+    match &name[2..] {
+        "!" => drop(objects.remove(0)),
+        "?" => {
+            objects[0] = objects[0].with("/data/tls.key", "b3RoZXI=").with("/metadata/resourceVersion", "2")
+        }
+        _ => {}
+    }
+    objects
 }
 
 fn holds(backup: &Backup) -> String {
@@ -94,33 +107,37 @@ fn holds(backup: &Backup) -> String {
     backup.objects.iter().filter_map(name).collect::<Vec<_>>().join(" ")
 }
 
-async fn add_with(writer: &mut Writer<'_>, parts: &str, gaps: &[Gap]) -> Result<Arc<Generation>> {
+/// Returns the first generation that it adds.
+async fn save(repository: &Repository, keys: &Keys, about: Origin, all: &[Object]) -> Result<Generation> {
+    let mut writer = Writer::new(repository, keys, false, &about).await?;
+    let mut pieces = taken(&Origin { paused_by_user: [].into(), ..about.clone() }, all).pieces();
     loop {
-        let mut labels = Vec::new();
-        for (label, objects) in parts.split_whitespace().map(part) {
-            if !writer.has(&label) {
-                writer.store(&label, objects, [].into()).await?;
-            }
-            labels.push(label);
+        writer.look().await?;
+        for (found, objects) in &mut pieces {
+            found.label.content =
+                fingerprint::content(objects.iter().map(|it| fingerprint::fingerprint(it, false)));
+            writer.store(&found.label, objects.clone(), [].into()).await?;
         }
-        let mut about = Origin { time: Timestamp::now(), gaps: gaps.into(), ..origin() };
-        if let Commit::Added(generation) = writer.commit(&labels, &mut about).await? {
-            return Ok(generation);
+        let (found, definitions) =
+            (Vec::from_iter(pieces.iter().map(|it| &it.0)), writer.store_definitions(&about).await?);
+        if let Commit::Done(_, mut added) =
+            writer.commit((&found, &definitions), &about, &Skips::default(), true).await?
+        {
+            return Ok(added.remove(0));
         }
     }
 }
 
-async fn add_under(
-    repository: &Repository,
-    keys: &Keys,
-    parts: &str,
-    gaps: &[Gap],
-) -> Result<Arc<Generation>> {
-    repository.mark().await?;
-    add_with(&mut Writer::new(repository, keys, false, &origin()).await?, parts, gaps).await
+fn all(parts: &str) -> Vec<Object> {
+    parts.split_whitespace().flat_map(objects).collect()
 }
 
-async fn add(repository: &Repository, parts: &str) -> Result<Arc<Generation>> {
+async fn add_under(repository: &Repository, keys: &Keys, parts: &str, gaps: &[Gap]) -> Result<Generation> {
+    save(repository, keys, Origin { time: Timestamp::now(), gaps: gaps.into(), ..origin() }, &all(parts))
+        .await
+}
+
+async fn add(repository: &Repository, parts: &str) -> Result<Generation> {
     add_under(repository, &Keys::default(), parts, &[]).await
 }
 
@@ -129,8 +146,9 @@ async fn add_and_prune(repository: &Repository, parts: &str) -> Result<()> {
     prune(repository, &keep_last(1), |_| true, false).await.map(drop)
 }
 
+/// But for the one with the kinds.
 async fn files(repository: &Repository) -> usize {
-    repository.store.list(DATA).await.unwrap().len()
+    repository.store.list(DATA).await.unwrap().len() - 1
 }
 
 #[tokio::test]
@@ -191,34 +209,20 @@ async fn a_second_writer_that_prunes_between_any_two_requests_damages_nothing() 
 }
 
 #[tokio::test]
-async fn a_gap_keeps_the_last_whole_copy_with_what_it_shared() {
+async fn a_gap_keeps_the_last_whole_copy_with_what_it_shared_and_what_there_is_goes_beside_it() {
     let bucket = Bucket::default();
     let (repository, none) = (bucket.open(), Keys::default());
-    let of_b = [Gap::of_cluster(&object("Cluster", "b"), Cause::Other.since("broken"))];
     let of_namespace = |name| [Gap::new(name, Reach::Namespace, Cause::Move.since("moving"))];
     add(&repository, "a1 b1 +x").await.unwrap();
-    add_under(&repository, &none, "a2 +y", &of_b).await.unwrap();
+    add(&repository, "a2 b2! +y").await.unwrap();
+    add(&repository, "a2 b3? +y").await.unwrap();
     add_under(&repository, &none, "", &of_namespace("fleet")).await.unwrap();
     add_under(&repository, &none, "a3 +y", &of_namespace("other")).await.unwrap();
-    assert_eq!(bucket.sound().await, ["a1 b1 +x", "a2 b1 +x +y", "a2 b1 +x +y", "a3 +y"]);
-
-    let writer = Writer::new(&repository, &none, false, &origin()).await.unwrap();
-    let outlook =
-        |parts: &str| writer.outlook(&Vec::from_iter(parts.split(' ').map(|name| part(name).0)), &mut []);
-    assert_eq!(["+y", "a3 +y"].map(outlook), [Outlook::NoCluster, Outlook::New]);
-    let labels = ["a3", "+y"].map(|name| part(name).0);
-    assert_eq!(writer.outlook(&labels, &mut of_namespace("other")), Outlook::Same);
-    let (whole, _) = part("a3");
-    assert!(
-        writer.last_copy(&whole.id).unwrap().loss(&Label { vitals: 0, ..whole.clone() }, false).is_some()
-    );
+    add(&repository, "+y").await.unwrap();
+    let kept = "a2 b1 +x +y";
     assert_eq!(
-        [false, true].map(|is_paused| writer
-            .last_copy(&whole.id)
-            .unwrap()
-            .loss(&Label { objects: 2, ..whole.clone() }, is_paused)
-            .is_some()),
-        [false, true]
+        bucket.sound().await,
+        ["a1 b1 +x", kept, "(a2 b2 +y)", kept, "(a2 b3 +y)", kept, "a3 +y", "(+y)"]
     );
 }
 
@@ -231,13 +235,12 @@ async fn a_public_key_writes_and_prunes_and_nothing_in_the_clear_has_a_name() {
     prune(&repository, &keep_last(1), |_| true, false).await.unwrap();
     assert_eq!(holds(&reader(&repository, private).backup(&last, refuse).await.unwrap()), "a2 b1");
     assert!(reader(&repository, Keys::default()).backup(&last, refuse).await.is_err());
-    let index = serde_json::to_string(&*last).unwrap();
+    let index = serde_json::to_string(&last).unwrap();
     assert!(["fleet", "source.test", "uid-of"].iter().all(|word| !index.contains(word)), "{index}");
     assert!(add(&repository, "a3").await.is_err_and(|error| error.to_string().contains("--no-encryption")));
 
     // Under other keys the earlier copy is of no use, so the last good generation stays the one to restore.
-    let gap = [Gap::of_cluster(&object("Cluster", "b"), Cause::Other.since("broken"))];
-    assert!(!add_under(&repository, &other, "a3", &gap).await.unwrap().complete);
+    assert!(!add_under(&repository, &other, "a3 b2!", &[]).await.unwrap().complete);
     let pruned = prune(&repository, &keep_last(1), |_| true, false).await.unwrap();
     assert!(pruned.reasons[&last.id].contains(&"last good"));
 
@@ -268,14 +271,14 @@ async fn chosen(repository: &Repository, wanted: &str, namespace: Option<&str>) 
         reader(repository, Keys::default()),
         Scope { namespace: namespace.map(Into::into), ..Scope::default() },
     );
-    let (listed, findings) =
+    let Chosen { listed, findings, .. } =
         choose(&reader, &repository.contents().await?, &wanted.parse().unwrap(), &asked).await?;
     let said = findings.into_iter().map(|finding| finding.message).collect();
     Ok((holds(&reader.backup(&listed.generation, refuse).await?), said))
 }
 
 #[tokio::test]
-async fn the_latest_good_generation_is_chosen_and_what_is_passed_over_is_said() {
+async fn the_latest_generation_is_chosen_and_never_passed_over_for_its_damage() {
     let repository = Bucket::default().open();
     assert!(chosen(&repository, "latest", None).await.is_err());
     let first = add(&repository, "a1 b1").await.unwrap();
@@ -286,28 +289,20 @@ async fn the_latest_good_generation_is_chosen_and_what_is_passed_over_is_said() 
     assert!(chosen(&repository, "2001-01-01T00:00", None).await.is_err());
 
     // The same size, so only reading it shows the damage.
-    let part = &third.parts[0];
+    let part = &third.parts[1];
     repository.store.put(&part.path(), vec![0; part.bytes as usize]).await.unwrap();
     assert!(
         format!("{:#}", chosen(&repository, "latest", None).await.unwrap_err()).contains("wrong checksum")
     );
+    let reasons = prune(&repository, &keep_last(1), |_| true, false).await.unwrap().reasons;
+    assert!(reasons[&second.id].contains(&"last good"));
     repository.store.delete([part.path()]).await.unwrap();
-    let (held, said) = chosen(&repository, "latest", None).await.unwrap();
-    assert!(
-        held == "a2"
-            && said.contains("it is damaged")
-            && said.contains(&format!("that generation {}", first.id)),
-        "{said}"
-    );
-    assert!(
-        prune(&repository, &keep_last(1), |_| true, false).await.unwrap().reasons.contains_key(&second.id)
-    );
+    assert!(format!("{:#}", chosen(&repository, "latest", None).await.unwrap_err()).contains("is missing"));
+    let (held, said) = chosen(&repository, &second.id, None).await.unwrap();
+    assert!(held == "a2" && said.contains(&format!("that generation {}", first.id)), "{said}");
 
     let elsewhere = Origin { source: "another".into(), scope: Scope::default(), ..origin() };
-    let mut writer = Writer::new(&repository, &Keys::default(), false, &elsewhere).await.unwrap();
-    let (label, objects) = self::part("c1");
-    writer.store(&label, objects, [].into()).await.unwrap();
-    writer.commit(&[label], &mut elsewhere.clone()).await.unwrap();
+    save(&repository, &Keys::default(), elsewhere, &all("c1")).await.unwrap();
     assert_eq!(chosen(&repository, "latest", Some("other")).await.unwrap().0, "c1");
     assert!(chosen(&repository, "latest", Some("fleet")).await.unwrap_err().to_string().contains("several"));
 }
@@ -315,7 +310,7 @@ async fn the_latest_good_generation_is_chosen_and_what_is_passed_over_is_said() 
 #[tokio::test]
 async fn a_prune_takes_only_its_own_old_leftovers_and_nothing_while_an_index_is_unreadable() {
     let folder = tempfile::tempdir().unwrap();
-    let repository = Repository::create(&Location::Folder(folder.path().into())).await.unwrap();
+    let repository = Repository::create(&Location::Folder(folder.path().into()), LIMITS).await.unwrap();
     add(&repository, "a1").await.unwrap();
     let [old, young] = ["0", "1"].map(|digit| format!("data/{}.tar.zst", digit.repeat(32)));
     let index = generation::index_file("000000000000");
@@ -338,25 +333,18 @@ fn kept(policy: &Policy, generations: &[(i64, &str)]) -> Vec<i64> {
     // A Wednesday.
     let now: Timestamp = "2026-01-14T12:30:00Z".parse().unwrap();
     let listed = |&(age, units): &(i64, &str)| {
-        let parts = units
-            .trim_end_matches(" gap")
-            .split(' ')
-            .map(|name| Arc::new(Part { file: String::new(), bytes: 0, label: part(name).0 }))
-            .collect();
-        let (time, (scope, encryption, key)) = (now - SignedDuration::from_hours(age), Default::default());
+        let part = |name| {
+            Arc::new(Part { file: String::new(), bytes: 0, label: Label::of_unit("", &objects(name)) })
+        };
         let generation = Generation {
-            format: FORMAT,
             id: age.to_string(),
-            time,
-            scope,
-            encryption,
-            key,
+            time: now - SignedDuration::from_hours(age),
             complete: true,
             gaps: usize::from(units.ends_with("gap")),
-            gaps_digest: String::new(),
-            parts,
+            parts: units.trim_end_matches(" gap").split(' ').map(part).collect(),
+            ..Generation::default()
         };
-        Listed { generation: generation.into(), state: State::Good }
+        Listed { generation: generation.into(), state: State::Good, lost: HashSet::new() }
     };
     let listed: Vec<_> = generations.iter().map(listed).collect();
     let reasons = policy.keep(&Vec::from_iter(&listed), now);
@@ -388,6 +376,9 @@ fn a_slow_wipe_pushes_out_no_clusters_last_copy() {
         kept(&Policy { keep_deleted: Some(Duration::from_hours(3)), ..keep_last(1) }, &wipe),
         [7, 1, 0]
     );
+    let rotation = [(9, "a1"), (8, "a2"), (2, "a3?"), (0, "a4?")];
+    assert_eq!(kept(&keep_last(1), &rotation), [8, 0]);
+    assert_eq!(kept(&Policy { keep_deleted: Some(Duration::from_hours(1)), ..keep_last(1) }, &rotation), [0]);
 }
 
 /// The sample never changes: a new format gets a new one.
@@ -422,46 +413,41 @@ async fn format_1_is_still_read_and_a_later_one_is_refused() {
 async fn a_damaged_part_is_not_reused_and_the_others_can_be_read_without_it() {
     let repository = Bucket::default().open();
     let first = add(&repository, "a1 b1").await.unwrap();
-    repository.store.put(&first.parts[0].path(), vec![0; first.parts[0].bytes as usize]).await.unwrap();
+    repository.store.put(&first.parts[1].path(), vec![0; first.parts[1].bytes as usize]).await.unwrap();
     assert_eq!(holds(&reader(&repository, Keys::default()).backup(&first, |_| Ok(())).await.unwrap()), "b1");
     add(&repository, "a1 b1").await.unwrap();
     assert_eq!(chosen(&repository, "latest", None).await.unwrap().0, "a1 b1");
 }
 
 #[tokio::test]
-async fn a_writer_whose_clock_is_far_ahead_does_not_stay_the_latest() {
-    let bucket = Bucket::default();
-    let (repository, (label, objects)) = (bucket.open(), part("a1"));
-    let mut writer = Writer::new(&repository, &Keys::default(), false, &origin()).await.unwrap();
-    writer.store(&label, objects, [].into()).await.unwrap();
-    let time = Timestamp::now() + SignedDuration::from_hours(900);
-    writer.commit(&[label], &mut Origin { time, ..origin() }).await.unwrap();
-    add_and_prune(&bucket.open(), "a2").await.unwrap();
-    assert_eq!(bucket.sound().await, ["a2"]);
+async fn a_generation_follows_its_parent_whatever_the_clocks_say() {
+    for minutes in [4, 54_000, -4, -54_000] {
+        let bucket = Bucket::default();
+        add(&bucket.open(), "a1").await.unwrap();
+        let about = Origin { time: Timestamp::now() + SignedDuration::from_mins(minutes), ..origin() };
+        save(&bucket.open(), &Keys::default(), about, &all("a2")).await.unwrap();
+        assert_eq!(chosen(&bucket.open(), "latest", None).await.unwrap().0, "a2");
+        add_and_prune(&bucket.open(), "a3").await.unwrap();
+        assert_eq!(bucket.sound().await, ["a3"]);
+    }
 }
 
 #[tokio::test]
 async fn an_earlier_copy_keeps_its_class_in_a_namespace_that_has_clusters_too() {
-    let (repository, source) = (Bucket::default().open(), origin().source);
+    let (repository, none) = (Bucket::default().open(), Keys::default());
     let far = |object: Object| object.with("/metadata/namespace", "far");
-    let (user, class) = (
-        object("Cluster", "a").with("/spec/topology/classRef", json!({"name": "x", "namespace": "far"})),
-        far(object("ClusterClass", "x")),
-    );
-    let of_unit =
-        |cluster: Object| (Label::of_unit(&source, std::slice::from_ref(&cluster), &[[0; 16]]), cluster);
-    let parts = [
-        of_unit(far(object("Cluster", "b"))),
-        of_unit(user.clone()),
-        (Label::of_shared(&source, "far", ["x"], &[[0; 16]]), class),
-    ];
-    let mut writer = Writer::new(&repository, &Keys::default(), false, &origin()).await.unwrap();
-    for (label, object) in parts.clone() {
-        writer.store(&label, vec![object], [].into()).await.unwrap();
-    }
-    let labels = parts.map(|(label, _)| label);
-    writer.commit(&labels, &mut origin()).await.unwrap();
-    let gaps = vec![Gap::of_cluster(&user, Cause::Other.since("its class is missing"))];
-    writer.commit(&labels[..1], &mut Origin { time: Timestamp::now(), gaps, ..origin() }).await.unwrap();
+    let user =
+        object("Cluster", "a").with("/spec/topology/classRef", json!({"name": "x", "namespace": "far"}));
+    let about = |gaps| Origin { time: Timestamp::now(), gaps, ..origin() };
+    let neighbour = far(object("Cluster", "b"));
+    save(
+        &repository,
+        &none,
+        about(Vec::new()),
+        &[user.clone(), neighbour.clone(), far(object("ClusterClass", "x"))],
+    )
+    .await
+    .unwrap();
+    save(&repository, &none, about(Vec::new()), &[user, neighbour]).await.unwrap();
     assert_eq!(chosen(&repository, "latest", None).await.unwrap().0, "b a +x");
 }

@@ -1,4 +1,5 @@
-//! Adds generations of one scope. It sends only the parts that the generation before lacks.
+//! Adds generations of one scope, for a single backup and for the follower. It sends only the parts that the
+//! repository lacks, and goes by a listing of that moment.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
@@ -6,14 +7,16 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use serde_json::json;
 use tokio::task::spawn_blocking;
-use tracing::warn;
 
 use super::generation::{self, FORMAT, Generation, Part};
-use super::{Contents, Label, Location, Repository, SIDE_BY_SIDE, State};
-use crate::backup::{self, Gap, Holds, Keys, Origin, Reach, sha256};
+use super::{Listed, Location, Repository, State};
+use crate::backup::{self, Gap, Keys, Label, Origin, Written};
+use crate::check::Skips;
+use crate::check::copies::{self, Found};
+use crate::model::digest::short;
 use crate::model::{Key, Object};
 use crate::sync::Locked;
 
@@ -25,30 +28,22 @@ pub struct Writer<'r> {
     /// Of the generations, without their kinds.
     origin: Origin,
     keys: Keys,
-    sealed_key: Option<String>,
-    encryption: Option<String>,
-    /// The scope's latest good generation, as far as this writer knows.
-    last_good: Option<Arc<Generation>>,
-    /// The one whose parts are reused: this writer's last, or else `last_good` if it has the same keys.
-    parent: Option<Arc<Generation>>,
-    /// Its parts, by their labels' IDs.
-    inherited: HashMap<String, Arc<Part>>,
+    /// What all of its generations have in common.
+    blank: Generation,
+    /// The scope's last complete generation, which the next one has to be as good as.
+    basis: Option<Listed>,
+    /// Its last of all, which may be the same.
+    newest: Option<Listed>,
+    /// The intact parts of those two that are under our keys, by ID and content.
+    reusable: HashMap<(String, String), Arc<Part>>,
     /// The same for those that were sent since, with the time.
     sent: Mutex<HashMap<String, (Arc<Part>, SystemTime)>>,
 }
 
-/// How a generation would compare with the one before.
-#[derive(Debug, PartialEq)]
-pub enum Outlook {
-    /// A wiped source must not become the latest generation.
-    NoCluster,
-    Same,
-    New,
-}
-
 pub enum Commit {
-    Added(Arc<Generation>),
-    /// The parts that it was to reuse are no longer safe. Store what [`Writer::has`] now denies, and try again.
+    /// With the generations that were added, of which a restore takes the first if it is complete.
+    Done(Written, Vec<Generation>),
+    /// A prune has taken what it was to reuse. Look again, store what is no longer known, and try again.
     Overtaken,
 }
 
@@ -71,119 +66,74 @@ impl<'r> Writer<'r> {
         origin: &Origin,
     ) -> Result<Self> {
         let contents = repository.contents().await?;
-        let mut writer = Self {
-            repository,
-            origin: Origin { kinds: Vec::new(), crds: Vec::new(), ..origin.clone() },
-            keys: keys.clone(),
-            sealed_key: None,
-            encryption: keys.fingerprint(),
-            last_good: None,
-            parent: None,
-            inherited: HashMap::new(),
-            sent: Mutex::default(),
-        };
-        let last = writer.last_good_in(&contents);
         ensure!(
             no_encryption
                 || !keys.is_empty()
                 || contents.finished().next_back().is_none_or(|last| last.generation.encryption.is_none()),
             "the repository's latest generation is encrypted: give --recipient, or else --no-encryption"
         );
+        let (scope, encryption, mut keys) = (origin.subject(), keys.fingerprint(), keys.clone());
+        let mut blank = Generation { format: FORMAT, scope, encryption, ..Generation::default() };
         if keys.has_passphrase() {
-            let earlier = last.as_ref().and_then(|last| BASE64_STANDARD.decode(last.key.as_ref()?).ok());
-            let keys = keys.clone();
+            let last = contents.of_scope(&blank.scope).rfind(|listed| listed.generation.complete);
+            let earlier = last.and_then(|last| BASE64_STANDARD.decode(last.generation.key.as_ref()?).ok());
             let (inner, sealed) = spawn_blocking(move || keys.inner_or_new(earlier)).await??;
-            (writer.keys, writer.sealed_key) = (inner, Some(BASE64_STANDARD.encode(sealed)));
+            (keys, blank.key) = (inner, Some(BASE64_STANDARD.encode(sealed)));
         }
-        writer.inherit(last);
-        writer.check_parts(usize::MAX).await?;
-        Ok(writer)
+        let origin = Origin { kinds: Vec::new(), crds: Vec::new(), ..origin.clone() };
+        let (basis, newest, reusable, sent) = Default::default();
+        Ok(Self { repository, origin, keys, blank, basis, newest, reusable, sent })
     }
 
-    pub fn scope(&self) -> String {
-        Label::of_scope(&self.origin)
+    pub fn scope(&self) -> &str {
+        &self.blank.scope
     }
 
-    pub fn last_good(&self) -> Option<&Arc<Generation>> {
-        self.last_good.as_ref()
+    pub fn basis(&self) -> Option<&Generation> {
+        self.basis.as_ref().map(|listed| &*listed.generation)
     }
 
-    fn last_good_in(&self, contents: &Contents) -> Option<Arc<Generation>> {
-        let scope = self.scope();
-        let last =
-            contents.listed.iter().rfind(|listed| listed.is_good() && listed.generation.scope == scope);
-        last.map(|listed| listed.generation.clone())
-    }
-
-    fn has_our_keys(&self, generation: &Generation) -> bool {
-        generation.encryption == self.encryption && generation.key == self.sealed_key
-    }
-
-    fn inherit(&mut self, last_good: Option<Arc<Generation>>) {
-        self.set_parent(last_good.clone().filter(|last| self.has_our_keys(last)));
-        self.last_good = last_good;
-    }
-
-    fn set_parent(&mut self, parent: Option<Arc<Generation>>) {
-        let parts = parent.iter().flat_map(|parent| &parent.parts);
-        self.inherited = parts.map(|part| (part.label.id.clone(), part.clone())).collect();
-        self.parent = parent;
-    }
-
-    pub fn is_complete(&self) -> bool {
-        self.parent.as_ref().is_some_and(|parent| parent.complete)
-    }
-
-    /// Goes on from whatever the repository has, if this writer's generation is gone or damaged there.
-    pub async fn catch_up(&mut self) -> Result<()> {
+    /// Finds what the repository has now, and reads back what it would build on.
+    pub async fn look(&mut self) -> Result<()> {
         self.repository.mark().await?;
-        let contents = self.repository.contents().await?;
-        let own = self.parent.as_ref().map(|own| &own.id);
-        if !contents
-            .finished()
-            .any(|listed| listed.state != State::Damaged && Some(&listed.generation.id) == own)
-        {
-            self.sent.locked().clear();
-            self.inherit(self.last_good_in(&contents));
-        }
+        let mut contents = self.repository.contents().await?;
+        let newest = contents.of_scope(self.scope()).next_back();
+        let basis = contents.of_scope(self.scope()).rfind(|listed| listed.generation.complete);
+        let ids = [basis, newest]
+            .map(|listed| listed.map(|listed| listed.generation.id.clone()).unwrap_or_default());
+        self.repository.read_back(&mut contents, |generation| ids.contains(&generation.id)).await?;
+        [self.basis, self.newest] =
+            ids.map(|id| contents.finished().find(|listed| listed.generation.id == id).cloned());
+        self.sent.locked().retain(|_, (part, _)| contents.files.contains_key(&part.path()));
+        let parents = self.parents().filter(|parent| parent.generation.has_keys_of(&self.blank));
+        self.reusable = parents
+            .flat_map(Listed::intact_parts)
+            .map(|part| (identity(&part.label), part.clone()))
+            .collect();
         Ok(())
     }
 
-    /// Reads up to `most` of the parts that it would reuse, and stops reusing those that are damaged.
-    pub async fn check_parts(&mut self, most: usize) -> Result<()> {
-        let is_damaged = async |part: Arc<Part>| {
-            let bytes = self.repository.store.get(&part.path()).await?;
-            anyhow::Ok(bytes.is_some_and(|bytes| !part.is_intact(&bytes)).then_some(part))
-        };
-        let sample =
-            fastrand::choose_multiple(self.inherited.values().cloned(), most.min(self.inherited.len()));
-        let checks = stream::iter(sample).map(is_damaged).buffer_unordered(SIDE_BY_SIDE);
-        for part in checks.try_collect::<Vec<_>>().await?.into_iter().flatten() {
-            warn!(
-                "{} is damaged, and with it each generation that has it; it will be written anew",
-                part.path()
-            );
-            self.inherited.remove(&part.label.id);
-        }
-        Ok(())
-    }
-
-    /// The label of a unit in the last good generation.
-    pub fn last_copy(&self, id: &str) -> Option<&Label> {
-        self.last_good.as_ref()?.units().find(|label| label.id == id)
+    fn parents(&self) -> impl Iterator<Item = &Listed> {
+        self.basis.iter().chain(&self.newest)
     }
 
     fn part(&self, label: &Label) -> Option<Arc<Part>> {
         let is_fresh = |(_, at): &&(_, SystemTime)| at.elapsed().is_ok_and(|age| age < FRESH);
         let sent = self.sent.locked().get(&label.id).filter(is_fresh).map(|(part, _)| part.clone());
-        self.inherited.get(&label.id).cloned().into_iter().chain(sent).find(|part| &part.label == label)
+        let sent = sent.filter(|part| part.label.content == label.content);
+        sent.or_else(|| self.reusable.get(&identity(label)).cloned())
     }
 
     pub fn has(&self, label: &Label) -> bool {
         self.part(label).is_some()
     }
 
-    /// `objects` are in their stored form.
+    /// The label that these very objects were stored with, unless it is too old to tell of their authorities.
+    pub fn stored_label(&self, label: &Label) -> Option<Label> {
+        self.part(label).map(|part| part.label.clone()).filter(|label| !label.has_only_counts())
+    }
+
+    /// Sends a part unless it is there. `objects` are in their stored form.
     pub async fn store(
         &self,
         label: &Label,
@@ -193,19 +143,21 @@ impl<'r> Writer<'r> {
         self.send(label, Origin { paused_by_user, ..self.origin.clone() }, objects).await
     }
 
-    /// Stores the kinds, CRDs and providers of `origin`, unless they are as before.
+    /// Stores the kinds, CRDs and providers of `origin`.
     pub async fn store_definitions(&self, origin: &Origin) -> Result<Label> {
-        let label = Label::of_definitions(origin);
-        if !self.has(&label) {
-            self.send(&label, origin.clone(), Vec::new()).await?;
-        }
-        Ok(label)
+        let names: Vec<_> = origin.crds.iter().filter_map(|crd| crd["metadata"]["name"].as_str()).collect();
+        let content = short(&json!([origin.kinds, origin.crds, origin.providers]).to_string());
+        let label = Label { content, objects: 0, ..Label::of_shared(&origin.source, "", &names) };
+        self.send(&label, origin.clone(), Vec::new()).await.map(|()| label)
     }
 
     async fn send(&self, label: &Label, origin: Origin, objects: Vec<Object>) -> Result<()> {
-        let origin = Origin { time: Timestamp::now(), gaps: Vec::new(), ..origin };
+        if self.has(label) {
+            return Ok(());
+        }
+        let origin = Origin { time: Timestamp::now(), gaps: Vec::new(), unsaved: BTreeSet::new(), ..origin };
         let bytes = self.pack(origin, objects).await?;
-        let file = format!("{:.32}{}", sha256(&bytes), generation::archive_ending(self.encryption.is_some()));
+        let file = generation::digest(&bytes) + generation::archive_ending(self.blank.encryption.is_some());
         let part = Arc::new(Part { file, bytes: bytes.len() as u64, label: label.clone() });
         self.repository.store.put(&part.path(), bytes).await?;
         self.sent.locked().insert(label.id.clone(), (part, SystemTime::now()));
@@ -217,107 +169,119 @@ impl<'r> Writer<'r> {
         spawn_blocking(move || backup::pack(&keys, &origin, &objects)).await?
     }
 
-    /// The last good generation's parts that stand in for a gap.
-    fn behind(&self, gap: &Gap) -> Vec<Arc<Part>> {
-        let Some(last) = self.last_good.as_ref().filter(|_| gap.holds != Holds::WhatWasThere) else {
-            return Vec::new();
+    /// Makes a generation of parts that have been stored. Where an earlier copy is better it stands in, and what was
+    /// `found` goes into an incomplete generation after that one. With `is_forced` it adds one though nothing has changed.
+    pub async fn commit(
+        &self,
+        (found, definitions): (&[&Found], &Label),
+        about: &Origin,
+        skips: &Skips,
+        is_forced: bool,
+    ) -> Result<Commit> {
+        let labelled = |label: &Label| {
+            self.part(label).map(|part| {
+                Arc::new(Part { file: part.file.clone(), bytes: part.bytes, label: label.clone() })
+            })
         };
-        let namespace = Label::of_namespace(&self.origin.source, &gap.namespace);
-        let id = if let Reach::Cluster { uid, .. } = &gap.reach {
-            Label::id_of_cluster(uid)
-        } else {
-            String::new()
-        };
-        let is_in_gap =
-            |label: &Label| label.id == id || (gap.reach == Reach::Namespace && label.namespace == namespace);
-        let units: Vec<_> =
-            last.parts.iter().filter(|part| part.label.clusters > 0 && is_in_gap(&part.label)).collect();
-        if units.is_empty() && gap.reach != Reach::SharedObjects {
-            return Vec::new();
-        }
-        // What they share may go before they do: in their namespace, in one that they use, or in one with no Cluster.
-        let inhabited: HashSet<_> = last.units().map(|label| &label.namespace).collect();
-        let used: HashSet<_> = units.iter().flat_map(|part| &part.label.uses).chain([&namespace]).collect();
-        let is_shared = |label: &Label| {
-            label.clusters == 0 && (used.contains(&label.namespace) || !inhabited.contains(&label.namespace))
-        };
-        last.parts.iter().filter(|part| is_shared(&part.label)).chain(units).cloned().collect()
-    }
-
-    /// The generation that `labels` make, with earlier copies in the `gaps`, which are told so.
-    fn draft(&self, labels: &[Label], gaps: &mut [Gap]) -> Option<(Vec<Arc<Part>>, bool)> {
-        let (mut ids, mut parts, mut complete) = (HashSet::new(), Vec::new(), true);
-        ids.extend(labels.iter().map(|label| label.id.clone()));
-        let can_reuse = self.last_good.as_ref().is_some_and(|last| self.has_our_keys(last));
-        for gap in gaps {
-            match self.behind(gap) {
-                none if none.is_empty() => {}
-                behind if can_reuse => {
-                    gap.holds = Holds::EarlierCopy;
-                    parts.extend(behind.into_iter().filter(|part| ids.insert(part.label.id.clone())));
-                }
-                _ => (gap.holds, complete) = (Holds::Nothing, false),
-            }
-        }
-        parts.extend(labels.iter().map(|label| self.part(label)).collect::<Option<Vec<_>>>()?);
-        // An object that is in two parts is taken from the one with its Cluster.
-        parts.sort_by_key(|part| part.label.clusters > 0);
-        Some((parts, complete))
-    }
-
-    pub fn outlook(&self, labels: &[Label], gaps: &mut [Gap]) -> Outlook {
-        let files = |parts: &[Arc<Part>]| parts.iter().map(|part| part.file.clone()).collect::<HashSet<_>>();
-        let Some((parts, _)) = self.draft(labels, gaps) else { return Outlook::New };
-        let is_same = |parent: &Arc<Generation>| {
-            files(&parts) == files(&parent.parts)
-                && parent.gaps_digest == Label::of_gaps(&self.origin.source, gaps)
-        };
-        match parts.iter().any(|part| part.label.clusters > 0) {
-            false => Outlook::NoCluster,
-            true if self.parent.as_ref().is_some_and(is_same) => Outlook::Same,
-            true => Outlook::New,
-        }
-    }
-
-    /// `about` gives the time, the providers and the gaps.
-    pub async fn commit(&mut self, labels: &[Label], about: &mut Origin) -> Result<Commit> {
-        let Some((parts, complete)) = self.draft(labels, &mut about.gaps) else {
+        let labels = found.iter().map(|found| &found.label).chain([definitions]);
+        let Some(current) = labels.map(labelled).collect::<Option<Vec<_>>>() else {
             return Ok(Commit::Overtaken);
         };
-        let generation = Generation {
-            format: FORMAT,
-            id: format!("{:012x}", fastrand::u64(..1 << 48)),
-            time: about.time,
-            scope: self.scope(),
-            encryption: self.encryption.clone(),
-            key: self.sealed_key.clone(),
-            complete,
-            gaps: about.gaps.len(),
-            gaps_digest: Label::of_gaps(&self.origin.source, &about.gaps),
-            parts,
+        let earlier = self.basis().map_or(&[][..], |basis| &basis.parts);
+        let judgement =
+            copies::judge(&Vec::from_iter(earlier.iter().map(|part| &part.label)), found, about, skips);
+
+        let kept: Vec<_> =
+            current.iter().filter(|part| !judgement.worse.contains(&part.label.id)).cloned().collect();
+        let ids: HashSet<_> = kept.iter().map(|part| &part.label.id).collect();
+        let is_standing_in =
+            |part: &&Arc<Part>| judgement.stand_ins.contains(&part.label) && !ids.contains(&part.label.id);
+        // An earlier copy that is damaged, or under other keys, is left to the generations that have it.
+        let stand_ins = earlier.iter().filter(is_standing_in).map(|part| labelled(&part.label));
+        let stand_ins = stand_ins.collect::<Option<Vec<_>>>().filter(|_| !judgement.is_emptied);
+        let needs_as_found = stand_ins.is_none() || !judgement.worse.is_empty();
+        let as_found: Vec<_> = judgement.gaps.iter().map(Gap::as_found).collect();
+
+        let mut drafts = Vec::new();
+        if let Some(stand_ins) = stand_ins {
+            drafts.push((
+                self.draft([stand_ins, kept].concat(), true, &judgement.gaps, about),
+                &judgement.gaps,
+            ));
+        }
+        if needs_as_found {
+            drafts.push((self.draft(current, false, &as_found, about), &as_found));
+        }
+        let mut written =
+            Written { gaps: drafts[0].1.clone(), is_emptied: judgement.is_emptied, ..Written::default() };
+        let is_stored = |(draft, _): &(Generation, _)| {
+            let last = if draft.complete && drafts.len() > 1 { &self.basis } else { &self.newest };
+            last.as_ref().is_some_and(|last| is_same(last, draft)) && !(is_forced && draft.complete)
         };
-        let head =
-            self.pack(Origin { kinds: Vec::new(), crds: Vec::new(), ..about.clone() }, Vec::new()).await?;
-        let (store, index) = (&self.repository.store, generation::index_file(&generation.id));
-        // From here on, an index names the parts that are new, and a prune of that index may take them.
-        let mut sent = std::mem::take(&mut *self.sent.locked());
-        let indexed = store.put(&index, generation.encode()?).await;
-        if indexed.is_err() {
-            std::mem::swap(&mut sent, &mut *self.sent.locked());
+        let first_new = drafts.iter().position(|draft| !is_stored(draft)).unwrap_or(drafts.len());
+        let (mut added, mut rank) =
+            (Vec::new(), self.newest.as_ref().map(|newest| newest.generation.order().0));
+        for (mut generation, gaps) in drafts.split_off(first_new) {
+            let after = rank.and_then(|rank| rank.checked_add(SignedDuration::from_nanos(1)).ok());
+            rank = after.max(Some(about.time));
+            generation.rank = rank;
+            if !self.add(&mut generation, Origin { gaps: gaps.clone(), ..about.clone() }).await? {
+                return Ok(Commit::Overtaken);
+            }
+            added.push(generation);
         }
-        indexed?;
-        // If the parent is still there, a prune that removes it will see this index, and spare its parts.
-        if let Some(parent) = &self.parent
-            && !store.has(&generation::index_file(&parent.id)).await?
-        {
-            return self.catch_up().await.map(|()| Commit::Overtaken);
+        if needs_as_found {
+            let last = added.last().or(self.newest.as_ref().map(|newest| &*newest.generation));
+            written.beside = last.map(|last| format!("generation {}", last.id));
         }
-        store.put(&generation.head_file(), head).await?;
-        let generation = self.repository.remember(generation);
-        self.set_parent(Some(generation.clone()));
-        if complete {
-            self.last_good = Some(generation.clone());
-        }
-        Ok(Commit::Added(generation))
+        // From here on a prune may take them with their index, and the next look says whether it has.
+        self.sent.locked().clear();
+        Ok(Commit::Done(written, added))
     }
+
+    fn draft(&self, mut parts: Vec<Arc<Part>>, complete: bool, gaps: &[Gap], about: &Origin) -> Generation {
+        // An object that is in two parts is taken from the one with its Cluster.
+        parts.sort_by_key(|part| part.label.is_unit());
+        let told =
+            gaps.iter().map(|gap| json!([gap.namespace, gap.reach, gap.flaw.cause, gap.holds]).to_string());
+        let told = BTreeSet::from_iter(told.chain(about.unsaved.iter().map(Key::to_string)));
+        let gaps_digest = short(&format!("{}{}", about.source, String::from_iter(told)));
+        let id = format!("{:012x}", fastrand::u64(..1 << 48));
+        Generation {
+            id,
+            time: about.time,
+            complete,
+            gaps: gaps.len(),
+            gaps_digest,
+            parts,
+            ..self.blank.clone()
+        }
+    }
+
+    /// Returns whether it has finished the generation.
+    async fn add(&self, generation: &mut Generation, about: Origin) -> Result<bool> {
+        let store = &self.repository.store;
+        let head = self.pack(Origin { kinds: Vec::new(), crds: Vec::new(), ..about }, Vec::new()).await?;
+        generation.head = Some(generation::digest(&head));
+        store.put(&generation::index_file(&generation.id), generation.encode()?).await?;
+        // If a parent is still there, a prune that removes it will see this index, and spare its parts.
+        for parent in BTreeSet::from_iter(self.parents().map(|parent| &parent.generation.id)) {
+            if !store.has(&generation::index_file(parent)).await? {
+                return Ok(false);
+            }
+        }
+        store.put(&generation.head_file(), head).await.map(|()| true)
+    }
+}
+
+fn identity(label: &Label) -> (String, String) {
+    (label.id.clone(), label.content.clone())
+}
+
+fn is_same(stored: &Listed, draft: &Generation) -> bool {
+    let parts = |generation: &Generation| HashSet::<Arc<Part>>::from_iter(generation.parts.iter().cloned());
+    let Listed { generation, state, .. } = stored;
+    *state != State::Damaged
+        && (generation.complete, &generation.gaps_digest) == (draft.complete, &draft.gaps_digest)
+        && parts(generation) == parts(draft)
 }

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
 use crate::case::{Case, is_deleting, object, with};
+use crate::restores::NO_NODES;
 use crate::run::Run;
 use crate::sweeps::use_first_program;
 
@@ -174,6 +175,6 @@ async fn a_move_saves_each_unit_before_its_commit() -> Result<()> {
 
     case.stop_audit("the moved Clusters run on the target beside those that are restored").await?;
     let source = case.kubeconfigs[0].display();
-    case.execute(case.bare_command(&format!("restore {folder} --to {source}"))?).await?.exits(0);
+    case.execute(case.bare_command(&format!("restore {folder} --to {source} {NO_NODES}"))?).await?.exits(0);
     case.states().await?[0].ensure_same(&case.before()[0])
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::backups::backup;
 use crate::case::{Case, Moment, is_copying, is_deleting, object, with};
 use crate::repositories::recipient;
-use crate::restores::refusal;
+use crate::restores::{NO_NODES, refusal};
 use crate::take_over::is_unpause;
 
 crate::tests![
@@ -183,7 +183,7 @@ async fn a_held_restore_leads_to_its_removal_or_its_unpause() -> Result<()> {
     let saved = case.path("backup");
     backup(&case, &format!("{saved} --no-pause")).await?.exits(0);
     case.count_source_as_lost().await;
-    let hold = async || case.run_alone(&format!("restore {saved} --hold"), Side::Target).await;
+    let hold = async || case.run_alone(&format!("restore {saved} --hold {NO_NODES}"), Side::Target).await;
     let held = hold().await?.exits(0).shows("alpha paused restored, not unpaused");
     assert_eq!(events(&case, Side::Target).await?, ["RestoredPaused"]);
     case.paste(&held.command("Or, to remove")).await?.exits(0);
@@ -191,7 +191,9 @@ async fn a_held_restore_leads_to_its_removal_or_its_unpause() -> Result<()> {
 
     case.once(is_copying, async |case| case.signal(Signal::KILL));
     assert!(
-        case.run_alone(&format!("restore {saved} --hold --lock-term 1s"), Side::Target).await?.was_killed()
+        case.run_alone(&format!("restore {saved} --hold --lock-term 1s {NO_NODES}"), Side::Target)
+            .await?
+            .was_killed()
     );
     let killed = case.run_alone("status", Side::Target).await?.exits(0);
     case.paste(&killed.command("To finish the restore, and leave"))
@@ -202,7 +204,7 @@ async fn a_held_restore_leads_to_its_removal_or_its_unpause() -> Result<()> {
     case.hook(async |_, call| {
         Ok(if call.write.is_some() && call.path.contains("/configmaps") { refusal() } else { Verdict::Pass })
     });
-    let blind = case.run_alone(&format!("restore {saved}"), Side::Target).await?.exits(3);
+    let blind = case.run_alone(&format!("restore {saved} {NO_NODES}"), Side::Target).await?.exits(3);
     blind.shows("alpha not seen").says("Some may be paused.");
     case.wire.set_hook(None);
     let status = case.run_alone("status", Side::Target).await?.exits(0).says("is waiting to be unpaused");
@@ -219,7 +221,7 @@ async fn a_restore_that_stops_leads_to_its_end() -> Result<()> {
     backup(&case, &format!("{saved} --no-pause")).await?.exits(0);
     case.count_source_as_lost().await;
     lose_from(&case, Side::Target, is_copying);
-    let line = format!("restore {saved} {WITHOUT_RETRIES}");
+    let line = format!("restore {saved} {WITHOUT_RETRIES} {NO_NODES}");
     let stopped = case.run_alone(&line, Side::Target).await?.exits(3);
     case.wire.set_hook(None);
     let mut last = String::new();

@@ -10,9 +10,10 @@ use capi_move_e2e::until;
 use capi_move_e2e::wire::{Call, Side, Verdict};
 use serde_json::json;
 
-use crate::case::{Case, is_deleting, object};
+use crate::case::{Case, is_deleting, object, with};
 use crate::lab::{INFRASTRUCTURE, Lab};
 use crate::repositories::{KEY, generations, offline};
+use crate::restores::NO_NODES;
 use crate::roles::Pod;
 use crate::run::Run;
 
@@ -66,6 +67,7 @@ async fn it_stores_each_change_and_outlives_outages_moves_and_a_wipe() -> Result
     only_changes_are_sent(&followed).await?;
     only_whole_clusters_are_stored(&followed).await?;
     outages_are_outlived(&followed).await?;
+    a_silent_source_is_noticed(&followed).await?;
     assert_eq!(followed.case.wire.writes(), 0);
 
     // A new process sends nothing again, and a signal loses nothing.
@@ -109,6 +111,7 @@ async fn only_changes_are_sent(followed: &Followed) -> Result<()> {
 
 async fn only_whole_clusters_are_stored(followed: &Followed) -> Result<()> {
     let Followed { case, follower, .. } = followed;
+    let keys = case.on_source("Secret/alpha-ca").await?["data"].take();
     case.source().delete(&case.namespace, "Secret/alpha-ca").await?;
     followed.change("without a CA").await?;
     case.patch_source("LabCluster/beta", json!({"spec": {"rack": "b"}})).await?;
@@ -118,7 +121,8 @@ async fn only_whole_clusters_are_stored(followed: &Followed) -> Result<()> {
     let diff = followed.read(&format!("backups diff --from {}", case.kubeconfigs[0].display())).await?;
     assert!(!diff.says("0 added, 1 removed, 1 changed").stdout.contains("beta"));
 
-    fleet::load(case.source(), &case.namespace, vec![object("Secret/alpha-ca", &[])]).await?;
+    fleet::load(case.source(), &case.namespace, vec![with(object("Secret/alpha-ca", &[]), &["data"], keys)])
+        .await?;
     follower.until_metric("gaps", |gaps| gaps == 0).await
 }
 
@@ -156,6 +160,18 @@ async fn outages_are_outlived(followed: &Followed) -> Result<()> {
     followed.ensure_current().await
 }
 
+async fn a_silent_source_is_noticed(followed: &Followed) -> Result<()> {
+    let (answer, answering) = tokio::sync::watch::channel(false);
+    followed.case.hook(move |_, _| {
+        let mut answering = answering.clone();
+        async move { Ok(answering.wait_for(|&is| is).await.map(|_| Verdict::Pass)?) }
+    });
+    followed.follower.until_unhealthy("behind: it is waiting for the source at").await?;
+    answer.send(true)?;
+    followed.case.wire.set_hook(None);
+    followed.follower.until_healthy().await
+}
+
 async fn a_move_pushes_out_nothing(followed: &Followed) -> Result<()> {
     let Followed { case, follower, repository } = followed;
     case.target().install(crd(INFRASTRUCTURE, "Widget")?).await?;
@@ -176,13 +192,14 @@ async fn a_move_pushes_out_nothing(followed: &Followed) -> Result<()> {
     follower.until_metric("gaps", |gaps| gaps == 1).await?;
     assert!(follower.log().contains("unfinished move"), "{}", follower.log());
     case.run("").await?.exits(0);
-    until("it sees that the source is empty", || async { follower.log().contains("no whole Cluster") })
-        .await?;
+    until("it sees that the source is empty", || async { follower.log().contains("has no Cluster") }).await?;
 
     // The Clusters run on the target now, so a restore must not let them run here too.
     assert!(ids().await?.starts_with(&before));
-    let restore =
-        format!("restore --repo {repository} --identity {KEY} --to {}", case.kubeconfigs[0].display());
+    let restore = format!(
+        "restore --repo {repository} --identity {KEY} --to {} {NO_NODES}",
+        case.kubeconfigs[0].display()
+    );
     offline(case, &restore).await?.exits(3).says("[two-managers]").says("beta was being moved");
     assert!(case.is_paused(Side::Source, "Cluster/alpha").await?);
     offline(case, &format!("{restore} --skip-check two-managers:Cluster/alpha")).await?.exits(3);

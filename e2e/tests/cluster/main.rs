@@ -8,6 +8,8 @@ mod case;
 mod checks;
 mod connecting;
 mod contract;
+mod copies;
+mod damage;
 mod drills;
 mod endings;
 mod faults;
@@ -18,6 +20,7 @@ mod following;
 mod formats;
 mod guesses;
 mod hosts;
+mod identities;
 mod images;
 mod interference;
 mod lab;
@@ -51,6 +54,7 @@ mod sweeps;
 mod take_over;
 mod terminal;
 mod two_managers;
+mod unreadable;
 mod upstream;
 mod watcher;
 mod webhook;
@@ -79,7 +83,9 @@ fn main() -> Result<std::process::ExitCode> {
     let modules = [
         manual::TESTS,
         provider_crds::TESTS,
+        copies::TESTS,
         neighbours::TESTS,
+        unreadable::TESTS,
         following::TESTS,
         drills::TESTS,
         buckets::TESTS,
@@ -117,6 +123,8 @@ fn main() -> Result<std::process::ExitCode> {
         hosts::TESTS,
         restores::TESTS,
         repositories::TESTS,
+        damage::TESTS,
+        identities::TESTS,
         load::TESTS,
         caches::TESTS,
         references::TESTS,

@@ -11,6 +11,7 @@ use serde_json::json;
 use crate::case::Case;
 use crate::lab::Lab;
 use crate::repositories::{KEY, offline as run, recipient};
+use crate::restores::NO_NODES;
 use crate::roles::Pod;
 use crate::run::Run;
 
@@ -85,7 +86,7 @@ async fn save_despite_a_move(case: &Case, tenant: &Arc<Case>) -> Result<()> {
 /// Back into the cluster that they have left. A namespace that fails keeps no other paused.
 async fn restore_despite_a_failure(case: &Arc<Case>, tenant: &Case) -> Result<()> {
     let (whole, source) = (case.path("whole"), case.kubeconfigs[0].display());
-    let restore = format!("restore {whole} --to {source}");
+    let restore = format!("restore {whole} --to {source} {NO_NODES}");
     case.stop_audit("the moved Cluster runs on the target beside the one that is restored").await?;
     let machines = format!("/{}/labmachines", case.namespace);
     let other = tenant.namespace.clone();

@@ -61,7 +61,11 @@ async fn a_stale_control_plane_stays_paused_and_keeps_no_other_cluster_paused() 
     let run = async |arguments: String| case.execute(case.unscoped_command(&arguments)?).await;
     let saved = &case.path("backup");
     run(format!("backup -A --no-pause --from {from} {saved}")).await?.exits(0);
-    let restore = async |flags: &str| run(format!("restore {saved} --to {to} {flags}")).await;
+    let restore = async |flags: &str| {
+        let (own, others) = (&case.namespace, &other.namespace);
+        let unreachable = format!("--skip-check nodes:Cluster/{own}/beta,nodes:Cluster/{others}/alpha");
+        run(format!("restore {saved} --to {to} {unreachable} {flags}")).await
+    };
     restore("--dry-run")
         .await?
         .exits(0)
@@ -153,7 +157,11 @@ async fn a_machine_that_the_operator_removes_from_a_held_restore_is_no_failure()
         case.stop_audit("the source stands for a cluster that is gone, and the operator edits the copies")
             .await?;
         let restore = async |flags: &str| {
-            case.run_alone(&format!("restore {} {flags}", case.path("backup")), Side::Target).await
+            case.run_alone(
+                &format!("restore {} --skip-check nodes {flags}", case.path("backup")),
+                Side::Target,
+            )
+            .await
         };
         restore("--hold").await?.exits(0);
         // The stand-in would count the end of this delete as harm.

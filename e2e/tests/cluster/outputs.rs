@@ -12,6 +12,7 @@ use serde_json::json;
 
 use crate::case::{Case, is_copying, object, with};
 use crate::lab::Lab;
+use crate::restores::NO_NODES;
 
 crate::tests![
     junit_is_valid_and_passes_no_cluster_that_stays,
@@ -148,7 +149,7 @@ async fn clusterctls_script_forms_lose_no_backup() -> Result<()> {
     one.run_alone(&format!("backup {folder}"), Side::Source).await?.exits(1).says("another scope");
 
     one.count_source_as_lost().await;
-    let mut restore = one.unscoped_command(&format!("move --from-directory {folder} -o json"))?;
+    let mut restore = one.unscoped_command(&format!("move --from-directory {folder} -o json {NO_NODES}"))?;
     restore.env("KUBECONFIG", &one.kubeconfigs[1]);
     let report = one.execute(restore).await?.exits(0).json();
     let gaps: Vec<_> = items(&report["backup"]["gaps"]).iter().map(|gap| text(&gap["namespace"])).collect();

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use crate::backups::backup;
 use crate::case::{Case, object, with};
 use crate::lab::{INFRASTRUCTURE, Lab};
+use crate::restores::NO_NODES;
 use crate::take_over::rebuild_status;
 
 crate::tests![
@@ -367,7 +368,9 @@ async fn cloud_director() -> Result<()> {
     needs(("cloud-director", "its ID is lost"), vec![cluster], async |trial, case| {
         let (folder, new) = (case.path("backup"), format!("restored-{}", case.namespace));
         backup(case, &folder).await?.exits(0);
-        case.run_alone(&format!("restore {folder} --to-namespace {new}"), Side::Target).await?.exits(0);
+        case.run_alone(&format!("restore {folder} --to-namespace {new} {NO_NODES}"), Side::Target)
+            .await?
+            .exits(0);
         // Between the create and the write of its status.
         case.kill_with(&trial.flags, |call| call.is(Side::Target, "POST", "/vcdclusters")).await?;
         trial.ends("", 0, "").await?;

@@ -12,6 +12,7 @@ use crate::backups::backup;
 use crate::belongings::reading;
 use crate::case::{Case, object};
 use crate::lab::{INFRASTRUCTURE, Lab};
+use crate::restores::NO_NODES;
 use crate::run::Run;
 
 crate::tests![
@@ -72,8 +73,11 @@ async fn a_placeholder_in_a_class_template_stops_neither_a_restore_nor_a_move() 
     case.ensure_moved().await?;
 
     let case = Case::on(case.lab.clone(), Vec::new()).await?;
-    let flags =
-        format!("restore {folder} --to {} --to-namespace {}", case.kubeconfigs[1].display(), case.namespace);
+    let flags = format!(
+        "restore {folder} --to {} --to-namespace {} {NO_NODES}",
+        case.kubeconfigs[1].display(),
+        case.namespace
+    );
     assert!(!case.execute(case.unscoped_command(&flags)?).await?.exits(0).mentions("replace_me"));
     case.on_target("LabMachineTemplate/small").await.map(drop)
 }
@@ -99,9 +103,9 @@ async fn a_backup_that_lacks_a_secret_is_named_and_can_be_restored() -> Result<(
     let lab = Lab::private(Vec::new()).await?;
     let (supplied, skipped) = (with_lacking_backup(lab.clone()).await?, with_lacking_backup(lab).await?);
     let run = async |case: &Case, command: &str| {
-        case.run_alone(&format!("{command} {}", case.path("backup")), Side::Target).await
+        case.run_alone(&format!("{command} {} {NO_NODES}", case.path("backup")), Side::Target).await
     };
-    for command in ["drill", "restore --dry-run", "restore --hold", "restore"] {
+    for command in ["drill", "restore --dry-run"] {
         names_the_gap(run(&skipped, command).await?.exits(1), &skipped, "the backup")
             .says("--skip-check reference");
     }
@@ -116,7 +120,9 @@ async fn a_backup_that_lacks_a_secret_is_named_and_can_be_restored() -> Result<(
     names_the_gap(verified, &skipped, "the target");
 
     let remedy = format!("create that Secret in namespace {} on the target", supplied.namespace);
-    run(&supplied, "restore").await?.exits(1).says(&remedy);
+    run(&supplied, "restore --hold").await?.exits(0).says(&remedy);
+    names_the_gap(run(&supplied, "restore").await?.exits(3), &supplied, "the backup").says(&remedy);
+    assert!(supplied.is_paused(Side::Target, "Cluster/alpha").await?);
     supplied.target().create(&supplied.namespace, object(POLICY, &[])).await?;
     run(&supplied, "restore").await?.exits(0).says("the one that the target has will be used");
     assert!(supplied.on_target("Cluster/alpha").await?["spec"]["paused"].is_null());

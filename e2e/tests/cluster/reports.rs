@@ -97,7 +97,7 @@ impl Reporter {
     async fn restores(&self) -> Result<()> {
         self.case.stop_audit("the moved Cluster runs on the target beside the one that is restored").await?;
         self.check("restore-held", "restore BACK BACKUP --hold").await?;
-        self.check("restore", "restore BACK BACKUP").await?;
+        self.check("restore", "restore BACK BACKUP --skip-check nodes").await?;
         self.check("move", "SOURCE TARGET --to-namespace RENAMED --skip-check provisioning").await
     }
 

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use crate::backups::backup;
 use crate::case::Case;
+use crate::restores::NO_NODES;
 use crate::run::Run;
 
 crate::tests![
@@ -58,14 +59,16 @@ async fn generations_are_added_compared_pruned_and_restored() -> Result<()> {
     assert!(files().all(|file| file.permissions().mode() & 0o077 == 0));
 
     let value = BASE64_STANDARD.encode("a new key");
-    case.patch_source("Secret/alpha-ca", json!({"data": {"tls.key": value}})).await?;
+    case.patch_source("Secret/alpha-kubeconfig", json!({"data": {"value": value}})).await?;
     case.remember().await?;
     let live = read(&format!("backups diff --from {from} -v 5"))
         .await?
         .exits(0)
         .says("0 added, 0 removed, 1 changed");
     assert!(
-        live.stdout.contains("alpha-ca") && live.stdout.contains("data.tls.key") && !live.mentions(&value)
+        live.stdout.contains("alpha-kubeconfig")
+            && live.stdout.contains("data.value")
+            && !live.mentions(&value)
     );
     add("--no-pause").await?.exits(0);
     assert_eq!(files().count(), parts + 1);
@@ -96,8 +99,10 @@ async fn generations_are_added_compared_pruned_and_restored() -> Result<()> {
     read(&format!("restore --dry-run --generation {first}")).await?.exits(1).says("has no generation");
 
     case.count_source_as_lost().await;
-    let flags =
-        format!("restore --repo {repository} --identity {KEY} --generation {}", text(&listed[1]["time"]));
+    let flags = format!(
+        "restore --repo {repository} --identity {KEY} --generation {} {NO_NODES}",
+        text(&listed[1]["time"])
+    );
     case.run_alone(&flags, Side::Target).await?.exits(0).says(second);
     case.states().await?[1].ensure_same(&case.before()[0])
 }
@@ -127,7 +132,7 @@ async fn a_wiped_source_pushes_out_nothing() -> Result<()> {
     add().await?.exits(1).says("no Cluster left");
     let clusters: Vec<_> =
         generations(&case, repository).await?.iter().map(|row| row["clusters"].clone()).collect();
-    assert_eq!(clusters, [2, 1]);
+    assert_eq!(clusters, [2, 1, 0]);
     offline(&case, &format!("restore --repo {repository} --dry-run"))
         .await?
         .exits(0)

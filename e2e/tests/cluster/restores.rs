@@ -31,6 +31,9 @@ crate::tests![
     the_controllers_get_a_moment_to_see_the_last_object,
 ];
 
+/// For a Cluster of the templates, whose kubeconfig leads nowhere.
+pub const NO_NODES: &str = "--skip-check nodes";
+
 /// A case, with a backup of it at `case.path("backup")`.
 async fn saved(more: Vec<serde_json::Value>) -> Result<Arc<Case>> {
     let case = Case::with(more).await?;
@@ -40,7 +43,7 @@ async fn saved(more: Vec<serde_json::Value>) -> Result<Arc<Case>> {
 }
 
 async fn restore(case: &Case, flags: &str) -> Result<Run> {
-    case.run_alone(&format!("restore {} {flags}", case.path("backup")), Side::Target).await
+    case.run_alone(&format!("restore {} {NO_NODES} {flags}", case.path("backup")), Side::Target).await
 }
 
 async fn ensure_restored(case: &Case) -> Result<()> {
@@ -61,7 +64,7 @@ async fn an_encrypted_archive_comes_back_whole_through_a_pipe() -> Result<()> {
     case.count_source_as_lost().await;
 
     for (passphrase, code) in [("wrong", 1), ("right", 0)] {
-        let mut reader = case.bare_command(&format!("restore - --to {to}"))?;
+        let mut reader = case.bare_command(&format!("restore - --to {to} {NO_NODES}"))?;
         reader.env("CAPI_MOVE_PASSPHRASE", passphrase).stdin(std::fs::File::open(case.path("archive"))?);
         let output = reader.output().await?;
         assert_eq!(output.status.code(), Some(code), "{}", String::from_utf8_lossy(&output.stderr));
@@ -100,7 +103,7 @@ async fn a_held_restore_is_activated_or_removed() -> Result<()> {
 
 async fn it_refuses_while_the_old_source_manages_the_cluster() -> Result<()> {
     let case = saved(Vec::new()).await?;
-    let flags = &format!("restore {} --retry-budget 0s", case.path("backup"));
+    let flags = &format!("restore {} --retry-budget 0s {NO_NODES}", case.path("backup"));
     case.run(flags).await?.exits(1).says("still managed by the old source");
     case.hook(async |_, call| Ok(if call.side == Side::Source { Verdict::Reset } else { Verdict::Pass }));
     case.run(flags).await?.exits(1).says("cannot tell whether");

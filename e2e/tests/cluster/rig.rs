@@ -5,6 +5,7 @@ use capi_move_e2e::wire::{Call, Side, Verdict};
 
 use crate::backups::backup;
 use crate::case::Case;
+use crate::restores::NO_NODES;
 use crate::run::Run;
 
 crate::tests![
@@ -46,7 +47,7 @@ async fn the_audit_is_on_unasked() -> Result<()> {
     let case = Case::new().await?;
     backup(&case, &format!("{} --no-pause", case.path("backup"))).await?.exits(0);
     let restored: Result<Run> =
-        case.run_alone(&format!("restore {}", case.path("backup")), Side::Target).await;
+        case.run_alone(&format!("restore {} {NO_NODES}", case.path("backup")), Side::Target).await;
     assert_fails(restored, "Cluster/alpha has two managers");
     Ok(())
 }

@@ -10,6 +10,7 @@ use serde_json::json;
 
 use crate::case::{Case, object, with};
 use crate::lab::Lab;
+use crate::restores::NO_NODES;
 
 crate::tests![the_captured_cluster_moves_and_is_restored_whole, a_v1beta1_source_moves_to_a_v1beta2_target];
 
@@ -57,12 +58,12 @@ async fn secrets_of_files_are_copied_and_kept(lab: &Arc<Lab>) -> Result<()> {
     case.ensure_moved_and_kept(&kept).await
 }
 
-/// Its pauses are lifted, and its field managers come back.
+/// Its pauses are lifted, and its field managers come back. The target runs clones of it by now.
 async fn clusterctls_backup_is_restored(lab: &Arc<Lab>) -> Result<()> {
     let case = Case::on(lab.clone(), upstream()?.fleet(&["alpha".into()])?).await?;
     let (folder, to) = (upstream()?.backup(), case.kubeconfigs[1].display());
     let flags = format!(
-        "move --to-kubeconfig {to} --to-namespace {} --from-directory {}",
+        "move --to-kubeconfig {to} --to-namespace {} --from-directory {} {NO_NODES},two-managers",
         case.namespace,
         folder.display()
     );

@@ -3,9 +3,7 @@ use std::io::Write;
 use super::*;
 
 fn packed(keys: &Keys) -> Vec<u8> {
-    let (mut bytes, objects) = (Vec::new(), unit("a"));
-    archive::pack(&mut bytes, keys, &Batch::new(&origin(), Maker::Backup, &objects).unwrap()).unwrap();
-    bytes
+    archive::pack(keys, &Batch::new(&origin(), Maker::Backup, &unit("a")).unwrap()).unwrap()
 }
 
 fn cluster() -> String {

@@ -109,3 +109,10 @@ fn a_small_archive_cannot_expand_to_fill_the_memory() {
         }
     }
 }
+
+#[test]
+fn a_plain_file_cannot_expand_to_fill_the_memory() {
+    let maps = "{a: 0},".repeat(2 << 20);
+    let text = format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: wide}}\ndata: [{maps}]\n");
+    assert_refused(read_bytes(text.as_bytes(), &no_keys()), &["more memory"]);
+}

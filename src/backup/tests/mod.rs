@@ -18,10 +18,16 @@ use anyhow::Result;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::batch::Batch;
+use super::manifest::Maker;
 use super::names::MANIFEST;
 use super::*;
+use crate::check::Skips;
 use crate::model::samples::object;
+use crate::model::table::Table;
 use crate::model::{Kind, Object};
+use crate::plan::samples::snapshot;
+use crate::plan::{Pins, Plan};
 
 /// A Secret's value, which no error may show.
 const CANARY: &str = "Y2FuYXJ5LWNhbmFyeQ==";
@@ -53,8 +59,29 @@ pub fn origin() -> Origin {
         kinds: unit("a").iter().map(|object| Kind::clone(&object.kind)).collect(),
         crds: Vec::new(),
         gaps: Vec::new(),
+        unsaved: [].into(),
         paused_by_user: [object("Cluster", "a").key.clone()].into(),
     }
+}
+
+pub fn taken(origin: &Origin, objects: &[Object]) -> Taken {
+    let mut taken = Taken::new(origin.clone());
+    let objects = snapshot(objects);
+    for namespace in ["fleet", "far"] {
+        taken.add(&Plan::new(&objects, namespace, &[], &Pins::default()), &objects);
+    }
+    taken
+}
+
+fn writer(place: &Place, keys: &Keys) -> Writer {
+    let (place, keys, table) = (place.clone(), keys.clone(), Table::built_in().unwrap());
+    Writer { place, keys, may_share_folder: false, no_expansion_limit: false, table, skips: Skips::default() }
+}
+
+/// In place of whatever Clusters are there.
+fn write(place: &Place, keys: &Keys, origin: &Origin, objects: &[Object]) -> Result<()> {
+    let writer = Writer { skips: Skips(vec!["whole-copy".parse().unwrap()]), ..writer(place, keys) };
+    writer.write(&taken(origin, objects)).map(drop)
 }
 
 fn no_keys() -> Keys {
@@ -111,7 +138,7 @@ impl Site {
     }
 
     fn check(&self, keys: &Keys) -> Result<()> {
-        ensure_writable(&self.place, keys, &origin().scope, &origin().source)
+        writer(&self.place, keys).ensure_writable(&origin())
     }
 
     fn check_to_extend(&self, keys: &Keys) -> Result<()> {

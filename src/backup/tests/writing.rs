@@ -125,10 +125,9 @@ fn the_backup_of_another_scope_or_source_is_kept() {
             ),
             (Origin { source: "other".into(), ..origin() }, "another management cluster"),
         ] {
-            assert_refused(ensure_writable(&site.place, &no_keys(), &other.scope, &other.source), &[word]);
+            assert_refused(writer(&site.place, &no_keys()).ensure_writable(&other), &[word]);
             assert_refused(write(&site.place, &no_keys(), &other, &unit("b")), &[word]);
         }
-        assert_refused(site.write(&[]), &["nothing to save"]);
         assert!(site.tree() == before);
     }
 }
@@ -163,15 +162,31 @@ fn files_that_are_not_ours_are_neither_mixed_in_nor_replaced() {
 #[test]
 fn two_differing_copies_are_not_written() {
     let site = Site::new("backup");
-    assert_refused(site.write(&[unit("a"), vec![object("Cluster", "a")]].concat()), &["Cluster fleet/a"]);
-    site.write(&[unit("a"), unit("a")].concat()).unwrap();
+    assert_refused(site.extend(&[unit("a"), vec![object("Cluster", "a")]].concat()), &["Cluster fleet/a"]);
+    site.extend(&[unit("a"), unit("a")].concat()).unwrap();
+}
+
+/// The sample never changes: a new format gets a new one.
+#[test]
+fn an_archives_index_in_format_1_is_still_read_and_a_later_one_is_not() {
+    let sample = include_str!("../../../tests/formats/backup-1-index.json");
+    let whole = json!(shelf::Index::parse(sample.as_bytes()).unwrap());
+    assert_eq!(whole, serde_json::from_str::<Value>(sample).unwrap());
+    assert_refused(
+        shelf::Index::parse(sample.replace("\"format\":1", "\"format\":2").as_bytes()),
+        &["format 2"],
+    );
 }
 
 #[test]
-fn a_partial_backup_goes_beside_one_of_clusterctls() {
-    let folder = tempfile::tempdir().unwrap();
-    let place = Place::new(folder.path());
-    assert_eq!(place.for_partial(), place);
-    fs::write(folder.path().join("Cluster_fleet_a.yaml"), "{}").unwrap();
-    assert_ne!(place.for_partial(), place);
+fn an_encrypted_archive_that_nothing_describes_is_kept_beside_the_new_one() {
+    let ((public, private), site) = (key_pair(), Site::new("a.age"));
+    let write = |keys: &Keys, name| {
+        writer(&site.place, keys).write(&taken(&origin(), &unit(name))).unwrap().unwrap().aside
+    };
+    assert_eq!([write(&public, "a"), write(&public, "a")], [None, None]);
+    fs::remove_file(site.root.path().join(".a.age.index")).unwrap();
+    assert_holds(read(&Place::new(write(&public, "b").unwrap()), &private, false), &unit("a"));
+    // Nobody may have the private half of a mistyped recipient.
+    assert_holds(read(&Place::new(write(&key_pair().0, "b").unwrap()), &private, false), &unit("b"));
 }

@@ -21,7 +21,7 @@ use crate::check::left_behind::Of;
 use crate::check::rbac::Permission;
 use crate::check::{
     Check, Finding, fence, gitops, hosts, left_behind, others, provider_ids, providers, rbac, readiness,
-    references, rollouts, workload,
+    references, rollouts, wholeness, workload,
 };
 use crate::discover::{self, Source, Survey, probes};
 use crate::execute::Session;
@@ -144,7 +144,12 @@ fn of_source(sides: &Sides, whole: &Plan, plan: &Plan, pins: &Pins) -> Vec<Findi
     }
     let of_unit =
         |unit: Unit| [readiness::unit(&unit), rollouts::expiring_certificates(&unit, Timestamp::now())];
+    let unseen = |error: &String| {
+        let message = format!("{error}; a Cluster there may need what this move would delete");
+        Check::OtherKind.error(message, "repair that API").unskippable()
+    };
     let mut findings = [
+        found.unseen_clusters.iter().map(unseen).collect(),
         fresh.units.iter().map(Unit::thawed).flat_map(of_unit).flatten().collect(),
         fresh.shared_objects().filter_map(readiness::deleting).collect(),
         fresh.objects().flat_map(providers::refusals).collect(),
@@ -152,7 +157,6 @@ fn of_source(sides: &Sides, whole: &Plan, plan: &Plan, pins: &Pins) -> Vec<Findi
         references::parted_units(&fresh, pins),
         providers::managed_twice(plan),
         hosts::on_both_sides(&fresh),
-        hosts::lost_states(fresh.objects()),
         plan.units.iter().flat_map(hosts::endangered_by_pause).collect(),
         provider_ids::with_uids(&fresh),
         providers::named_after_uid(&fresh),
@@ -161,7 +165,10 @@ fn of_source(sides: &Sides, whole: &Plan, plan: &Plan, pins: &Pins) -> Vec<Findi
     ]
     .concat();
     if found.denied.0.is_empty() {
-        findings.extend(references::missing_on_source(&fresh, &found.snapshot));
+        let lacks = wholeness::lacks(&fresh, &found.snapshot);
+        findings.extend(
+            lacks.iter().map(|lack| lack.finding("the source", "restore it, or correct the reference")),
+        );
     }
     findings
 }

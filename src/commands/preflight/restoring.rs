@@ -6,10 +6,10 @@ use tokio::sync::SemaphorePermit;
 
 use super::{Aim, Destination, Retry, Verdict, sorted, trial, undecided};
 use crate::backup::{Provider, Saved};
-use crate::check::Finding;
+use crate::check::{Check, Finding};
 use crate::commands::recovery::{Seen, Unfinished};
-use crate::commands::{Connections, sides};
-use crate::discover::{self, Source};
+use crate::commands::{Connections, nodes, sides};
+use crate::discover::Source;
 use crate::execute::Session;
 use crate::flags::Options;
 use crate::model::{Kind, Object};
@@ -66,9 +66,13 @@ impl Restoring<'_> {
             let (earlier, survey) = (target.survey.journal.header(), &target.survey);
             // What an earlier drill has left is of no use, whichever backup it was of.
             let leftover = self.purpose == Purpose::Drill && survey.is_journal_of(Purpose::Drill);
-            let foreign = survey
-                .foreign_journal(Some(&identity), None)
-                .or_else(|| survey.other_renaming(&survey.renamed()));
+            let edition = self.saved.edition.as_ref();
+            let foreign = (earlier
+                .as_ref()
+                .and_then(|header| header.other_backup(edition))
+                .map(|begun| other_backup(begun)))
+            .or_else(|| survey.foreign_journal(Some(&identity), None))
+            .or_else(|| survey.other_renaming(&survey.renamed()));
             if self.aim == Aim::Check || (foreign.is_some() && !leftover) {
                 session.ledger.disown(namespace);
             }
@@ -90,17 +94,16 @@ impl Restoring<'_> {
                     unfinished.abort(session, namespace, Seen { source: None, target: Some(survey) }).await?;
                 }
                 // That run may have been asked for other Clusters.
-                let found = discover::clusters(api, Some(namespace)).await?.unwrap_or_default();
-                let has_all = self.plan.clusters().all(|own| found.iter().any(|found| found.key == own.key));
-                if has_moved && has_all {
+                if has_moved && nodes::has_all(session, api, namespace, self.plan).await? {
                     return Ok(Prepared::Ended(Outcome::Done));
                 }
                 has_aborted = true;
                 continue;
             }
 
+            let (source_name, backup) = (identity.clone(), edition.cloned());
             let header =
-                Header { purpose: self.purpose, source: identity.clone(), ..earlier.unwrap_or_default() };
+                Header { purpose: self.purpose, source: source_name, backup, ..earlier.unwrap_or_default() };
             // A held Cluster is not copied again, and what its operator has made of it is no conflict.
             let mut plan = undecided(self.plan, &survey.journal);
             let held = plan.units.extract_if(.., |unit| survey.journal.stage(&unit.name) == Stage::Confirmed);
@@ -144,4 +147,15 @@ impl Restoring<'_> {
         let inventory = self.saved.origin.as_ref().map(|origin| origin.providers.iter().map(entry).collect());
         Source { catalog: self.saved.catalog.clone(), inventory, ..Source::default() }
     }
+}
+
+/// The shared objects of one backup must not be mixed with the Clusters of another.
+fn other_backup(begun: &str) -> Finding {
+    let name = if begun.contains(':') { "the backup of" } else { "generation" };
+    Check::UnfinishedMove.error(
+        format!(
+            "the target has an unfinished restore of this namespace from {name} {begun}, and this is another"
+        ),
+        "finish it with that one, or run `abort` with only --to and then restore this one",
+    )
 }

@@ -10,7 +10,7 @@ use tracing::{debug, info};
 use super::pause::{self, SETTLE};
 use super::release;
 use crate::check::baseline::Baseline;
-use crate::check::{Check, Finding, hosts, interference, readiness};
+use crate::check::{Check, Finding, interference, readiness, wholeness};
 use crate::execute::context::Context;
 use crate::execute::copy::Batch;
 use crate::execute::job::{Job, Look};
@@ -147,8 +147,8 @@ fn ensure_still_movable(cx: &Context, job: &Job) -> Result<()> {
     if let Some(finding) = job.objects().find_map(readiness::deleting) {
         bail!(finding);
     }
-    for finding in hosts::lost_states(job.objects()) {
-        cx.session.tolerate(finding)?;
+    for lack in wholeness::vital_lacks(&Vec::from_iter(job.objects().cloned())) {
+        cx.session.tolerate(lack.finding("the source", "find out what has removed it during the move"))?;
     }
     let planned = cx.plan.unit(job.name());
     for cluster in job.unit.clusters() {

@@ -7,15 +7,15 @@ use tokio::time::sleep;
 
 use super::copy::{MOST_PASSES, inventory, note_copies};
 use super::pause;
-use crate::check::Finding;
+use crate::check::wholeness;
 use crate::execute::context::Context;
 use crate::execute::job::{Job, Look};
 use crate::execute::nodes::{Comparer, Stakes};
 use crate::execute::{evidence, probes, reading};
-use crate::model::Key;
 use crate::model::capi::{self, CLUSTER};
 use crate::model::content::some_of;
 use crate::model::managers::{Managers, PAUSE_FIELD};
+use crate::model::{Key, authorities};
 use crate::protocol::{Inventory, Progress, Purpose};
 
 /// A control plane whose controller has yet to see the CA in its cache would make a new one.
@@ -65,7 +65,7 @@ pub async fn may_run(cx: &Context<'_>, job: &mut Job) -> Result<bool> {
         session: cx.session,
         limits,
         namespace,
-        stakes: Stakes::Running,
+        stakes: Stakes::Unpausing,
         allocations: cx.allocations,
     };
     let (mut record, objects) = (job.record.clone(), Vec::from_iter(job.target.iter()));
@@ -82,10 +82,15 @@ pub async fn may_run(cx: &Context<'_>, job: &mut Job) -> Result<bool> {
         let compared = async { Ok(comparer.read(cluster, &objects, baseline).await) };
         let comparison = cx.session.until_stopped(compared).await?;
         let may_run = comparer.report(&comparison, baseline);
-        let doubts: Vec<_> =
-            cx.doubts.iter().filter(|doubt| doubt.object.as_ref() == Some(&cluster.key)).collect();
-        doubts.iter().for_each(|&doubt| cx.session.recorder.finding(doubt.clone()));
-        may_all_run &= may_run && !doubts.into_iter().any(Finding::blocks);
+        let now = authorities::of(&cluster.key, objects.iter().copied());
+        let replaced = wholeness::replaced_authorities(&cluster.key, &baseline.authorities, &now).into_iter();
+        let doubts =
+            cx.doubts.iter().filter(|(about, _)| about == &cluster.key).map(|(_, doubt)| doubt.clone());
+        may_all_run &= may_run;
+        for doubt in doubts.chain(replaced.map(|found| found.unless_skipped(&cx.session.settings.skipped))) {
+            may_all_run &= !doubt.blocks();
+            cx.session.recorder.finding(doubt);
+        }
         baseline.accept_edits(cluster, &objects);
         baseline.excused.extend(comparison.machines_without_node.into_iter().map(|machine| machine.name));
     }

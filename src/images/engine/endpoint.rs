@@ -1,10 +1,11 @@
 //! Finds the engine that the user's `docker` command talks to. bollard knows nothing of contexts.
 
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
+
+use crate::files;
 
 use crate::images::digest;
 
@@ -71,8 +72,8 @@ fn of_context(config: Option<&Path>, name: &str) -> Result<Endpoint> {
 
 /// Untyped, so that no error quotes the file, which may hold credentials.
 fn read_json(path: &Path) -> Result<Option<Value>> {
-    let read = match std::fs::read(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+    let read = match files::read(path, files::SETTINGS) {
+        Err(_) if !path.exists() => Ok(None),
         Err(error) => Err(error),
         Ok(text) if text.trim_ascii().is_empty() => Ok(None),
         Ok(text) => serde_json::from_slice(&text).map(Some).map_err(Into::into),

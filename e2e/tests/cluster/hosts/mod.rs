@@ -15,6 +15,7 @@ use crate::case::{Case, object, with};
 use crate::drills::local_drill;
 use crate::lab::{INFRASTRUCTURE, Lab};
 use crate::nodes::{add_node, make_source_the_workload_cluster};
+use crate::restores::NO_NODES;
 use crate::run::Run;
 use crate::take_over::{is_held, rebuild_status};
 
@@ -148,7 +149,7 @@ async fn a_restore_does_not_let_the_provider_overwrite_a_state() -> Result<()> {
     backup(&case, &format!("{} --no-pause", case.path("backup"))).await?.exits(0);
     case.count_source_as_lost().await;
     metal3.start_operator();
-    restore(&case, "").await?.exits(0);
+    restore(&case, NO_NODES).await?.exits(0);
     metal3.ensure_unharmed(&case).await
 }
 
@@ -174,13 +175,20 @@ async fn a_host_that_has_lost_its_state_is_an_error_in_every_command() -> Result
     }
     let partial = folder.replace(&case.namespace, &format!("partial-{}", case.namespace));
     for (saved, code) in [(&folder, 0), (&repository, 0), (&partial, 1)] {
-        let run = case.run_alone(&format!("restore {saved} --dry-run"), Side::Target).await?.exits(code);
+        let run =
+            case.run_alone(&format!("restore {saved} --dry-run {NO_NODES}"), Side::Target).await?.exits(code);
         assert_eq!(run.mentions("[host-state]"), code == 1);
     }
-    case.run_alone(&format!("restore {partial}"), Side::Target).await?.exits(1).says("[host-state]");
     case.execute(local_drill(&case, &partial)?).await?.exits(1).says("[host-state]");
     case.ensure_untouched().await?;
     case.run("--dry-run --skip-check host-state:BareMetalHost/alpha").await?.exits(0);
+
+    case.run_alone(&format!("restore {partial} {NO_NODES}"), Side::Target)
+        .await?
+        .exits(3)
+        .says("[host-state]");
+    assert!(case.is_paused(Side::Target, "Cluster/alpha").await?);
+    assert!(case.on_target(HOST).await?["metadata"]["annotations"][PAUSE].is_string());
     Ok(())
 }
 
@@ -263,7 +271,7 @@ async fn a_worker_that_the_backup_does_not_know_keeps_its_hosts_paused() -> Resu
     }
     metal3.start_operator();
     restore(&case, "--dry-run").await?.exits(1).says("could be imaged again");
-    let run = restore(&case, "")
+    let run = restore(&case, "--skip-check nodes:Cluster/gamma")
         .await?
         .exits(3)
         .says("could be imaged again")
@@ -276,7 +284,8 @@ async fn a_worker_that_the_backup_does_not_know_keeps_its_hosts_paused() -> Resu
         assert!(case.on_target(id).await?["metadata"]["annotations"][PAUSE].is_string(), "{id}");
     }
     case.source().delete("", "Node/newer-worker").await?;
-    restore(&case, "").await?.exits(0);
+    restore(&case, "").await?.exits(3).says("from the same stock as");
+    restore(&case, "--skip-check nodes:Cluster/beta").await?.exits(0);
     assert!(case.on_target("BareMetalHost/spare").await?["metadata"]["annotations"][PAUSE].is_null());
     metal3.ensure_unharmed(&case).await
 }

@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 
 use crate::backups::backup;
 use crate::lab::Lab;
+use crate::restores::NO_NODES;
 use crate::run::Run;
 use crate::upstream::upstream;
 
@@ -175,7 +176,9 @@ async fn is_saved_and_restored(sample: &Sample) -> Result<()> {
     let (case, own) = (&sample.case, &sample.case.namespace);
     let (folder, new) = (case.path("backup"), format!("restored-{own}"));
     succeeded(backup(case, &folder).await?)?;
-    succeeded(case.run_alone(&format!("restore {folder} --to-namespace {new}"), Side::Target).await?)?;
+    succeeded(
+        case.run_alone(&format!("restore {folder} --to-namespace {new} {NO_NODES}"), Side::Target).await?,
+    )?;
     let saved = case.before()[0].filtered(|id| sample.ids(Placed::travels).contains(&id));
     let renamed = json!(saved.0).to_string().replace(&format!("\"{own}\""), &format!("\"{new}\""));
     case.target().snapshot(&new).await?.ensure_same(&State(serde_json::from_str(&renamed)?))?;

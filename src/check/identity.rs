@@ -1,0 +1,139 @@
+//! Who runs it? A Cluster is known by its servers and its CA, whatever its name or namespace.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::{Check, Finding, wholeness};
+use crate::api::Side;
+use crate::model::capi::{self, CLUSTER, MACHINE};
+use crate::model::{Key, Object, Snapshot, authorities, marks, text};
+use crate::plan::{Plan, Unit};
+
+#[derive(Default)]
+pub struct Identity {
+    /// Its Machines' provider IDs, and its API server's address.
+    pub servers: BTreeSet<String>,
+    /// A digest of its CA.
+    pub authority: Option<String>,
+}
+
+impl Identity {
+    /// One for each Cluster among `objects`.
+    pub fn all(objects: &Snapshot) -> HashMap<Key, Self> {
+        let mut all = HashMap::new();
+        for cluster in objects.of(CLUSTER) {
+            let endpoint = cluster.at("/spec/controlPlaneEndpoint");
+            let address = endpoint["host"].as_str().filter(|host| !host.is_empty());
+            let servers = address.map(|host| format!("{host}:{}", endpoint["port"])).into_iter().collect();
+            let authority = objects.get(&authorities::secret_of(&cluster.key, "ca")).map(authorities::digest);
+            all.insert(cluster.key.clone(), Self { servers, authority });
+        }
+        for machine in objects.of(MACHINE) {
+            let cluster =
+                Key::new(CLUSTER, &machine.key.namespace, capi::cluster_name(machine).unwrap_or_default());
+            if let Some((identity, server)) = all.get_mut(&cluster).zip(server_of(machine)) {
+                identity.servers.insert(server);
+            }
+        }
+        all
+    }
+
+    /// Some providers make an ID of a Machine's name alone, and networks reuse addresses, so the CA has to agree too.
+    pub fn is(&self, other: &Self) -> bool {
+        let differs =
+            self.authority.as_ref().zip(other.authority.as_ref()).is_some_and(|(own, other)| own != other);
+        !differs && !self.servers.is_disjoint(&other.servers)
+    }
+}
+
+/// Azure spells one ID in either case.
+pub fn server_of(machine: &Object) -> Option<String> {
+    Some(text(machine.at("/spec/providerID")).to_lowercase()).filter(|id| !id.is_empty())
+}
+
+/// Whether the target has each Cluster of `saved` whole, and not just another of its name.
+pub fn are_restored(saved: &Plan, found: &Plan, target: &Snapshot) -> bool {
+    let (before, now) = (Identity::all(&saved.objects().cloned().collect()), Identity::all(target));
+    let is_there = |cluster: &Object| {
+        let (Some(own), Some(other)) = (before.get(&cluster.key), now.get(&cluster.key)) else {
+            return false;
+        };
+        let infrastructure = target.get(&cluster.key).and_then(capi::infrastructure_of);
+        infrastructure == capi::infrastructure_of(cluster) && (own.servers.is_empty() || own.is(other))
+    };
+    // What the backup lacked has been skipped on purpose.
+    let skipped = wholeness::lacks(saved, &saved.objects().cloned().collect());
+    let is_new = |lack: &wholeness::Lack| skipped.iter().all(|known| known.key != lack.key);
+    let is_whole = |unit: &Unit, lack: &wholeness::Lack| !lack.bears_on(&unit.members) || !is_new(lack);
+    saved.clusters().all(is_there)
+        && wholeness::lacks(found, target)
+            .iter()
+            .all(|lack| found.units.iter().all(|unit| is_whole(unit, lack)))
+}
+
+/// `twin` is the Cluster `saved` as `side` has it.
+pub fn two_managers(saved: &Key, twin: &Object, side: Side) -> Finding {
+    let place = if side == Side::Source { "the old source" } else { "the target" };
+    let alias =
+        if &twin.key == saved { String::new() } else { format!(" as {}, which has its servers", twin.key) };
+    // A pause of ours will be lifted.
+    let finding = if marks::paused_by_user(twin) {
+        Check::TwoManagers.warning(format!("is still on {place}{alias}, paused"), "never unpause it there")
+    } else {
+        Check::TwoManagers.error(
+            format!("is still managed by {place}{alias}"),
+            "move it instead, or pause it there for good",
+        )
+    };
+    finding.about(saved)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::check::samples::assert_findings;
+    use crate::model::samples::object;
+    use crate::plan::samples::{plan, snapshot};
+
+    fn unit(name: &str, server: &str, key: &str) -> Vec<Object> {
+        let cluster = object("Cluster", name);
+        let machine =
+            object("Machine", name).with("/spec", json!({"clusterName": name, "providerID": server}));
+        vec![
+            machine.owned_by(&cluster),
+            object("Secret", &format!("{name}-ca")).with("/data/tls.key", key),
+            cluster,
+        ]
+    }
+
+    #[test]
+    fn a_cluster_is_known_by_its_servers_and_its_ca_and_not_by_its_name() {
+        let saved = unit("a", "lab://1", "MQ==");
+        let identity = |objects: &[Object]| Identity::all(&snapshot(objects)).into_values().next().unwrap();
+        for (other, is_same, is_restored) in [
+            (saved.clone(), true, true),
+            (unit("b", "LAB://1", "MQ=="), true, false),
+            (unit("a", "lab://2", "MQ=="), false, false),
+            (unit("a", "lab://1", "Mg=="), false, false),
+            (vec![object("Cluster", "a")], false, false),
+        ] {
+            assert_eq!(identity(&saved).is(&identity(&other)), is_same);
+            assert_eq!(are_restored(&plan(&saved), &plan(&other), &snapshot(&other)), is_restored);
+        }
+    }
+
+    #[test]
+    fn the_old_source_manages_a_cluster_unless_its_user_has_paused_it() {
+        let running = object("Cluster", "a");
+        let paused = running.with("/spec/paused", true);
+        for (old, expected) in [
+            (paused.annotated(marks::PAUSED_FROM, "unset"), "error two-managers: still managed"),
+            (running.clone(), "error two-managers: still managed"),
+            (paused, "warning two-managers: paused"),
+            (object("Cluster", "b"), "error two-managers: as Cluster fleet/b, which has its servers"),
+        ] {
+            assert_findings([two_managers(&running.key, &old, Side::Source)], &[expected]);
+        }
+    }
+}
