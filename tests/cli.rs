@@ -140,3 +140,46 @@ fn the_command_reference_is_current_and_each_command_has_a_man_page_and_completi
         );
     }
 }
+
+#[test]
+fn a_file_past_its_limit_is_refused_within_2_gib() {
+    let folder = TempDir::new().unwrap();
+    let sparse = |name: &str| {
+        let path = folder.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::File::create(path).unwrap().set_len(3 << 30).unwrap();
+    };
+    ["huge", "manifest/capi-move.manifest", "series/capi-move.series", "repository/capi-move.repository"]
+        .map(sparse);
+    let cluster = "current-context: a\nclusters: [{name: a, cluster: {server: 'https://127.0.0.1:1', certificate-authority: huge}}]\n\
+                   contexts: [{name: a, context: {cluster: a}}]";
+    std::fs::write(folder.path().join("kubeconfig"), cluster).unwrap();
+    for (name, item) in [("wide.yaml", "- {a: 0}\n"), ("numbers.yaml", "- 0\n")] {
+        let text = format!(
+            "apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: a}}\ndata:\n{}",
+            item.repeat((53 << 20) / item.len())
+        );
+        std::fs::write(folder.path().join(name), text).unwrap();
+    }
+    for arguments in [
+        "graph --from huge",
+        "graph --from /dev/zero",
+        "graph --from kubeconfig",
+        "graph --profile huge",
+        "graph wide.yaml --identity huge",
+        "verify --against huge --to kubeconfig",
+        "restore --dry-run huge",
+        "restore --dry-run manifest",
+        "restore --dry-run series",
+        "restore --dry-run --repo repository",
+        "restore --dry-run wide.yaml",
+        "restore --dry-run numbers.yaml",
+    ] {
+        let line = format!("ulimit -d 2097152 && exec \"$0\" {arguments}");
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", &line, env!("CARGO_BIN_EXE_capi-move")]).env_clear().current_dir(folder.path());
+        let output = shell.output().unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(1) && said.contains("limit"), "{arguments}: {said}");
+    }
+}

@@ -154,6 +154,10 @@ async fn load_one(
     uids: &HashMap<String, Value>,
 ) -> Result<(String, Value)> {
     let own = id(&object);
+    // A Cluster is known by its servers and its CA, and many namespaces have an `alpha` with the same servers.
+    if let Some(key) = object.pointer_mut("/stringData/tls.key") {
+        *key = format!("{} of {namespace}", text(key)).into();
+    }
     let mut take = |place: &str, field: &str| object.pointer_mut(place)?.as_object_mut()?.remove(field);
     let (status, mut managers) =
         (take("", "status"), take("/metadata", "managedFields").map(|entries| entries.to_string()));

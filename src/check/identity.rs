@@ -6,7 +6,7 @@ use super::{Check, Finding, wholeness};
 use crate::api::Side;
 use crate::model::capi::{self, CLUSTER, MACHINE};
 use crate::model::{Key, Object, Snapshot, authorities, marks, text};
-use crate::plan::{Plan, Unit};
+use crate::plan::Plan;
 
 #[derive(Default)]
 pub struct Identity {
@@ -39,9 +39,7 @@ impl Identity {
 
     /// Some providers make an ID of a Machine's name alone, and networks reuse addresses, so the CA has to agree too.
     pub fn is(&self, other: &Self) -> bool {
-        let differs =
-            self.authority.as_ref().zip(other.authority.as_ref()).is_some_and(|(own, other)| own != other);
-        !differs && !self.servers.is_disjoint(&other.servers)
+        self.authority == other.authority && !self.servers.is_disjoint(&other.servers)
     }
 }
 
@@ -58,16 +56,18 @@ pub fn are_restored(saved: &Plan, found: &Plan, target: &Snapshot) -> bool {
             return false;
         };
         let infrastructure = target.get(&cluster.key).and_then(capi::infrastructure_of);
-        infrastructure == capi::infrastructure_of(cluster) && (own.servers.is_empty() || own.is(other))
+        // The operator may have supplied a CA that the backup lacks.
+        let has_its_ca = own.authority.is_none() || own.authority == other.authority;
+        let has_its_servers = own.servers.is_empty() || !own.servers.is_disjoint(&other.servers);
+        infrastructure == capi::infrastructure_of(cluster) && has_its_ca && has_its_servers
     };
     // What the backup lacked has been skipped on purpose.
     let skipped = wholeness::lacks(saved, &saved.objects().cloned().collect());
-    let is_new = |lack: &wholeness::Lack| skipped.iter().all(|known| known.key != lack.key);
-    let is_whole = |unit: &Unit, lack: &wholeness::Lack| !lack.bears_on(&unit.members) || !is_new(lack);
+    let is_known = |lack: &wholeness::Lack| skipped.iter().any(|known| known.key == lack.key);
     saved.clusters().all(is_there)
         && wholeness::lacks(found, target)
             .iter()
-            .all(|lack| found.units.iter().all(|unit| is_whole(unit, lack)))
+            .all(|lack| is_known(lack) || lack.clusters(found).is_empty())
 }
 
 /// `twin` is the Cluster `saved` as `side` has it.

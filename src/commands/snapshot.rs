@@ -174,7 +174,7 @@ fn may_pause(session: &Session, plan: &Plan) -> bool {
 }
 
 /// Plans a namespace. One that is to be paused is locked first, and rid of an earlier backup's pauses.
-/// `reading` becomes `Running` if a pause would do harm.
+/// `reading` becomes `Running` if a pause would do harm, or the namespace is being deleted.
 async fn read(
     options: &Options,
     session: &Session,
@@ -221,7 +221,8 @@ async fn read(
                 "is marked for deletion by a move that has no journal here, so its Cluster may not be whole";
             bail!(Check::UnfinishedMove.error(message, "finish or abort that move first").about(&marked));
         }
-        if *reading == Reading::Paused && !is_ours && !may_pause(session, &plan) {
+        if *reading == Reading::Paused && !is_ours && (!survey.can_be_locked() || !may_pause(session, &plan))
+        {
             *reading = Reading::Running;
             return Ok((survey, source, plan, pins));
         }

@@ -114,15 +114,25 @@ pub fn explain(error: &object_store::Error) -> (Fault, String) {
     }
     let last = causes().last().map(ToString::to_string).unwrap_or_default();
     match causes().find_map(|cause| cause.downcast_ref::<HttpError>()).map(HttpError::kind) {
-        Some(_) if last.contains("certificate") => (Fault::Other, format!("{last}; {TRUST}")),
+        Some(_) if last.contains("UnknownIssuer") => (Fault::Other, format!("{last}; {TRUST}")),
+        Some(_) if last.contains("certificate") => (
+            Fault::Other,
+            format!("{last}; check the server's certificate, the name in the address, and this clock"),
+        ),
+        Some(_)
+            if ["169.254.169.254", "metadata.google"].iter().any(|host| error.to_string().contains(host)) =>
+        {
+            (Fault::Network, "no credentials were given, and this machine's cloud has none to offer".into())
+        }
         Some(_) if last.contains("corrupt message") => (
             Fault::Other,
             "the server does not speak TLS; give its address with http://, and set AWS_ALLOW_HTTP=true"
                 .into(),
         ),
-        Some(HttpErrorKind::InvalidRequest) => {
-            (Fault::Other, format!("{last}; an address with http:// needs AWS_ALLOW_HTTP=true"))
+        Some(_) if last.contains("scheme is not allowed") => {
+            (Fault::Other, "an address with http:// needs AWS_ALLOW_HTTP=true".into())
         }
+        Some(HttpErrorKind::InvalidRequest) => (Fault::Other, format!("{last}; check the address")),
         Some(HttpErrorKind::Timeout) => (Fault::Network, "no answer within the time for one request".into()),
         Some(_) => (Fault::Network, last),
         None if causes().any(|cause| cause.is::<io::Error>()) => (Fault::Other, last),

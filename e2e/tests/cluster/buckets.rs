@@ -1,13 +1,16 @@
-//! A repository on a real S3 server, SeaweedFS. The test runs itself again in a network namespace that has only
-//! loopback, so no client can reach a cloud or a metadata address, whatever its settings.
+//! A repository on a real S3 server: MinIO, over TLS and with Object Lock. Each test runs itself again in a network
+//! namespace that has only loopback, so no client can reach a cloud or a metadata address, whatever its settings.
 
 use std::fs::{self, File};
-use std::path::PathBuf;
 use std::process::Stdio;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, ensure};
+use capi_move_e2e::certificates::Authority;
 use capi_move_e2e::follower::Follower;
-use capi_move_e2e::{fleet, items, until};
+use capi_move_e2e::server::Server;
+use capi_move_e2e::{fleet, items, program, until};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 use tempfile::TempDir;
@@ -16,56 +19,125 @@ use tokio::process::{Child, Command};
 use crate::case::Case;
 use crate::lab::Lab;
 use crate::repositories::{KEY, recipient};
+use crate::restores::NO_NODES;
 use crate::run::Run;
 
-crate::tests![a_bucket_is_written_followed_pruned_and_restored];
+crate::tests![
+    a_locked_bucket_is_written_followed_pruned_and_restored,
+    a_stores_faults_are_outlasted_and_never_quoted
+];
 
-const NAME: &str = "buckets::a_bucket_is_written_followed_pruned_and_restored";
 const ISOLATED: &str = "CAPI_MOVE_TEST_IS_ISOLATED";
 const ISOLATE: [&str; 6] =
     ["--net", "--map-root-user", "sh", "-c", r#"ip link set lo up && exec "$@""#, "sh"];
-/// Free in a namespace of its own, like the server's other ports. It also takes the one that is 10,000 higher.
-const PORT: u16 = 8333;
+/// Free in a namespace of its own.
+const ADDRESS: &str = "127.0.0.1:9000";
 const REPOSITORY: &str = "s3://backups/fleet";
 const SECRET_KEY: &str = "secret-key-of-the-lab";
+const UNSIGNED: &str = "x-amz-content-sha256: UNSIGNED-PAYLOAD";
+const RETENTION: &str = "<ObjectLockConfiguration><ObjectLockEnabled>Enabled</ObjectLockEnabled><Rule><DefaultRetention>\
+    <Mode>COMPLIANCE</Mode><Days>1</Days></DefaultRetention></Rule></ObjectLockConfiguration>";
 
-/// Why this test cannot run here.
+/// Why these tests cannot run here.
 pub fn unavailable() -> Option<&'static str> {
-    let works =
-        |command: &mut std::process::Command| command.output().is_ok_and(|output| output.status.success());
-    let has_weed = works(std::process::Command::new("weed").arg("version"));
-    let can_isolate = works(std::process::Command::new("unshare").args(ISOLATE).arg("true"));
-    (!has_weed || !can_isolate)
-        .then_some("it needs SeaweedFS's `weed`, `ip`, and the right to `unshare --net`")
+    let works = |program: &str, arguments: &[&str]| {
+        std::process::Command::new(program)
+            .args(arguments)
+            .output()
+            .is_ok_and(|output| output.status.success())
+    };
+    let has_all = works("minio", &["--version"])
+        && works("curl", &["--version"])
+        && works("unshare", &[&ISOLATE[..], &["true"]].concat());
+    (!has_all).then_some("it needs `minio`, `curl`, `ip`, and the right to `unshare --net`")
 }
 
-struct Server {
+/// Returns whether this is the isolated run. Otherwise that has passed.
+async fn is_isolated(test: &str) -> Result<bool> {
+    if std::env::var_os(ISOLATED).is_some() {
+        let routes = fs::read_to_string("/proc/self/net/route")?;
+        ensure!(routes.lines().count() <= 1, "there is a route out:\n{routes}");
+        return Ok(true);
+    }
+    let mut again = Command::new("unshare");
+    again.args(ISOLATE).arg(std::env::current_exe()?).args(["--exact", &format!("buckets::{test}")]);
+    let output = again.env(ISOLATED, "1").env("CI", "true").kill_on_drop(true).output().await?;
+    let said = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success() && said.contains("1 passed"), "{said}");
+    Ok(false)
+}
+
+struct Minio {
     process: Child,
     folder: TempDir,
 }
 
-impl Server {
-    fn start() -> Result<Self> {
-        let folder = TempDir::with_prefix("capi-move-s3-")?;
-        let user = json!({"name": "lab", "actions": ["Admin"], "credentials": [{"accessKey": "lab", "secretKey": SECRET_KEY}]});
-        fs::write(folder.path().join("s3.json"), json!({ "identities": [user] }).to_string())?;
-        fs::create_dir(folder.path().join("data"))?;
-        let flags = format!(
-            "server -ip=127.0.0.1 -dir=data -master.volumeSizeLimitMB=64 -master.electionTimeout=1s -master.telemetry=false \
-             -volume.minFreeSpace=0 -filer.localSocket=filer.sock -s3 -s3.port={PORT} -s3.config=s3.json -s3.localSocket=s3.sock -s3.port.iceberg=0"
-        );
-        let log = File::create(folder.path().join("log"))?;
-        let mut command = Command::new("weed");
+impl Minio {
+    /// Each start has a new CA, in `ca.crt`.
+    async fn start(folder: TempDir) -> Result<Self> {
+        let (authority, path) = (Authority::new()?, folder.path());
+        let issued = authority.issue()?;
+        fs::create_dir_all(path.join("certs"))?;
+        for (name, pem) in [
+            ("ca.crt", authority.pem()),
+            ("certs/public.crt", issued.certificate),
+            ("certs/private.key", issued.key),
+        ] {
+            fs::write(path.join(name), pem)?;
+        }
+        let (log, mut command) = (File::create(path.join("log"))?, Command::new("minio"));
         command
-            .args(flags.split_whitespace())
-            .current_dir(folder.path())
-            .stdin(Stdio::null())
-            .stdout(log.try_clone()?)
-            .stderr(log);
-        Ok(Self {
-            process: command.kill_on_drop(true).spawn().context("cannot start weed, of SeaweedFS")?,
-            folder,
-        })
+            .args(["server", "data", "--address", ADDRESS, "--certs-dir", "certs"])
+            .current_dir(path)
+            .env("HOME", path);
+        command.env("MINIO_ROOT_USER", "lab").env("MINIO_ROOT_PASSWORD", SECRET_KEY);
+        command.env("MINIO_UPDATE", "off").env("MINIO_BROWSER", "off");
+        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).kill_on_drop(true);
+        let server = Self { process: command.spawn().context("cannot start minio")?, folder };
+        until("it answers", || async { server.curl("s3", "", &["-H", UNSIGNED]).await.is_ok() }).await?;
+        Ok(server)
+    }
+
+    async fn curl(&self, service: &str, path: &str, arguments: &[&str]) -> Result<String> {
+        let mut curl = Command::new("curl");
+        curl.args([
+            "--silent",
+            "--fail-with-body",
+            "--noproxy",
+            "*",
+            "--cacert",
+            "ca.crt",
+            "--user",
+            &format!("lab:{SECRET_KEY}"),
+        ]);
+        curl.args(["--aws-sigv4", &format!("aws:amz:us-east-1:{service}")]).args(arguments);
+        let output = curl.arg(format!("https://{ADDRESS}/{path}")).current_dir(&self.folder).output().await?;
+        let reply = String::from_utf8(output.stdout)?;
+        ensure!(output.status.success(), "{reply}");
+        Ok(reply)
+    }
+
+    /// For a user who may not delete, as under a policy that guards the bucket.
+    async fn keys_without_delete(&self) -> Result<[(&'static str, String); 3]> {
+        let allowed = json!({"Effect": "Allow", "Action": ["s3:GetObject", "s3:PutObject", "s3:ListBucket"], "Resource": ["arn:aws:s3:::*"]});
+        let policy = format!("Policy={}", json!({"Version": "2012-10-17", "Statement": [allowed]}));
+        let reply = self
+            .curl("sts", "", &["-d", "Action=AssumeRole&Version=2011-06-15", "--data-urlencode", &policy])
+            .await?;
+        let reply = roxmltree::Document::parse(&reply)?;
+        let field = |name: &str| {
+            reply
+                .descendants()
+                .find(|node| node.has_tag_name(name))
+                .and_then(|node| node.text())
+                .unwrap()
+                .into()
+        };
+        Ok([
+            ("AWS_ACCESS_KEY_ID", field("AccessKeyId")),
+            ("AWS_SECRET_ACCESS_KEY", field("SecretAccessKey")),
+            ("AWS_SESSION_TOKEN", field("SessionToken")),
+        ])
     }
 
     fn signal(&self, signal: Signal) -> Result<()> {
@@ -77,69 +149,49 @@ impl Server {
 
     fn command(&self, case: &Case, arguments: &str) -> Result<Command> {
         let mut command = case.bare_command(&format!("{arguments} --repo {REPOSITORY}"))?;
-        command.env("AWS_ENDPOINT_URL", format!("http://127.0.0.1:{PORT}")).env("AWS_ALLOW_HTTP", "true");
         command
-            .env("AWS_ACCESS_KEY_ID", "lab")
-            .env("AWS_SECRET_ACCESS_KEY", SECRET_KEY)
-            .env("AWS_TIMEOUT", "8s");
+            .env("AWS_ENDPOINT_URL", format!("https://{ADDRESS}"))
+            .env("AWS_CA_BUNDLE", self.folder.path().join("ca.crt"));
+        command.env("AWS_ACCESS_KEY_ID", "lab").env("AWS_SECRET_ACCESS_KEY", SECRET_KEY);
         Ok(command)
     }
 
     async fn run(&self, case: &Case, arguments: &str) -> Result<Run> {
         case.execute(self.command(case, arguments)?).await
     }
-
-    fn volumes(&self) -> Result<Vec<PathBuf>> {
-        let files = fs::read_dir(self.folder.path().join("data"))?.map(|file| Ok(file?.path()));
-        Ok(files
-            .collect::<Result<Vec<_>>>()?
-            .into_iter()
-            .filter(|path| path.extension().is_some_and(|ending| ending == "dat"))
-            .collect())
-    }
 }
 
-async fn a_bucket_is_written_followed_pruned_and_restored() -> Result<()> {
-    if std::env::var_os(ISOLATED).is_none() {
-        let mut again = Command::new("unshare");
-        again
-            .args(ISOLATE)
-            .arg(std::env::current_exe()?)
-            .args(["--exact", NAME])
-            .env(ISOLATED, "1")
-            .env("CI", "true");
-        let output = again.kill_on_drop(true).output().await?;
-        let said = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success() && said.contains("1 passed"), "{said}");
+async fn a_locked_bucket_is_written_followed_pruned_and_restored() -> Result<()> {
+    if !is_isolated("a_locked_bucket_is_written_followed_pruned_and_restored").await? {
         return Ok(());
     }
-    let routes = fs::read_to_string("/proc/self/net/route")?;
-    ensure!(routes.lines().count() <= 1, "there is a route out:\n{routes}");
-
-    let server = Server::start()?;
-    let case =
-        Case::on(Lab::private(Vec::new()).await?, [fleet::shared()?, fleet::cluster("alpha")?].concat())
-            .await?;
+    let (server, lab) =
+        tokio::try_join!(Minio::start(TempDir::with_prefix("capi-move-s3-")?), Lab::private(Vec::new()))?;
+    server
+        .curl("s3", "backups", &["-X", "PUT", "-H", UNSIGNED, "-H", "x-amz-bucket-object-lock-enabled: true"])
+        .await?;
+    server.curl("s3", "backups?object-lock=", &["-X", "PUT", "-H", UNSIGNED, "-d", RETENTION]).await?;
+    let case = Case::on(lab, [fleet::shared()?, fleet::cluster("alpha")?].concat()).await?;
     let [from, to] = case.kubeconfigs.each_ref().map(|path| path.display());
     let backup = format!("backup --from {from} --no-pause");
     server.run(&case, &backup).await?.exits(1).says("a bucket gets it encrypted");
     let backup = format!("{backup} --recipient {} --keep-last 2", recipient()?);
-    // It makes the bucket at the first write.
-    until("the server takes a backup", || async {
-        server.run(&case, &backup).await.unwrap().code == Some(0)
-    })
-    .await?;
-
-    let mut wrong = server.command(&case, "backups list -v 5")?;
-    wrong.env("AWS_SECRET_ACCESS_KEY", "another-secret-key");
-    assert!(!case.execute(wrong).await?.exits(1).says("403").mentions("another-secret-key"));
+    server.run(&case, &backup).await?.exits(0);
+    // AWS demands the checksum of an upload to a locked bucket. MinIO only keeps it.
+    let head = ["--head", "-H", UNSIGNED, "-H", "x-amz-checksum-mode: ENABLED"];
+    let marker = server.curl("s3", "backups/fleet/capi-move.repository", &head).await?.to_lowercase();
+    assert!(marker.contains("x-amz-checksum-sha256") && marker.contains("compliance"), "{marker}");
+    each_usual_setting_works(&server, &case).await?;
 
     let follower = Follower::start(server.command(&case, &format!("{backup} --follow"))?, case.path("log"))?;
-    follower.until_current().await?;
+    follower.until_healthy().await?;
     server.signal(Signal::STOP)?;
+    follower.until_unhealthy(&format!("behind: it is waiting for the repository {REPOSITORY}")).await?;
     case.patch_source("LabCluster/alpha", json!({"spec": {"rack": "during the outage"}})).await?;
-    follower.until_unhealthy("behind. cannot write").await?;
-    server.signal(Signal::CONT)?;
+    let Minio { mut process, folder } = server;
+    process.kill().await?;
+    let server = Minio::start(folder).await?;
+    follower.until_healthy().await?;
     // A second writer, which prunes too.
     for _ in 0..2 {
         server.run(&case, &backup).await?.exits(0);
@@ -148,17 +200,118 @@ async fn a_bucket_is_written_followed_pruned_and_restored() -> Result<()> {
     follower.until_current().await?;
     follower.stop().await?;
 
-    let listed = server.run(&case, "backups list -o json").await?.exits(0).json();
-    assert_eq!(
-        Vec::from_iter(items(&listed["generations"]).iter().map(|row| &row["state"])),
-        ["good", "good"]
-    );
-    let stored: Vec<u8> = server.volumes()?.iter().flat_map(|volume| fs::read(volume).unwrap()).collect();
-    let stored = String::from_utf8_lossy(&stored);
-    assert!(stored.contains("age-encryption.org") && !stored.contains("alpha-ca"));
+    let states = async || {
+        let listed = server.run(&case, "backups list -o json").await?.exits(0).json();
+        anyhow::Ok(Vec::from_iter(items(&listed["generations"]).iter().map(|row| row["state"].clone())))
+    };
+    assert_eq!(states().await?, ["good"; 2]);
+    let mut guarded = server.command(&case, &backup)?;
+    guarded.envs(server.keys_without_delete().await?);
+    case.execute(guarded).await?.exits(0).says("not all was pruned").says("Pruned 0");
+    assert_eq!(states().await?, ["good"; 3]);
+    let holds = async |words: &str| {
+        let status =
+            Command::new("grep").args(["-rqa", words, "data"]).current_dir(&server.folder).status().await;
+        status.map(|status| status.success())
+    };
+    assert!(holds("age-encryption.org").await? && !holds("alpha-ca").await?);
 
     case.remember().await?;
     case.count_source_as_lost().await;
-    server.run(&case, &format!("restore --to {to} --identity {KEY}")).await?.exits(0);
+    server.run(&case, &format!("restore --to {to} --identity {KEY} {NO_NODES}")).await?.exits(0);
     case.states().await?[1].ensure_same(&case.before()[0])
+}
+
+async fn each_usual_setting_works(server: &Minio, case: &Case) -> Result<()> {
+    let (list, ca) = ("backups list -v 5", server.folder.path().join("ca.crt"));
+    let mut wrong = server.command(case, list)?;
+    wrong.env("AWS_SECRET_ACCESS_KEY", "another-secret-key");
+    assert!(
+        !case
+            .execute(wrong)
+            .await?
+            .exits(1)
+            .says("403 Forbidden SignatureDoesNotMatch")
+            .mentions("another-secret-key")
+    );
+    for has_file in [false, true] {
+        let mut command = server.command(case, list)?;
+        command.env_remove("AWS_CA_BUNDLE").envs(has_file.then_some(("SSL_CERT_FILE", &ca)));
+        let run = case.execute(command).await?.exits(i32::from(!has_file));
+        assert_eq!(
+            run.mentions("UnknownIssuer; if the server has a private CA"),
+            !has_file,
+            "{}",
+            run.stderr
+        );
+    }
+
+    let home = TempDir::new()?;
+    let common =
+        format!("region = us-east-1\nendpoint_url = https://{ADDRESS}\nca_bundle = {}", ca.display());
+    let printed = json!({"Version": 1, "AccessKeyId": "lab", "SecretAccessKey": SECRET_KEY});
+    let config = format!(
+        "[default]\n{common}\n[profile program]\n{common}\ncredential_process = echo '{printed}'\n\
+         [profile role]\n{common}\nrole_arn = arn:minio:iam:::role/any\nsource_profile = default\n"
+    );
+    fs::create_dir(home.path().join(".aws"))?;
+    fs::write(home.path().join(".aws/config"), config)?;
+    fs::write(
+        home.path().join(".aws/credentials"),
+        format!("[default]\naws_access_key_id = lab\naws_secret_access_key = {SECRET_KEY}\n"),
+    )?;
+    for (profile, code) in [(None, 0), (Some("program"), 0), (Some("role"), 0), (Some("mistyped"), 1)] {
+        let mut command = case.bare_command(&format!("{list} --repo {REPOSITORY}"))?;
+        command.env("HOME", home.path()).envs(profile.map(|name| ("AWS_PROFILE", name)));
+        assert!(!case.execute(command).await?.exits(code).mentions(SECRET_KEY), "{profile:?}");
+    }
+    Ok(())
+}
+
+/// A stand-in gives the replies that a real server gives only on a bad day. In the end it says that there is no repository.
+async fn a_stores_faults_are_outlasted_and_never_quoted() -> Result<()> {
+    const TOKEN: &str = "FwoGZXIvYXdzEBY/session+token";
+    if !is_isolated("a_stores_faults_are_outlasted_and_never_quoted").await? {
+        return Ok(());
+    }
+    let echo = |code: &str| {
+        format!("<Error><Code>{code}</Code><Message>{TOKEN}</Message><Token-0>{TOKEN}</Token-0></Error>")
+    };
+    // No status is a request that stalls.
+    for (status, body, times, budget, expected) in [
+        (Some(400), echo("ExpiredToken"), 1, "1m", "400 Bad Request ExpiredToken"),
+        (Some(403), echo(TOKEN), 1, "1m", "403 Forbidden"),
+        (Some(200), echo("Odd"), 99, "0s", "capi-move.repository"),
+        (Some(503), echo("SlowDown"), 7, "1m", "is no repository"),
+        (Some(503), echo("SlowDown"), 99, "1s", "503 Service Unavailable SlowDown"),
+        (None, String::new(), 2, "1m", "is no repository"),
+        (None, String::new(), 99, "0s", "no answer within"),
+    ] {
+        let asked = Arc::new(AtomicUsize::new(0));
+        let answer = move |_| {
+            let (is_faulty, body) = (asked.fetch_add(1, Ordering::Relaxed) < times, body.clone());
+            async move {
+                let status = if is_faulty { status } else { Some(404) };
+                let Some(status) = status else { return std::future::pending().await };
+                Ok(http::Response::builder().status(status).body(body.into())?)
+            }
+        };
+        let (server, mut command) = (Server::of_requests(0, None, answer).await?, Command::new(program()?));
+        command
+            .env_clear()
+            .env("AWS_ENDPOINT_URL", format!("http://127.0.0.1:{}", server.port))
+            .env("AWS_ALLOW_HTTP", "true");
+        command
+            .env("AWS_ACCESS_KEY_ID", "lab")
+            .env("AWS_SECRET_ACCESS_KEY", SECRET_KEY)
+            .env("AWS_SESSION_TOKEN", TOKEN);
+        let line = format!(
+            "backups list --repo {REPOSITORY} -v 5 -o json --request-timeout 2s --retry-budget {budget}"
+        );
+        let output = command.args(line.split(' ')).output().await?;
+        let said = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.code() == Some(1) && !said.contains(&TOKEN[..12]), "{said}");
+        assert!(String::from_utf8_lossy(&output.stdout).contains(expected), "expected {expected} in {said}");
+    }
+    Ok(())
 }

@@ -92,14 +92,10 @@ impl Case {
         Ok(case)
     }
 
-    pub async fn without_target_namespace(lab: Arc<Lab>, mut objects: Vec<Value>) -> Result<Arc<Self>> {
+    pub async fn without_target_namespace(lab: Arc<Lab>, objects: Vec<Value>) -> Result<Arc<Self>> {
         static CASES: AtomicUsize = AtomicUsize::new(0);
         let namespace = format!("case-{}", CASES.fetch_add(1, Ordering::Relaxed));
         lab.source.create_namespace(&namespace).await?;
-        // A Cluster is known by its servers and its CA, and every case has an `alpha` with the same servers.
-        for key in objects.iter_mut().filter_map(|object| object.pointer_mut("/stringData/tls.key")) {
-            *key = format!("{} of {namespace}", capi_move_e2e::text(key)).into();
-        }
         fleet::load(&lab.source, &namespace, objects).await?;
         let wire = Wire::start(&lab.source, &lab.target).await?;
         let kubeconfig = |plane: &Plane, port: u16| {

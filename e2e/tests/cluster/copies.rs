@@ -169,7 +169,7 @@ async fn follow(case: &Case, round: &str) -> Result<Follower> {
 /// One backup to each destination but the follower.
 async fn save(case: &Case, round: &str) -> Result<Vec<(Destination, Run)>> {
     let one = async |destination: Destination| {
-        Ok((destination, run(case, &destination.command(case, round)?).await?))
+        anyhow::Ok((destination, run(case, &destination.command(case, round)?).await?))
     };
     // It pauses, which the others would take for its user's pause or for a change.
     let first = one(ToDirectory).await?;

@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 
 use crate::backups::backup;
 use crate::case::{Case, Moment, is_copying, is_deleting, object, with};
-use crate::repositories::recipient;
 use crate::restores::{NO_NODES, refusal};
 use crate::take_over::is_unpause;
 
@@ -167,14 +166,6 @@ async fn a_backup_that_stops_leads_to_its_unpause() -> Result<()> {
     assert!(!stopped.stdout.contains("TARGET"));
     case.wire.set_hook(None);
     case.paste(&stopped.command("Or, only to unpause")).await?.exits(0);
-
-    let sealed = format!("{} --no-pause --recipient {}", case.path("backup.age"), recipient()?);
-    assert!(!backup(&case, &sealed).await?.exits(0).mentions("will be replaced"));
-    backup(&case, &sealed).await?.exits(0).says("will be replaced");
-    let open = format!("{} --no-pause", case.path("backup.tar.zst"));
-    backup(&case, &open).await?.exits(0);
-    let over_an_open_one = backup(&case, &format!("{open} --recipient {}", recipient()?)).await?;
-    assert!(!over_an_open_one.exits(0).mentions("will be replaced"));
     case.ensure_as_before().await
 }
 

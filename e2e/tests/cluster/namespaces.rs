@@ -80,6 +80,8 @@ async fn save_despite_a_move(case: &Case, tenant: &Arc<Case>) -> Result<()> {
     backup(&format!("--repo {repository} --recipient {} --keep-last 1", recipient()?)).await?.exits(1);
     holds(&format!("--repo {repository}")).await?.says("beta").says("is in the backup as it was earlier");
     tenant.run("abort").await?.exits(0);
+    // Or a restore would have to assume that the move has gone on.
+    backup(whole).await?.exits(0);
     Ok(())
 }
 

@@ -129,13 +129,7 @@ async fn clusterctls_script_forms_lose_no_backup() -> Result<()> {
     let run = save(&one).await?.exits(0);
     assert_eq!(
         files(
-            run.stderr
-                .split("which is now in ")
-                .nth(1)
-                .unwrap_or_default()
-                .lines()
-                .next()
-                .unwrap_or_default()
+            run.stderr.split("it is now in ").nth(1).unwrap_or_default().lines().next().unwrap_or_default()
         )?,
         last_night
     );

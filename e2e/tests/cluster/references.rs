@@ -110,10 +110,11 @@ async fn a_backup_that_lacks_a_secret_is_named_and_can_be_restored() -> Result<(
             .says("--skip-check reference");
     }
     skipped.states().await?[1].ensure_same(&skipped.before()[1])?;
-    for command in ["drill", "restore"] {
+    // A drill fails for the gap all the same.
+    for (command, code) in [("drill", 4), ("restore", 0)] {
         run(&skipped, &format!("{command} --skip-check reference"))
             .await?
-            .exits(0)
+            .exits(code)
             .says("[reference, skipped]");
     }
     let verified = names_the_gap(run(&skipped, "verify --against").await?.exits(4), &skipped, "the backup");
