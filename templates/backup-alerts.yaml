@@ -28,8 +28,8 @@ spec:
           for: 1h
           labels: {severity: warning}
           annotations:
-            summary: A Cluster has not been whole for an hour, so its changes are not stored.
-            description: The follower's log names it.
+            summary: A Cluster has not been whole for an hour, so a restore would not bring it back as it is.
+            description: The follower's /healthz and its log name it.
     - name: capi-move-cronjob
       rules:
         - alert: ClusterAPIScheduledBackupIsOld

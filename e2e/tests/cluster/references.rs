@@ -72,9 +72,10 @@ async fn a_placeholder_in_a_class_template_stops_neither_a_restore_nor_a_move() 
     assert!(!case.run("").await?.exits(0).mentions("replace_me"));
     case.ensure_moved().await?;
 
+    // Beside the Cluster that has just moved there.
     let case = Case::on(case.lab.clone(), Vec::new()).await?;
     let flags = format!(
-        "restore {folder} --to {} --to-namespace {} {NO_NODES}",
+        "restore {folder} --to {} --to-namespace {} {NO_NODES},two-managers",
         case.kubeconfigs[1].display(),
         case.namespace
     );
