@@ -1,7 +1,6 @@
 //! Moves Cluster API objects between management clusters. docs/architecture.md is the map.
 
 mod api;
-mod aws;
 mod backup;
 mod check;
 mod cli;
@@ -23,6 +22,7 @@ mod protocol;
 mod record_file;
 mod report;
 mod repository;
+mod store;
 mod sync;
 mod throwaway;
 

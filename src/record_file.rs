@@ -92,7 +92,11 @@ mod tests {
 
     #[test]
     fn format_1_opens_whole_and_a_later_or_damaged_one_is_refused() {
-        for sample in [SAMPLE, include_str!("../tests/formats/record-1-infrastructure.json")] {
+        for sample in [
+            SAMPLE,
+            include_str!("../tests/formats/record-1-infrastructure.json"),
+            include_str!("../tests/formats/record-1-authorities.json"),
+        ] {
             let whole = serde_json::json!(RecordFile::parse(sample).unwrap());
             assert_eq!(whole, serde_json::from_str::<Value>(sample).unwrap());
         }

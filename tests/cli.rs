@@ -149,7 +149,9 @@ fn a_file_past_its_limit_is_refused_within_2_gib() {
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::File::create(path).unwrap().set_len(3 << 30).unwrap();
     };
-    for name in ["huge", "manifest/capi-move.manifest", "series/capi-move.series", "repository/capi-move.repository"] {
+    for name in
+        ["huge", "manifest/capi-move.manifest", "series/capi-move.series", "repository/capi-move.repository"]
+    {
         sparse(name);
     }
     let cluster = "current-context: a\nclusters: [{name: a, cluster: {server: 'https://127.0.0.1:1', certificate-authority: huge}}]\n\

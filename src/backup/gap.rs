@@ -20,6 +20,10 @@ pub struct Gap {
     #[serde(flatten)]
     pub flaw: Flaw,
     pub holds: Holds,
+    /// When another run saved this namespace into the same folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub time: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, JsonSchema, Serialize, Deserialize)]
@@ -41,13 +45,13 @@ pub enum Holds {
 
 impl Gap {
     pub fn new(namespace: &str, reach: Reach, flaw: Flaw) -> Self {
-        Self { namespace: namespace.into(), reach, flaw, holds: Holds::Nothing }
+        Self { namespace: namespace.into(), reach, flaw, holds: Holds::Nothing, time: None }
     }
 
     /// A namespace that an earlier run has saved in a folder for `--to-directory`.
     pub fn of_earlier_run(namespace: &str, time: Timestamp) -> Self {
         let flaw = Cause::Other.since(format!("{EARLIER_RUN}, at {time:.0}"));
-        Self { holds: Holds::EarlierCopy, ..Self::new(namespace, Reach::Namespace, flaw) }
+        Self { holds: Holds::EarlierCopy, time: Some(time), ..Self::new(namespace, Reach::Namespace, flaw) }
     }
 
     /// Such a namespace is older than the rest, and whole all the same.

@@ -31,6 +31,10 @@ impl Joining {
         read.and_then(|verified| self.whole.add(name, verified)).with_context(|| name.to_owned())
     }
 
+    pub fn origin(&self) -> Result<&Origin> {
+        Ok(&self.whole.0.manifest.as_ref().context("it has no manifest")?.head.origin)
+    }
+
     pub fn finish(self) -> Backup {
         self.whole.into()
     }

@@ -27,6 +27,9 @@ pub struct Label {
     pub essentials: BTreeMap<String, BTreeSet<String>>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub flawed: bool,
+    /// It was being moved or deleted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub leaving: bool,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub lacks: BTreeSet<String>,
 }

@@ -75,6 +75,12 @@ impl Scope {
 }
 
 impl Origin {
+    /// When it saved `scope`. Several runs may have written one folder.
+    pub fn time_of(&self, scope: &Scope) -> Timestamp {
+        let gaps = self.gaps.iter().filter(|gap| scope.namespace.as_ref() == Some(&gap.namespace));
+        gaps.filter_map(|gap| gap.time).min().unwrap_or(self.time)
+    }
+
     /// Of this moment, and with nothing known yet of its kinds and providers.
     pub fn new(source: &str, server: String, scope: Scope) -> Self {
         let (providers, kinds, crds, gaps, unsaved, paused_by_user) = Default::default();

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -13,7 +12,7 @@ use super::batch::Batch;
 use super::limits::Tally;
 use super::manifest::{self, FORMAT};
 use super::names::{self, MANIFEST, Role};
-use super::place::beside;
+use super::place::{beside, make_room};
 use super::staging::{self, View};
 use super::unpack::{Form, sniff};
 use super::{Backup, Label, Origin, Place, Writer, archive, contents, directory, disk, documents};
@@ -159,17 +158,14 @@ impl<'a> Shelf<'a> {
         !self.clusterctls.files.is_empty()
     }
 
-    /// Copies what it holds to a new name beside it, since clusterctl cannot restore a folder with a folder in it.
+    /// Copies what it holds to a new name beside it.
     pub fn set_aside(&self) -> Result<PathBuf> {
+        make_room(&self.path)?;
         let time = Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ");
         let aside = match self.is_clusterctls() {
             true => beside(&self.path, "", &format!(".clusterctl-{time}")),
             false => beside(&self.path, &format!("before-{time}-"), ""),
         };
-        // The parent of a volume is a container's own disk, which is lost with it.
-        let is_on_same_disk =
-            aside.parent().context("it has no parent")?.metadata()?.dev() == self.path.metadata()?.dev();
-        ensure!(is_on_same_disk || self.view.is_none(), "{} would be on another disk", aside.display());
         let Some(view) = &self.view else {
             return disk::write_file(&aside, fs::read(&self.path)?).map(|()| aside);
         };

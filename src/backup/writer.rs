@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::batch::Batch;
 use super::manifest::Maker;
+use super::place::make_room;
 use super::shelf::{self, Held, Shelf};
 use super::{
     Gap, Keys, Label, Origin, Place, Reach, Saved, Scope, Taken, archive, cannot_write, disguise, disk,
@@ -35,6 +36,8 @@ pub struct Written {
     pub gaps: Vec<Gap>,
     /// The source has no Cluster left.
     pub is_emptied: bool,
+    /// A restore would take an earlier generation, and no part of this backup.
+    pub is_passed_over: bool,
     /// Where what the source has went, if it is not as good as the backup before.
     pub beside: Option<String>,
     /// Where the one before is now, if it had to be kept.
@@ -79,6 +82,7 @@ impl Writer {
             Ending::Needless => return Ok(None),
             Ending::Worse(written) => written,
         };
+        self.place.path().map(make_room).transpose().with_context(|| cannot_write(&self.place))?;
         // One of these may hold the only copy of a Cluster by now, or another namespace.
         for partial in self.place.partials() {
             if exists(&partial) && Shelf::open(self, &partial, &taken.origin).is_err() {

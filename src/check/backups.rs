@@ -11,7 +11,11 @@ use crate::plan::Plan;
 
 pub const WHOLE: &str = "use a backup that has it, or take a new one if the source is still there";
 
+const GONE: &str = "skip this check only if its servers still run and no other management cluster has it; \
+                    otherwise leave it out with --cluster, after `abort`";
+
 /// A backup of the same source that is newer than the one which is restored.
+#[derive(Default)]
 pub struct Later {
     /// As a message calls it.
     pub name: String,
@@ -21,6 +25,8 @@ pub struct Later {
     pub objects: Snapshot,
     /// The IDs of its Clusters by its index, since a damaged file may hold one.
     pub listed: HashSet<String>,
+    /// Why its gaps are not known, if it may have any.
+    pub unread: Option<String>,
 }
 
 /// What would refuse a move. A Cluster in that state is still better saved, or restored, than not.
@@ -87,42 +93,66 @@ pub fn supplied(secret: &Key) -> Finding {
 
 /// Why a saved Cluster may run elsewhere by now, be gone on purpose, or have other servers. `gaps` are its
 /// backup's, and `later` has the newest first.
-pub fn doubts(cluster: &Object, members: &[Object], gaps: &[Gap], later: &[Later]) -> Option<Finding> {
+pub fn doubts(cluster: &Object, members: &[Object], gaps: &[Gap], later: &[Later]) -> Vec<Finding> {
     let key = &cluster.key;
-    let later = later.iter().find(|later| later.scope.namespace.iter().all(|name| name == &key.namespace));
-    let all_gaps = || {
-        gaps.iter().chain(later.into_iter().flat_map(|later| &later.gaps)).filter(|gap| gap.has_cluster(key))
-    };
-    let gone = "skip this check only if its servers still run and no other management cluster has it; otherwise \
-                leave it out with --cluster, after `abort`";
-    if all_gaps().any(|gap| gap.flaw.cause == Cause::Move) {
-        let message = "was being moved when a backup was made, so another management cluster may run it";
-        let remedy =
-            "look at the target of that move; skip this check only if the Cluster does not run there";
-        return Some(Check::TwoManagers.error(message, remedy).about(key));
+    let covering =
+        later.iter().filter(|later| later.scope.namespace.iter().all(|name| name == &key.namespace));
+    let (mut later, read): (Vec<_>, Vec<_>) = covering.partition(|later| later.unread.is_some());
+    later.extend(read.first());
+    let all_gaps = gaps.iter().chain(later.iter().flat_map(|later| &later.gaps));
+    let causes: Vec<_> = all_gaps.filter(|gap| gap.has_cluster(key)).map(|gap| gap.flaw.cause).collect();
+
+    let mut doubts = Vec::new();
+    if causes.contains(&Cause::Move) {
+        doubts.push(Check::TwoManagers.error(
+            "was being moved when a backup was made, so another management cluster may run it",
+            "look at the target of that move; skip this check only if the Cluster does not run there",
+        ));
     }
-    if cluster.is_terminating() || all_gaps().any(|gap| gap.flaw.cause == Cause::Deletion) {
+    if cluster.is_terminating() || causes.contains(&Cause::Deletion) {
         let message =
             "was being deleted when a backup was made, so its servers may be gone, and would be made anew";
-        return Some(Check::Departed.error(message, gone).about(key));
+        doubts.push(Check::Departed.error(message, GONE));
     }
-    let Later { name, gaps, objects, listed, .. } = later?;
-    let Some(newer) = objects.get(key) else {
-        let is_unread = listed.contains(&short(cluster.uid()))
-            || gaps.iter().any(|gap| gap.reach == Reach::Namespace && gap.has_cluster(key));
-        let message = format!("had left the source by the time of {name}, so it has been deleted or moved");
-        return (!is_unread).then(|| Check::Departed.error(message, gone).about(key));
-    };
-    let before: BTreeSet<_> =
-        capi::control_plane_machines(cluster, members).filter_map(identity::server_of).collect();
-    let now: BTreeSet<_> =
-        capi::control_plane_machines(newer, objects.iter()).filter_map(identity::server_of).collect();
-    let message = format!(
-        "has other control-plane Machines in {name}, and its control plane would remove those from etcd"
-    );
-    let remedy =
-        format!("`abort`, and restore {name}; skip this check only if the Nodes match these Machines");
-    (before != now).then(|| Check::NewerBackup.error(message, remedy).about(key))
+    doubts.extend(later.iter().flat_map(|later| later.doubts(cluster, members)));
+    doubts.into_iter().map(|doubt| doubt.about(key)).collect()
+}
+
+impl Later {
+    fn doubts(&self, cluster: &Object, members: &[Object]) -> Vec<Finding> {
+        let (Self { name, gaps, objects, listed, unread, .. }, mut doubts) = (self, Vec::new());
+        if let Some(cause) = unread {
+            doubts.push(Check::NewerBackup.error(
+                format!(
+                    "may have been moved or deleted by the time of {name}, which cannot be read: {cause}"
+                ),
+                "skip this check only if its servers still run and no other management cluster has it",
+            ));
+        }
+        let is_left_out =
+            gaps.iter().any(|gap| gap.reach == Reach::Namespace && gap.has_cluster(&cluster.key));
+        let servers = |machines: &mut dyn Iterator<Item = &Object>| {
+            BTreeSet::from_iter(machines.filter_map(identity::server_of))
+        };
+        match objects.get(&cluster.key).filter(|newer| newer.uid() == cluster.uid()) {
+            None if is_left_out || listed.contains(&short(cluster.uid())) => {}
+            None => {
+                let message =
+                    format!("had left the source by the time of {name}, so it has been deleted or moved");
+                doubts.push(Check::Departed.error(message, GONE));
+            }
+            Some(newer) => {
+                let before = servers(&mut capi::control_plane_machines(cluster, members));
+                if before != servers(&mut capi::control_plane_machines(newer, objects.iter())) {
+                    doubts.push(Check::NewerBackup.error(
+                        format!("has other control-plane Machines in {name}, and its control plane would remove those from etcd"),
+                        format!("`abort`, and restore {name}; skip this check only if the Nodes match these Machines"),
+                    ));
+                }
+            }
+        }
+        doubts
+    }
 }
 
 /// Why a namespace must not run while another, given with its plan, is not restored whole: a pool that
@@ -227,10 +257,9 @@ mod tests {
         };
         let later = |objects: &[Object], gaps: &[Gap]| Later {
             name: "generation 2".into(),
-            scope: Scope::default(),
             gaps: gaps.into(),
             objects: snapshot(objects),
-            listed: HashSet::new(),
+            ..Later::default()
         };
         let gap = |cause: Cause| [Gap::new("fleet", Reach::Namespace, cause.since("reason"))];
         for (later, expected) in [
@@ -240,6 +269,15 @@ mod tests {
             (later(&[], &gap(Cause::Other)), &[]),
             (later(&[], &gap(Cause::Move)), &["error two-managers: was being moved"]),
             (later(&with("one"), &gap(Cause::Deletion)), &["error departed: was being deleted"]),
+            (
+                later(&with("other"), &gap(Cause::Move)),
+                &["error two-managers: was being moved", "error newer-backup: in generation 2"],
+            ),
+            (later(&[cluster.with("/metadata/uid", "new")], &[]), &["error departed: had left the source"]),
+            (
+                Later { unread: Some("damaged".into()), ..later(&with("one"), &[]) },
+                &["error newer-backup: cannot be read: damaged"],
+            ),
             (Later { listed: [short(cluster.uid())].into(), ..later(&[], &[]) }, &[]),
             (
                 Later {

@@ -9,6 +9,8 @@ use crate::backup::{Gap, Holds, Label, Origin, Reach, disguise};
 use crate::model::capi::CLUSTER;
 use crate::model::{Key, Object};
 
+const BYSTANDER: &str = "it is saved together with a Cluster that is not whole, since they share a pool";
+
 /// A unit, or the shared objects of one namespace, as the source has them now.
 #[derive(Clone)]
 pub struct Found {
@@ -16,6 +18,8 @@ pub struct Found {
     namespace: String,
     /// Each of its Clusters, or else its shared objects.
     reaches: Vec<Reach>,
+    /// Those of its Clusters that are not being deleted.
+    staying: Vec<Reach>,
     flaw: Option<Flaw>,
     is_paused: bool,
 }
@@ -47,11 +51,13 @@ impl Found {
         let clusters: Vec<_> = members.iter().filter(|member| member.is(CLUSTER)).collect();
         let reach =
             |cluster: &&Object| Reach::Cluster { name: cluster.key.name.clone(), uid: cluster.uid().into() };
+        let flaw = wholeness::in_transit(members, is_paused);
         let found = Self {
-            label: Label::of_unit(source, members),
+            label: Label { leaving: flaw.is_some(), ..Label::of_unit(source, members) },
             namespace: clusters.first().map(|first| first.key.namespace.clone()).unwrap_or_default(),
             reaches: clusters.iter().map(reach).collect(),
-            flaw: wholeness::in_transit(members, is_paused),
+            staying: clusters.iter().filter(|cluster| !cluster.is_terminating()).map(reach).collect(),
+            flaw,
             is_paused,
         };
         found.lacking(source, lacks.iter().filter(|lack| lack.bears_on(members)))
@@ -64,6 +70,7 @@ impl Found {
             label,
             namespace: namespace.into(),
             reaches: vec![Reach::SharedObjects],
+            staying: Vec::new(),
             flaw: None,
             is_paused: false,
         };
@@ -82,6 +89,10 @@ impl Found {
         self
     }
 
+    pub fn is_being_deleted(&self) -> bool {
+        self.label.is_unit() && self.staying.is_empty()
+    }
+
     fn is_accepted(&self, skips: &Skips) -> bool {
         self.reaches.iter().any(|reach| match reach {
             Reach::Cluster { name, .. } => {
@@ -93,14 +104,15 @@ impl Found {
 
     /// What is wrong with it, and whether its `earlier` copies are better.
     fn against(&self, earlier: &[&Label], skips: &Skips) -> (Option<Flaw>, bool) {
-        let (has_earlier, flaw) = (!earlier.is_empty(), self.flaw.clone());
-        match flaw.as_ref().map(|flaw| flaw.cause) {
-            Some(Cause::Move) => return (flaw, has_earlier),
-            _ if self.is_accepted(skips) => return (flaw, false),
-            Some(Cause::Deletion) => return (flaw, has_earlier),
-            Some(Cause::Other) | None => {}
+        let flaw = self.flaw.clone();
+        if self.is_accepted(skips) && flaw.as_ref().is_none_or(|flaw| flaw.cause != Cause::Move) {
+            return (flaw, false);
         }
-        let reason = match earlier.iter().find_map(|earlier| loss(earlier, &self.label, self.is_paused)) {
+        let loss = earlier.iter().find_map(|earlier| loss(earlier, &self.label, self.is_paused));
+        if self.label.leaving {
+            return (flaw, loss.is_some() || earlier.iter().any(|earlier| !earlier.leaving));
+        }
+        let reason = match loss {
             None => return (flaw, false),
             Some(Loss::Needed) => return (flaw, true),
             Some(Loss::Essential) => {
@@ -110,6 +122,15 @@ impl Found {
             Some(Loss::WhilePaused) => "it has lost objects while it is paused",
         };
         (Some(Cause::Other.since(reason)), true)
+    }
+
+    fn gaps(&self, flaw: &Flaw, holds: Holds) -> Vec<Gap> {
+        let gap = |reach: &Reach| {
+            let is_bystander = flaw.cause == Cause::Deletion && self.staying.contains(reach);
+            let flaw = if is_bystander { Cause::Other.since(BYSTANDER) } else { flaw.clone() };
+            Gap { holds, ..Gap::new(&self.namespace, reach.clone(), flaw) }
+        };
+        self.reaches.iter().map(gap).collect()
     }
 }
 
@@ -142,6 +163,10 @@ pub fn judge<'a>(earlier: &[&'a Label], found: &[&Found], origin: &Origin, skips
     let in_namespace =
         |digest: &str| Vec::from_iter(earlier.iter().copied().filter(|label| label.namespace == digest));
 
+    let copies_of = |found: &Found| -> Vec<&Label> {
+        found.label.cluster_ids().filter_map(|id| by_cluster.get(id)).flatten().copied().collect()
+    };
+
     let mut judgement = Judgement::default();
     for gap in &origin.gaps {
         let before = in_namespace(&disguise(&origin.source, &gap.namespace));
@@ -151,7 +176,7 @@ pub fn judge<'a>(earlier: &[&'a Label], found: &[&Found], origin: &Origin, skips
     }
     for found in found {
         let before: Vec<_> = if found.label.is_unit() {
-            found.label.cluster_ids().filter_map(|id| by_cluster.get(id)).flatten().copied().collect()
+            copies_of(found)
         } else if found.flaw.is_some() {
             in_namespace(&found.label.namespace)
                 .into_iter()
@@ -162,15 +187,22 @@ pub fn judge<'a>(earlier: &[&'a Label], found: &[&Found], origin: &Origin, skips
         };
         let (Some(flaw), is_worse) = found.against(&before, skips) else { continue };
         let holds = if is_worse { Holds::EarlierCopy } else { Holds::WhatWasThere };
-        for reach in &found.reaches {
-            judgement.gaps.push(Gap { holds, ..Gap::new(&found.namespace, reach.clone(), flaw.clone()) });
-        }
+        judgement.gaps.extend(found.gaps(&flaw, holds));
         if is_worse {
             // Other Clusters may need a new shared object, so the earlier ones then go beside it.
             let is_replaced = found.label.is_unit() || before.iter().any(|label| label.id == found.label.id);
             judgement.worse.extend(is_replaced.then(|| found.label.id.clone()));
             judgement.stand_ins.extend(before);
         }
+    }
+    // An earlier copy of several Clusters stands in for all of them, or a restore would mix two backups.
+    while let Some(found) = found.iter().find(|found| {
+        !judgement.worse.contains(&found.label.id)
+            && copies_of(found).iter().any(|copy| judgement.stand_ins.contains(copy))
+    }) {
+        judgement.gaps.extend(found.gaps(&Cause::Other.since(BYSTANDER), Holds::EarlierCopy));
+        judgement.worse.insert(found.label.id.clone());
+        judgement.stand_ins.extend(copies_of(found));
     }
     add_shared(&mut judgement.stand_ins, earlier);
 
@@ -192,4 +224,34 @@ fn add_shared<'a>(stand_ins: &mut HashSet<&'a Label>, earlier: &[&'a Label]) {
         stand_ins.iter().flat_map(|&label| label.uses.iter().chain([&label.namespace])).collect();
     let is_needed = |label: &&Label| used.contains(&label.namespace) || !inhabited.contains(&label.namespace);
     stand_ins.extend(earlier.iter().copied().filter(|label| !label.is_unit()).filter(is_needed));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backup::tests::{origin, unit};
+
+    fn found(units: &[&[Object]]) -> Found {
+        Found::unit(&origin().source, &units.concat(), &[], false)
+    }
+
+    #[test]
+    fn a_copy_of_two_clusters_stands_in_for_both_or_neither() {
+        let (a, b) = (unit("a"), unit("b"));
+        let earlier = found(&[&a, &b]).label;
+        for now in [[found(&[&a]), found(&[&b[1..]])], [found(&[&a[1..]]), found(&[&b])]] {
+            let judgement = judge(&[&earlier], &Vec::from_iter(&now), &origin(), &Skips::default());
+            assert_eq!((judgement.worse.len(), judgement.gaps.len()), (2, 2));
+            assert_eq!(judgement.stand_ins, [&earlier].into());
+        }
+    }
+
+    #[test]
+    fn only_the_cluster_that_is_being_deleted_is_said_to_be() {
+        let mut b = unit("b");
+        b[2] = b[2].with("/metadata/deletionTimestamp", "2026-01-03T00:00:00Z");
+        let judgement = judge(&[], &[&found(&[&unit("a"), &b])], &origin(), &Skips::default());
+        let causes: Vec<_> = judgement.gaps.iter().map(|gap| gap.flaw.cause).collect();
+        assert_eq!(causes, [Cause::Other, Cause::Deletion]);
+    }
 }

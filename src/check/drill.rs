@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
+use super::secrets::Certificate;
 use super::{Check, Finding};
-use crate::backup::secrets::Certificate;
 use crate::backup::{Gap, Reach};
 use crate::model::content::{essential_difference, some_of};
 use crate::model::managers::Managers;

@@ -26,6 +26,7 @@ pub mod references;
 pub mod rollouts;
 #[cfg(test)]
 mod samples;
+pub mod secrets;
 mod skips;
 pub mod stocks;
 pub mod take_over;

@@ -14,7 +14,8 @@ use crate::command_line::{CommandLine, WITHHELD};
 use crate::flags::repository::Backups;
 use crate::flags::{Backup, Cli, Command, Options, Restore};
 use crate::kubeconfig;
-use crate::repository::{Location, MARKER};
+use crate::repository::MARKER;
+use crate::store::Location;
 
 pub struct Request {
     pub command: Command,

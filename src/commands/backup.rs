@@ -20,7 +20,8 @@ use crate::follow::Follower;
 use crate::model::capi::CLUSTER;
 use crate::report::{BackupReport, Outcome};
 use crate::repository::fingerprint::{self, fingerprint};
-use crate::repository::{self, Commit, Generation, Location, RACES, Repository, SIDE_BY_SIDE, Writer};
+use crate::repository::{self, Commit, Generation, RACES, Repository, Writer};
+use crate::store::{Location, SIDE_BY_SIDE};
 
 pub async fn backup(flags: &flags::Backup, options: &Options, session: &Session) -> Result<Outcome> {
     let keys = Keys::load(&options.keys)?;
@@ -135,7 +136,7 @@ impl Run<'_> {
             first.clusters() as usize,
         );
         self.report(&written, BackupReport { generation: Some(first.id.clone()), ..summary });
-        if !first.complete {
+        if written.is_passed_over {
             return Ok(Outcome::Failed);
         }
         if flags.policy.is_set() {

@@ -8,12 +8,13 @@ use tracing::warn;
 
 use super::snapshot::{self, Reading};
 use super::{Connections, Need, store};
-use crate::backup::{Backup, Saved, diff};
+use crate::backup::{Backup, Saved};
 use crate::check::Check;
 use crate::execute::Session;
 use crate::flags::Options;
 use crate::flags::repository::Backups;
 use crate::model::Catalog;
+use crate::model::diff;
 use crate::report::Outcome;
 use crate::report::generations::{Diff, GenerationRow, GenerationsReport, Shown};
 use crate::repository::{self, Chosen, Contents, Pruned, Reader, Wanted};

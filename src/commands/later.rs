@@ -1,17 +1,18 @@
 //! Reads the backups that are newer than the one which is restored. They know what has become of its Clusters.
 
-use std::collections::HashSet;
+use std::cmp::Reverse;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::store;
-use crate::backup::{Backup, Place, Saved};
+use crate::backup::{Backup, Origin, Place, Saved};
 use crate::check::Check;
 use crate::check::backups::Later;
 use crate::execute::Session;
 use crate::flags::Options;
 use crate::model::Catalog;
 use crate::model::capi::{CLUSTER, MACHINE};
+use crate::model::digest::short;
 use crate::repository::{Listed, Repository};
 
 /// The newest generation of the scope.
@@ -22,49 +23,48 @@ pub async fn generation(
     newest: &Listed,
 ) -> Result<Vec<Later>> {
     let (generation, reader) = (&newest.generation, store::reader(options, repository)?);
-    let backup = reader.backup(generation, |_| Ok(())).await;
+    let (_, mut later) = open(session, reader.backup(generation, |_| Ok(())).await);
+    // Its index is in the clear, and says which Clusters it has, and whether anything was amiss.
+    later.unread.take_if(|_| generation.gaps == 0);
     let listed = generation.cluster_ids().cloned().collect();
-    Ok(Vec::from_iter(
-        open(session, format!("generation {}", generation.id), backup).map(|later| Later { listed, ..later }),
-    ))
+    Ok(vec![Later { name: format!("generation {}", generation.id), listed, ..later }])
 }
 
-/// Those that were written beside `place`, since they were not as good as `saved`. The newest is first.
-pub async fn partials(options: &Options, session: &Session, place: &Place, saved: &Saved) -> Vec<Later> {
-    let (Some(own), mut all) = (&saved.origin, Vec::new()) else { return Vec::new() };
-    for partial in place.partials().take_while(|partial| partial.path().is_some_and(|path| path.exists())) {
-        let backup = store::read_place(options, partial.clone()).await;
-        let origin = backup.as_ref().ok().map(|backup| backup.origin.as_ref());
-        let time = origin.flatten().filter(|origin| origin.source == own.source).map(|origin| origin.time);
-        if backup.is_err() || time > Some(own.time) {
-            all.extend(open(session, partial.to_string(), backup).map(|later| (time, later)));
+/// Those that the same schedule has written at `place` or beside it since `saved`. The newest is first.
+pub async fn neighbours(options: &Options, session: &Session, place: &Place, saved: &Saved) -> Vec<Later> {
+    let Some(own) = &saved.origin else { return Vec::new() };
+    let mut all = Vec::new();
+    for neighbour in place.neighbours() {
+        let (origin, mut later) = open(session, store::read_place(options, neighbour.clone()).await);
+        later.name = neighbour.to_string();
+        match origin {
+            None => {
+                later.listed = saved.objects.of(CLUSTER).map(|cluster| short(cluster.uid())).collect();
+                all.push((None, later));
+            }
+            Some(origin) if origin.source == own.source && origin.time > own.time_of(&origin.scope) => {
+                let message = format!("{neighbour} is a newer backup of the same source");
+                session
+                    .recorder
+                    .finding(Check::Backup.warning(message, "look at it with `restore --dry-run`"));
+                all.push((Some(Reverse(origin.time)), later));
+            }
+            Some(_) => {}
         }
     }
-    all.sort_by_key(|(time, _)| std::cmp::Reverse(*time));
-    for (_, Later { name, .. }) in all.iter().take(1) {
-        let message = format!("{name} is newer, but was not as good as this backup");
-        session.recorder.finding(Check::Backup.warning(message, "look at it with `restore --dry-run`"));
-    }
+    all.sort_by_key(|(age, _)| *age);
     all.into_iter().map(|(_, later)| later).collect()
 }
 
-fn open(session: &Session, name: String, backup: Result<Backup>) -> Option<Later> {
-    match backup.and_then(|backup| Saved::new(backup, &Catalog::default(), &session.table)) {
-        Ok(Saved { origin, objects, .. }) => {
+/// There is no origin if it cannot be read.
+fn open(session: &Session, backup: Result<Backup>) -> (Option<Origin>, Later) {
+    let saved = backup.and_then(|backup| Saved::new(backup, &Catalog::default(), &session.table));
+    match saved.and_then(|saved| Ok((saved.origin.context("it has no manifest")?, saved.objects))) {
+        Ok((origin, objects)) => {
             let objects = objects.of(CLUSTER).chain(objects.of(MACHINE)).cloned().collect();
-            origin.map(|origin| Later {
-                name,
-                scope: origin.scope,
-                gaps: origin.gaps,
-                objects,
-                listed: HashSet::new(),
-            })
+            let (scope, gaps) = (origin.scope.clone(), origin.gaps.clone());
+            (Some(origin), Later { scope, gaps, objects, ..Later::default() })
         }
-        Err(error) => {
-            let message = format!("{name} may be newer, and cannot be compared: {error:#}");
-            let remedy = "make sure that no Cluster has been deleted or moved since";
-            session.recorder.finding(Check::Backup.warning(message, remedy));
-            None
-        }
+        Err(error) => (None, Later { unread: Some(format!("{error:#}")), ..Later::default() }),
     }
 }

@@ -50,7 +50,7 @@ pub async fn restore(flags: &Restore, options: &Options, session: &Session) -> R
     };
     let saved = &store::open(session, backup, &known_kinds(session, connections).await?)?;
     let later = match (&flags.place, newest) {
-        (Some(place), _) => later::partials(options, session, place, saved).await,
+        (Some(place), _) => later::neighbours(options, session, place, saved).await,
         (None, Some((repository, newest))) => {
             session.until_stopped(later::generation(options, session, &repository, &newest)).await?
         }

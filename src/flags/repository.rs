@@ -2,7 +2,8 @@
 
 use clap::{Args, Subcommand};
 
-use crate::repository::{Location, Policy, Wanted};
+use crate::repository::{Policy, Wanted};
+use crate::store::Location;
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Repository")]

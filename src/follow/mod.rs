@@ -233,5 +233,6 @@ impl Follower<'_> {
 
 /// Why a restore would not bring back some Cluster as it is now. One that is being deleted is not missed.
 fn unrestorable(written: &Written) -> Option<String> {
-    written.gaps.iter().find(|gap| gap.flaw.cause != Cause::Deletion).map(Gap::to_string)
+    let matters = |gap: &&Gap| written.is_passed_over || gap.flaw.cause != Cause::Deletion;
+    written.gaps.iter().find(matters).map(Gap::to_string)
 }

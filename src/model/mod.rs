@@ -6,6 +6,7 @@ mod catalog;
 pub mod content;
 mod conversion;
 pub mod crd;
+pub mod diff;
 pub mod digest;
 pub mod finalizers;
 mod frozen;

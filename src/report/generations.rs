@@ -9,11 +9,11 @@ use serde::Serialize;
 
 use super::rounded;
 use super::text::columns;
-use crate::backup::diff::{Change, Changed};
 use crate::backup::{Gap, Origin, Provider, Saved, Scope};
 use crate::model::capi::{self, CLUSTER, MACHINE};
 use crate::model::content::count;
 use crate::model::content::some_of;
+use crate::model::diff::{Change, Changed};
 use crate::model::{Object, text};
 use crate::repository::{Listed, Pruned, State};
 

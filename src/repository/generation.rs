@@ -10,7 +10,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::store::{DATA, GENERATIONS};
+use super::{DATA, GENERATIONS};
 use crate::backup::Label;
 use crate::model::digest::sha256;
 
@@ -155,6 +155,11 @@ impl Generation {
     /// A generation follows its parent, whatever the clocks say. Up to 0.1.1 there is only the time.
     pub fn order(&self) -> (Timestamp, &str) {
         (self.rank.unwrap_or(self.time), &self.id)
+    }
+
+    /// Without a key. Up to 0.1.1 an index has no digest of the head, so only opening that shows its damage.
+    pub fn can_be_read_back(&self) -> bool {
+        self.head.is_some() || self.encryption.is_none()
     }
 
     pub fn has_keys_of(&self, other: &Self) -> bool {

@@ -1,15 +1,12 @@
 //! Many backups in a folder or a bucket. docs/repository-format.md has the format, and says why neither
 //! a kill nor a second writer can damage it.
 
-mod bucket;
 mod choice;
 pub mod fingerprint;
 mod generation;
-mod location;
 mod prune;
 mod reader;
 mod retention;
-mod store;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -23,22 +20,21 @@ use futures::{StreamExt, TryStreamExt, stream};
 use generation::{FORMAT, Part, Versioned};
 pub use generation::{Generation, Listed, State};
 use k8s_openapi::jiff::Timestamp;
-pub use location::Location;
 pub use prune::{Pruned, prune};
 pub use reader::{DamagedHead, Reader};
 pub use retention::Policy;
 use serde_json::json;
-use store::{DATA, GENERATIONS, LARGEST_FILE, Listing, Store, Stored};
 use tracing::warn;
 pub use writer::{Commit, Writer};
 
 use crate::api::Limits;
-use crate::backup::create_directory;
+use crate::backup::{Joining, Keys, create_directory};
+use crate::store::{LARGEST_FILE, Listing, Location, SIDE_BY_SIDE, Store, Stored};
 use crate::sync::Locked;
 
 pub const MARKER: &str = "capi-move.repository";
-/// How many files are read or written at a time.
-pub const SIDE_BY_SIDE: usize = 8;
+const GENERATIONS: &str = "generations";
+const DATA: &str = "data";
 
 /// How often a reader starts again when a prune takes what it is reading.
 pub const RACES: usize = 3;
@@ -194,15 +190,19 @@ impl Repository {
     async fn read_back(&self, contents: &mut Contents, wanted: impl Fn(&Generation) -> bool) -> Result<bool> {
         let mut digests = HashMap::new();
         for listed in contents.finished().filter(|listed| wanted(&listed.generation)) {
-            digests.extend(listed.intact_parts().map(|part| (part.path(), part.digest().to_owned())));
-            let head = listed.generation.head.clone().map(|digest| (listed.generation.head_file(), digest));
-            digests.extend(head.filter(|(path, _)| !listed.lost.contains(path)));
+            digests.extend(listed.intact_parts().map(|part| (part.path(), Some(part.digest().to_owned()))));
+            let (generation, head) = (&listed.generation, listed.generation.head_file());
+            if generation.can_be_read_back() && !listed.lost.contains(&head) {
+                digests.insert(head, generation.head.clone());
+            }
         }
         digests.retain(|path, _| !self.known.locked().verdicts.contains_key(path));
         let files = &contents.files;
-        let is_damaged = async |(path, digest): (String, String)| {
-            let is_intact =
-                self.store.get(&path).await?.is_some_and(|bytes| generation::digest(&bytes) == digest);
+        let is_damaged = async |(path, digest): (String, Option<String>)| {
+            let is_intact = self.store.get(&path).await?.is_some_and(|bytes| match digest {
+                Some(digest) => generation::digest(&bytes) == digest,
+                None => Joining::new(Keys::default(), false).add(&path, &bytes).is_ok(),
+            });
             if !is_intact {
                 warn!("{path} is damaged, and with it each generation that has it");
             }

@@ -8,8 +8,8 @@ use tracing::warn;
 
 use super::generation::{index_file, is_part_file};
 use super::retention::Reasons;
-use super::store::{DATA, GENERATIONS, Stored};
-use super::{Generation, Listed, Policy, Repository, State};
+use super::{DATA, GENERATIONS, Generation, Listed, Policy, Repository, State};
+use crate::store::Stored;
 
 /// After this long, what no finished generation names was left by a writer that was killed.
 const ABANDONED: SignedDuration = SignedDuration::from_hours(24);

@@ -24,7 +24,7 @@ pub struct Reader<'r> {
 impl Reader<'_> {
     /// What a generation is of, from its head alone.
     pub async fn origin(&self, generation: &Generation) -> Result<Origin> {
-        let read = async { self.begin(generation).await?.finish().origin.context("it has no manifest") };
+        let read = async { self.begin(generation).await?.origin().cloned() };
         read.await.with_context(|| self.cannot_read(generation))
     }
 
@@ -34,9 +34,9 @@ impl Reader<'_> {
         generation: &Generation,
         damaged: impl Fn(String) -> Result<()>,
     ) -> Result<Backup> {
-        let head = self.origin(generation).await?;
         let read = async {
             let mut joining = self.begin(generation).await?;
+            let providers = joining.origin()?.providers.clone();
             let get = async |part: &Arc<Part>| {
                 anyhow::Ok((part.clone(), self.repository.store.get(&part.path()).await?))
             };
@@ -53,14 +53,14 @@ impl Reader<'_> {
                     None => damaged(format!("{name} is missing"))?,
                 }
             }
-            anyhow::Ok(joining.finish())
+            let mut backup = joining.finish();
+            if let Some(origin) = &mut backup.origin {
+                // An earlier copy in a gap tells of the providers of its own time.
+                (origin.providers, origin.time) = (providers, generation.time);
+            }
+            anyhow::Ok(Backup { generation: Some(generation.id.clone()), ..backup })
         };
-        let mut backup = read.await.with_context(|| self.cannot_read(generation))?;
-        if let Some(origin) = &mut backup.origin {
-            // An earlier copy in a gap tells of the providers of its own time.
-            (origin.providers, origin.time) = (head.providers, generation.time);
-        }
-        Ok(Backup { generation: Some(generation.id.clone()), ..backup })
+        read.await.with_context(|| self.cannot_read(generation))
     }
 
     fn cannot_read(&self, generation: &Generation) -> String {

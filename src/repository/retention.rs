@@ -71,6 +71,9 @@ impl Policy {
         let others = self.by_count(&newest_first(|_| true)).into_iter().filter(is_other);
         others.chain(self.by_count(&sound)).for_each(|(generation, reason)| keep(generation, reason));
         good.first().inspect(|last| keep(last, "last good"));
+        if !good.iter().any(|generation| generation.can_be_read_back()) {
+            good.iter().for_each(|generation| keep(generation, "until this release has added one"));
+        }
         self.last_copies(scope, now).into_iter().for_each(|(generation, reason)| keep(generation, reason));
         reasons
     }

@@ -8,7 +8,6 @@ use std::time::{Duration, SystemTime};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::FutureExt;
-use futures::future::LocalBoxFuture;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use object_store::memory::InMemory;
 use serde_json::Value;
@@ -28,17 +27,12 @@ const LIMITS: Limits = Limits {
     hidden_warnings: None,
 };
 
-/// Runs before each request to the store, and may fail it.
-pub type Hook = Box<dyn Fn() -> LocalBoxFuture<'static, Result<()>>>;
-
 #[derive(Clone, Default)]
 struct Bucket(Arc<InMemory>);
 
 impl Bucket {
     fn open(&self) -> Repository {
-        let store = Store::new(&Location::Folder("bucket".into()), LIMITS);
-        *store.connection.locked() = Some(bucket::Connection { objects: self.0.clone(), expires: None });
-        Repository { store, known: Mutex::default() }
+        Repository { store: Store::in_memory(self.0.clone(), LIMITS), known: Mutex::default() }
     }
 
     /// `event` comes before request number `at`. The flag tells whether there was one.
@@ -381,28 +375,31 @@ fn a_slow_wipe_pushes_out_no_clusters_last_copy() {
     assert_eq!(kept(&Policy { keep_deleted: Some(Duration::from_hours(1)), ..keep_last(1) }, &rotation), [0]);
 }
 
-/// The sample never changes: a new format gets a new one.
-#[tokio::test]
-async fn format_1_is_still_read_and_a_later_one_is_refused() {
-    let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats");
-    let keys = Keys::load(&KeyFlags {
-        identity: vec![samples.join("backup-1-test-key.txt")],
-        ..KeyFlags::default()
-    })
-    .unwrap();
-    let sample: HashMap<String, String> =
-        serde_json::from_str(include_str!("../../tests/formats/repository-1.json")).unwrap();
+async fn sample(name: &str) -> Repository {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats").join(name);
+    let files: HashMap<String, String> = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
     let repository = Bucket::default().open();
-    for (name, base64) in sample {
+    for (name, base64) in files {
         repository.store.put(&name, BASE64_STANDARD.decode(base64).unwrap()).await.unwrap();
     }
-    assert!(repository.is_marked().await.unwrap());
-    let (contents, mut held) = (repository.contents().await.unwrap(), Vec::new());
-    for listed in contents.finished().filter(|listed| listed.is_good()) {
-        let backup = reader(&repository, keys.clone()).backup(&listed.generation, refuse).await.unwrap();
-        held.push((holds(&backup), backup.origin.unwrap().gaps.len()));
+    repository
+}
+
+/// The samples never change: a new format gets a new one.
+#[tokio::test]
+async fn format_1_is_still_read_and_a_later_one_is_refused() {
+    let identity = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/backup-1-test-key.txt");
+    let keys = Keys::load(&KeyFlags { identity: vec![identity], ..KeyFlags::default() }).unwrap();
+    for name in ["repository-1.json", "repository-1-ranked.json"] {
+        let repository = sample(name).await;
+        assert!(repository.is_marked().await.unwrap());
+        let (contents, mut held) = (repository.contents().await.unwrap(), Vec::new());
+        for listed in contents.finished().filter(|listed| listed.is_good()) {
+            let backup = reader(&repository, keys.clone()).backup(&listed.generation, refuse).await.unwrap();
+            held.push((holds(&backup), backup.origin.unwrap().gaps.len()));
+        }
+        assert_eq!(held, [("a1 b1 +x".into(), 0), ("a2 b1 +x".into(), 1)]);
     }
-    assert_eq!(held, [("a1 b1 +x".into(), 0), ("a2 b1 +x".into(), 1)]);
 
     let later = Bucket::default().open();
     later.store.put(MARKER, br#"{"format": 2}"#.into()).await.unwrap();
@@ -450,4 +447,30 @@ async fn an_earlier_copy_keeps_its_class_in_a_namespace_that_has_clusters_too() 
     .unwrap();
     save(&repository, &none, about(Vec::new()), &[user, neighbour]).await.unwrap();
     assert_eq!(chosen(&repository, "latest", None).await.unwrap().0, "b a +x");
+}
+
+#[tokio::test]
+async fn nothing_goes_for_the_sake_of_a_head_that_has_no_digest_and_is_damaged_or_encrypted() {
+    for (keys, is_damaged, expected) in
+        [(Keys::default(), false, 1), (Keys::default(), true, 2), (key_pair().0, false, 2)]
+    {
+        let repository = Bucket::default().open();
+        for parts in ["a1", "a2"] {
+            let old = Generation { head: None, ..add_under(&repository, &keys, parts, &[]).await.unwrap() };
+            repository.store.put(&generation::index_file(&old.id), old.encode().unwrap()).await.unwrap();
+            if is_damaged && parts == "a2" {
+                repository.store.put(&old.head_file(), b"rot".into()).await.unwrap();
+            }
+        }
+        let pruned = prune(&repository, &keep_last(1), |_| true, false).await.unwrap();
+        assert_eq!(pruned.reasons.len(), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_cluster_that_is_being_deleted_holds_no_other_back_when_the_keys_change() {
+    let (repository, mut objects) = (Bucket::default().open(), all("a2 b1"));
+    add_under(&repository, &key_pair().0, "a1 b1", &[]).await.unwrap();
+    objects[5] = objects[5].with("/metadata/deletionTimestamp", "2026-01-03T00:00:00Z");
+    assert!(save(&repository, &key_pair().0, origin(), &objects).await.unwrap().complete);
 }

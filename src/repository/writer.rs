@@ -187,7 +187,12 @@ impl<'r> Writer<'r> {
         let Some(current) = labels.map(labelled).collect::<Option<Vec<_>>>() else {
             return Ok(Commit::Overtaken);
         };
-        let earlier = self.basis().map_or(&[][..], |basis| &basis.parts);
+        // A Cluster that is being deleted must not hold the others back when its earlier copy is of no use here.
+        let deleted: HashSet<_> =
+            found.iter().filter(|found| found.is_being_deleted()).map(|found| &found.label.id).collect();
+        let earlier = self.basis().into_iter().flat_map(|basis| &basis.parts);
+        let earlier =
+            Vec::from_iter(earlier.filter(|part| self.has(&part.label) || !deleted.contains(&part.label.id)));
         let judgement =
             copies::judge(&Vec::from_iter(earlier.iter().map(|part| &part.label)), found, about, skips);
 
@@ -197,7 +202,7 @@ impl<'r> Writer<'r> {
         let is_standing_in =
             |part: &&Arc<Part>| judgement.stand_ins.contains(&part.label) && !ids.contains(&part.label.id);
         // An earlier copy that is damaged, or under other keys, is left to the generations that have it.
-        let stand_ins = earlier.iter().filter(is_standing_in).map(|part| labelled(&part.label));
+        let stand_ins = earlier.into_iter().filter(is_standing_in).map(|part| labelled(&part.label));
         let stand_ins = stand_ins.collect::<Option<Vec<_>>>().filter(|_| !judgement.is_emptied);
         let needs_as_found = stand_ins.is_none() || !judgement.worse.is_empty();
         let as_found: Vec<_> = judgement.gaps.iter().map(Gap::as_found).collect();
@@ -212,8 +217,9 @@ impl<'r> Writer<'r> {
         if needs_as_found {
             drafts.push((self.draft(current, false, &as_found, about), &as_found));
         }
+        let (gaps, is_passed_over) = (drafts[0].1.clone(), !drafts[0].0.complete);
         let mut written =
-            Written { gaps: drafts[0].1.clone(), is_emptied: judgement.is_emptied, ..Written::default() };
+            Written { gaps, is_passed_over, is_emptied: judgement.is_emptied, ..Written::default() };
         let is_stored = |(draft, _): &(Generation, _)| {
             let last = if draft.complete && drafts.len() > 1 { &self.basis } else { &self.newest };
             last.as_ref().is_some_and(|last| is_same(last, draft)) && !(is_forced && draft.complete)

@@ -135,7 +135,9 @@ async fn clusterctls_script_forms_lose_no_backup() -> Result<()> {
     );
 
     // Two nights of a loop over the namespaces. What has been deleted meanwhile must not come back.
-    one.source().create(&one.namespace, with(object("Secret/alpha-apiserver-etcd-client", &[]), &["type"], "Opaque")).await?;
+    one.source()
+        .create(&one.namespace, with(object("Secret/alpha-apiserver-etcd-client", &[]), &["type"], "Opaque"))
+        .await?;
     save(&one).await?.exits(0);
     save(&other).await?.exits(0);
     one.source().delete(&one.namespace, "Secret/alpha-apiserver-etcd-client").await?;

@@ -6,7 +6,6 @@ pub mod faults;
 mod formats;
 mod limits;
 mod reading;
-mod secrets;
 mod writing;
 
 use std::collections::BTreeMap;
@@ -67,9 +66,7 @@ pub fn origin() -> Origin {
 pub fn taken(origin: &Origin, objects: &[Object]) -> Taken {
     let mut taken = Taken::new(origin.clone());
     let objects = snapshot(objects);
-    for namespace in ["fleet", "far"] {
-        taken.add(&Plan::new(&objects, namespace, &[], &Pins::default()), &objects);
-    }
+    taken.add(&Plan::new(&objects, "fleet", &[], &Pins::default()), &objects);
     taken
 }
 

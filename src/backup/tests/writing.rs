@@ -190,3 +190,34 @@ fn an_encrypted_archive_that_nothing_describes_is_kept_beside_the_new_one() {
     // Nobody may have the private half of a mistyped recipient.
     assert_holds(read(&Place::new(write(&key_pair().0, "b").unwrap()), &private, false), &unit("b"));
 }
+
+#[test]
+fn a_cluster_that_is_stuck_in_its_deletion_costs_one_copy_and_not_one_for_each_run() {
+    let (site, mut objects) = (Site::filled("backup"), unit("a"));
+    objects[2] = objects[2].with("/metadata/deletionTimestamp", "2026-01-03T00:00:00Z");
+    let write =
+        || writer(&site.place, &no_keys()).write(&taken(&origin(), &objects)).unwrap().unwrap().beside;
+    let partial = site.place.partials().next().map(|partial| partial.to_string());
+    assert_eq!([write(), write()], [partial.clone(), partial]);
+    site.write(&objects).unwrap();
+    assert_eq!(write(), None);
+}
+
+#[test]
+fn each_backup_of_a_schedule_finds_the_others_also_with_no_room_beside_the_folder() {
+    for (name, is_volume) in [("backup", false), ("7-backup.tar.zst", false), ("backup", true)] {
+        let site = Site::filled(name);
+        if is_volume {
+            fs::create_dir(site.path.join(".capi-move-kept")).unwrap();
+        }
+        let write = |objects: &[Object]| writer(&site.place, &no_keys()).write(&taken(&origin(), objects));
+        let (replaced, worse) = (write(&unit("b")), write(&unit("b")[1..]));
+        assert_eq!(fs::read_dir(site.root.path()).unwrap().count(), if is_volume { 1 } else { 3 });
+        let before = Place::new(replaced.unwrap().unwrap().aside.unwrap());
+        let partial = Place::new(worse.unwrap().unwrap().beside.unwrap());
+        assert_holds(read(&before, &no_keys(), false), &unit("a"));
+        assert_holds(site.read(), &unit("b"));
+        assert_eq!(before.neighbours(), [site.place.clone(), partial.clone()]);
+        assert_eq!((partial.neighbours(), site.place.neighbours()), (vec![site.place], vec![partial]));
+    }
+}

@@ -1,7 +1,11 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
 
-use super::super::secrets::{certificates, filler};
-use super::*;
+use super::{certificates, filler};
+use crate::model::Object;
+use crate::model::samples::object;
+
+const CANARY: &str = "Y2FuYXJ5LWNhbmFyeQ==";
 
 // Made with openssl for these tests; they guard nothing.
 const RSA: &str = include_str!("pem/rsa.crt");
@@ -68,7 +72,8 @@ fn a_kubeconfig_gives_its_client_certificates() {
         let [certificate, key] = [RSA, key].map(|pem| BASE64_STANDARD.encode(pem));
         json!({"user": {"client-certificate-data": certificate, "client-key-data": key}})
     };
-    let config = yaml(&json!({"users": [user(RSA_PKCS1), {"user": {"token": "t"}}, user(EC_SEC1)]}));
+    let config = json!({"users": [user(RSA_PKCS1), {"user": {"token": "t"}}, user(EC_SEC1)]});
+    let config = serde_saphyr::to_string(&config).unwrap();
     let found = certificates(&secret(&[("value", &config)]));
     let found: Vec<_> = found.iter().map(|one| (one.field.as_str(), one.key_matches)).collect();
     assert_eq!(found, [("value: users[0]", Some(true)), ("value: users[2]", Some(false))]);

@@ -1,5 +1,8 @@
 //! What a drill needs of a Secret: a stand-in for it, and the facts about its certificates.
 
+#[cfg(test)]
+mod tests;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::jiff::Timestamp;
 use rustls::crypto::ring::sign::any_supported_type;
@@ -7,7 +10,7 @@ use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::Value;
 
-use super::documents;
+use crate::backup;
 use crate::model::authorities::{decoded, public_part};
 use crate::model::{Object, items, text};
 
@@ -70,8 +73,7 @@ pub fn certificates(secret: &Object) -> Vec<Certificate> {
     }
     let data = secret.at("/data");
     let mut found = Vec::from_iter(examine("tls.crt".into(), &data["tls.crt"], &data["tls.key"]));
-    let documents =
-        decoded(&data["value"]).and_then(|bytes| documents::parse(&bytes).ok()).unwrap_or_default();
+    let documents = decoded(&data["value"]).and_then(|bytes| backup::parse(&bytes).ok()).unwrap_or_default();
     // By number, since a user's name is part of the Secret's value.
     for (index, user) in documents.iter().take(1).flat_map(|config| items(&config["users"])).enumerate() {
         let (field, user) = (format!("value: users[{index}]"), &user["user"]);

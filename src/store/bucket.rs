@@ -17,7 +17,7 @@ use object_store::{
 };
 use url::Url;
 
-use crate::aws;
+use super::aws;
 
 const TRUST: &str =
     "if the server has a private CA, give that CA's PEM file in SSL_CERT_FILE, or for S3 in AWS_CA_BUNDLE";

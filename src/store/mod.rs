@@ -1,4 +1,8 @@
-//! A repository's files, in a folder or a bucket. Each write is whole or absent, and may be repeated.
+//! Files in a folder or a bucket. Each write is whole or absent, and may be repeated.
+
+mod aws;
+mod bucket;
+mod location;
 
 use std::collections::HashMap;
 use std::fs::{self, Permissions};
@@ -15,14 +19,14 @@ use object_store::local::LocalFileSystem;
 use object_store::{Error, ObjectStore, ObjectStoreExt};
 use tracing::warn;
 
-use super::bucket::{self, Connection, Fault};
-use super::{Location, SIDE_BY_SIDE};
+use self::bucket::{Connection, Fault};
+pub use self::location::Location;
 use crate::api::Limits;
 use crate::files::{self, MIB};
 use crate::sync::Locked;
 
-pub const GENERATIONS: &str = "generations";
-pub const DATA: &str = "data";
+/// How many files are read or written at a time.
+pub const SIDE_BY_SIDE: usize = 8;
 /// Several are in memory at once. A Cluster of 10,000 Machines takes about 10 MiB.
 pub const LARGEST_FILE: u64 = 128 * MIB;
 const LONGEST_DELAY: Duration = Duration::from_secs(2);
@@ -31,11 +35,15 @@ pub struct Store {
     pub location: Location,
     limits: Limits,
     /// It is made anew after a failure, since the credentials or the CA may have been rotated.
-    pub connection: Mutex<Option<Connection>>,
+    connection: Mutex<Option<Connection>>,
     sent: AtomicU64,
     #[cfg(test)]
-    pub hook: Option<super::tests::Hook>,
+    pub hook: Option<Hook>,
 }
+
+/// Runs before each request, and may fail it.
+#[cfg(test)]
+type Hook = Box<dyn Fn() -> futures::future::LocalBoxFuture<'static, Result<()>>>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Stored {
@@ -64,6 +72,12 @@ impl Store {
             #[cfg(test)]
             hook: None,
         }
+    }
+
+    #[cfg(test)]
+    pub fn in_memory(objects: Arc<dyn ObjectStore>, limits: Limits) -> Self {
+        let connection = Mutex::new(Some(Connection { objects, expires: None }));
+        Self { connection, ..Self::new(&Location::Folder("bucket".into()), limits) }
     }
 
     async fn objects(&self) -> Result<Arc<dyn ObjectStore>> {
