@@ -2,7 +2,6 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
-#[cfg(unix)]
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{self, Path};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -24,7 +23,7 @@ pub struct WriteLock {
     _threads: Option<MutexGuard<'static, ()>>,
 }
 
-/// Where a directory cannot be locked, as on Windows and some NFS, only our own threads are kept out.
+/// Where a directory cannot be locked, as on some NFS, only our own threads are kept out.
 pub fn lock_to_write(directory: &Path) -> WriteLock {
     static THREADS: Mutex<()> = Mutex::new(());
     let processes = File::open(directory).ok().filter(|handle| handle.lock().is_ok());
@@ -50,19 +49,15 @@ pub fn ensure_can_create_in(directory: &Path) -> Result<()> {
 pub fn create_directory(path: &Path) -> Result<()> {
     let path = path::absolute(path)?;
     let missing = path.ancestors().take_while(|path| !path.is_dir()).count();
-    let mut builder = DirBuilder::new();
-    #[cfg(unix)]
-    builder.mode(0o700);
-    change("create", &path, || builder.recursive(true).create(&path))?;
+    change("create", &path, || DirBuilder::new().mode(0o700).recursive(true).create(&path))?;
     path.ancestors().skip(1).take(missing).try_for_each(sync_directory)
 }
 
 /// Never writes through a file or a link that is already there. It reads back what it has written.
 pub fn write_file(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
-    let (mut options, bytes) = (File::options(), bytes.as_ref());
-    #[cfg(unix)]
-    options.mode(0o600);
-    let mut file = change("create", path, || options.write(true).create_new(true).open(path))?;
+    let bytes = bytes.as_ref();
+    let mut file =
+        change("create", path, || File::options().mode(0o600).write(true).create_new(true).open(path))?;
     change("write", path, || file.write_all(bytes))?;
     change("write", path, || file.sync_all())?;
     ensure!(
@@ -104,7 +99,7 @@ pub fn remove_directory(path: &Path) -> Result<()> {
     change("remove", path, || unless(&[ErrorKind::NotFound], fs::remove_dir_all(path)))
 }
 
-/// Makes the names in a directory last. Windows and some network file systems have no way to.
+/// Makes the names in a directory last. Some network file systems have no way to.
 pub fn sync_directory(path: &Path) -> Result<()> {
     let no_way = [ErrorKind::PermissionDenied, ErrorKind::InvalidInput, ErrorKind::Unsupported];
     change("sync", path, || unless(&no_way, File::open(path).and_then(|handle| handle.sync_all())))

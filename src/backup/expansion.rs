@@ -12,7 +12,7 @@ use crate::files::MIB;
 /// Each limit is a floor, and then so many bytes for each that has been read from the file.
 const BYTES: (u64, u64) = (64 * MIB, 200);
 const MEMORY: (u64, u64) = (320 * MIB, 800);
-/// The same for each byte that has been unpacked. Real objects take about 8, and a list of empty maps 100.
+/// The same for each byte that has been unpacked. Real objects take about 12, and a list of empty maps 100.
 const MEMORY_FOR_TEXT: (u64, u64) = (320 * MIB, 24);
 /// A file is parsed whole, so it is refused before it takes more than this.
 const MEMORY_FOR_ONE_FILE: u64 = 1024 * MIB;

@@ -37,11 +37,9 @@ impl Identity {
         all
     }
 
-    /// Some providers make an ID of a Machine's name alone, and networks reuse addresses, so another CA makes
-    /// another Cluster. One that is lost or cannot be read does not.
+    /// Some providers make an ID of a Machine's name alone, and networks reuse addresses, so the CA has to agree too.
     pub fn is(&self, other: &Self) -> bool {
-        let authorities = self.authority.as_ref().zip(other.authority.as_ref());
-        authorities.is_none_or(|(own, other)| own == other) && !self.servers.is_disjoint(&other.servers)
+        self.authority == other.authority && !self.servers.is_disjoint(&other.servers)
     }
 }
 
@@ -118,7 +116,6 @@ mod tests {
             (unit("b", "LAB://1", "MQ=="), true, false),
             (unit("a", "lab://2", "MQ=="), false, false),
             (unit("a", "lab://1", "Mg=="), false, false),
-            (vec![saved[0].clone(), saved[2].clone()], true, false),
             (vec![object("Cluster", "a")], false, false),
         ] {
             assert_eq!(identity(&saved).is(&identity(&other)), is_same);

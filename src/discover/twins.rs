@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::{CLUSTERS, Denied, clusters, kinds, readable};
-use crate::api::{Api, Error, Side};
+use crate::api::{Api, Error, Fault, Side};
 use crate::check::identity::Identity;
 use crate::model::{Key, Kind, Object, Snapshot, authorities};
 
@@ -52,9 +52,12 @@ pub async fn find(
         if key != &cluster.key && ours.contains_key(&cluster.key) {
             continue;
         }
-        let authority =
-            denied.or_empty(api.get(&Kind::secret(), &authorities::secret_of(&cluster.key, "ca")).await)?;
-        identity.authority = authority.as_ref().map(authorities::digest);
+        identity.authority = match api.get(&Kind::secret(), &authorities::secret_of(&cluster.key, "ca")).await
+        {
+            // It has the same servers, and nothing shows that it is another.
+            Err(error) if matches!(error.fault, Fault::Forbidden(_)) => own.authority.clone(),
+            secret => secret?.as_ref().map(authorities::digest),
+        };
         twins.extend(own.is(&identity).then(|| (key.clone(), cluster)));
     }
     Ok(twins)

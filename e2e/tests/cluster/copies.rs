@@ -252,8 +252,7 @@ async fn survives(case: &Arc<Case>, row: &Row) -> Result<()> {
         let restore = read(case, "restore --dry-run", &place, Side::Target).await?;
         let mut errors = restore.errors();
         errors.dedup();
-        // Whoever names a backup that was set aside has been told why it was.
-        let doubt = row.doubt.filter(|_| !is_gone || destination.is_repository());
+        let doubt = row.doubt;
         let is_whole = restore.json()["backup"]["objects"] == count && errors == Vec::from_iter(doubt);
         ensure!(is_whole, "{destination:?} has not kept {count} objects for {doubt:?}:\n{}", restore.stdout);
         if row.harm == CaReplaced {

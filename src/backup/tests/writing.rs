@@ -35,7 +35,6 @@ fn clusterctl_finds_its_own_names_and_nothing_but_comments_besides() {
     assert!(site.text("Machine_fleet_a-0.yaml").contains(r"é\n\u0085😀"));
 }
 
-#[cfg(unix)]
 #[test]
 fn only_the_owner_can_read_it() {
     use std::os::unix::fs::PermissionsExt;
