@@ -34,7 +34,7 @@ rules:
     resources: ["*"]
     verbs: [get, list, create, update, patch, delete]
   - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get, list, create, update, patch, delete]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update, patch, delete]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, create, update, patch, delete]}
   # Only for the Event that a move leaves on each Cluster.
   - {apiGroups: [""], resources: [events], verbs: [create]}
 ---

@@ -113,14 +113,17 @@ pub async fn on_source(options: &Options, session: &Session, connections: &Conne
             ensure_known(scope, &clusters, &moved.unwrap_or_default(), &place)?;
         }
         let mut more = Vec::from_iter(namespace.map(str::to_owned).into_iter().chain(unread));
-        let mut begun = Vec::new();
+        let mut begun = BTreeSet::new();
         if scope.all_namespaces {
-            begun.extend(Journal::namespaces(source, None).await?);
+            let traces = discover::traces(source, None).await?;
+            begun.extend(traces.journals);
+            more.extend(traces.leftovers);
             if let Some(target) = &connections.target {
                 let note_begun =
                     |_: &_| begun.iter().for_each(|name| session.ledger.note_journal(name, source.side));
-                let mirrored = Journal::namespaces(target, Some(&identity)).await.inspect_err(note_begun)?;
-                begun.extend(mirrored);
+                let traces = discover::traces(target, Some(&identity)).await.inspect_err(note_begun)?;
+                begun.extend(traces.journals);
+                more.extend(traces.leftovers);
             }
             more.extend(begun.iter().cloned());
             if !scope.is_narrowed() {
@@ -133,7 +136,7 @@ pub async fn on_source(options: &Options, session: &Session, connections: &Conne
     session.until_stopped(read).await
 }
 
-/// For `status` and `abort`: the namespace, or with `-A` each that has a journal.
+/// For `status` and `abort`: the namespace, or with `-A` each in which a run has left something.
 pub async fn unfinished(
     options: &Options,
     session: &Session,
@@ -144,7 +147,8 @@ pub async fn unfinished(
     }
     let read = async |api: &Arc<Api>| {
         discover::identity(api).await?;
-        Ok(Journal::namespaces(api, None).await?)
+        let traces = discover::traces(api, None).await?;
+        Ok(&traces.journals | &traces.leftovers)
     };
     let (source, target) =
         session.until_stopped(sides::those_that_answer(session, connections, read)).await?;

@@ -93,9 +93,9 @@ pub fn lacks_lock(session: &Session, sides: &[&Survey]) -> bool {
 pub async fn other_moves(sides: &[&Survey]) -> Result<Vec<String>> {
     let mut namespaces = BTreeSet::new();
     for side in sides {
-        match Journal::namespaces(&side.api, None).await {
+        match Journal::namespaces(&side.api).await {
             Err(error) if matches!(error.fault, Fault::Forbidden(_)) => {}
-            found => namespaces.extend(found?),
+            found => namespaces.extend(found?.into_keys()),
         }
     }
     Ok(namespaces.into_iter().collect())

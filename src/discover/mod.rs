@@ -14,6 +14,7 @@ pub mod probes;
 mod source;
 mod survey;
 mod target;
+mod traces;
 pub mod twins;
 mod viewer;
 pub mod workload;
@@ -29,6 +30,7 @@ use serde_json::Value;
 pub use source::{Source, not_managing};
 pub use survey::Survey;
 pub use target::Target;
+pub use traces::traces;
 pub use viewer::{Focus, Viewer};
 
 use crate::api::{Api, Error, Fault, Freshness, Side};

@@ -1,6 +1,7 @@
 //! A Lease on each side keeps two runs apart. No two clocks are compared: a holder counts as
 //! dead once its Lease has stood unchanged for a whole term on the observer's own clock.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -15,7 +16,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, info, warn};
 
-use crate::api::{Api, Error, Fault, Moment, Request, Side, UnknownFields};
+use crate::api::{Api, Error, Fault, Freshness, Moment, Request, Side, UnknownFields};
 use crate::model::managers::OUR_MANAGER;
 use crate::model::{Kind, Object, text};
 use crate::report::Run;
@@ -38,6 +39,14 @@ pub struct Held {
 /// The holder of a namespace's lock, dead or alive.
 pub async fn holder(api: &Api, namespace: &str) -> Result<Option<String>, Error> {
     Ok(read(api, namespace).await?.map(|lease| holder_of(&lease).into()))
+}
+
+/// The namespaces that are locked.
+pub async fn namespaces(api: &Api) -> Result<BTreeSet<String>, Error> {
+    let kind = Kind::built_in::<Lease>();
+    let request = Request::list(&kind, None).query("fieldSelector", format!("metadata.name={NAME}"));
+    let leases = api.objects(&kind, request, Freshness::Exact).await?;
+    Ok(leases.iter().map(|lease| lease.key.namespace.clone()).collect())
 }
 
 async fn read(api: &Api, namespace: &str) -> Result<Option<Object>, Error> {

@@ -65,13 +65,16 @@ impl Journal {
         api.list(&Kind::config_map(), Some(namespace), LABEL).await
     }
 
-    /// The namespaces that have a journal; with `source`, only one that names it.
-    pub async fn namespaces(api: &Api, source: Option<&str>) -> Result<Vec<String>, Error> {
-        let mut stored = api.list(&Kind::config_map(), None, LABEL).await?;
-        stored.retain(|record| {
-            source.is_none_or(|source| decode(record).is_ok_and(|header: Header| header.source == source))
-        });
-        Ok(stored.into_iter().map(|record| record.key.namespace.clone()).collect())
+    /// The namespaces that have a journal, each with its header if that can be read.
+    pub async fn namespaces(api: &Api) -> Result<BTreeMap<String, Option<Header>>, Error> {
+        let mut namespaces = BTreeMap::new();
+        for record in api.list(&Kind::config_map(), None, LABEL).await? {
+            let header = namespaces.entry(record.key.namespace.clone()).or_insert(None);
+            if record.key.name == HEADER {
+                *header = decode(&record).ok();
+            }
+        }
+        Ok(namespaces)
     }
 
     /// Those of one namespace, or of all.

@@ -18,7 +18,6 @@ pub const FORMAT: u64 = 1;
 const INDEX: &str = ".json.zst";
 /// What two clocks may differ by.
 const SKEW: SignedDuration = SignedDuration::from_mins(5);
-/// Enough for 80,000 Clusters.
 const LARGEST_INDEX: u64 = 32 << 20;
 
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -27,7 +27,7 @@ use crate::sync::Locked;
 
 /// How many files are read or written at a time.
 pub const SIDE_BY_SIDE: usize = 8;
-/// Several are in memory at once. A Cluster of 10,000 Machines takes about 10 MiB.
+/// Several are in memory at once.
 pub const LARGEST_FILE: u64 = 128 * MIB;
 const LONGEST_DELAY: Duration = Duration::from_secs(2);
 

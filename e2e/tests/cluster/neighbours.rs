@@ -10,7 +10,7 @@ use capi_move_e2e::wire::{Call, Side, Verdict};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::case::{Case, is_copying, is_deleting, object};
+use crate::case::{Case, fence_of, is_copying, is_deleting, object, with};
 use crate::lab::Lab;
 use crate::repositories::offline;
 use crate::restores::refusal;
@@ -40,6 +40,7 @@ async fn namespaces_share_one_limit_and_their_class_outlives_a_kill() -> Result<
     all.a_drill_leaves_nothing().await?;
     all.an_interrupt_undoes_them_all().await?;
     all.an_abort_leaves_no_copy_of_the_class().await?;
+    all.what_outlives_a_journal_is_found().await?;
     all.a_namespace_that_is_stuck_holds_up_no_other().await?;
     all.a_killed_move_is_finished_two_at_a_time().await?;
     all.one_that_needs_anothers_secret_moves_before_it().await
@@ -107,6 +108,26 @@ impl Neighbourhood {
         })
         .await?;
         self.library.on_target("ClusterClass/small").await?;
+        self.run("abort").await?.exits(0);
+        self.ensure_as_before().await
+    }
+
+    /// A kill at the very end leaves a fence or a lock, and no journal that would lead `-A` to it.
+    async fn what_outlives_a_journal_is_found(&self) -> Result<()> {
+        let (fenced, locked) = (&self.tenants[1], &self.tenants[2]);
+        let [policy, _] = fence_of(&fenced.namespace);
+        let rule = json!({"apiGroups": ["none.test"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["*"]});
+        let spec =
+            json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "true"}]});
+        fenced.source().create("", with(object(&policy, &[]), &["spec"], spec)).await?;
+        let spec = json!({"holderIdentity": "a run that was killed", "leaseDurationSeconds": 1});
+        locked
+            .target()
+            .create(&locked.namespace, with(object("Lease/capi-move", &[]), &["spec"], spec))
+            .await?;
+
+        let shown = self.run("status").await?.exits(0);
+        shown.says(&format!("capi-move-fence-{}", fenced.namespace)).says("a run that was killed");
         self.run("abort").await?.exits(0);
         self.ensure_as_before().await
     }
