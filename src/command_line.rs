@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::api::Side;
+use crate::model::Side;
 use crate::model::content::quoted;
 
 /// Stands for a value that is not to be shown or stored.

@@ -7,6 +7,7 @@ mod cli;
 mod command_line;
 mod commands;
 mod discover;
+mod duration;
 mod execute;
 mod files;
 mod flags;

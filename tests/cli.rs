@@ -76,7 +76,23 @@ fn a_help_starts_with_examples_and_has_only_the_flags_that_bear_on_its_command()
     let help = run("backup --help").1;
     assert!(help.lines().nth(2) == Some("Examples:") && help.contains("--no-pause"), "{help}");
     assert!(!help.contains("--to <") && !help.contains("--observe"), "{help}");
-    assert!(run("restore -h").1.contains("--observe") && !run("backups list -h").1.contains("--from"));
+    assert!(run("restore --help").1.contains("--observe") && !run("backups list -h").1.contains("--from"));
+    for command in [
+        "",
+        "move",
+        "status",
+        "abort",
+        "graph",
+        "pivot",
+        "verify",
+        "backup",
+        "restore",
+        "drill",
+        "backups prune",
+    ] {
+        let short = run(&format!("{command} -h")).1;
+        assert!(short.lines().count() <= 35 && short.contains("--help has"), "{short}");
+    }
 
     let stderr = run("status --from dead --retry-budget 0s --recipient nonsense --max-paused 1").2;
     assert_eq!(stderr.matches("does nothing for `status`").count(), 2, "{stderr}");

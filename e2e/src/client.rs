@@ -47,11 +47,13 @@ impl Client {
         let https =
             HttpsConnectorBuilder::new().with_tls_config(tls).https_only().enable_http1().wrap_connector(tcp);
         let (rbac, admission) = ("rbac.authorization.k8s.io/v1", "admissionregistration.k8s.io/v1");
+        let beta = "admissionregistration.k8s.io/v1beta1";
         let built_in = [
             ("Secret", "v1", "secrets", true),
             ("ConfigMap", "v1", "configmaps", true),
             ("Lease", "coordination.k8s.io/v1", "leases", true),
             ("Namespace", "v1", "namespaces", false),
+            ("PersistentVolumeClaim", "v1", "persistentvolumeclaims", true),
             ("Service", "v1", "services", true),
             ("ServiceAccount", "v1", "serviceaccounts", true),
             ("ResourceQuota", "v1", "resourcequotas", true),
@@ -69,6 +71,8 @@ impl Client {
             ("ValidatingWebhookConfiguration", admission, "validatingwebhookconfigurations", false),
             ("ValidatingAdmissionPolicy", admission, "validatingadmissionpolicies", false),
             ("ValidatingAdmissionPolicyBinding", admission, "validatingadmissionpolicybindings", false),
+            ("MutatingAdmissionPolicy", beta, "mutatingadmissionpolicies", false),
+            ("MutatingAdmissionPolicyBinding", beta, "mutatingadmissionpolicybindings", false),
         ];
         let kinds = built_in.map(|(name, version, plural, namespaced)| {
             let movable = ["Secret", "ConfigMap", "Lease"].contains(&name);
@@ -83,6 +87,11 @@ impl Client {
             .pool_idle_timeout(Duration::from_secs(30))
             .build(https);
         Self { http, port, kinds: Arc::new(RwLock::new(kinds.into())), edits: Arc::default() }
+    }
+
+    /// For another API server of the same cluster.
+    pub fn on_port(&self, port: u16) -> Self {
+        Self { port, ..self.clone() }
     }
 
     pub fn kind(&self, name: &str) -> Result<Kind> {

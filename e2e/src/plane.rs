@@ -92,37 +92,55 @@ impl Plane {
             "--data-dir=etcd --listen-client-urls={etcd} --advertise-client-urls={etcd} --listen-peer-urls={peer} \
              --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
         );
-        plane.others.lock().unwrap().push(plane.spawn("etcd", &flags)?);
+        plane.others.lock().unwrap().push(plane.spawn("etcd", "etcd", &flags)?);
         plane.start_api_server().await?;
         try_join_all(crds.into_iter().map(|crd| plane.install(crd))).await?;
         plane.write_kubeconfig("kubeconfig", &plane.config(plane.port, ADMIN_TOKEN))?;
         let flags = "--kubeconfig=kubeconfig --secure-port=0 --leader-elect=false --kube-api-qps=200 --kube-api-burst=400 \
                      --controllers=garbagecollector,namespace,endpointslice,endpointslicemirroring";
-        plane.others.lock().unwrap().push(plane.spawn("kube-controller-manager", flags)?);
+        plane.others.lock().unwrap().push(plane.spawn(
+            "kube-controller-manager",
+            "kube-controller-manager",
+            flags,
+        )?);
         plane.await_garbage_collector().await?;
         Ok(plane)
     }
 
-    /// Services get loopback addresses, so that no call to a webhook can leave the machine.
     pub async fn start_api_server(&self) -> Result<()> {
+        self.serve(&self.client, "kube-apiserver", &self.api_server).await
+    }
+
+    /// Another API server on the same etcd, as a control plane of several nodes has.
+    pub async fn add_api_server(&self) -> Result<Client> {
+        let (client, process) = (self.client.on_port(free_port()), Mutex::default());
+        self.serve(&client, "second-kube-apiserver", &process).await?;
+        self.others.lock().unwrap().extend(process.into_inner().unwrap());
+        Ok(client)
+    }
+
+    /// Services get loopback addresses, so that no call to a webhook can leave the machine. Mutating policies are
+    /// on, as they are by default from Kubernetes 1.36.
+    async fn serve(&self, client: &Client, log: &str, process: &Mutex<Option<Process>>) -> Result<()> {
         let flags = format!(
             "--etcd-servers={} --secure-port={} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 \
              --endpoint-reconciler-type=none --service-cluster-ip-range=127.88.0.0/16 --tls-cert-file=tls.crt \
              --tls-private-key-file=tls.key --client-ca-file=ca.crt --token-auth-file=tokens --authorization-mode=RBAC \
              --service-account-issuer=https://lab.test --service-account-key-file=tls.crt \
-             --service-account-signing-key-file=tls.key --disable-admission-plugins=ServiceAccount",
-            self.etcd, self.port
+             --service-account-signing-key-file=tls.key --disable-admission-plugins=ServiceAccount \
+             --feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true",
+            self.etcd, client.port
         );
-        *self.api_server.lock().unwrap() = Some(self.spawn("kube-apiserver", &flags)?);
+        *process.lock().unwrap() = Some(self.spawn("kube-apiserver", log, &flags)?);
         let has_exited =
-            || self.api_server.lock().unwrap().as_mut().is_some_and(|p| !matches!(p.0.try_wait(), Ok(None)));
+            || process.lock().unwrap().as_mut().is_some_and(|p| !matches!(p.0.try_wait(), Ok(None)));
         let is_ready =
-            || async { matches!(self.raw(Method::GET, "/readyz", "", &Value::Null).await, Ok((200, _))) };
+            || async { matches!(client.raw(Method::GET, "/readyz", "", &Value::Null).await, Ok((200, _))) };
         until("the API server is ready", || async { has_exited() || is_ready().await }).await?;
         ensure!(
             !has_exited(),
             "kube-apiserver exited:\n{}",
-            fs::read_to_string(self.file("kube-apiserver.log"))?
+            fs::read_to_string(self.file(&format!("{log}.log")))?
         );
         Ok(())
     }
@@ -160,10 +178,10 @@ impl Plane {
         .await
     }
 
-    fn spawn(&self, name: &str, flags: &str) -> Result<Process> {
+    fn spawn(&self, name: &str, log: &str, flags: &str) -> Result<Process> {
         let program = std::env::var_os("KUBEBUILDER_ASSETS").map(|folder| Path::new(&folder).join(name));
         let program = program.and_then(|path| path.canonicalize().ok()).unwrap_or_else(|| name.into());
-        let log = File::create(self.file(&format!("{name}.log")))?;
+        let log = File::create(self.file(&format!("{log}.log")))?;
         let mut command = Command::new(program);
         command.args(flags.split_whitespace()).current_dir(self.folder.path());
         let child = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn();

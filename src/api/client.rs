@@ -16,8 +16,9 @@ use tracing::{debug, trace, warn};
 
 use super::silence::Silence;
 use super::throttle::{Load, Signal, Throttle};
-use super::{Error, Fault, Gate, Request, Side, transport};
+use super::{Error, Fault, Gate, Request, transport};
 use crate::kubeconfig::{Credentials, Endpoint};
+use crate::model::Side;
 use crate::sync::Locked;
 
 /// How long to try a server that has never answered: its address is probably wrong.

@@ -4,7 +4,8 @@ use std::error::Error as _;
 
 use serde_json::Value;
 
-use super::{Request, Side};
+use super::Request;
+use crate::model::Side;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action} on the {side}: {fault}")]
@@ -109,6 +110,8 @@ impl Fault {
             (410, _) => Self::Expired,
             (401, _) => Self::Unauthorized,
             _ if forbidden => Self::Forbidden(message),
+            // An API server that has just started, and has yet to read its webhooks and policies.
+            (403, _) if said.ends_with("not yet ready to handle request") => Self::Unavailable(message),
             (408 | 429 | 500 | 502.., _) => Self::Unavailable(message),
             _ => Self::Rejected(message),
         }
@@ -205,6 +208,7 @@ mod tests {
         let said = |code, message: &str| fault(code, json!({ "message": message }));
         assert!(!said(500, "admission webhook \"w\" denied the request: no").is_transient());
         assert!(said(500, "failed calling webhook \"w\": connection refused").is_transient());
+        assert!(said(403, "secrets \"a\" is forbidden: not yet ready to handle request").is_transient());
         assert!(said(429, "slow down").is_transient());
         assert!(!said(422, "invalid").is_transient());
     }

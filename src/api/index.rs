@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use crate::journal;
 use crate::model::capi::CLUSTER_NAME;
+use crate::model::marks;
 use crate::model::{Object, Presence};
 
 /// Which objects are wanted, by their cluster-name label. Those without one always are.
@@ -40,7 +40,7 @@ impl Entry {
     /// `None` for a record of the journal.
     pub fn of(outline: &Object) -> Option<Self> {
         let cluster = outline.label(CLUSTER_NAME);
-        outline.label(journal::LABEL).is_none().then(|| Self {
+        outline.label(marks::JOURNAL).is_none().then(|| Self {
             name: outline.key.name.as_str().into(),
             uid: outline.uid().into(),
             resource_version: outline.resource_version().into(),

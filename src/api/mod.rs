@@ -15,7 +15,6 @@ mod transport;
 mod versions;
 mod watch;
 
-use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Instant;
 
@@ -31,8 +30,6 @@ use listing::{MinimumVersions, Page, parse_json};
 use recent::{Common, Recent};
 pub use replica::Replica;
 pub use request::Request;
-use schemars::JsonSchema;
-use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 pub use throttle::Load;
@@ -42,31 +39,12 @@ pub use watch::Watch;
 
 use crate::kubeconfig::Endpoint;
 use crate::model::managers::OUR_MANAGER;
-use crate::model::{Freezer, Key, Kind, Object, Renaming};
+use crate::model::{Freezer, Key, Kind, Object, Renaming, Side};
 use crate::sync::Locked;
 
 const EDIT_ATTEMPTS: usize = 20;
 const PAGE_SIZE: &str = "200";
 const RESTARTS: usize = 5;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Side {
-    Source,
-    Target,
-    /// A cluster that the moved objects describe.
-    Workload,
-}
-
-impl fmt::Display for Side {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Source => "source",
-            Self::Target => "target",
-            Self::Workload => "workload cluster",
-        })
-    }
-}
 
 /// What the server does with a field that its schema lacks.
 #[derive(Clone, Copy, PartialEq)]

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tracing::debug;
 
-use super::Side;
+use crate::model::Side;
 use crate::sync::Locked;
 
 /// A write that takes this much longer than the quickest has been standing in a queue.

@@ -15,6 +15,7 @@ use super::names::{self, MANIFEST, Role};
 use super::unpack::{Form, Input, Member, peel, sniff, walk};
 use super::{Keys, canonical};
 use crate::files;
+use crate::model::content::shown;
 
 pub fn read_file(path: &Path, keys: &Keys, tally: &mut Tally) -> Result<Verified> {
     let (file, name) = (File::open(path)?, path.file_name().unwrap_or_default().to_string_lossy());
@@ -87,7 +88,7 @@ fn read_tar(input: Input, contents: &mut Contents, tally: &mut Tally) -> Result<
     let mut root = None;
     walk(input, tally, |member, tally| {
         let Member { folder, name, bytes, role, modified } = member;
-        let path = names::shown(&format!("{folder}{name}"));
+        let path = shown(&format!("{folder}{name}"));
         if role == Role::Other {
             contents.pass_over(&path, names::NOT_FOR_OBJECTS);
             return Ok(());

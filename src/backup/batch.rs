@@ -6,8 +6,9 @@ use anyhow::{Context, Result, ensure};
 
 use super::limits::Tally;
 use super::manifest::{self, Entry, Head, Maker};
-use super::{Origin, canonical, documents, names};
+use super::{canonical, documents, names};
 use crate::model::digest::sha256;
+use crate::model::saved::Origin;
 use crate::model::{Key, Object};
 
 pub struct Batch<'a> {

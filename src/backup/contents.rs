@@ -13,6 +13,7 @@ use super::manifest::Manifest;
 use super::names::{self, MANIFEST, Role};
 use super::{Backup, canonical, documents, expansion};
 use crate::files;
+use crate::model::content::shown;
 use crate::model::content::some_of;
 use crate::model::digest::sha256;
 use crate::model::{Key, packing};
@@ -59,7 +60,7 @@ impl Contents {
     }
 
     pub fn pass_over(&mut self, name: &str, reason: &str) {
-        self.note(format!("passed over {}: {reason}", names::shown(name)));
+        self.note(format!("passed over {}: {reason}", shown(name)));
     }
 
     pub fn add_objects(
@@ -69,7 +70,7 @@ impl Contents {
         modified: Option<SystemTime>,
         tally: &mut Tally,
     ) -> Result<()> {
-        let file = names::shown(name);
+        let file = shown(name);
         let objects = documents::objects_within(bytes, &mut tally.expansion).with_context(|| file.clone())?;
         if objects.is_empty() {
             // clusterctl leaves an empty file when the disk fills.
@@ -117,7 +118,7 @@ impl Contents {
             }
         }
         let missing = entries.values().filter(|entry| !self.objects.contains_key(&entry.key));
-        let missing = missing.map(|entry| names::shown(&format!("{} in {}", entry.key, entry.file)));
+        let missing = missing.map(|entry| shown(&format!("{} in {}", entry.key, entry.file)));
         let faults = [("wrong checksum", changed), ("missing", missing.collect()), ("not listed", unlisted)];
         let faults = faults.iter().filter(|(_, objects)| !objects.is_empty());
         let faults: Vec<_> =

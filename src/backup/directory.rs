@@ -12,7 +12,9 @@ use super::limits::Tally;
 use super::manifest::{Head, Maker, Manifest};
 use super::names::{self, MANIFEST, Role};
 use super::staging::{self, View};
-use super::{Origin, Scope, disk, documents, series};
+use super::{disk, documents, series};
+use crate::model::content::shown;
+use crate::model::saved::{Origin, Scope};
 use crate::model::{Key, Object};
 
 pub fn read(directory: &Path, tally: &mut Tally) -> Result<Verified> {
@@ -68,15 +70,15 @@ pub(super) fn read_view(View { manifest, files }: &View, tally: &mut Tally) -> R
         if path.is_dir() {
             contents.pass_over(name, "it is a folder");
         } else if names::role(name) == Role::Objects {
-            let metadata = fs::metadata(path).with_context(|| names::shown(name))?;
-            tally.add_file(metadata.len()).with_context(|| names::shown(name))?;
+            let metadata = fs::metadata(path).with_context(|| shown(name))?;
+            tally.add_file(metadata.len()).with_context(|| shown(name))?;
             wanted.push((name, path, metadata.modified().ok()));
         } else {
             contents.pass_over(name, names::NOT_FOR_OBJECTS);
         }
     }
     for (name, path, modified) in wanted {
-        let bytes = contents::load_file(path, Role::Objects).with_context(|| names::shown(name))?;
+        let bytes = contents::load_file(path, Role::Objects).with_context(|| shown(name))?;
         tally.expansion.add_plain_file(bytes.len() as u64);
         contents.add_objects(name, &bytes, modified, tally)?;
     }
@@ -110,7 +112,7 @@ pub(super) fn ensure_replaceable(view: &View, scope: &Scope, source: &str) -> Re
             bail!(
                 "it holds {}, which no {MANIFEST} lists and a restore would mix with the new backup: \
                  choose another place, or move such files away",
-                names::shown(name)
+                shown(name)
             );
         }
     }

@@ -8,8 +8,9 @@ use serde_saphyr::Error as YamlError;
 use serde_saphyr::budget::BudgetBreach;
 
 use super::expansion::{Expansion, PER_CHARACTER, PER_MAP, PER_VALUE, exceeded, weight};
-use super::{limits, names};
+use super::limits;
 use crate::files::decode;
+use crate::model::content::shown;
 use crate::model::{Key, group_of, text};
 
 /// The YAML parser recurses with large frames, and a thread's usual stack is too small for our depth.
@@ -42,16 +43,12 @@ pub fn key_of(object: &Value) -> Result<Key> {
     let kind = (group_of(required("/apiVersion")?), required("/kind")?);
     let key = Key::new(kind, text(namespace), required("/metadata/name")?);
     // Keys go into messages, and in damaged YAML a value can swallow the lines after it.
-    let is_word = |part: &&String| !part.contains(char::is_whitespace) && names::shown(part) == **part;
+    let is_word = |part: &&String| !part.contains(char::is_whitespace) && shown(part) == **part;
     ensure!(
         [&key.group, &key.kind, &key.namespace, &key.name].iter().all(is_word),
         "its apiVersion, kind, namespace or name cannot be one"
     );
     Ok(key)
-}
-
-pub fn parse(bytes: &[u8]) -> Result<Vec<Value>> {
-    parse_within(bytes, Expansion::default().memory_left())
 }
 
 /// It stops before what it builds takes much more than `memory` bytes.

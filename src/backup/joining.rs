@@ -6,8 +6,9 @@ use super::batch::Batch;
 use super::contents::Verified;
 use super::limits::Tally;
 use super::manifest::Maker;
-use super::{Backup, Keys, Origin, archive};
+use super::{Backup, Keys, archive};
 use crate::model::Object;
+use crate::model::saved::Origin;
 
 /// An ordinary archive, in memory.
 pub fn pack(keys: &Keys, origin: &Origin, objects: &[Object]) -> Result<Vec<u8>> {

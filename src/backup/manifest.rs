@@ -8,11 +8,12 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::names::{self, MANIFEST};
-use super::{Origin, Scope, canonical, limits};
+use super::{canonical, limits};
 use crate::files;
 use crate::files::decode;
 use crate::model::Key;
 use crate::model::digest::sha256;
+use crate::model::saved::{Origin, Scope};
 
 pub const FORMAT: u32 = 1;
 const TITLE: &str = "# capi-move backup, format ";

@@ -68,11 +68,6 @@ pub fn is_of_a_cluster(name: &str) -> bool {
     name.starts_with("Cluster_")
 }
 
-/// A name from outside, made safe for a terminal.
-pub fn shown(name: &str) -> String {
-    name.chars().take(2 * LONGEST).map(|c| if c.is_control() { '\u{fffd}' } else { c }).collect()
-}
-
 fn is_portable_character(character: char) -> bool {
     character.is_ascii_alphanumeric() || matches!(character, '-' | '.' | '_')
 }

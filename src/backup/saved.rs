@@ -7,12 +7,13 @@ use anyhow::{Result, ensure};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Backup, Origin};
+use super::Backup;
 use crate::model::capi::{self, CLUSTER, CLUSTER_CLASS, PAUSED};
 use crate::model::digest::sha256;
 use crate::model::guesses::{Names, may_be_copied_from_afar};
 use crate::model::managers::{Managers, PAUSE_FIELD};
 use crate::model::rules::Trait;
+use crate::model::saved::Origin;
 use crate::model::table::Table;
 use crate::model::{Catalog, Definition, Key, Kind, Object, Snapshot, group_of, items, marks, text};
 use crate::plan::{Pins, Plan};

@@ -12,11 +12,12 @@ use super::batch::Batch;
 use super::contents::{self, Verified};
 use super::limits::Tally;
 use super::manifest::{self, FORMAT, Maker};
-use super::names;
-use super::{Keys, Origin, Scope, archive, canonical, disk};
+use super::{Keys, archive, canonical, disk};
 use crate::files;
 use crate::model::Object;
+use crate::model::content::shown;
 use crate::model::digest::sha256;
+use crate::model::saved::{Origin, Scope};
 
 pub const INDEX: &str = "capi-move.series";
 /// A passphrase is slow by design, so it guards one key, and that key guards the parts.
@@ -112,7 +113,7 @@ fn open(directory: &Path, keys: &Keys, scope: &Scope, source: &str) -> Result<In
     let encryption = keys.fingerprint();
     if !is_at(directory) {
         for entry in fs::read_dir(directory).into_iter().flatten() {
-            let name = names::shown(&entry?.file_name().to_string_lossy());
+            let name = shown(&entry?.file_name().to_string_lossy());
             ensure!(name.starts_with('.'), "it holds {name}, but no {INDEX}: choose another place");
         }
         return Ok(Index { format: FORMAT, subject, encryption, parts: 0 });

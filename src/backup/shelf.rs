@@ -15,9 +15,10 @@ use super::names::{self, MANIFEST, Role};
 use super::place::{beside, make_room};
 use super::staging::{self, View};
 use super::unpack::{Form, sniff};
-use super::{Backup, Label, Origin, Place, Writer, archive, contents, directory, disk, documents};
+use super::{Backup, Place, Writer, archive, contents, directory, disk, documents};
 use crate::files;
 use crate::model::digest::sha256;
+use crate::model::saved::{Label, Origin};
 
 pub enum Held {
     Nothing,

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::Origin;
 use crate::check::copies::Found;
 use crate::check::wholeness::{self, Lack};
+use crate::model::saved::Origin;
 use crate::model::{Object, Snapshot};
 use crate::plan::Plan;
 

@@ -10,6 +10,7 @@ use super::Keys;
 use super::limits::Tally;
 use super::names::{self, Role};
 use crate::files::{self, MIB};
+use crate::model::content::shown;
 
 const BLOCK: u64 = 512;
 /// For the headers before an entry, which tar reads whole, and for the padding after the last.
@@ -75,7 +76,7 @@ pub fn walk(
     for entry in archive.entries()? {
         let mut entry = entry.map_err(|_| anyhow!("{DAMAGED} after {last}"))?;
         let path = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
-        last = names::shown(&path);
+        last = shown(&path);
         let (size, kind) = (entry.size(), entry.header().entry_type());
         tally.add_file(size).with_context(|| last.clone())?;
         let (folder, name, role) = locate(&path).with_context(|| last.clone())?;

@@ -9,13 +9,11 @@ use super::batch::Batch;
 use super::manifest::Maker;
 use super::place::make_room;
 use super::shelf::{self, Held, Shelf};
-use super::{
-    Gap, Keys, Label, Origin, Place, Reach, Saved, Scope, Taken, archive, cannot_write, disguise, disk,
-    stored_form,
-};
+use super::{Keys, Place, Saved, Taken, archive, cannot_write, disk, stored_form};
 use crate::check::copies::{self, Found};
 use crate::check::{Check, Skips};
 use crate::model::managers::Managers;
+use crate::model::saved::{Gap, Label, Origin, Reach, Scope, disguise};
 use crate::model::table::Table;
 use crate::model::{Catalog, Object, Snapshot};
 

@@ -3,6 +3,7 @@
 use super::{Check, Finding};
 use crate::model::capi::CLUSTER;
 use crate::model::content::{Difference, some_of};
+use crate::model::marks::{self, Group};
 use crate::model::{Object, Owner};
 
 const REMEDY: &str = "bring the target's CRDs, providers and policies in line with the source's";
@@ -68,6 +69,17 @@ pub fn lost_marks<'a>(object: &Object, names: impl Iterator<Item = &'a String>) 
     let remedy =
         "find the webhook or policy that removes them, and exempt the annotations that docs/journal.md lists";
     Check::TargetAccepts.error(message, remedy).unskippable().about(&object.key)
+}
+
+/// Without our marks an object can be deleted from neither side, so its move could be neither finished nor undone.
+pub fn no_room_for_marks(object: &Object, group: Group) -> Option<Finding> {
+    let lacking = marks::lacking_room(object, group);
+    if lacking == 0 {
+        return None;
+    }
+    let message = "has nearly the 256 KiB of annotations that Kubernetes allows, and no room for those that capi-move adds";
+    let remedy = format!("remove or shorten annotations, by at least {lacking} bytes");
+    Some(Check::AnnotationRoom.error(message, remedy).about(&object.key))
 }
 
 pub fn refused_hand_over(copy: &Object, reason: &str) -> Finding {

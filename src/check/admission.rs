@@ -14,6 +14,8 @@ pub struct Admission {
     pub hidden: bool,
     /// The `matchConstraints` of each validating policy, if they could be read.
     pub policies: Option<Vec<Value>>,
+    /// The same for the mutating ones.
+    pub mutating_policies: Option<Vec<Value>>,
     /// The names of the policies that are some move's fence, and are not among `policies`.
     pub fences: Vec<String>,
 }
@@ -37,12 +39,15 @@ impl Admission {
     /// Whether anything might refuse this write, so that it is worth a dry run.
     fn may_refuse(&self, object: &Object, operation: &str) -> bool {
         let guards = |rules: &Value| items(rules).iter().any(|rule| covers(rule, &object.kind, operation));
+        let has_policy = |policies: &Option<Vec<Value>>| {
+            policies
+                .as_ref()
+                .is_none_or(|policies| policies.iter().any(|policy| guards(&policy["resourceRules"])))
+        };
         self.hidden
             || self.webhooks.iter().any(|webhook| guards(&webhook["rules"]))
-            || self
-                .policies
-                .as_ref()
-                .is_none_or(|policies| policies.iter().any(|p| guards(&p["resourceRules"])))
+            || has_policy(&self.policies)
+            || has_policy(&self.mutating_policies)
     }
 
     /// `namespace` are the labels of the namespace in question.
@@ -136,7 +141,11 @@ mod tests {
     fn a_delete_is_tried_unless_nothing_can_refuse_it() {
         let machine = object("Machine", "m");
         let rules = |operation| json!([{"operations": [operation], "apiGroups": ["*"], "resources": ["*"]}]);
-        let open = Admission { policies: Some(Vec::new()), ..Admission::default() };
+        let open = Admission {
+            policies: Some(Vec::new()),
+            mutating_policies: Some(Vec::new()),
+            ..Admission::default()
+        };
         let hooked =
             |operation| Admission { webhooks: vec![json!({"rules": rules(operation)})], ..open.clone() };
         for (admission, is_tried) in [
@@ -148,6 +157,7 @@ mod tests {
                 Admission { policies: Some(vec![json!({"resourceRules": rules("DELETE")})]), ..open.clone() },
                 true,
             ),
+            (Admission { mutating_policies: None, ..open.clone() }, true),
             (Admission::default(), true),
         ] {
             assert_eq!(admission.may_refuse_delete(&machine), is_tried);

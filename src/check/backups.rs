@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::wholeness::Cause;
 use super::{Check, Finding, identity, providers, readiness};
-use crate::backup::{Gap, Reach, Scope};
 use crate::model::digest::short;
+use crate::model::saved::Cause;
+use crate::model::saved::{Gap, Reach, Scope};
 use crate::model::{Key, Object, Snapshot, capi};
 use crate::plan::Plan;
 

@@ -3,10 +3,11 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::wholeness::{self, Cause, Flaw, Lack};
+use super::wholeness::{self, Lack};
 use super::{Check, Skips};
-use crate::backup::{Gap, Holds, Label, Origin, Reach, disguise};
 use crate::model::capi::CLUSTER;
+use crate::model::saved::{Cause, Flaw};
+use crate::model::saved::{Gap, Holds, Label, Origin, Reach, disguise};
 use crate::model::{Key, Object};
 
 const BYSTANDER: &str = "it is saved together with a Cluster that is not whole, since they share a pool";

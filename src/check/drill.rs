@@ -7,10 +7,10 @@ use serde_json::json;
 
 use super::secrets::Certificate;
 use super::{Check, Finding};
-use crate::backup::{Gap, Reach};
 use crate::model::content::{essential_difference, some_of};
 use crate::model::managers::Managers;
 use crate::model::rules::Trait;
+use crate::model::saved::{Gap, Reach};
 use crate::model::{Key, Kind, Object, Snapshot, capi, items};
 
 /// Whether a copy is known to do nothing while it is paused or guarded.

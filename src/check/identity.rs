@@ -3,10 +3,13 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::{Check, Finding, wholeness};
-use crate::api::Side;
+use crate::model::Side;
 use crate::model::capi::{self, CLUSTER, MACHINE};
 use crate::model::{Key, Object, Snapshot, authorities, marks, text};
 use crate::plan::Plan;
+
+pub const REMOVE_NEWCOMER: &str = "stop whatever creates it, such as Flux or Argo CD. Do not use `kubectl delete`, which can \
+    destroy its servers: remove it from the source as docs/by-hand.md says under \"Removing any Cluster from one side\"";
 
 #[derive(Default)]
 pub struct Identity {
@@ -40,6 +43,15 @@ impl Identity {
     /// Some providers make an ID of a Machine's name alone, and networks reuse addresses, so the CA has to agree too.
     pub fn is(&self, other: &Self) -> bool {
         self.authority == other.authority && !self.servers.is_disjoint(&other.servers)
+    }
+
+    /// For two of one name, whose providers give cloud resources the same names. Only servers and a CA of its own
+    /// show that one is not the other, applied again from Git.
+    pub fn may_be(&self, other: &Self) -> bool {
+        self.servers.is_empty()
+            || other.servers.is_empty()
+            || !self.servers.is_disjoint(&other.servers)
+            || (self.authority.is_some() && self.authority == other.authority)
     }
 }
 
@@ -87,6 +99,27 @@ pub fn two_managers(saved: &Key, twin: &Object, side: Side) -> Finding {
     finding.about(saved)
 }
 
+/// `twin` is the source's Cluster as the target has it.
+pub fn runs_twice(original: &Object, twin: &Object) -> Finding {
+    let alias = if twin.key == original.key { String::new() } else { format!(" as {}", twin.key) };
+    let message =
+        format!("runs on the source, and on the target too{alias}; each may replace the other's Machines");
+    let remedy = "set spec.paused now on the one that is not to run it. Do not use `kubectl delete`, which can destroy its \
+        servers: remove it as docs/by-hand.md says under \"Removing any Cluster from one side\"";
+    Check::TwoManagers.error(message, remedy).about(&original.key)
+}
+
+/// For a Cluster on the source that has taken the name of one that this run has moved.
+pub fn newcomer(cluster: &Object) -> Finding {
+    let state = if capi::is_paused(cluster) {
+        "it is now paused there"
+    } else {
+        "it could not be paused: do that now"
+    };
+    let message = format!("was created again on the source after it had moved; {state}");
+    Check::TwoManagers.error(message, REMOVE_NEWCOMER).unskippable().about(&cluster.key)
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -120,6 +153,19 @@ mod tests {
         ] {
             assert_eq!(identity(&saved).is(&identity(&other)), is_same);
             assert_eq!(are_restored(&plan(&saved), &plan(&other), &snapshot(&other)), is_restored);
+        }
+    }
+
+    #[test]
+    fn a_namesake_is_another_only_with_servers_and_a_ca_of_its_own() {
+        let identity = |objects: &[Object]| Identity::all(&snapshot(objects)).into_values().next().unwrap();
+        for (other, may_be) in [
+            (vec![object("Cluster", "a")], true),
+            (unit("a", "lab://1", "Mg=="), true),
+            (unit("a", "lab://2", "MQ=="), true),
+            (unit("a", "lab://2", "Mg=="), false),
+        ] {
+            assert_eq!(identity(&unit("a", "lab://1", "MQ==")).may_be(&identity(&other)), may_be);
         }
     }
 

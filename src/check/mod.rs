@@ -86,11 +86,14 @@ pub enum Check {
     NewerBackup,
     TargetAccepts,
     SourceDelete,
+    AnnotationRoom,
     PauseAck,
     #[value(skip)]
     BlockMove,
     WholeCopy,
     LastCopy,
+    BeingDeleted,
+    Namesake,
     #[value(skip)]
     Fence,
     #[value(skip)]

@@ -3,12 +3,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use super::{Check, Finding, hosts, references};
 use crate::model::capi::{self, CLUSTER, DELETE_FOR_MOVE, MACHINE, control_plane_machines};
 use crate::model::content::some_of;
+use crate::model::saved::{Cause, Flaw};
 use crate::model::{Key, Object, Snapshot, authorities, marks};
 use crate::plan::{Plan, Unit};
 
@@ -29,28 +27,6 @@ pub enum Need {
     Machines,
     /// With the annotation that would carry it.
     State(String),
-}
-
-/// Backups store this.
-#[derive(Clone, Debug, PartialEq, JsonSchema, Serialize, Deserialize)]
-pub struct Flaw {
-    pub cause: Cause,
-    pub reason: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, JsonSchema, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Cause {
-    /// Another management cluster may run it by now.
-    Move,
-    Deletion,
-    Other,
-}
-
-impl Cause {
-    pub fn since(self, reason: impl Into<String>) -> Flaw {
-        Flaw { cause: self, reason: reason.into() }
-    }
 }
 
 /// What the objects of the plan need, and `snapshot` does not have.

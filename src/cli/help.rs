@@ -9,13 +9,45 @@ use crate::flags::Cli;
 const EXAMPLES: &str = include_str!("examples.txt");
 const LAYOUT: &str = "{about-with-newline}\n{before-help}{usage-heading} {usage}\n\n{all-args}{after-help}";
 
+/// The shared flags that most runs need.
+const COMMON: [&str; 9] =
+    ["from", "to", "namespace", "all-namespaces", "cluster", "dry-run", "repo", "output", "help"];
+
+/// What `-h` prints, which fits a screen. It parses as [`command`] does.
+pub fn short() -> Command {
+    shorten(command())
+}
+
+fn shorten(command: Command) -> Command {
+    let is_rare = |flag: &Arg| {
+        let is_shared = flag.is_global_set() && flag.get_long().is_some_and(|long| !COMMON.contains(&long));
+        is_shared || flag.get_help_heading() == Some("Pruning") && command.get_name() == "backup"
+    };
+    let rare: Vec<_> =
+        command.get_arguments().filter(|flag| is_rare(flag)).map(|flag| flag.get_id().clone()).collect();
+    let command = command.mut_args(|flag| {
+        let is_hidden = flag.is_hide_set() || rare.contains(flag.get_id());
+        flag.hide(is_hidden).help_heading(None)
+    });
+    let layout = if command.has_subcommands() {
+        "{about-with-newline}\n{usage-heading} {usage}\n\nCommands:\n{subcommands}{after-help}"
+    } else {
+        "{about-with-newline}\n{usage-heading} {usage}\n\n{all-args}{after-help}"
+    };
+    command.help_template(layout).after_help("--help has examples, and all flags.").mut_subcommands(shorten)
+}
+
 pub fn command() -> Command {
     let root = Cli::command();
     let shared: Vec<_> = root.get_arguments().cloned().collect();
     // With no command it moves.
     let root = with_examples(root, "move").mut_args(|flag| fitted(flag, "move"));
     // Clap's own --help would give each flag several lines.
-    let help = Arg::new("help").short('h').long("help").help("Print help").action(ArgAction::HelpShort);
+    let help = Arg::new("help")
+        .short('h')
+        .long("help")
+        .help("Print help; -h is shorter")
+        .action(ArgAction::HelpShort);
     let help = help.help_heading(None);
     root.mut_subcommands(|command| fit(command, "", &shared)).disable_help_flag(true).arg(help.global(true))
 }

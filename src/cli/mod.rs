@@ -10,23 +10,22 @@ use std::future::ready;
 use std::io::stdout;
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use futures::FutureExt;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
 use tracing::{error, warn};
 
 use self::usage::Request;
+use crate::command_line::CommandLine;
 use crate::commands;
-use crate::execute::{Scheduler, Session, Settings};
+use crate::execute::{Session, Settings};
 use crate::flags::{Command, Options};
-use crate::journal::Ledger;
 use crate::journal::lock::Locks;
-use crate::report::{Outcome, Recorder, Report, log, terminal};
+use crate::protocol::ending::Standing;
+use crate::report::{Conclusion, Outcome, Recorder, Report, log, terminal};
 
 pub async fn run() -> ExitCode {
     let Request { command, options, line, idle_flags } =
@@ -41,8 +40,8 @@ pub async fn run() -> ExitCode {
             (0, text.and_then(|text| output::write(stdout(), &text).context("cannot write to stdout")))
         }
         None => {
-            let recorder = Recorder::new(command.name(), line, bars);
-            let report = carry_out(&command, &options, recorder).await;
+            let recorder = Recorder::new(command.name(), bars);
+            let report = carry_out(&command, &options, line, recorder).await;
             (report.outcome.exit_code(), output::report(&report, &command, &options))
         }
     };
@@ -50,33 +49,30 @@ pub async fn run() -> ExitCode {
     ExitCode::from(code.max(has_failed.into()))
 }
 
-async fn carry_out(command: &Command, options: &Options, recorder: Recorder) -> Report {
+async fn carry_out(command: &Command, options: &Options, line: CommandLine, recorder: Recorder) -> Report {
     recorder.edit(|report| report.dry_run = options.dry_run);
     if output::has_findings_last(command, options) {
         recorder.keep_findings_quiet();
     }
     let table = match options.scope.table() {
         Ok(table) => table,
-        Err(error) => return recorder.finish(Err(error), &Ledger::default()),
+        Err(error) => {
+            return recorder.finish(Some(error), Conclusion { command_line: line, ..Conclusion::default() });
+        }
     };
-    let settings = settings(command, options);
-    let session = Session {
-        scheduler: Arc::new(Scheduler::new(settings.max_paused)),
-        settings,
-        table,
-        recorder,
-        locks: Locks::new(options.limits.lock_term),
-        ledger: Arc::default(),
-        stop: CancellationToken::new(),
-        workloads: Mutex::default(),
-        has_recorded: Arc::default(),
-        loans: Arc::default(),
-        neighbours: None,
-        opening: Mutex::default(),
-        events: Arc::default(),
-    };
+    let locks = Locks::new(options.limits.lock_term);
+    let session = Session::new(settings(command, options), table, recorder, locks, line);
     let result = supervise(command, options, &session).await;
-    session.recorder.finish(result, &session.ledger)
+
+    let standing = session.ledger.standing();
+    let outcome = session.outcomes.conclude(&result, standing, session.settings.only_reads);
+    let conclusion = Conclusion {
+        outcome,
+        is_held: standing == Standing::Held && matches!(result, Ok(Outcome::Done)),
+        unfinished_in: session.ledger.unfinished(),
+        command_line: session.command_line(),
+    };
+    session.recorder.finish(result.err(), conclusion)
 }
 
 fn settings(command: &Command, options: &Options) -> Settings {
@@ -102,6 +98,7 @@ fn settings(command: &Command, options: &Options) -> Settings {
         observe: take_over.observe.unwrap_or(observe),
         record: take_over.record.clone(),
         all_namespaces: options.scope.all_namespaces,
+        named: options.named_sides(),
         only_reads: options.dry_run || matches!(command, Command::Status(_) | Command::Backups(_)),
     }
 }
@@ -158,7 +155,7 @@ async fn supervise(command: &Command, options: &Options, session: &Session) -> R
         tokio::join!(
             session.locks.release_both(),
             session.events.sent(),
-            commands::suggest_namespaces(session, &result)
+            commands::suggest_namespaces(command, session, &result)
         );
         result
     };

@@ -27,7 +27,7 @@ pub struct Request {
 }
 
 pub fn parse(arguments: Vec<OsString>) -> Result<Request, clap::Error> {
-    let mut parser = help::command();
+    let mut parser = if arguments.iter().any(|word| word == "-h") { help::short() } else { help::command() };
     let matches = parser.try_get_matches_from_mut(&arguments)?;
     let Cli { command, mut options } = Cli::from_arg_matches(&matches)?;
     let command = self::command(command, &mut options)

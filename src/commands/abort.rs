@@ -5,14 +5,15 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail, ensure};
 use tracing::warn;
 
+use super::census::Census;
 use super::recovery::{self, Seen, Unfinished};
 use super::{Connections, Need, parts, sides, stash};
-use crate::api::Side;
 use crate::check::Check;
 use crate::discover::{self, Source, Survey};
 use crate::execute::Session;
 use crate::flags::Options;
 use crate::flags::scope::Scope;
+use crate::model::Side;
 use crate::model::content::some_of;
 use crate::protocol::{Purpose, State};
 use crate::report::Outcome;
@@ -26,7 +27,9 @@ pub async fn abort(options: &Options, session: &Session) -> Result<Outcome> {
         stash::forget_stashes(options, part).await;
         Ok(outcome)
     };
-    connections.unless_source_refused(parts::in_turn(options, session, &connections, parts, abort).await?)
+    let aborting = parts::in_turn(options, session, &connections, parts, abort);
+    let outcome = Census { options, session, connections: &connections }.around(aborting).await?;
+    connections.unless_source_refused(outcome)
 }
 
 struct Found {

@@ -3,21 +3,23 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use tracing::info;
 
-use super::precedence::Precedence;
+use super::parts::Part;
 use super::preflight::{self, Aim, Destination, Retry, Sides, Verdict};
 use super::recovery::{self, Seen, Unfinished};
 use super::{Connections, remainder, sides, store};
-use crate::api::Side;
 use crate::check::left_behind::{self, Of};
+use crate::check::{Check, Finding};
 use crate::discover::{Source, Survey, probes};
 use crate::execute::{Context, Driver, Ends, Fates, Saver, Session, recollect};
 use crate::flags::Options;
-use crate::model::capi::{self, CLUSTER};
+use crate::model::Side;
+use crate::model::capi::CLUSTER;
 use crate::model::marks::MoveId;
 use crate::model::table::Overrides;
+use crate::plan::precedence::Footprint;
 use crate::plan::{Pins, Plan};
 use crate::protocol::ending::Units;
 use crate::protocol::{Goal, Header, Reach, UnitRecord};
@@ -27,51 +29,87 @@ use crate::report::Outcome;
 /// A namespace that has waited longer than this for its turn is read and checked again.
 const CHECK_HOLDS: Duration = Duration::from_secs(30);
 
+/// Moves the namespace, going on from its `trial` if it has had one.
 pub(super) async fn move_part(
     options: &Options,
     session: &Session,
     connections: &Connections,
+    trial: Option<Trial>,
 ) -> Result<Outcome> {
-    if connections.part.is_begun {
-        // It decides the exit code if the run ends before it has read the journals.
-        session.ledger.note_journal(&connections.part.namespace, Side::Source);
+    let mut attempt = Attempt::new(options, session, connections, Aim::Execute);
+    let result = attempt.run(trial).await;
+    // A signal before the first unit still has to settle what an earlier run left paused.
+    if session.stop.is_cancelled() && !attempt.has_executed && session.locks.holds(Side::Source) {
+        super::abort::give_up(session, connections.clone(), None).await?;
     }
-    Attempt::new(options, session, connections, Aim::Execute).finish().await
+    result
 }
 
-/// What the checks alone make of a namespace.
+/// Runs the checks alone. It takes no lock, and writes nothing.
+pub(super) async fn look(options: &Options, session: &Session, connections: &Connections) -> Result<Trial> {
+    Attempt::new(options, session, connections, Aim::Check).prepare().await
+}
+
+/// That of a namespace which an earlier run has begun, from the source alone.
+pub(super) async fn footprint(session: &Session, connections: &Connections) -> Result<Footprint> {
+    let (api, Part { namespace, chosen, .. }) = (connections.source()?, &connections.part);
+    let read = async {
+        let _turn = session.scheduler.check().await?;
+        let (survey, ()) = Survey::read(api, namespace, &Arc::default(), async { Ok(()) }).await?;
+        let mut found = sides::read_source(session, &survey, None, namespace).await?;
+        let pins = recollect::pins(survey.journal.header().as_ref(), &survey.journal.units());
+        let plan = found.plan(api, namespace, &Pins { chosen: chosen.clone(), ..pins }).await?;
+        if let Some(denial) = survey.denied.iter().chain(&found.denied.0).next() {
+            bail!("{denial}");
+        }
+        let mut footprint = Footprint::of(namespace, &plan);
+        footprint.is_begun = true;
+        Ok(footprint)
+    };
+    session.until_stopped(read).await
+}
+
+/// What the checks make of a namespace.
 pub(super) enum Trial {
-    /// With the Clusters of each unit that runs.
-    Passed(Vec<Vec<String>>),
-    /// An earlier run has left something there.
-    Begun,
+    Passed(Box<Checked>),
+    /// An earlier run has left something there, which only a run with the lock can judge.
+    Begun(Option<Footprint>),
     Ended(Outcome),
 }
 
-pub(super) async fn try_part(
-    options: &Options,
-    session: &Session,
-    connections: &Connections,
-) -> Result<Trial> {
-    let mut attempt = Attempt::new(options, session, connections, Aim::Check);
-    let (outcome, checked) = (attempt.run().await?, attempt.checked);
-    let Some(Checked { plan, .. }) = checked else {
-        return Ok(if outcome == Outcome::Done { Trial::Begun } else { Trial::Ended(outcome) });
-    };
-    plan.units.iter().for_each(|unit| session.recorder.expect(unit, None));
-    // No controller takes over a Cluster that its user has paused.
-    let running = plan.units.iter().filter(|unit| !unit.clusters().all(capi::is_paused));
-    Ok(Trial::Passed(running.map(|unit| unit.clusters().map(|c| c.key.name.clone()).collect()).collect()))
-}
-
 /// A namespace that has passed its checks, as they saw it.
-struct Checked {
+pub(super) struct Checked {
     at: Instant,
     sides: Sides,
     plan: Plan,
+    footprint: Footprint,
     earlier: Option<Header>,
     records: Vec<UnitRecord>,
     saver: Option<Arc<Saver>>,
+}
+
+impl Trial {
+    pub fn outcome(&self) -> Outcome {
+        match self {
+            Self::Passed(_) | Self::Begun(_) => Outcome::Done,
+            Self::Ended(outcome) => *outcome,
+        }
+    }
+
+    pub fn plan(&self) -> Option<&Plan> {
+        match self {
+            Self::Passed(checked) => Some(&checked.plan),
+            Self::Begun(_) | Self::Ended(_) => None,
+        }
+    }
+
+    pub fn footprint(&self) -> Option<&Footprint> {
+        match self {
+            Self::Passed(checked) => Some(&checked.footprint),
+            Self::Begun(footprint) => footprint.as_ref(),
+            Self::Ended(_) => None,
+        }
+    }
 }
 
 /// What has become of what earlier runs left.
@@ -84,7 +122,7 @@ enum Recovered {
 }
 
 /// It surveys again after each wait and each lock.
-pub(super) struct Attempt<'a> {
+struct Attempt<'a> {
     options: &'a Options,
     session: &'a Session,
     connections: &'a Connections,
@@ -94,19 +132,11 @@ pub(super) struct Attempt<'a> {
     /// The target has marks of this move, and perhaps nothing else tells of it.
     suspects_copies: bool,
     retry: Retry,
-    /// Kept from the checks, while other namespaces have theirs.
-    checked: Option<Checked>,
-    precedence: Precedence<'a>,
     has_executed: bool,
 }
 
 impl<'a> Attempt<'a> {
-    pub(super) fn new(
-        options: &'a Options,
-        session: &'a Session,
-        connections: &'a Connections,
-        aim: Aim,
-    ) -> Self {
+    fn new(options: &'a Options, session: &'a Session, connections: &'a Connections, aim: Aim) -> Self {
         Self {
             options,
             session,
@@ -116,8 +146,6 @@ impl<'a> Attempt<'a> {
             recovered: Recovered::NotYet,
             suspects_copies: false,
             retry: Retry::default(),
-            checked: None,
-            precedence: Precedence::new(session, &connections.part.namespace),
             has_executed: false,
         }
     }
@@ -126,35 +154,34 @@ impl<'a> Attempt<'a> {
         &self.connections.part.namespace
     }
 
-    /// Moves the namespace, going on from its checks if it has had them.
-    pub(super) async fn finish(mut self) -> Result<Outcome> {
-        self.aim = Aim::Execute;
-        let (session, result) = (self.session, self.run().await);
-        // A signal before the first unit still has to settle what an earlier run left paused.
-        if session.stop.is_cancelled() && !self.has_executed && session.locks.holds(Side::Source) {
-            super::abort::give_up(session, self.connections.clone(), None).await?;
-        }
-        if result.as_ref().is_ok_and(|&outcome| outcome <= Outcome::Done) {
-            session.loans.note_moved(self.namespace());
-        }
-        result
-    }
-
-    pub(super) async fn run(&mut self) -> Result<Outcome> {
-        self.options.take_over.record.iter().try_for_each(|path| RecordFile::ensure_writable(path))?;
+    async fn run(&mut self, mut earlier: Option<Trial>) -> Result<Outcome> {
         loop {
-            if let Some(outcome) = self.round().await? {
+            let trial = match earlier.take() {
+                Some(passed @ Trial::Passed(_)) => passed,
+                _ => self.prepare().await?,
+            };
+            let checked = match trial {
+                Trial::Passed(checked) if !self.options.dry_run => checked,
+                ended => return Ok(ended.outcome()),
+            };
+            if let Some(outcome) = self.execute(*checked).await? {
                 return Ok(outcome);
             }
         }
     }
 
-    /// `None` asks for another survey.
-    async fn round(&mut self) -> Result<Option<Outcome>> {
-        let (session, namespace) = (self.session, self.namespace());
-        if let Some(checked) = self.checked.take() {
-            return self.execute(checked).await;
+    async fn prepare(&mut self) -> Result<Trial> {
+        self.options.take_over.record.iter().try_for_each(|path| RecordFile::ensure_writable(path))?;
+        loop {
+            if let Some(trial) = self.round().await? {
+                return Ok(trial);
+            }
         }
+    }
+
+    /// `None` asks for another survey.
+    async fn round(&mut self) -> Result<Option<Trial>> {
+        let (session, namespace) = (self.session, self.namespace());
         let mut sides = session.until_stopped(self.survey()).await?;
         let (source, target) = (&sides.source, sides.target.as_ref().map(|target| &target.survey));
         let obstacles = sides::mismatches(session, namespace, Some(source), target);
@@ -162,18 +189,18 @@ impl<'a> Attempt<'a> {
             // The journal in the way is another move's, so this one has not stopped midway.
             session.ledger.disown(namespace);
             obstacles.into_iter().for_each(|finding| session.recorder.finding(finding));
-            return Ok(Some(Outcome::Refused));
+            return Ok(Some(Trial::Ended(Outcome::Refused)));
         }
         if let Err(error) = recovery::ensure_no_copy(source, &sides.found) {
             session.recorder.finding(error.downcast()?);
-            return Ok(Some(Outcome::Refused));
+            return Ok(Some(Trial::Ended(Outcome::Refused)));
         }
         let has_traces = sides.surveys().iter().any(|side| side.has_traces())
             || recovery::has_marks(&sides.found, namespace)
             || self.suspects_copies;
         if has_traces && self.aim == Aim::Check {
             session.ledger.disown(namespace);
-            return Ok(Some(Outcome::Done));
+            return Ok(Some(Trial::Begun(footprint(session, self.connections).await.ok())));
         }
         let may_write = !self.options.dry_run;
         if has_traces && may_write && sides::lacks_lock(session, &sides.surveys()) {
@@ -200,9 +227,8 @@ impl<'a> Attempt<'a> {
                 let left: Vec<_> = sides.found.snapshot.of(CLUSTER).cloned().collect();
                 let message = "has not moved, and its namespace is being deleted on the source";
                 let remedy = "if its servers are to stay, pause it and take a backup with --no-pause now";
-                return Ok(Some(
-                    remainder::name_clusters(session, &left, message, remedy).unwrap_or(Outcome::Done),
-                ));
+                let outcome = remainder::name_clusters(session, &left, message, remedy);
+                return Ok(Some(Trial::Ended(outcome.unwrap_or(Outcome::Done))));
             }
         }
         self.check(sides).await
@@ -263,7 +289,7 @@ impl<'a> Attempt<'a> {
         Ok(true)
     }
 
-    async fn check(&mut self, mut sides: Sides) -> Result<Option<Outcome>> {
+    async fn check(&mut self, mut sides: Sides) -> Result<Option<Trial>> {
         let (options, session, namespace) = (self.options, self.session, self.namespace());
         let chosen = &self.connections.part.chosen;
         let earlier = sides::header(Some(&sides.source), sides.target.as_ref().map(|target| &target.survey));
@@ -275,12 +301,9 @@ impl<'a> Attempt<'a> {
             None => !plan.objects().any(|object| object.key.namespace == namespace),
         };
         if is_empty && earlier.is_none() && sides.is_readable() {
-            return self.nothing_to_move(&mut sides, &plan).await;
+            return Ok(self.nothing_to_move(&mut sides, &plan).await?.map(Trial::Ended));
         }
 
-        if options.scope.all_namespaces {
-            self.precedence.declare(&plan);
-        }
         let findings = preflight::check(options, session, &mut sides, (&plan, &pins), namespace);
         let busy = session.recorder.busy("running the checks");
         let findings = session.until_stopped(findings).await?;
@@ -290,38 +313,38 @@ impl<'a> Attempt<'a> {
             return Ok(None);
         }
         session.recorder.planned(&plan);
+        session.outcomes.note_named(plan.shared_objects().map(|object| &object.key));
+        note_left_behind(session, &findings);
         match self.retry.judge(options, session, findings).await? {
             Verdict::LookAgain => return Ok(None),
-            Verdict::Refused => return Ok(Some(Outcome::Refused)),
+            Verdict::Refused => return Ok(Some(Trial::Ended(Outcome::Refused))),
             Verdict::Go => (sides.found.snapshot, sides.found.others) = Default::default(),
         }
         if sides.target.is_none() {
-            return Ok(Some(Outcome::Done));
+            return Ok(Some(Trial::Ended(Outcome::Done)));
         }
         let saver = store::saver(options, self.connections, &sides.source, &sides.found, &plan).await?;
-        self.checked = Some(Checked { at: Instant::now(), sides, plan, earlier, records, saver });
-        Ok((options.dry_run || self.aim == Aim::Check).then_some(Outcome::Done))
+        let footprint =
+            if options.scope.all_namespaces { Footprint::of(namespace, &plan) } else { Footprint::default() };
+        let checked = Checked { at: Instant::now(), sides, plan, footprint, earlier, records, saver };
+        Ok(Some(Trial::Passed(Box::new(checked))))
     }
 
+    /// `None` asks for new checks.
     async fn execute(&mut self, checked: Checked) -> Result<Option<Outcome>> {
         let (session, namespace) = (self.session, self.namespace());
-        let Checked { at, sides, plan, earlier, records, saver } = checked;
+        let Checked { at, sides, plan, earlier, records, saver, .. } = checked;
         let (source, found, Some(target)) = (&sides.source, &sides.found, &sides.target) else {
             return Ok(Some(Outcome::Done));
         };
-        if earlier.is_none() && session.neighbours.is_some() {
-            plan.units.iter().for_each(|unit| session.recorder.expect(unit, None));
-        }
-        let has_waited = self.precedence.await_others(&plan, earlier.is_some()).await?;
         if earlier.is_none() {
             session.scheduler.reserve(namespace, 0);
-            session.await_opening().await?;
         }
         if earlier.is_none() && !plan.units.is_empty() && session.has_failed_enough() {
             return Ok(Some(Outcome::Failed));
         }
         // A namespace that was being deleted has gone since, and its successor needs a real journal.
-        if has_waited || at.elapsed() > CHECK_HOLDS || target.survey.is_lost() {
+        if at.elapsed() > CHECK_HOLDS || target.survey.is_lost() {
             return Ok(None);
         }
         if sides::lock(session, &sides.surveys(), namespace).await? {
@@ -383,6 +406,7 @@ impl<'a> Attempt<'a> {
             }
         }
         let left = left_behind::findings(plan, sides.found.seen(), Of::Move);
+        note_left_behind(self.session, &left);
         left.into_iter().for_each(|finding| self.session.recorder.finding(finding));
         if matches!(self.recovered, Recovered::Resumed(_) | Recovered::Ended) {
             return Ok(Some(Outcome::Done));
@@ -395,4 +419,11 @@ fn has_copies(sides: &Sides, namespace: &str) -> bool {
     let move_id = MoveId::new(&sides.source.identity, namespace);
     let mut on_target = sides.target.iter().flat_map(|target| target.offered.snapshot.iter());
     on_target.any(|object| move_id.has_made(object))
+}
+
+/// So that the last look at the source does not name them again.
+fn note_left_behind(session: &Session, findings: &[Finding]) {
+    for finding in findings.iter().filter(|finding| finding.check == Check::LeftBehind) {
+        session.outcomes.note_named(&finding.subjects);
+    }
 }

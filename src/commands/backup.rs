@@ -10,14 +10,15 @@ use tracing::warn;
 
 use super::snapshot::{self, Reading};
 use super::{Connections, Need, backups, connections, store};
-use crate::backup::{self, Gap, Holds, Keys, Origin, Place, Reach, Taken, Written};
-use crate::check::wholeness::Cause;
+use crate::backup::{self, Keys, Place, Taken, Written};
 use crate::check::{Check, Finding};
 use crate::discover;
 use crate::execute::Session;
 use crate::flags::{self, Options};
 use crate::follow::Follower;
 use crate::model::capi::CLUSTER;
+use crate::model::saved::Cause;
+use crate::model::saved::{Gap, Holds, Origin, Reach};
 use crate::report::{BackupReport, Outcome};
 use crate::repository::fingerprint::{self, fingerprint};
 use crate::repository::{self, Commit, Generation, RACES, Repository, Writer};
@@ -62,7 +63,7 @@ impl Run<'_> {
         if taken.objects.iter().next().is_none() {
             return Err(nothing_saved(&taken));
         }
-        Ok(self.outcome(&taken.origin.gaps))
+        Ok(self.outcome(&taken, &taken.origin.gaps))
     }
 
     async fn write(&self, place: &Place, may_share_folder: bool) -> Result<Outcome> {
@@ -94,11 +95,11 @@ impl Run<'_> {
             .as_ref()
             .inspect(|_| warn!("{place} is left as it was, since this backup is not as good"));
         let (objects, clusters) = (taken.objects.iter().count(), taken.objects.of(CLUSTER).count());
-        let about = Origin { gaps: written.gaps.iter().map(Gap::as_found).collect(), ..taken.origin };
+        let about = Origin { gaps: written.gaps.iter().map(Gap::as_found).collect(), ..taken.origin.clone() };
         let summary =
             BackupReport::new(written.beside.clone().unwrap_or(place.to_string()), &about, objects, clusters);
-        self.report(&written, summary);
-        Ok(if written.beside.is_some() { Outcome::Failed } else { self.outcome(&written.gaps) })
+        let outcome = self.report(&written, summary).max(self.outcome(&taken, &written.gaps));
+        Ok(if written.beside.is_some() { Outcome::Failed } else { outcome })
     }
 
     async fn add_to_repository(self, location: &Location, flags: &flags::Backup) -> Result<Outcome> {
@@ -128,14 +129,14 @@ impl Run<'_> {
             ensure!(written.is_emptied, "nothing has changed since the last generation, which is incomplete");
             bail!(emptied());
         };
-        let about = Origin { gaps: written.gaps.clone(), ..taken.origin };
+        let about = Origin { gaps: written.gaps.clone(), ..taken.origin.clone() };
         let summary = BackupReport::new(
             location.to_string(),
             &about,
             first.objects() as usize,
             first.clusters() as usize,
         );
-        self.report(&written, BackupReport { generation: Some(first.id.clone()), ..summary });
+        let outcome = self.report(&written, BackupReport { generation: Some(first.id.clone()), ..summary });
         if written.is_passed_over {
             return Ok(Outcome::Failed);
         }
@@ -146,7 +147,7 @@ impl Run<'_> {
             let generations = backups::report_prune(session, &pruned);
             session.recorder.edit(|report| report.repository = generations);
         }
-        Ok(self.outcome(&written.gaps))
+        Ok(outcome.max(self.outcome(&taken, &written.gaps)))
     }
 
     async fn add_generation(
@@ -180,10 +181,10 @@ impl Run<'_> {
         bail!("another writer kept pruning the generation that this one builds on; run the backup again")
     }
 
-    fn report(&self, written: &Written, summary: BackupReport) {
-        let recorder = &self.session.recorder;
+    fn report(&self, written: &Written, summary: BackupReport) -> Outcome {
+        let mut findings = Vec::new();
         if written.is_emptied {
-            recorder.finding(emptied());
+            findings.push(emptied());
         }
         // A namespace has had its error already.
         for gap in
@@ -200,13 +201,18 @@ impl Run<'_> {
             );
             let finding = Check::Backup.error(message, remedy);
             let is_expected = gap.flaw.cause == Cause::Deletion && summary.generation.is_some();
-            recorder.finding(if is_expected { finding.softened() } else { finding });
+            findings.push(if is_expected { finding.softened() } else { finding });
         }
-        recorder.edit(|report| report.backup = Some(summary));
+        let outcome = if findings.iter().any(Finding::blocks) { Outcome::Failed } else { Outcome::Done };
+        for finding in findings {
+            self.session.recorder.finding(finding);
+        }
+        self.session.recorder.edit(|report| report.backup = Some(summary));
+        outcome
     }
 
-    fn outcome(&self, gaps: &[Gap]) -> Outcome {
-        let has_errors = self.session.recorder.edit(|report| report.errors().next().is_some());
+    fn outcome(&self, taken: &Taken, gaps: &[Gap]) -> Outcome {
+        let has_errors = snapshot::lacks(self.session, taken).iter().any(Finding::blocks);
         if has_errors || gaps.iter().any(|gap| gap.reach == Reach::Namespace) {
             Outcome::Failed
         } else {

@@ -1,47 +1,43 @@
 //! `--canary`: a few Clusters move first, as a move of their own. The others follow only if those pass.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Mutex;
 
 use anyhow::Result;
 use tracing::info;
 
 use super::attempt::{self, Trial};
+use super::fleet::Fleet;
+use super::moving::Mover;
 use super::parts::{self, Part};
-use super::{Connections, moving};
 use crate::check::Check;
 use crate::execute::Session;
-use crate::flags::Options;
+use crate::model::capi;
 use crate::model::content::some_of;
-use crate::report::{Outcome, Step};
-use crate::sync::Locked;
+use crate::plan::precedence::{Precedence, Wait};
+use crate::report::Outcome;
 
 /// The Clusters of each unit that can serve as a canary, by namespace.
 type Candidates = BTreeMap<String, Vec<Vec<String>>>;
 
-/// Returns the outcome if the run must end here.
-pub async fn fly(
-    options: &Options,
-    session: &Session,
-    connections: &Connections,
-    count: usize,
-) -> Result<Option<Outcome>> {
-    let canary = Canary { options, session, connections };
-    let parts = parts::on_source(options, session, connections).await?;
+/// The others may follow unless the outcome is worse than `Done`.
+pub async fn fly(mover: &Mover<'_>, count: usize) -> Result<Outcome> {
+    let session = mover.session;
+    let parts = parts::on_source(mover.options, session, mover.connections).await?;
     // An earlier run's canary is finished and judged before any other Cluster is touched.
     let mut begun: Vec<_> = parts.iter().filter(|part| part.is_begun).cloned().collect();
-    let mut candidates = Candidates::new();
+    let (mut outcome, mut trials) = (Outcome::NothingToDo, Vec::new());
     for _ in 0..2 {
         if !begun.is_empty() {
-            let only_begun = begun.iter().map(|part| only(part, [])).collect();
-            if let Some(outcome) =
-                canary.judge(moving::move_each(options, session, connections, only_begun).await)?
-            {
-                return Ok(Some(outcome));
+            let only_begun = begun.iter().map(|part| Part { is_begun: true, ..only(part, []) }).collect();
+            outcome = outcome.max(judge(session, mover.resume(only_begun).await.0)?);
+            if outcome > Outcome::Done {
+                return Ok(outcome);
             }
         }
-        let Some(checked) = canary.check(&parts).await? else { return Ok(Some(Outcome::Refused)) };
-        (candidates, begun) = checked;
+        let Some(checked) = check(mover, &parts).await? else { return Ok(Outcome::Refused) };
+        trials = checked;
+        let still_begun = parts.iter().zip(&trials).filter(|(_, trial)| matches!(trial, Trial::Begun(_)));
+        begun = still_begun.map(|(part, _)| part.clone()).collect();
         if begun.is_empty() {
             break;
         }
@@ -52,35 +48,94 @@ pub async fn fly(
             part.namespace
         );
         session.recorder.finding(Check::Canary.error(message, "see `capi-move status`"));
-        return Ok(Some(Outcome::Refused));
+        return Ok(Outcome::Refused);
     }
-    candidates.retain(|namespace, _| session.loans.of(namespace).is_empty());
+
+    let has_clusters = trials.iter().filter_map(Trial::plan).any(|plan| !plan.units.is_empty());
+    let candidates = candidates(session, &parts, trials);
     let chosen = choose(&candidates, count);
-    let names = chosen
-        .iter()
-        .flat_map(|(namespace, names)| names.iter().map(move |name| format!("{namespace}/{name}")));
-    let names: Vec<_> = names.collect();
-    if names.is_empty() {
-        if session.recorder.edit(|report| report.clusters.iter().any(|row| row.step == Step::NotStarted)) {
+    if chosen.is_empty() {
+        if has_clusters {
             session.recorder.finding(Check::Canary.warning(
                 "there is no canary: each Cluster that could move first is paused by its user, so no controller would take it over",
                 "those arrive paused; unpause one first, and check it with `capi-move verify`",
             ));
         }
-        return Ok(None);
+        return Ok(outcome);
     }
-    info!("moving the canary first: {}", some_of(&names));
+    let names = chosen
+        .iter()
+        .flat_map(|(namespace, names)| names.iter().map(move |name| format!("{namespace}/{name}")));
+    info!("moving the canary first: {}", some_of(names));
     let first =
         parts.iter().filter_map(|part| Some(only(part, chosen.get(&*part.namespace)?.iter().cloned())));
-    let ended = canary.judge(moving::move_together(options, session, connections, first.collect()).await)?;
-    if ended.is_none() {
+    let outcome = judge(session, mover.start(first.collect(), Vec::new()).await)?;
+    if outcome <= Outcome::Done {
         info!("the canary has passed");
     }
-    Ok(ended)
+    Ok(outcome)
+}
+
+/// Checks the whole scope, so that no canary moves ahead of a refusal. `None` is a refusal.
+async fn check(mover: &Mover<'_>, parts: &[Part]) -> Result<Option<Vec<Trial>>> {
+    let Mover { options, session, connections, .. } = *mover;
+    let trials = match parts {
+        [part] if !options.scope.all_namespaces => {
+            let trial =
+                attempt::look(options, session, &connections.at(part.clone(), options, session)?).await?;
+            if trial.outcome() > Outcome::Done {
+                return Ok(None);
+            }
+            vec![trial]
+        }
+        _ => match mover.check(&Fleet::new(session, connections, parts.to_vec())).await {
+            Ok(trials) => trials,
+            Err(refused) => return refused.map(|_| None),
+        },
+    };
+    session.recorder.edit(|report| report.plan = None);
+    Ok(Some(trials))
+}
+
+/// Gives every Cluster its row in the report too.
+fn candidates(session: &Session, parts: &[Part], trials: Vec<Trial>) -> Candidates {
+    let footprints: Vec<_> =
+        trials.iter().map(|trial| trial.footprint().cloned().unwrap_or_default()).collect();
+    let (precedence, mut candidates) = (Precedence::of(&footprints), Candidates::new());
+    for (place, (part, trial)) in parts.iter().zip(&trials).enumerate() {
+        let is_lender = precedence.before(place).any(|(_, wait)| matches!(wait, Wait::Loan(_)));
+        for unit in trial.plan().iter().flat_map(|plan| &plan.units) {
+            session.recorder.for_namespace(&part.namespace).expect(unit, None);
+            // No controller takes over a Cluster that its user has paused.
+            if !is_lender && !unit.clusters().all(capi::is_paused) {
+                let names = unit.clusters().map(|cluster| cluster.key.name.clone()).collect();
+                candidates.entry(part.namespace.clone()).or_default().push(names);
+            }
+        }
+    }
+    candidates
+}
+
+/// The outcome is worse than `Done` unless all has moved and passed its checks.
+fn judge(session: &Session, moved: Result<Outcome>) -> Result<Outcome> {
+    let has_passed = moved.as_ref().is_ok_and(|&outcome| outcome <= Outcome::Done)
+        && session.outcomes.failures() == 0
+        && !session.has_stopped_midway();
+    if has_passed {
+        return moved;
+    }
+    if !session.stop.is_cancelled() {
+        session.recorder.finding(Check::Canary.error(
+            "the canary has not passed, so no other Cluster was started",
+            "put right what the other errors name, and run the same command again",
+        ));
+    }
+    session.outcomes.note_halt();
+    moved.map(|outcome| if outcome <= Outcome::Done { Outcome::Failed } else { outcome })
 }
 
 fn only(part: &Part, clusters: impl IntoIterator<Item = String>) -> Part {
-    Part { chosen: Some(clusters.into_iter().collect()), has_clusters: true, ..part.clone() }
+    Part { chosen: Some(clusters.into_iter().collect()), has_clusters: true, is_begun: false, ..part.clone() }
 }
 
 /// The first `count` by name, and any that cannot be parted from them.
@@ -95,51 +150,6 @@ fn choose(candidates: &Candidates, count: usize) -> BTreeMap<&str, BTreeSet<Stri
         }
     }
     chosen
-}
-
-struct Canary<'a> {
-    options: &'a Options,
-    session: &'a Session,
-    connections: &'a Connections,
-}
-
-impl Canary<'_> {
-    /// Checks the whole scope, so that no canary moves ahead of a refusal. Also returns the parts
-    /// that an earlier run has begun.
-    async fn check(&self, parts: &[Part]) -> Result<Option<(Candidates, Vec<Part>)>> {
-        let (Self { options, session, connections }, found) =
-            (self, Mutex::new((Candidates::new(), Vec::new())));
-        let check = async |session: &Session, connections: &Connections| {
-            let part = &connections.part;
-            match attempt::try_part(options, session, connections).await? {
-                Trial::Passed(units) => drop(found.locked().0.insert(part.namespace.clone(), units)),
-                Trial::Begun => found.locked().1.push(part.clone()),
-                Trial::Ended(outcome) => return Ok(outcome),
-            }
-            Ok(Outcome::Done)
-        };
-        let checked = parts::side_by_side(options, session, connections, parts.to_vec(), check).await?;
-        if checked > Outcome::Done {
-            return Ok(None);
-        }
-        session.recorder.edit(|report| report.plan = None);
-        Ok(Some(std::mem::take(&mut *found.locked())))
-    }
-
-    /// Returns the outcome, unless all has moved and passed its checks.
-    fn judge(&self, moved: Result<Outcome>) -> Result<Option<Outcome>> {
-        let session = self.session;
-        let has_passed = moved.as_ref().is_ok_and(|&outcome| outcome <= Outcome::Done)
-            && session.recorder.failures() == 0
-            && !session.has_stopped_midway();
-        if !has_passed && !session.stop.is_cancelled() {
-            session.recorder.finding(Check::Canary.error(
-                "the canary has not passed, so no other Cluster was started",
-                "put right what the other errors name, and run the same command again",
-            ));
-        }
-        Ok(Some(moved?).filter(|_| !has_passed))
-    }
 }
 
 #[cfg(test)]

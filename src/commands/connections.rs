@@ -1,21 +1,24 @@
 //! The sides that the command line names.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tracing::warn;
 
 use super::login::Login;
 use super::parts::Part;
-use crate::api::{Api, Limits, Side};
+use crate::api::{Api, Limits};
 use crate::command_line::{CommandLine, flags_of};
 use crate::discover::Unreachable;
 use crate::execute::Session;
 use crate::flags::{Hidden, Options};
 use crate::kubeconfig::{self, Endpoint};
 use crate::model::Renaming;
+use crate::model::Side;
 use crate::report::Outcome;
+use crate::sync::Locked;
 
 #[derive(Clone)]
 pub struct Connections {
@@ -24,6 +27,8 @@ pub struct Connections {
     pub source_named: bool,
     /// Why a source that was not named has refused to be read.
     pub source_refusal: Arc<OnceLock<String>>,
+    /// The sides that the command has had to do without.
+    pub unread: Arc<Mutex<BTreeSet<Side>>>,
     /// How the target is reached, if that is by a Cluster's own kubeconfig Secret.
     pub login: Option<Arc<Login>>,
     pub part: Part,
@@ -60,22 +65,22 @@ impl Connections {
         };
         let fallback = source.as_ref().or(target.as_ref()).map(|endpoint| endpoint.namespace.as_str());
         let namespace = options.scope.namespace().or(fallback).unwrap_or_default().to_owned();
-        session.recorder.edit(|report| {
-            report.namespace.clone_from(&namespace);
-            let line = &mut report.command_line;
-            for (side, endpoint) in [(Side::Source, &source), (Side::Target, &target)] {
-                endpoint.iter().for_each(|endpoint| *line = pinned(line, side, endpoint));
+        session.recorder.edit(|report| report.namespace.clone_from(&namespace));
+        for (side, endpoint) in [(Side::Source, &source), (Side::Target, &target)] {
+            if let Some(endpoint) = endpoint {
+                session.edit_command_line(|line| pinned(line, side, endpoint));
             }
-            if need != Need::IfNamed && !options.scope.all_namespaces {
-                *line = line.in_namespace(&namespace);
-            }
-        });
+        }
+        if need != Need::IfNamed && !options.scope.all_namespaces {
+            session.edit_command_line(|line| line.in_namespace(&namespace));
+        }
 
         let mut connections = Self {
             source: None,
             target: None,
             source_named: named,
             source_refusal: Arc::default(),
+            unread: Arc::default(),
             login: None,
             part: Part::whole(namespace),
         };
@@ -98,10 +103,11 @@ impl Connections {
         // One that was only found would be named in the commands that the run ends with, and make them fail.
         if side == Side::Source && !self.source_named && !error.is::<Unreachable>() {
             self.source_refusal.get_or_init(|| format!("{error:#}"));
-            session.recorder.disconnected(side);
+            session.disconnect(side);
         }
         let other = if side == Side::Source { Side::Target } else { Side::Source };
-        if session.recorder.edit(|report| report.unread.insert(side)) {
+        if self.unread.locked().insert(side) {
+            session.recorder.edit(|report| report.unread.extend([side]));
             warn!("going on with the {other} alone: {error:#}");
         }
     }

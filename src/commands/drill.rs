@@ -14,15 +14,17 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::connections::connect;
+use super::fleet::{Pace, side_by_side};
 use super::preflight::{Aim, Prepared, Restoring};
 use super::snapshot::{self, Reading};
-use super::{Connections, Need, parts, restore, store};
-use crate::api::{Api, Fault, Side};
+use super::{Connections, Need, restore, store};
+use crate::api::{Api, Fault};
 use crate::backup::{Place, Saved};
 use crate::check::{Check, Finding, backups, drill, secrets};
 use crate::discover;
 use crate::execute::Session;
 use crate::flags::{Drill, Options};
+use crate::model::Side;
 use crate::model::content::{self, compare, some_of};
 use crate::model::{Kind, Object, crd, marks};
 use crate::plan::{Pins, Plan, Unit, explain};
@@ -131,13 +133,13 @@ async fn rehearse_all(
     for (key, finding) in
         gaps.filter_map(|gap| drill::gap(gap, options.scope.namespace(), &options.scope.cluster))
     {
-        session.recorder.verified(&key, Check::Backup, vec![finding]);
+        session.verified(&key, Check::Backup, vec![finding]);
     }
     let first_write = OnceCell::new();
     let rehearse = async |session: &Session, part: &Connections| {
         rehearse(drill, options, session, part, saved, &first_write).await
     };
-    parts::side_by_side(options, session, connections, parts, rehearse).await
+    side_by_side(options, session, connections, parts, Pace::FewAtATime, rehearse).await
 }
 
 async fn unfit_scratch(saved: &Saved, connections: &Connections) -> Result<Option<Finding>> {
@@ -174,7 +176,6 @@ async fn rehearse(
     saved: &Saved,
     first_write: &OnceCell<Instant>,
 ) -> Result<Outcome> {
-    session.await_opening().await?;
     let (real, lacks, mut findings) = restore::plan(saved, connections);
     findings.extend(lacks.iter().map(|lack| lack.finding("the backup", backups::WHOLE)));
     let whole = harmless(&real);
@@ -200,11 +201,7 @@ async fn rehearse(
             inert.objects().map(Object::uid).collect::<BTreeSet<_>>(),
         );
         for object in inert.objects() {
-            session.recorder.verified(
-                &object.key,
-                Check::Restored,
-                drill::differences(object, &scratch, &uids),
-            );
+            session.verified(&object.key, Check::Restored, drill::differences(object, &scratch, &uids));
         }
         if !target.survey.journal.is_empty() {
             try_join_all(acting.iter().map(|object| try_out(session, &target.survey.api, object))).await?;
@@ -270,7 +267,7 @@ async fn try_out(session: &Session, scratch: &Api, object: &Object) -> Result<()
     };
     let remedy = "bring the scratch cluster's providers in line with the source's";
     let findings = trouble.map(|trouble| Check::Restored.error(trouble, remedy).about(&object.key));
-    session.recorder.verified(&object.key, Check::Restored, findings.into_iter().collect());
+    session.verified(&object.key, Check::Restored, findings.into_iter().collect());
     Ok(())
 }
 
@@ -285,7 +282,7 @@ fn check_certificates(flags: &Drill, session: &Session, real: &Plan) -> Vec<Cert
                 findings.into_iter().for_each(|finding| session.recorder.finding(finding));
                 continue;
             }
-            session.recorder.verified(&secret.key, Check::Certificate, findings);
+            session.verified(&secret.key, Check::Certificate, findings);
             let (not_after, key_matches, expires_soon) =
                 (found.not_after, found.key_matches, drill::expires_within(&found, horizon, now));
             reports.push(CertificateReport {

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use anyhow::{Context, Result};
 
 use super::store;
-use crate::backup::{Backup, Origin, Place, Saved};
+use crate::backup::{Backup, Place, Saved};
 use crate::check::Check;
 use crate::check::backups::Later;
 use crate::execute::Session;
@@ -13,6 +13,7 @@ use crate::flags::Options;
 use crate::model::Catalog;
 use crate::model::capi::{CLUSTER, MACHINE};
 use crate::model::digest::short;
+use crate::model::saved::Origin;
 use crate::repository::{Listed, Repository};
 
 /// The newest generation of the scope.

@@ -9,10 +9,11 @@ use anyhow::Result;
 use tracing::debug;
 
 use super::connections::connect;
-use crate::api::{Api, Side};
+use crate::api::Api;
 use crate::discover::workload::{kubeconfig_in, secret_of};
 use crate::execute::Session;
 use crate::flags::Options;
+use crate::model::Side;
 use crate::model::{Key, Object};
 use crate::sync::Locked;
 

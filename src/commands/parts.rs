@@ -5,14 +5,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::FutureExt;
-use futures::future::{join_all, try_join_all};
 use tracing::info;
 
 use super::{Connections, sides};
 use crate::api::Api;
 use crate::check::Check;
 use crate::discover;
-use crate::execute::{Neighbours, Session, namespaces};
+use crate::execute::Session;
 use crate::flags::Options;
 use crate::flags::scope::Scope;
 use crate::journal::Journal;
@@ -20,7 +19,6 @@ use crate::journal::lock::Held;
 use crate::model::Object;
 use crate::model::content::some_of;
 use crate::report::{Outcome, PlanReport};
-use crate::sync::Locked;
 
 /// The share of a scope that is in one namespace.
 #[derive(Clone)]
@@ -186,57 +184,12 @@ pub async fn in_turn(
     outcome
 }
 
-/// Runs `command` on all parts at once, so that none waits for another's take-over or stops at its error.
-/// Each gets a session with locks of its own. They share the scheduler and the budget of requests.
-pub async fn side_by_side(
-    options: &Options,
-    session: &Session,
-    connections: &Connections,
-    parts: Vec<Part>,
-    command: impl AsyncFn(&Session, &Connections) -> Result<Outcome>,
-) -> Result<Outcome> {
-    if parts.len() <= 1 {
-        return in_turn(options, session, connections, parts, async |part| command(session, part).await)
-            .await;
-    }
-    // A second signal ends the run before its reports are joined.
-    session.recorder.edit(|report| report.namespace.clear());
-    let neighbours = Arc::new(Neighbours::new(parts.len()));
-    let [mut sources, mut targets] =
-        [&connections.source, &connections.target].map(|api| api.as_ref().map(|api| api.side_by_side()));
-    let beside = |part: Part| {
-        let [source, target] = [&mut sources, &mut targets].map(|apis| apis.as_mut()?.next());
-        (
-            session.beside(&part.namespace, &neighbours),
-            Connections { source, target, part, ..connections.clone() },
-        )
-    };
-    let run = async |(session, connections): (Session, Connections)| {
-        let namespace = &connections.part.namespace;
-        let ended = tokio::select! {
-            ended = command(&session, &connections).boxed_local() => ended,
-            error = session.locks.lost() => Err(error),
-        };
-        let ended = told(&session, namespace, ended);
-        session.leave(namespace).await;
-        (ended, session.recorder.take_plan())
-    };
-    let (ended, plans): (Vec<_>, Vec<_>) =
-        join_all(parts.into_iter().map(beside).map(run)).await.into_iter().unzip();
-    join_reports(session, [session.recorder.take_plan()].into_iter().chain(plans), true);
-    let unneeded = std::mem::take(&mut *neighbours.unneeded_namespaces.locked());
-    if let Some(target) = &connections.target {
-        try_join_all(unneeded.iter().map(|name| namespaces::remove_if_empty(target, name))).await?;
-    }
-    worst(ended)
-}
-
 /// Tells the error of one namespace among several at once, since the run goes on.
-fn told(session: &Session, namespace: &str, ended: Result<Outcome>) -> Result<Outcome> {
+pub fn told(session: &Session, namespace: &str, ended: Result<Outcome>) -> Result<Outcome> {
     let ended = ended.with_context(|| format!("namespace {namespace}"));
     if !session.stop.is_cancelled() && !ended.as_ref().is_ok_and(|&outcome| outcome <= Outcome::Done) {
         ended.as_ref().err().inspect(|error| session.recorder.error(error));
-        session.recorder.failed_namespace(namespace);
+        session.outcomes.note_failed_namespace(namespace);
     }
     // What another run is at work on must not hide from the exit code what this one has left elsewhere.
     if ended.as_ref().is_err_and(|error| error.is::<Held>()) {
@@ -246,11 +199,11 @@ fn told(session: &Session, namespace: &str, ended: Result<Outcome>) -> Result<Ou
     ended
 }
 
-fn worst(endings: Vec<Result<Outcome>>) -> Result<Outcome> {
+pub fn worst(endings: Vec<Result<Outcome>>) -> Result<Outcome> {
     endings.into_iter().try_fold(Outcome::NothingToDo, |worst, ended| Ok(worst.max(ended?)))
 }
 
-fn join_reports(session: &Session, plans: impl IntoIterator<Item = Option<PlanReport>>, several: bool) {
+pub fn join_reports(session: &Session, plans: impl IntoIterator<Item = Option<PlanReport>>, several: bool) {
     let joined = plans.into_iter().flatten().reduce(|mut all, next| {
         all.absorb(next);
         all

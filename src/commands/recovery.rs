@@ -10,6 +10,7 @@ use super::sides;
 use crate::check::Check;
 use crate::discover::{Focus, Source, Survey, Viewer, kinds};
 use crate::execute::{Context, Driver, Ends, Fates, Fence, Session, recollect};
+use crate::model::Side;
 use crate::model::capi::CLUSTER;
 use crate::model::rules::Trait;
 use crate::model::{Catalog, Kind, Object, Snapshot, marks};
@@ -82,8 +83,16 @@ impl Unfinished {
     pub fn context<'a>(&'a self, session: &'a Session, namespace: &'a str, seen: Seen<'a>) -> Context<'a> {
         let purpose = self.header.purpose;
         let ends = Ends {
-            source: if purpose.restores() { Reach::NoSuchSide } else { reach(session, seen.source) },
-            target: if purpose == Purpose::Backup { Reach::NoSuchSide } else { reach(session, seen.target) },
+            source: if purpose.restores() {
+                Reach::NoSuchSide
+            } else {
+                reach(session, Side::Source, seen.source)
+            },
+            target: if purpose == Purpose::Backup {
+                Reach::NoSuchSide
+            } else {
+                reach(session, Side::Target, seen.target)
+            },
         };
         Context::new(session, ends, namespace, self.header.clone(), &self.records, &self.plan)
     }
@@ -97,10 +106,13 @@ impl Unfinished {
     }
 }
 
-fn reach<T>(session: &Session, side: Option<T>) -> Reach<T> {
-    match side {
-        Some(side) => Reach::Seen(side),
-        None if session.skips(Check::TwoManagers) => Reach::WrittenOff,
+/// A side that is named and silent may be back at any moment, whatever is skipped.
+fn reach<T>(session: &Session, side: Side, seen: Option<T>) -> Reach<T> {
+    match seen {
+        Some(seen) => Reach::Seen(seen),
+        None if session.skips(Check::TwoManagers) && !session.settings.named.contains(&side) => {
+            Reach::WrittenOff
+        }
         None => Reach::Unreachable,
     }
 }

@@ -1,7 +1,5 @@
 //! The last look at the source before exit code 0, which lets a script destroy it.
 
-use std::collections::HashSet;
-
 use anyhow::Result;
 use futures::future::try_join_all;
 
@@ -28,18 +26,15 @@ pub async fn name_all(
         let is_needed = namespace.is_some() || kind.is(CLUSTER);
         Ok::<_, Error>(if is_needed { listed? } else { Denied::default().or_empty(listed)? })
     });
-    let (clusters, others): (Vec<_>, Vec<_>) =
+    let (mut clusters, others): (Vec<_>, Vec<_>) =
         try_join_all(listings).await?.into_iter().flatten().partition(|object| object.is(CLUSTER));
+    // To move one of those would be no remedy, and the census reports them.
+    clusters.retain(|cluster| !session.outcomes.is_newcomer(cluster));
     if !clusters.is_empty() {
         let message = "was created on the source during the move, and is still there";
         return Ok(name_clusters(session, &clusters, message, "run the move again to take it too"));
     }
-    let known: HashSet<_> = session.recorder.edit(|report| {
-        let shared = report.plan.iter().flat_map(|plan| &plan.shared).map(|object| &object.key);
-        let named = report.findings.iter().filter(|finding| finding.check == Check::LeftBehind);
-        shared.chain(named.flat_map(|finding| &finding.subjects)).cloned().collect()
-    });
-    let unnamed = others.iter().filter(|object| !known.contains(&object.key));
+    let unnamed = others.iter().filter(|object| !session.outcomes.has_named(&object.key));
     left_behind::strays(unnamed, Of::Move).into_iter().for_each(|finding| session.recorder.finding(finding));
     Ok(None)
 }

@@ -8,10 +8,10 @@ use futures::future::OptionFuture;
 use k8s_openapi::jiff::Timestamp;
 use tracing::info;
 
+use super::fleet::{Pace, side_by_side};
 use super::parts::Part;
 use super::preflight::{Aim, Prepared, Restoring};
-use super::{Connections, Need, later, nodes, parts, store};
-use crate::api::Side;
+use super::{Connections, Need, later, nodes, store};
 use crate::backup::Saved;
 use crate::check::backups::Later;
 use crate::check::baseline::Baseline;
@@ -24,6 +24,7 @@ use crate::execute::Session;
 use crate::execute::nodes::Stakes;
 use crate::flags::{Options, Restore};
 use crate::journal::Journal;
+use crate::model::Side;
 use crate::model::capi::CLUSTER;
 use crate::model::content::some_of;
 use crate::model::{Catalog, Key, Kind, Object};
@@ -31,7 +32,7 @@ use crate::plan::Plan;
 use crate::protocol::ending::{Standing, Units};
 use crate::protocol::{Goal, Header, Purpose};
 use crate::record_file::RecordFile;
-use crate::report::{Outcome, rounded};
+use crate::report::{self, Outcome, rounded};
 use crate::sync::Locked;
 
 pub async fn restore(flags: &Restore, options: &Options, session: &Session) -> Result<Outcome> {
@@ -57,7 +58,7 @@ pub async fn restore(flags: &Restore, options: &Options, session: &Session) -> R
         (None, None) => Vec::new(),
     };
     let parts = store::parts(options, saved)?;
-    let mut general = vec![age(session, connections)];
+    let mut general = vec![age(saved, connections)];
     general.extend(unreached(options, saved, &parts));
     let managers = session.until_stopped(other_managers(options, connections, saved, &parts)).await?;
     let waiting =
@@ -85,8 +86,9 @@ pub async fn restore(flags: &Restore, options: &Options, session: &Session) -> R
         (false, true) => Pass::Hold,
         (false, false) => Pass::Activate,
     };
+    let pace = if pass == Pass::Check { Pace::AllAtOnce } else { Pace::FewAtATime };
     let run = async |session: &Session, part: &Connections| restore.run(session, part, pass).await;
-    parts::side_by_side(options, session, connections, parts, run).await
+    side_by_side(options, session, connections, parts, pace, run).await
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -125,7 +127,7 @@ impl Restorer<'_> {
         if !self.is_resumed {
             let check =
                 async |session: &Session, part: &Connections| self.run(session, part, Pass::Check).await;
-            match parts::side_by_side(options, session, connections, parts.clone(), check).await? {
+            match side_by_side(options, session, connections, parts.clone(), Pace::AllAtOnce, check).await? {
                 Outcome::Done => session.recorder.edit(|report| report.plan = None),
                 refused => return Ok(refused),
             }
@@ -134,10 +136,12 @@ impl Restorer<'_> {
         let hold = async |session: &Session, part: &Connections| {
             let held = self.run(session, part, Pass::Hold).await;
             let held = held.inspect_err(|error| session.recorder.error(error)).unwrap_or(Outcome::Failed);
-            failed.locked().extend((held != Outcome::Done).then(|| part.part.clone()));
+            if held != Outcome::Done {
+                failed.locked().push(part.part.clone());
+            }
             Ok(held)
         };
-        let held = parts::side_by_side(options, session, connections, parts.clone(), hold).await?;
+        let held = side_by_side(options, session, connections, parts.clone(), Pace::FewAtATime, hold).await?;
         let failed = std::mem::take(&mut *failed.locked());
         if self.hold {
             return Ok(held);
@@ -156,22 +160,20 @@ impl Restorer<'_> {
         });
         if !session.has_failed_enough() {
             // What has failed is tried again, and may pass.
-            session.recorder.forget_failures();
+            session.outcomes.forget_failures();
+            session.recorder.forget_errors();
         }
         let activate =
             async |session: &Session, part: &Connections| self.run(session, part, Pass::Activate).await;
         // The report keeps the plan that it has.
         let plan = session.recorder.take_plan();
-        let activated = parts::side_by_side(options, session, connections, parts, activate).await;
+        let activated = side_by_side(options, session, connections, parts, Pace::FewAtATime, activate).await;
         session.recorder.edit(|report| report.plan = plan);
         activated
     }
 
     async fn run(&self, session: &Session, part: &Connections, pass: Pass) -> Result<Outcome> {
         let (options, namespace) = (self.options, &part.part.namespace);
-        if pass != Pass::Check {
-            session.await_opening().await?;
-        }
         let checking = session.until_stopped(session.scheduler.check()).await?;
         let (plan, lacks, mut findings) = plan(self.saved, part);
         if self.has_finished(session, part, &plan).await? {
@@ -190,6 +192,7 @@ impl Restorer<'_> {
                 let goal = if pass == Pass::Hold { Goal::Hold } else { Goal::Finish };
                 let mut driver = target.restorer(session, namespace, *header, &plan);
                 (driver.cx.is_one_of_several, driver.cx.doubts) = (self.is_several, doubts.clone());
+                driver.cx.backup_time = self.saved.time;
                 driver.cx.allocations = Allocations::of(&plan);
                 let restored = driver.run(goal).await?;
                 if restored == Units::AtRest { Outcome::Done } else { Outcome::Failed }
@@ -418,8 +421,8 @@ async fn unless_on_target(finding: Finding, connections: &Connections, options: 
     Ok(backups::to_be_supplied(&finding, renamed.unwrap_or(&secret.namespace)))
 }
 
-fn age(session: &Session, connections: &Connections) -> Finding {
-    let age = session.recorder.edit(|report| report.backup.as_ref()?.age_seconds);
+fn age(saved: &Saved, connections: &Connections) -> Finding {
+    let age = saved.time.map(report::age);
     let age = age.map_or("of unknown age".into(), |seconds| format!("{} old", rounded(seconds)));
     let message = format!(
         "the backup is {age}: Machines made since are unknown to it, and other changes since are lost"

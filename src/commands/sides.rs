@@ -7,11 +7,12 @@ use anyhow::{Result, bail};
 use futures::future::{OptionFuture, join_all};
 
 use super::Connections;
-use crate::api::{Api, Fault, Side};
+use crate::api::{Api, Fault};
 use crate::check::{Finding, compatibility};
 use crate::discover::{self, Source, Survey};
 use crate::execute::Session;
 use crate::journal::{Journal, lock};
+use crate::model::Side;
 use crate::protocol::{Header, Purpose};
 
 /// Why the journals of these sides are not those of a move from the one to the other.
@@ -41,7 +42,7 @@ pub fn point_to_journal(session: &Session, holder: &Survey, namespace: &str, ide
     let own = [Some(source.as_str()).filter(|_| !purpose.restores()), Some(target.as_str())];
     let fits =
         |given: [Option<&str>; 2]| [0, 1].map(|side| given[side].is_some() && given[side] == own[side]);
-    let mut line = session.recorder.edit(|report| report.command_line.as_command("status"));
+    let mut line = session.command_line().as_command("status");
     let mut fitting = fits(identities);
     if fitting == [false; 2] {
         (line, fitting) = (line.with_sides_swapped(), fits([identities[1], identities[0]]));
@@ -77,7 +78,7 @@ pub async fn lock(session: &Session, sides: &[&Survey], namespace: &str) -> Resu
     let acquire = async |side: &&Survey| {
         let acquired = session.until_stopped(session.locks.acquire(&side.api, namespace)).await;
         if let Some(held) = acquired.as_ref().err().and_then(|error| error.downcast_ref::<lock::Held>()) {
-            session.recorder.edit(|report| report.lock_holders.insert(held.side, held.holder.clone()));
+            session.recorder.edit(|report| report.lock_holders.extend([(held.side, held.holder.clone())]));
         }
         acquired
     };
@@ -140,7 +141,7 @@ pub async fn both(
             || target.foreign_journal(Some(&found.identity), None).is_some())
     {
         source.take();
-        session.recorder.disconnected(Side::Source);
+        session.disconnect(Side::Source);
     }
     // A backup has no target, and a restore no source.
     if source.as_ref().is_some_and(|side| side.is_journal_of(Purpose::Backup)) {

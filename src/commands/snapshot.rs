@@ -6,16 +6,18 @@ use std::sync::Mutex;
 use anyhow::{Result, bail, ensure};
 use tracing::info;
 
+use super::fleet::{Pace, side_by_side};
 use super::recovery::{self, Seen, Unfinished};
 use super::{Connections, parts, preflight, sides, store};
-use crate::backup::{Backup, Gap, Origin, Reach as GapReach, Taken};
-use crate::check::wholeness::Cause;
+use crate::backup::{Backup, Taken};
 use crate::check::{Check, Finding, backups, hosts, left_behind, others, provider_ids, wholeness};
 use crate::discover::{self, Source, Survey, kinds};
 use crate::execute::{Collected, Context, Driver, Ends, Fates, Session, steady};
 use crate::flags::Options;
 use crate::model::capi::{self, CLUSTER};
 use crate::model::marks;
+use crate::model::saved::Cause;
+use crate::model::saved::{Gap, Origin, Reach as GapReach};
 use crate::plan::{Pins, Plan, Unit};
 use crate::protocol::ending::Units;
 use crate::protocol::{Goal, Header, Purpose, Reach};
@@ -57,7 +59,7 @@ pub async fn take(
             Ok(Some(taken)) => Ok(taken),
             Err(error) if options.scope.all_namespaces && !session.stop.is_cancelled() => {
                 session.recorder.error(&error);
-                session.recorder.failed_namespace(name);
+                session.outcomes.note_failed_namespace(name);
                 let is_move = error
                     .downcast_ref()
                     .is_some_and(|finding: &Finding| finding.check == Check::UnfinishedMove);
@@ -69,7 +71,9 @@ pub async fn take(
         read.locked().insert(name.clone(), result);
         Ok(Outcome::Done)
     };
-    parts::side_by_side(options, session, connections, parts, each).await?;
+    let pace =
+        if reading == Reading::Paused && !options.dry_run { Pace::FewAtATime } else { Pace::AllAtOnce };
+    side_by_side(options, session, connections, parts, pace, each).await?;
     let (api, scope) = (connections.source()?, store::scope(options, connections));
     let identity = session.until_stopped(discover::identity(api)).await?;
     let mut taken = Taken::new(Origin::new(&identity, api.client.server(), scope));
@@ -85,19 +89,23 @@ pub async fn take(
             Err(gap) => taken.origin.gaps.push(gap),
         }
     }
-    for lack in &taken.lacks {
-        let finding = lack.finding("the source", "restore it, or correct the reference");
-        // A backup with a flaw that is named is better than none, but a host's state may soon be gone for good.
-        let is_urgent = finding.check == Check::HostState;
-        session.recorder.finding(if is_urgent {
-            finding.unless_skipped(&session.settings.skipped)
-        } else {
-            finding.softened()
-        });
+    for finding in lacks(session, &taken) {
+        session.recorder.finding(finding);
     }
     let used: BTreeSet<_> = taken.objects.iter().map(|object| &*object.kind).collect();
     taken.origin.crds = session.until_stopped(async { Ok(kinds::portable(api, used).await?) }).await?;
     Ok(taken)
+}
+
+/// A backup with a flaw that is named is better than none, but a host's state may soon be gone for good.
+pub fn lacks(session: &Session, taken: &Taken) -> Vec<Finding> {
+    let findings =
+        taken.lacks.iter().map(|lack| lack.finding("the source", "restore it, or correct the reference"));
+    let weigh = |finding: Finding| match finding.check {
+        Check::HostState => finding.unless_skipped(&session.settings.skipped),
+        _ => finding.softened(),
+    };
+    findings.map(weigh).collect()
 }
 
 async fn namespace(
@@ -105,7 +113,7 @@ async fn namespace(
     session: &Session,
     connections: &Connections,
     mut reading: Reading,
-    scope: crate::backup::Scope,
+    scope: crate::model::saved::Scope,
 ) -> Result<Option<(Origin, Collected)>> {
     let (survey, source, plan, pins) = read(options, session, connections, &mut reading).await?;
     let (namespace, catalog) = (&connections.part.namespace, &source.catalog);
@@ -183,9 +191,6 @@ async fn read(
 ) -> Result<(Survey, Source, Plan, Pins)> {
     let (api, namespace) = (connections.source()?, &connections.part.namespace);
     let writes = *reading == Reading::Paused && !options.dry_run;
-    if writes {
-        session.await_opening().await?;
-    }
     loop {
         let read = async {
             let _turn = session.scheduler.check().await?;

@@ -7,62 +7,61 @@ use futures::future::try_join_all;
 use k8s_openapi::jiff::Timestamp;
 use tracing::warn;
 
+use super::census::Census;
 use super::recovery::{Seen, Unfinished};
 use super::{Connections, Need, parts, sides, stash};
-use crate::api::Side;
 use crate::command_line::CommandLine;
 use crate::discover::Survey;
 use crate::execute::{Session, Sight, recollect, report_outlook};
 use crate::flags::{Options, Status};
 use crate::journal::lock;
 use crate::model::Catalog;
+use crate::model::Side;
 use crate::model::capi::CLUSTER;
 use crate::plan::Plan;
 use crate::protocol::ending::Standing;
 use crate::protocol::{Header, Purpose, Stage};
 use crate::report::{Outcome, Work};
+use crate::sync::Locked;
 
 pub async fn status(flags: &Status, options: &Options, session: &Session) -> Result<Outcome> {
     let connections = Connections::open(options, session, Need::IfFound).await?;
     let _busy = session.recorder.busy("reading the journals");
     let connections = stash::with_stashed_target(options, session, connections).await?;
     let parts = parts::unfinished(options, session, &connections).await?;
-    let show = async |part: &Connections| session.until_stopped(show(session, &mut part.clone())).await;
+    let mut work = Vec::new();
+    let show =
+        async |part: &Connections| session.until_stopped(show(session, &mut part.clone(), &mut work)).await;
     let outcome = parts::in_turn(options, session, &connections, parts, show).await;
-    session.until_stopped(watch_locks(session, &connections)).await?;
-    let (is_at_rest, unread) = session.recorder.edit(|report| {
-        let is_over = |work: &Work| work.purpose.is_none() && !work.is_alive();
-        (report.work.iter().all(is_over), report.unread.first().copied())
-    });
-    match (outcome?, unread) {
-        (_, _) if flags.exit_code && !is_at_rest => Ok(Outcome::Stopped),
-        (_, Some(side)) if flags.exit_code => {
+    let watched = session.until_stopped(watch_locks(&connections, &mut work)).await;
+    let is_at_rest = work.iter().all(|work| work.purpose.is_none() && !work.is_alive());
+    session.recorder.edit(|report| report.work = work);
+    let outcome = watched.and(outcome)?;
+    let has_two_managers = Census { options, session, connections: &connections }.take().await?;
+
+    let unread = connections.unread.locked().first().copied();
+    match unread {
+        _ if flags.exit_code && (has_two_managers || !is_at_rest) => Ok(Outcome::Stopped),
+        Some(side) if flags.exit_code => {
             bail!("the {side} could not be read, so it may have something unfinished")
         }
-        (outcome, _) => connections.unless_source_refused(outcome),
+        _ => connections.unless_source_refused(outcome),
     }
 }
 
 /// All at once, since it takes a whole --lock-term to tell that a run is dead.
-async fn watch_locks(session: &Session, connections: &Connections) -> Result<()> {
-    let locked = |work: &Work| Some((work.namespace.clone(), work.locked?));
-    let locks: Vec<_> = session.recorder.edit(|report| report.work.iter().filter_map(locked).collect());
-    let watches = locks.iter().map(async |(namespace, side)| {
-        let api = if *side == Side::Source { connections.source()? } else { connections.target()? };
-        let run = lock::run(api, namespace).await?;
-        session.recorder.edit(|report| {
-            report
-                .work
-                .iter_mut()
-                .filter(|work| &work.namespace == namespace)
-                .for_each(|work| work.run = run.clone());
-        });
+async fn watch_locks(connections: &Connections, work: &mut [Work]) -> Result<()> {
+    let watch = async |work: &mut Work| {
+        let Some(side) = work.locked else { return Ok(()) };
+        let api = if side == Side::Source { connections.source()? } else { connections.target()? };
+        work.run = lock::run(api, &work.namespace).await?;
         anyhow::Ok(())
-    });
-    try_join_all(watches).await.map(drop)
+    };
+    try_join_all(work.iter_mut().map(watch)).await.map(drop)
 }
 
-async fn show(session: &Session, connections: &mut Connections) -> Result<Outcome> {
+/// Adds to `found` what the namespace has unfinished.
+async fn show(session: &Session, connections: &mut Connections, found: &mut Vec<Work>) -> Result<Outcome> {
     let (source, target) = sides::both(session, connections).await?;
     let (namespace, recorder) = (&connections.part.namespace, &session.recorder);
     let surveys: Vec<_> = source.iter().chain(&target).collect();
@@ -89,10 +88,10 @@ async fn show(session: &Session, connections: &mut Connections) -> Result<Outcom
     let work = Work { namespace: namespace.clone(), locked, ..Work::default() };
     let Some(unfinished) = unfinished else {
         let others = sides::other_moves(&surveys).await?;
-        recorder.edit(|report| {
-            report.other_namespaces = others;
-            report.work.extend(locked.map(|_| work));
-        });
+        recorder.edit(|report| report.other_namespaces = others);
+        if locked.is_some() {
+            found.push(work);
+        }
         return Ok(Outcome::NothingToDo);
     };
     session.ledger.conclude(namespace, Standing::Unfinished);
@@ -109,7 +108,7 @@ async fn show(session: &Session, connections: &mut Connections) -> Result<Outcom
         command_line: sides::header(source, target).map(|_| command_of(header, namespace, connections)),
         ..work
     };
-    recorder.edit(|report| report.work.push(work));
+    found.push(work);
     Ok(Outcome::Done)
 }
 

@@ -9,13 +9,14 @@ use tracing::info;
 
 use super::parts::{self, Part};
 use super::{Connections, connections};
-use crate::backup::{self, Backup, Holds, Keys, Origin, Place, Saved, Scope};
+use crate::backup::{self, Backup, Keys, Place, Saved};
 use crate::check::{Check, others};
 use crate::discover::{Source, Survey, kinds};
 use crate::execute::{Saver, Session};
 use crate::flags::Options;
 use crate::model::capi::CLUSTER;
 use crate::model::content::some_of;
+use crate::model::saved::{Holds, Origin, Scope};
 use crate::model::{Catalog, Object};
 use crate::plan::Plan;
 use crate::report::{self, BackupReport};
@@ -57,9 +58,9 @@ pub async fn read_generation(
     let ((Chosen { listed, later, .. }, backup), repository) = session.until_stopped(read).await?;
     let Generation { id, time, .. } = &*listed.generation;
     info!("reading generation {id} of {time:.0}");
+    // A schedule may add a newer one before the next command is typed.
+    session.edit_command_line(|line| line.with("generation", Some(id)));
     session.recorder.edit(|report| {
-        // A schedule may add a newer one before the next command is typed.
-        report.command_line = report.command_line.with("generation", Some(id));
         let (place, generation) = (repository.location().to_string(), Some(id.clone()));
         report.backup = Some(BackupReport { place, generation, ..BackupReport::default() });
     });

@@ -10,18 +10,20 @@ use tracing::warn;
 use crate::check::{Check, Finding};
 use crate::discover;
 use crate::execute::Session;
+use crate::flags::Command;
 use crate::model::content::some_of;
 use crate::report::Outcome;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// It is only a hint, so a side that does not answer, or RBAC, just leaves it out.
-pub async fn suggest_namespaces(session: &Session, result: &Result<Outcome>) {
+pub async fn suggest_namespaces(command: &Command, session: &Session, result: &Result<Outcome>) {
     let has_found_nothing = match result {
         Ok(outcome) => *outcome == Outcome::NothingToDo,
         Err(error) => error.downcast_ref().is_some_and(|finding: &Finding| finding.check == Check::Scope),
     };
-    let (command, asked) = session.recorder.edit(|report| (report.command, report.namespace.clone()));
+    let (command, asked) =
+        (command.name(), session.command_line().value("namespace").unwrap_or_default().to_owned());
     let is_of_both_sides = matches!(command, "status" | "abort");
     if !has_found_nothing || asked.is_empty() || matches!(command, "restore" | "drill" | "verify") {
         return;

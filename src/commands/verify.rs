@@ -146,7 +146,7 @@ async fn check_wholeness(
     }
     for ((key, check), findings) in blamed {
         let findings = findings.into_iter().map(|finding| finding.unless_skipped(&session.settings.skipped));
-        session.recorder.verified(&key, check, findings.collect());
+        session.verified(&key, check, findings.collect());
     }
     Ok(())
 }

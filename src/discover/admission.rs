@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::try_join_all;
+use http::Method;
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingAdmissionPolicy, ValidatingWebhookConfiguration,
 };
@@ -15,16 +16,21 @@ use crate::api::{Api, Error, Fault, Request};
 use crate::check::admission::Admission;
 use crate::check::fence;
 use crate::check::webhooks::{Backend, ServiceName};
-use crate::model::{Kind, items, text};
+use crate::model::{Kind, KindName, items, text};
+
+const MUTATING_POLICY: KindName = ("admissionregistration.k8s.io", "MutatingAdmissionPolicy");
+/// From this minor version of Kubernetes on, an API server can load policies from files, which no listing shows.
+const ADMISSION_FROM_FILES: u32 = 37;
 
 pub async fn read(api: &Api) -> Result<Admission, Error> {
     let list = async |kind| api.list(&kind, None, "").await;
-    let (mutating, validating, policies) = tokio::join!(
+    let (mutating, validating, policies, mutating_policies) = tokio::join!(
         list(Kind::built_in::<MutatingWebhookConfiguration>()),
         list(Kind::built_in::<ValidatingWebhookConfiguration>()),
         policies(api),
+        mutating_policies(api),
     );
-    let mut admission = Admission::default();
+    let mut admission = Admission { mutating_policies: mutating_policies?, ..Admission::default() };
     if let Some(policies) = policies? {
         let name = |policy: &Value| text(&policy["metadata"]["name"]).to_owned();
         let (fences, others): (Vec<_>, Vec<_>) =
@@ -60,6 +66,27 @@ async fn policies(api: &Api) -> Result<Option<Value>, Error> {
     match listed {
         Err(error) if matches!(error.fault, Fault::Forbidden(_) | Fault::Rejected(_)) => Ok(None),
         listed => listed.map(Some),
+    }
+}
+
+/// Their `matchConstraints`, or `None` if there may be some that cannot be read.
+async fn mutating_policies(api: &Api) -> Result<Option<Vec<Value>>, Error> {
+    let request = Request::new(Method::GET, "/version", "read the version");
+    let read = async {
+        let (served, version) = tokio::try_join!(kinds::served(api), api.send::<Value>(&request))?;
+        let minor = text(&version["minor"]).trim_end_matches('+').parse();
+        if !minor.is_ok_and(|minor: u32| minor < ADMISSION_FROM_FILES) {
+            return Ok(None);
+        }
+        let Some(kind) = served.kinds.iter().find(|kind| kind.is(MUTATING_POLICY)) else {
+            return Ok(Some(Vec::new()));
+        };
+        let policies = api.list(kind, None, "").await?;
+        Ok(Some(policies.iter().map(|policy| policy.at("/spec/matchConstraints").clone()).collect()))
+    };
+    match read.await {
+        Err(Error { fault: Fault::Forbidden(_) | Fault::Rejected(_), .. }) => Ok(None),
+        read => read,
     }
 }
 

@@ -7,9 +7,9 @@ use anyhow::Result;
 
 use super::{Source, catalog, inventory};
 use crate::api::Api;
-use crate::backup::{Origin, Provider};
 use crate::model::Catalog;
 use crate::model::capi::CLUSTER;
+use crate::model::saved::{Origin, Provider};
 use crate::model::table::Table;
 
 pub struct Definitions {

@@ -7,7 +7,6 @@ use std::sync::{Arc, Mutex};
 use futures::future::try_join_all;
 
 use crate::api::{Api, Entry, Error, Freshness, Labels, Request};
-use crate::journal;
 use crate::model::capi::{self, CLUSTER_NAME};
 use crate::model::guesses::Names;
 use crate::model::{Key, Kind, Object, Snapshot, marks};
@@ -105,7 +104,7 @@ impl Lister {
     }
 
     async fn unlabelled_data(&self, kind: &Arc<Kind>, freshness: Freshness) -> Result<Listing, Error> {
-        let request = self.request(kind, &format!("!{CLUSTER_NAME},!{}", journal::LABEL));
+        let request = self.request(kind, &format!("!{CLUSTER_NAME},!{}", marks::JOURNAL));
         if !self.crowded.locked().contains(&kind.name)
             && let Some(few) = self.api.few(kind, request.clone(), freshness, FEW).await?
         {

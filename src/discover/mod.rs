@@ -33,8 +33,9 @@ pub use target::Target;
 pub use traces::traces;
 pub use viewer::{Focus, Viewer};
 
-use crate::api::{Api, Error, Fault, Freshness, Side};
+use crate::api::{Api, Error, Fault, Freshness};
 use crate::journal::Journal;
+use crate::model::Side;
 use crate::model::rules::Trait;
 use crate::model::table::Table;
 use crate::model::{Catalog, Kind, Object, capi, text};
@@ -78,6 +79,19 @@ pub async fn all_of(
 
 pub async fn clusters(api: &Api, namespace: Option<&str>) -> Result<Option<Vec<Object>>, Error> {
     all_of(api, CLUSTERS, namespace).await
+}
+
+pub async fn cluster_kind(api: &Api) -> Result<Option<Arc<Kind>>, Error> {
+    Ok(kinds::named(api, CLUSTERS).await?.map(|definition| definition.kind))
+}
+
+/// Those of a namespace, or of all that can be read.
+pub async fn readable_clusters(api: &Api, namespace: Option<&str>) -> Result<Vec<Object>, Error> {
+    let Some(kind) = cluster_kind(api).await? else { return Ok(Vec::new()) };
+    match namespace {
+        Some(_) => api.list(&kind, namespace, "").await,
+        None => Ok(readable(api, &kind).await?.0),
+    }
 }
 
 /// The kinds that move by their CRDs' labels, and those that the table or a flag includes and are `wanted`.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 use serde_json::Value;
 
 use super::kinds::{self, Served};
@@ -10,7 +10,7 @@ use crate::api::{Api, Error, Fault, Freshness, Request};
 use crate::check::others::Others;
 use crate::model::rules::Trait;
 use crate::model::table::Table;
-use crate::model::{Catalog, Kind, Object};
+use crate::model::{Catalog, Kind, Object, Snapshot};
 
 pub async fn read(
     api: &Api,
@@ -32,11 +32,7 @@ pub async fn read(
             // Nothing in the namespace can own these, so the garbage collector is no danger to them.
             Err(_) if !kind.namespaced => others.unlisted.push(kind.resource()),
             Err(Error { fault: Fault::Forbidden(_), .. }) => others.hidden.push(kind.resource()),
-            Err(
-                error @ Error { fault: Fault::Unavailable(_) | Fault::NotServed | Fault::Rejected(_), .. },
-            ) => {
-                others.failed.push(error.to_string());
-            }
+            Err(error) if is_of_the_kind(&error) => others.failed.push(error.to_string()),
             Err(error) => return Err(error),
         }
     }
@@ -66,4 +62,24 @@ pub async fn owned(api: &Api, catalog: &Catalog) -> Result<Vec<Object>, Error> {
     Ok(join_all(served.kinds.iter().filter(|kind| catalog.definition(kind).is_none()).map(list))
         .await
         .concat())
+}
+
+/// The outlines of all objects in a namespace. The checks have named the kinds that cannot be listed.
+pub async fn everything(api: &Api, namespace: &str, table: &Table) -> Result<Snapshot, Error> {
+    let served = kinds::served(api).await?;
+    let list = async |kind: &Arc<Kind>| {
+        let request = Request::list(kind, Some(namespace)).impatient().muted();
+        match api.outlines(&table.attach(kind), request, Freshness::Exact).await {
+            Err(Error { fault: Fault::Forbidden(_), .. }) => Ok(Vec::new()),
+            Err(error) if is_of_the_kind(&error) => Ok(Vec::new()),
+            listed => listed,
+        }
+    };
+    let listings = try_join_all(served.kinds.iter().filter(|kind| kind.namespaced).map(list)).await?;
+    Ok(listings.into_iter().flatten().collect())
+}
+
+/// Whether the API server has answered, and cannot list this kind.
+fn is_of_the_kind(error: &Error) -> bool {
+    matches!(error.fault, Fault::Unavailable(_) | Fault::NotServed | Fault::Rejected(_))
 }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::api::{Api, Error, Side};
+use crate::api::{Api, Error};
 use crate::check::admission::{Admission, namespace_labels};
 use crate::check::{Check, Finding, fence};
 use crate::journal::{Journal, Ledger, lock};
+use crate::model::Side;
 use crate::model::{Kind, Object};
 use crate::protocol::Purpose;
 

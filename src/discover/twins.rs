@@ -1,11 +1,14 @@
-//! Finds the Clusters of a backup on a management cluster, under any name.
+//! Finds the Clusters of a backup, or of the source, on another management cluster under any name.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::{CLUSTERS, Denied, clusters, kinds, readable};
-use crate::api::{Api, Error, Fault, Side};
+use super::{CLUSTERS, Denied, all_of, clusters, kinds, readable};
+use crate::api::{Api, Error, Fault};
 use crate::check::identity::Identity;
-use crate::model::{Key, Kind, Object, Snapshot, authorities};
+use crate::model::Side;
+use crate::model::{Key, Kind, Object, Snapshot, authorities, capi};
+
+const MACHINES: &str = "machines.cluster.x-k8s.io";
 
 /// Each of the `wanted` Clusters of `saved` with what is the same Cluster there. `places` are where they are to go.
 pub async fn find(
@@ -37,7 +40,7 @@ pub async fn find(
         return Ok(twins);
     }
 
-    let machines = denied.or_empty(all(api, "machines.cluster.x-k8s.io").await)?.0;
+    let machines = denied.or_empty(all(api, MACHINES).await)?.0;
     let (ours, mut theirs) =
         (Identity::all(saved), Identity::all(&found.iter().cloned().chain(machines).collect()));
     let by_server: HashMap<_, _> = (ours.iter().filter(|(key, _)| wanted.contains(key)))
@@ -52,15 +55,79 @@ pub async fn find(
         if key != &cluster.key && ours.contains_key(&cluster.key) {
             continue;
         }
-        identity.authority = match api.get(&Kind::secret(), &authorities::secret_of(&cluster.key, "ca")).await
-        {
-            // It has the same servers, and nothing shows that it is another.
-            Err(error) if matches!(error.fault, Fault::Forbidden(_)) => own.authority.clone(),
-            secret => secret?.as_ref().map(authorities::digest),
-        };
+        // If it may not be read, nothing shows that one with the same servers is another.
+        identity.authority = authority(api, &cluster.key).await?.unwrap_or_else(|| own.authority.clone());
         twins.extend(own.is(&identity).then(|| (key.clone(), cluster)));
     }
     Ok(twins)
+}
+
+/// Each of `originals` that the target runs too, with what it is there.
+pub async fn running_too(
+    source: &Api,
+    target: &Api,
+    originals: Vec<Object>,
+) -> Result<Vec<(Object, Object)>, Error> {
+    if originals.is_empty() {
+        return Ok(Vec::new());
+    }
+    let namespaces: BTreeSet<_> = originals.iter().map(|cluster| cluster.key.namespace.as_str()).collect();
+    let mut running = in_reach(target, CLUSTERS, &namespaces).await?;
+    // With the same UID it is the same object, on a cluster that was given as both sides.
+    let uids: HashSet<_> = originals.iter().map(Object::uid).collect();
+    running.retain(|cluster| !capi::is_paused(cluster) && !uids.contains(cluster.uid()));
+    if running.is_empty() {
+        return Ok(Vec::new());
+    }
+    let machines =
+        tokio::try_join!(in_reach(source, MACHINES, &namespaces), in_reach(target, MACHINES, &namespaces))?;
+    let ours = Identity::all(&originals.iter().cloned().chain(machines.0).collect());
+    let theirs = Identity::all(&running.iter().cloned().chain(machines.1).collect());
+
+    let mut twins = Vec::new();
+    for original in &originals {
+        for other in &running {
+            let (Some(own), Some(its)) = (ours.get(&original.key), theirs.get(&other.key)) else { continue };
+            let is_namesake = original.key == other.key;
+            if !is_namesake && own.servers.is_disjoint(&its.servers) {
+                continue;
+            }
+            let (one, another) =
+                tokio::try_join!(authority(source, &original.key), authority(target, &other.key))?;
+            let (one, another) = one.zip(another).unwrap_or_default();
+            let own = Identity { servers: own.servers.clone(), authority: one };
+            let its = Identity { servers: its.servers.clone(), authority: another };
+            if own.is(&its) || (is_namesake && own.may_be(&its)) {
+                twins.push((original.clone(), other.clone()));
+                break;
+            }
+        }
+    }
+    Ok(twins)
+}
+
+/// Those of every namespace, or else of these. Under `--to-namespace` two namespaces would go by one name.
+async fn in_reach(api: &Api, resource: &str, namespaces: &BTreeSet<&str>) -> Result<Vec<Object>, Error> {
+    let mut denied = Denied::default();
+    if api.renaming().is_none() {
+        let (found, _) = denied.or_empty(all(api, resource).await)?;
+        if denied.0.is_empty() {
+            return Ok(found);
+        }
+    }
+    let mut found = Vec::new();
+    for namespace in namespaces {
+        found.extend(denied.or_empty(all_of(api, resource, Some(namespace)).await)?.into_iter().flatten());
+    }
+    Ok(found)
+}
+
+/// The digest of a Cluster's CA if it has one, or `None` if RBAC hides that.
+async fn authority(api: &Api, cluster: &Key) -> Result<Option<Option<String>>, Error> {
+    match api.get(&Kind::secret(), &authorities::secret_of(cluster, "ca")).await {
+        Err(error) if matches!(error.fault, Fault::Forbidden(_)) => Ok(None),
+        secret => Ok(Some(secret?.as_ref().map(authorities::digest))),
+    }
 }
 
 /// Those that can be read, and whether that is all of them.

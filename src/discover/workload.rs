@@ -7,9 +7,10 @@ use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::core::v1::{Node, Pod};
 
-use crate::api::{Api, Limits, Side};
+use crate::api::{Api, Limits};
 use crate::check::workload::Workload;
 use crate::kubeconfig::{self, Endpoint};
+use crate::model::Side;
 use crate::model::{Key, Kind, Object, capi, text};
 
 /// How many workload clusters are read at a time.

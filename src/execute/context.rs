@@ -5,9 +5,11 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context as _, Result};
 use futures::future::join_all;
+use k8s_openapi::jiff::Timestamp;
 use tokio::sync::SetOnce;
 
 use super::copy::Copier;
+use super::dependents::{self, Removed};
 use super::fence::Fence;
 use super::{Collected, Saver, Session, Verifier, recollect};
 use crate::api::Api;
@@ -20,7 +22,7 @@ use crate::model::marks::MoveId;
 use crate::model::{Catalog, Key, Kind, Object, Snapshot};
 use crate::plan::{Pins, Plan};
 use crate::protocol::ending::Standing;
-use crate::protocol::{Header, Reach, State, UnitRecord, Waivers};
+use crate::protocol::{Header, Phase, Reach, State, UnitRecord, Waivers};
 
 /// The sides as the survey found them.
 #[derive(Clone, Copy)]
@@ -45,6 +47,8 @@ pub struct Context<'a> {
     /// For a restore: why some Clusters are not to be unpaused.
     pub doubts: Vec<(Key, Finding)>,
     pub allocations: Allocations,
+    /// For a restore: when its backup was taken.
+    pub backup_time: Option<Timestamp>,
     /// For `--backup-to`.
     pub saver: Option<Arc<Saver>>,
     /// What a backup has read.
@@ -55,13 +59,15 @@ pub struct Context<'a> {
 
 /// One side, in the namespace of the move.
 pub struct Site<'a> {
+    pub session: &'a Session,
     pub api: &'a Arc<Api>,
     pub survey: &'a Survey,
     pub journal: &'a Journal,
-    namespace: String,
+    pub namespace: String,
     pub viewer: Viewer,
     pub everything: Focus,
     pub fence: Fence<'a>,
+    pub removed: Removed,
 }
 
 pub struct Target<'a> {
@@ -83,11 +89,20 @@ impl<'a> Context<'a> {
         let mut pins = recollect::pins(Some(&header), records);
         pins.add(plan);
         let move_id = MoveId::new(&header.source, namespace);
-        let source = ends
-            .source
-            .map(|(survey, catalog)| Site::new(survey, namespace, catalog.kinds().cloned().collect(), &pins));
+        let source = ends.source.map(|(survey, catalog)| {
+            let site = Site::new(session, survey, namespace, catalog.kinds().cloned().collect(), &pins);
+            site.removed.note(members(records, State::Committed));
+            if header.phase.has_moved() {
+                site.removed.note(&pins.shared);
+            }
+            site
+        });
         let target = ends.target.map(|survey| {
-            let site = Site::new(survey, namespace, header.copied_kinds(&session.table), &pins);
+            let site = Site::new(session, survey, namespace, header.copied_kinds(&session.table), &pins);
+            site.removed.note(members(records, State::Undoing));
+            if header.phase == Phase::Undoing {
+                site.removed.note(&pins.shared);
+            }
             let copier = Copier::new(session, site.api, &move_id, &header, plan);
             if records.iter().any(|record| record.state == State::Committed) {
                 copier.note_commit();
@@ -107,6 +122,7 @@ impl<'a> Context<'a> {
             is_one_of_several: false,
             doubts: Vec::new(),
             allocations: Allocations::Elsewhere,
+            backup_time: None,
             saver: None,
             collected: Mutex::default(),
             prepared: SetOnce::new(),
@@ -163,11 +179,26 @@ impl<'a> Context<'a> {
     }
 }
 
+/// What the units in this state consist of.
+fn members(records: &[UnitRecord], state: State) -> impl Iterator<Item = &Key> {
+    let inventories =
+        records.iter().filter(move |record| record.state == state).flat_map(|record| &record.inventory);
+    inventories.flat_map(|inventory| inventory.members())
+}
+
 impl<'a> Site<'a> {
-    fn new(survey: &'a Survey, namespace: &str, kinds: BTreeSet<Arc<Kind>>, pins: &Pins) -> Self {
+    fn new(
+        session: &'a Session,
+        survey: &'a Survey,
+        namespace: &str,
+        kinds: BTreeSet<Arc<Kind>>,
+        pins: &Pins,
+    ) -> Self {
         survey.api.keep_native(&pins.shared);
         let clusters = pins.units.keys().chain(&pins.bystanders).cloned().collect();
         Self {
+            session,
+            removed: Removed::default(),
             api: &survey.api,
             survey,
             journal: &survey.journal,
@@ -188,6 +219,11 @@ impl<'a> Site<'a> {
             self.journal.keep_in_memory();
         }
         Ok(())
+    }
+
+    pub async fn lower_fence(&self) -> Result<()> {
+        dependents::free_orphans(self).await?;
+        self.fence.lower().await
     }
 
     /// All that it has of the moved kinds.

@@ -91,7 +91,7 @@ impl<'a> Driver<'a> {
             turns.buffer_unordered(cx.session.settings.max_paused).count().await;
         };
         let work = async {
-            let (opened, ()) = tokio::join!(open, turns);
+            let (opened, (), ()) = tokio::join!(open, opening::raise_fence(cx), turns);
             let result = opened.and(self.recorded_turns(others, Goal::Abort).await);
             Opened {
                 is_only_shared: goal == Goal::Finish && result.is_ok() && cx.plan.units.is_empty(),

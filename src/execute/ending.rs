@@ -4,9 +4,9 @@ use anyhow::Result;
 use futures::future::try_join_all;
 
 use super::context::{Context, Site};
-use super::namespaces;
 use super::shared::{Breadth, Settlement};
-use crate::api::Side;
+use super::{dependents, namespaces};
+use crate::model::Side;
 use crate::protocol::ending::Ending;
 use crate::protocol::{Header, Phase, Purpose};
 use crate::sync::Locked;
@@ -48,25 +48,23 @@ async fn enter(cx: &Context<'_>, phase: Phase) -> Result<()> {
 /// While the journals stand, a side that is down can keep its fence for later.
 pub async fn lower_fences_in_reach(cx: &Context<'_>) -> Result<()> {
     let sites = cx.sites().filter(|site| !site.api.client.is_down());
-    try_join_all(sites.map(|site| site.fence.lower())).await.map(drop)
-}
-
-async fn lower_fences(cx: &Context<'_>) -> Result<()> {
-    try_join_all(cx.sites().map(|site| site.fence.lower())).await.map(drop)
+    try_join_all(sites.map(Site::lower_fence)).await.map(drop)
 }
 
 pub async fn erase(cx: &Context<'_>, ending: Ending) -> Result<()> {
     match ending {
         Ending::Forward => {
+            // After a kill, only the records would say what has been deleted.
+            try_join_all(cx.sites().map(dependents::free_orphans)).await?;
             // The records go before the headers, which say what became of them.
             let journals = async {
                 try_join_all(cx.sites().map(|site| site.journal.erase_units())).await?;
                 try_join_all(cx.sites().map(|site| site.journal.erase_header())).await
             };
-            tokio::try_join!(journals, lower_fences(cx)).map(drop)
+            tokio::try_join!(journals, try_join_all(cx.sites().map(|site| site.fence.lower()))).map(drop)
         }
         Ending::Back => {
-            lower_fences(cx).await?;
+            try_join_all(cx.sites().map(Site::lower_fence)).await?;
             if let Some(target) = cx.seen_target() {
                 leave(cx, &target.site).await?;
             }

@@ -33,10 +33,7 @@ impl Events {
         let (source, target) = (cx.seen_source(), cx.seen_target().map(|target| &target.site));
         let [from, to] = [source, target]
             .map(|site| site.map_or("another management cluster".into(), |site| site.api.client.server()));
-        let backup = || {
-            let time = cx.session.recorder.edit(|report| report.backup.as_ref()?.time);
-            time.map_or("a backup".into(), |time| format!("the backup of {time:.0}"))
-        };
+        let backup = || cx.backup_time.map_or("a backup".into(), |time| format!("the backup of {time:.0}"));
         let (site, reason, message) = match (cx.header.purpose, step) {
             (Purpose::Move, Step::Moved) => (target, "Moved", format!("Moved here from {from}")),
             (Purpose::Move, Step::Undone) => {

@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 
 use super::context::{Context, Site};
 use super::job::Job;
-use crate::check::wholeness;
+use crate::check::{Finding, wholeness};
 use crate::model::capi::{self, CLUSTER, MACHINE};
 use crate::model::content::some_of;
 use crate::model::marks::{self, Group};
 use crate::model::rules::Trait;
 use crate::model::{Key, Object, Snapshot};
 use crate::plan::Plan;
-use crate::protocol::stops::Particulars;
+use crate::protocol::stops::{self, Particulars};
+use crate::protocol::unit::Stop;
 use crate::protocol::{
     ClusterRecord, Completeness, Copies, Inventory, Left, Marks, Originals, Purpose, Reach, SourceCluster,
     Stage, State, TargetCluster, UnitFacts,
@@ -30,16 +31,19 @@ pub fn facts(cx: &Context, job: &Job) -> UnitFacts {
     }
 }
 
-pub fn particulars(cx: &Context, job: &Job) -> Particulars {
+/// What a stop says of this unit.
+pub fn finding(cx: &Context, job: &Job, stop: Stop) -> Finding {
     let mut only_on_target: Vec<_> = only_on_target(cx, job).cloned().collect();
     if only_on_target.is_empty() {
         only_on_target.extend(job.copies.iter().map(|copy| copy.key.clone()));
     }
-    Particulars {
+    let particulars = Particulars {
         lost_on_target: lost_on_target(cx, job),
         only_on_source: only_on_source(job).cloned().collect(),
         only_on_target,
-    }
+    };
+    let name = cx.session.recorder.full_name(job.name());
+    stops::of_unit(stop, cx.header.purpose, &name, &cx.key_of(job.name()), &particulars)
 }
 
 fn originals(site: &Site, job: &Job) -> Originals {
@@ -71,6 +75,27 @@ fn originals(site: &Site, job: &Job) -> Originals {
         },
         has_more: only_on_source(job).next().is_some(),
     }
+}
+
+/// The Clusters of a committed unit that someone else has deleted from the source. Ours are marked first and go last.
+/// One that goes with its namespace was not deleted for its own sake.
+pub fn deleted_by_others(cx: &Context, job: &Job) -> Vec<String> {
+    if cx.seen_source().is_none_or(|source| source.survey.is_lost()) {
+        return Vec::new();
+    }
+    let has_members =
+        job.unit.members.iter().any(|member| !goes_last(member) && job.record.has_confirmed(member));
+    let mut deleted = Vec::new();
+    for name in job.record.clusters.keys() {
+        let was_deleted = match job.unit.clusters().find(|cluster| &cluster.key.name == name) {
+            Some(cluster) => cluster.is_terminating() && marks::deleted_with(cluster).is_none(),
+            None => has_members || !job.record.deleting,
+        };
+        if was_deleted {
+            deleted.push(name.clone());
+        }
+    }
+    deleted
 }
 
 /// Controllers make a new binding for each Cluster that they see, so it is deleted with the Cluster.

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde_json::json;
 use tokio::sync::Mutex;
-use tokio::time::sleep;
+use tokio::time::{sleep, sleep_until};
 use tracing::{debug, warn};
 
 use super::POLL;
@@ -24,14 +24,17 @@ use crate::model::{Key, Kind, Object};
 /// An API server takes up a new policy within about a second, and a busy one in several.
 const IN_FORCE_WITHIN: Duration = Duration::from_secs(15);
 
+/// Each API server of a cluster loads policies on a timer of its own, of one second, and a probe asks only one.
+const OTHER_SERVERS: Duration = Duration::from_millis(1200);
+
 /// One for all the units of a namespace.
 pub struct Fence<'a> {
     survey: &'a Survey,
     namespace: String,
     /// The policy, and its binding.
     parts: [Object; 2],
-    /// Known from its raising to its lowering.
-    cover: Mutex<Option<Cover>>,
+    /// Known from its raising to its lowering, with the time from which every API server has it.
+    cover: Mutex<Option<(Cover, Instant)>>,
     may_exist: AtomicBool,
 }
 
@@ -47,40 +50,58 @@ impl<'a> Fence<'a> {
         Self {
             survey,
             namespace: namespace.into(),
-            parts: fence::objects(&fence::name(&survey.api.real_namespace(namespace)), &namespaces, kinds),
+            parts: fence::objects(&survey.api.real_namespace(namespace), &namespaces, kinds),
             cover: Mutex::default(),
             may_exist: AtomicBool::new(survey.fence.is_some()),
         }
     }
 
     /// Only the first call does anything. Where no fence can be had, the work goes on without.
-    pub async fn raise(&self) -> Result<Cover> {
-        let raise = async || {
-            if self.survey.admission.policies.is_none() {
-                return Ok(Cover::Unfenced);
-            }
-            let (api, existed) = (&*self.survey.api, self.may_exist.swap(true, Ordering::Relaxed));
-            let [policy, binding] = &self.parts;
-            // The policy goes first, since that is what a later run looks for.
-            let mut raised = put(api, policy).await;
-            self.may_exist.store(existed || !raised.as_ref().is_err_and(is_refusal), Ordering::Relaxed);
-            if raised.is_ok() {
-                raised = put(api, binding).await;
-            }
-            match raised {
-                Ok(()) => self.await_force().await,
-                Err(error) if is_refusal(&error) => {
-                    debug!("going on with no fence: {error:#}");
-                    Ok(Cover::Unfenced)
-                }
-                Err(error) => Err(error),
-            }
-        };
+    pub async fn raise(&self) -> Result<(Cover, Instant)> {
         let mut cover = self.cover.lock().await;
         match *cover {
             Some(known) => Ok(known),
-            None => Ok(*cover.insert(raise().await?)),
+            None => Ok(*cover.insert(self.put_up().await?)),
         }
+    }
+
+    /// Raises it, and waits until every API server has it.
+    pub async fn await_everywhere(&self) -> Result<Cover> {
+        let (cover, everywhere) = self.raise().await?;
+        sleep_until(everywhere.into()).await;
+        Ok(cover)
+    }
+
+    pub fn may_stand(&self) -> bool {
+        self.may_exist.load(Ordering::Relaxed)
+    }
+
+    async fn put_up(&self) -> Result<(Cover, Instant)> {
+        if self.survey.admission.policies.is_none() {
+            return Ok((Cover::Unfenced, Instant::now()));
+        }
+        let is_new = match self.put_parts().await {
+            Err(error) if is_refusal(&error) => {
+                debug!("going on with no fence: {error:#}");
+                return Ok((Cover::Unfenced, Instant::now()));
+            }
+            written => written?,
+        };
+        let cover = self.await_force().await?;
+        // One that a killed run has left has stood for the term of that run's lock.
+        let margin = if is_new && cover == Cover::Fenced { OTHER_SERVERS } else { Duration::ZERO };
+        Ok((cover, Instant::now() + margin))
+    }
+
+    /// Returns whether either may have been written. The policy goes first, since that is what a later run looks for.
+    async fn put_parts(&self) -> Result<bool> {
+        let (api, [policy, binding]) = (&*self.survey.api, &self.parts);
+        let existed = self.may_exist.swap(true, Ordering::Relaxed);
+        let written = put(api, policy).await;
+        if !existed && written.as_ref().is_err_and(is_refusal) {
+            self.may_exist.store(false, Ordering::Relaxed);
+        }
+        Ok(written? | put(api, binding).await? | !existed)
     }
 
     async fn await_force(&self) -> Result<Cover> {
@@ -118,7 +139,7 @@ impl<'a> Fence<'a> {
     pub async fn lower(&self) -> Result<()> {
         let (api, [policy, binding]) = (&self.survey.api, &self.parts);
         self.cover.lock().await.take();
-        if !self.may_exist.load(Ordering::Relaxed) {
+        if !self.may_stand() {
             return Ok(());
         }
         let lower = async {
@@ -128,7 +149,8 @@ impl<'a> Fence<'a> {
         match lower.await {
             Err(error) if matches!(error.fault, Fault::Forbidden(_) | Fault::Rejected(_)) => {
                 warn!(
-                    "{error}; it affects only objects that capi-move has marked, and an administrator can delete it"
+                    "{error}; have an administrator delete it, since it holds up garbage collection in namespace {}",
+                    api.real_namespace(&self.namespace)
                 );
             }
             lowered => lowered?,
@@ -138,21 +160,21 @@ impl<'a> Fence<'a> {
     }
 }
 
-/// Creates a part, or brings the one that a killed run left up to date.
-async fn put(api: &Api, wanted: &Object) -> Result<()> {
+/// Creates a part, or brings the one that a killed run left up to date. Returns whether it has had to.
+async fn put(api: &Api, wanted: &Object) -> Result<bool> {
     match api.create(wanted, OUR_MANAGER, UnknownFields::Refuse).await {
         Err(error) if error.fault == Fault::AlreadyExists => {}
-        created => return Ok(created.map(drop)?),
+        created => return Ok(created.map(|_| true)?),
     }
     let outdated = async || {
         let left = api.get(&wanted.kind, &wanted.key).await?;
         anyhow::Ok(left.filter(|left| !compare(wanted, left).lost.is_empty()))
     };
-    let Some(left) = outdated().await? else { return Ok(()) };
+    let Some(left) = outdated().await? else { return Ok(false) };
     let current = wanted.with_metadata("resourceVersion", left.resource_version());
     match api.replace(&current, UnknownFields::Refuse).await {
         // The reply was lost, and the repeat has met our own write.
-        Err(error) if error.fault == Fault::Conflict && outdated().await?.is_none() => Ok(()),
-        replaced => Ok(replaced.map(drop)?),
+        Err(error) if error.fault == Fault::Conflict && outdated().await?.is_none() => Ok(true),
+        replaced => Ok(replaced.map(|_| true)?),
     }
 }

@@ -3,18 +3,18 @@
 
 mod context;
 mod copy;
+mod dependents;
 mod driver;
 mod ending;
 mod events;
 mod evidence;
 mod fence;
 mod job;
-mod loans;
 pub mod namespaces;
-mod neighbours;
 pub mod nodes;
 mod opening;
 mod ordered;
+mod outcomes;
 mod outlook;
 mod probes;
 mod reading;
@@ -35,12 +35,11 @@ use std::time::Duration;
 pub use context::{Context, Ends};
 pub use driver::{Driver, Fates};
 pub use fence::Fence;
-pub use loans::{Loan, Loans};
-pub use neighbours::Neighbours;
+pub use ordered::in_order;
 pub use outlook::{Sight, report_outlook};
 pub use saver::{Collected, Saver};
 pub use scheduler::Scheduler;
-pub use session::{Session, Settings};
+pub use session::{Neighbours, Session, Settings};
 pub use verifier::Verifier;
 
 /// How long a controller's or a webhook's cache is given to catch up.

@@ -1,12 +1,13 @@
 //! Compares restored Clusters with their workload clusters' Nodes, and reports it.
 
 use super::Session;
-use crate::api::{Limits, Side};
+use crate::api::Limits;
 use crate::check::baseline::Baseline;
 use crate::check::nodes::{Allocations, Comparison};
 use crate::check::{Check, Finding};
 use crate::discover::workload;
 use crate::model::Object;
+use crate::model::Side;
 use crate::model::capi;
 use crate::model::content::quoted;
 
@@ -43,7 +44,7 @@ impl Comparer<'_> {
     /// Returns whether the Cluster may run.
     pub fn report(&self, comparison: &Comparison, before: &Baseline) -> bool {
         let session = self.session;
-        let kubectl = session.recorder.edit(|report| report.command_line.kubectl(Side::Target));
+        let kubectl = session.command_line().kubectl(Side::Target);
         let kubectl = format!("{kubectl} -n {}", quoted(&self.namespace));
         // The spare hosts would run, though the Cluster does not.
         let is_harmless_while_paused = before.paused && !comparison.has_unknown_server();
@@ -60,7 +61,7 @@ impl Comparer<'_> {
         let may_run = !findings.iter().any(Finding::blocks);
         // A difference that only warns is neither a check that passed nor one that failed.
         if findings.is_empty() || !may_run {
-            session.recorder.verified(&comparison.cluster, Check::Nodes, findings);
+            session.verified(&comparison.cluster, Check::Nodes, findings);
         } else {
             findings.into_iter().for_each(|finding| session.recorder.finding(finding));
         }

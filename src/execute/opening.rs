@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures::future::{join_all, try_join_all};
 use tokio::time::{sleep, timeout};
-use tracing::info;
+use tracing::{debug, info};
 
 use super::context::{Context, Site, Target};
 use super::copy::Batch;
@@ -15,6 +15,7 @@ use crate::model::marks::{self, Group};
 use crate::model::rules::Trait;
 use crate::model::{Object, Snapshot, capi};
 use crate::plan::Shared;
+use crate::protocol::Purpose;
 
 const FLEET: usize = 5;
 const LONGEST_LISTING: Duration = Duration::from_secs(60);
@@ -39,6 +40,18 @@ pub async fn replicate(cx: &Context<'_>, units: usize) {
     let started = join_all(source.iter().chain(&target).map(|(site, kinds)| site.viewer.replicate(kinds)));
     // A watch that gets no answer is passed over, like one that lags.
     let _ = timeout(LONGEST_LISTING, cx.session.stop.run_until_cancelled(started)).await;
+}
+
+/// The fence takes two seconds to come into force everywhere, which this hides in the first pause. If it fails,
+/// the first unit tries again.
+pub async fn raise_fence(cx: &Context<'_>) {
+    if let Some(source) = cx.seen_source()
+        && cx.header.purpose == Purpose::Move
+        && cx.plan.leaving().next().is_some()
+        && let Err(error) = source.fence.raise().await
+    {
+        debug!("{error:#}");
+    }
 }
 
 /// Makes both sides ready for the units, which may be pausing meanwhile.

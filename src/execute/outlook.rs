@@ -9,7 +9,7 @@ use super::reading::Overview;
 use crate::model::{Object, capi, marks};
 use crate::protocol::unit::{self, Action};
 use crate::protocol::{
-    Goal, Left, Progress, Purpose, Reach, SourceCluster, Stage, TargetCluster, UnitFacts, UnitRecord, stops,
+    Goal, Left, Progress, Purpose, Reach, SourceCluster, Stage, TargetCluster, UnitFacts, UnitRecord,
 };
 use crate::report::{ClusterState, Course, Step};
 
@@ -38,9 +38,7 @@ pub async fn report_outlook(cx: &Context<'_>, records: Vec<UnitRecord>, sight: S
             let actions = [on_rerun(cx, &facts), unit::next(&facts, Goal::Abort)];
             for action in actions {
                 if let Action::Stop(stop) = action {
-                    let particulars = evidence::particulars(cx, &job);
-                    recorder
-                        .finding(stops::of_unit(stop, facts.purpose, job.name(), &particulars).softened());
+                    recorder.finding(evidence::finding(cx, &job, stop).softened());
                 }
             }
             recorder
@@ -61,11 +59,7 @@ pub async fn report_outlook(cx: &Context<'_>, records: Vec<UnitRecord>, sight: S
 pub fn note_states(cx: &Context, job: &Job, next: Option<Action>) {
     let state = |site: Reach<&Site>, cluster: Option<&Object>| match site {
         Reach::NoSuchSide => None,
-        Reach::Seen(site) if !site.api.client.is_down() => Some(match cluster {
-            Some(cluster) if capi::is_paused(cluster) => ClusterState::Paused,
-            Some(_) => ClusterState::Running,
-            None => ClusterState::Absent,
-        }),
+        Reach::Seen(site) if !site.api.client.is_down() => Some(ClusterState::of(cluster)),
         _ => Some(ClusterState::Unknown),
     };
     let target =
@@ -74,6 +68,11 @@ pub fn note_states(cx: &Context, job: &Job, next: Option<Action>) {
         let original = job.unit.clusters().find(|cluster| cluster.key.name == row.name);
         row.on_source = state(cx.source.as_ref(), original);
         row.on_target = state(target, job.target.get(&cx.key_of(&row.name)));
+        let is_held = |check: &Object| {
+            capi::cluster_name(check) == Some(&row.name)
+                && check.annotation(capi::PAUSED) == Some(marks::OURS)
+        };
+        row.health_checks_paused = job.target.of(capi::HEALTH_CHECK).any(is_held);
         // The source is not read again after an undo has unpaused it.
         if job.progress == Progress::Unpaused && original.is_some_and(marks::paused_by_us) {
             row.on_source = Some(ClusterState::Running);

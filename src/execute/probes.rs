@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::context::{Context, Site};
-use super::remove;
+use super::dependents;
 use crate::api::{Error, Fault};
 use crate::check::{Check, Finding, acceptance, admission};
 use crate::discover::probes::refused_deletes;
@@ -26,8 +26,8 @@ pub async fn removal(cx: &Context<'_>, group: Group<'_>, objects: &[Object], vie
     let marks = objects
         .iter()
         .map(|object| refusal(source, object, marks::for_deletion(object, group), has_no_effect));
-    let detachments = (remove::detachments(objects, view).into_iter())
-        .map(|dependent| refusal(source, dependent, remove::detach(dependent, objects), |_| false));
+    let detachments = (dependents::of(objects, view).into_iter())
+        .map(|dependent| refusal(source, dependent, dependents::detach(dependent, objects), |_| false));
     let (marks, detachments) = tokio::try_join!(try_join_all(marks), try_join_all(detachments))?;
     let refused = marks.into_iter().chain(detachments).flatten();
     report(cx, refused.map(|(object, reason)| admission::refused_update(object, &reason)))?;
@@ -85,9 +85,9 @@ async fn refusal<'o>(
         return Ok(None);
     };
     match site.api.probe_edit(object, &patch).await {
-        Ok(stored) => {
-            Ok(stored.filter(has_no_effect).map(|_| (object, "a webhook takes the change back".into())))
-        }
+        Ok(stored) => Ok(stored
+            .filter(has_no_effect)
+            .map(|_| (object, "a policy or a webhook takes the change back".into()))),
         Err(Error { fault: Fault::Rejected(reason) | Fault::Forbidden(reason), .. }) => {
             Ok(Some((object, reason)))
         }

@@ -172,12 +172,16 @@ fn target_focus(cx: &Context, everything: &Focus, job: &Job, look: Look) -> Focu
 
 fn take_source(cx: &Context, job: &mut Job, view: Arc<Snapshot>, plan: &Plan) {
     let mut unit = plan.unit(job.name());
-    // Once its Cluster or its owner has gone with the namespace, nothing else ties it to the unit.
+    // Once someone has deleted its Cluster or its owner, nothing else ties it to the unit.
     if let Some(inventory) = job.record.inventory.as_ref().filter(|_| job.record.state == State::Committed) {
         let known: HashSet<_> = unit.members.iter().map(|member| member.key.clone()).collect();
+        let has_lost_cluster = unit.clusters().count() < job.record.clusters.len();
+        let is_left_over = |object: &&Object| {
+            object.is_terminating() || (has_lost_cluster && job.record.has_confirmed(object))
+        };
         let left =
             inventory.members().iter().filter(|&key| !known.contains(key)).filter_map(|key| view.get(key));
-        unit.members.extend(left.filter(|object| object.is_terminating()).cloned());
+        unit.members.extend(left.filter(is_left_over).cloned());
     }
     // The pause may have been lifted and set again between two looks.
     let is_edited =
@@ -243,7 +247,7 @@ fn remarked_cluster(cx: &Context, job: &Job, view: &Snapshot, name: &str) -> Opt
         (job.record.clusters.get(name)?, view.get(&Key::new(CLUSTER, cx.namespace, name))?);
     let is_untouched = recorded.copy_uid == copy.uid() && recorded.copy_generation == Some(copy.generation());
     let mut marks = json!({ marks::COPY: cx.move_id.unit(job.name()).as_str() });
-    if !recorded.baseline.paused && !marks::paused_by_us(copy) {
+    if !recorded.baseline.paused && !recorded.was_deleted && !marks::paused_by_us(copy) {
         let was = if recorded.pause_managers == Managers::default() { "unset" } else { "false" };
         marks[marks::PAUSED_FROM] = was.into();
     } else if copy.annotation(marks::COPY).is_some() || job.record.state == State::Committed {

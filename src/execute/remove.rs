@@ -1,18 +1,16 @@
 //! Deletes objects so that no controller runs its deletion logic: the originals in a release,
 //! and the copies in an undo.
 
-use std::collections::HashSet;
 use std::time::Instant;
 
 use anyhow::{Result, bail};
 use futures::future::try_join_all;
-use serde_json::{Value, json};
 use tokio::time::sleep;
 use tracing::info;
 
 use super::context::Site;
 use super::ordered::in_order;
-use super::{CATCH_UP, POLL};
+use super::{CATCH_UP, POLL, dependents};
 use crate::api::{Api, Error, Fault};
 use crate::check::fence::{Cover, may_be_seen_terminating};
 use crate::model::capi::CLUSTER;
@@ -40,7 +38,7 @@ pub enum Removal {
 /// have been unpaused, and a copy that another move has come to use.
 pub async fn mark(site: &Site<'_>, group: Group<'_>, objects: &[Object]) -> Result<Vec<Object>> {
     if !objects.is_empty() {
-        site.fence.raise().await?;
+        site.fence.await_everywhere().await?;
     }
     let patch = |seen: &Object, now: &Object| {
         let is_edited = now.is(CLUSTER) && now.generation() != seen.generation();
@@ -72,12 +70,14 @@ pub async fn remove(
     if !are_marked(group, &marked) {
         return Ok(Removal::Overtaken);
     }
-    let detached = detachments(objects, view)
-        .into_iter()
-        .map(async |dependent| site.api.edit(dependent, |now| detach(now, objects)).await);
-    try_join_all(detached).await?;
-    let (cover, marked, order) =
-        (site.fence.raise().await?, Snapshot::from_iter(marked), Order::of_deletion(objects));
+    let cover = site.fence.await_everywhere().await?;
+    let detach = |dependent| site.api.edit(dependent, |now| dependents::detach(now, objects));
+    try_join_all(dependents::of(objects, view).into_iter().map(detach)).await?;
+    if cover == Cover::Unfenced {
+        dependents::free_unseen(site, objects, view).await?;
+    }
+    site.removed.note(objects.iter().map(|object| &object.key));
+    let (marked, order) = (Snapshot::from_iter(marked), Order::of_deletion(objects));
     let deleted = in_order(&order, async |index| match marked.get(&objects[index].key) {
         Some(current) => delete(site.api, group, cover, &objects[index], current.clone()).await,
         None => Ok(()),
@@ -91,22 +91,6 @@ pub async fn remove(
         }
         Err(Err(error)) => Err(error),
     }
-}
-
-/// The objects of `view` that stay, and that the garbage collector would take with `owners`.
-pub fn detachments<'o>(owners: &[Object], view: &'o Snapshot) -> Vec<&'o Object> {
-    let going: HashSet<_> = owners.iter().map(Object::uid).collect();
-    let is_orphaned = |object: &&Object| {
-        !going.contains(object.uid()) && object.owners().any(|owner| going.contains(owner.uid()))
-    };
-    view.iter().filter(is_orphaned).collect()
-}
-
-/// The patch that drops an object's references to `owners`.
-pub fn detach(object: &Object, owners: &[Object]) -> Option<Value> {
-    let stays = |reference: &&Value| owners.iter().all(|going| reference["uid"] != going.uid());
-    let kept: Vec<_> = object.owner_references().iter().filter(stays).collect();
-    (kept.len() < object.owners().count()).then(|| json!({ "metadata": { "ownerReferences": kept } }))
 }
 
 /// A pool's webhook counts its addresses from a cache, which may still hold those just deleted.
@@ -140,6 +124,9 @@ async fn delete(api: &Api, group: Group<'_>, cover: Cover, seen: &Object, mut cu
             api.edit(&current, strip).await?.filter(has_finalizer)
         } else if has_finalizer(&current) && !may_be_seen_terminating(&current, group, cover, races) {
             races += 1;
+            if cover == Cover::Fenced {
+                sleep(POLL).await;
+            }
             api.edit(&current, strip).await?
         } else {
             match delete_once_unused(api, &current).await {
@@ -150,10 +137,15 @@ async fn delete(api: &Api, group: Group<'_>, cover: Cover, seen: &Object, mut cu
         let Some(next) = next else { return Ok(()) };
         current = next;
     }
+    let remedy = match cover {
+        Cover::Fenced => "check that every API server applies admission policies",
+        Cover::Unfenced => {
+            "grant templates/rbac-fence.yaml (Kubernetes 1.30 or later) so that capi-move can block the finalizer"
+        }
+    };
     bail!(
         "{} keeps changing on the {}, or its finalizer keeps coming back. It was not deleted, because its controller might \
-         destroy the real server or cloud resource. Scale that controller to 0, or grant templates/rbac-fence.yaml \
-         (Kubernetes 1.30 or later) so that capi-move can block the finalizer. Then run this again",
+         destroy the real server or cloud resource. Scale that controller to 0, or {remedy}. Then run this again",
         seen.key,
         api.side
     )

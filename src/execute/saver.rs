@@ -7,9 +7,10 @@ use anyhow::Result;
 use tokio::task::spawn_blocking;
 
 use super::job::Job;
-use crate::backup::{self, Keys, Origin, Place, stored_form};
+use crate::backup::{self, Keys, Place, stored_form};
 use crate::model::capi::CLUSTER;
 use crate::model::managers::Managers;
+use crate::model::saved::Origin;
 use crate::model::{Key, Object, Snapshot, marks};
 use crate::protocol::UnitRecord;
 

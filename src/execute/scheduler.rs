@@ -27,8 +27,6 @@ pub struct Scheduler {
     reserved: std::sync::Mutex<HashMap<String, Vec<OwnedSemaphorePermit>>>,
     /// When the last unit was let through, and how many writes it needs. Units queue for it in order.
     last_start: Mutex<Option<(Instant, usize)>>,
-    /// Each open namespace renews two locks, so only a few wait for their units' turns.
-    open_namespaces: Arc<Semaphore>,
     checks: Semaphore,
 }
 
@@ -44,7 +42,6 @@ impl Scheduler {
             paused: Arc::new(Semaphore::new(max_paused)),
             reserved: Default::default(),
             last_start: Mutex::default(),
-            open_namespaces: Arc::new(Semaphore::new(max_paused)),
             checks: Semaphore::new(CHECKS_AT_A_TIME),
         }
     }
@@ -79,11 +76,6 @@ impl Scheduler {
     pub fn readmit(&self, namespace: &str) -> Place {
         let reserved = self.reserved.locked().get_mut(namespace).and_then(Vec::pop);
         Place { _permit: reserved.or_else(|| self.paused.clone().try_acquire_owned().ok()) }
-    }
-
-    /// To be held from a namespace's first write until its last unit has been admitted.
-    pub async fn open_namespace(&self) -> Result<OwnedSemaphorePermit> {
-        Ok(self.open_namespaces.clone().acquire_owned().await?)
     }
 
     /// To be held while a namespace is read and checked.

@@ -1,6 +1,6 @@
 //! What lasts for the whole process.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
@@ -11,15 +11,16 @@ use futures::FutureExt;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
+use super::Scheduler;
 use super::events::Events;
-use super::{Loans, Neighbours, Scheduler};
+use super::outcomes::Outcomes;
 use crate::check::workload::Workload;
 use crate::check::{Check, Finding, Skips};
 use crate::command_line::CommandLine;
 use crate::journal::Ledger;
 use crate::journal::lock::Locks;
-use crate::model::Key;
 use crate::model::table::Table;
+use crate::model::{Key, Side};
 use crate::protocol::Waivers;
 use crate::protocol::ending::Standing;
 use crate::report::Recorder;
@@ -44,6 +45,8 @@ pub struct Settings {
     pub observe: Duration,
     pub record: Option<PathBuf>,
     pub all_namespaces: bool,
+    /// The sides that the command line names.
+    pub named: BTreeSet<Side>,
     /// For `status` and a dry run, whose exit code no unfinished move decides.
     pub only_reads: bool,
 }
@@ -54,6 +57,9 @@ pub struct Session {
     pub recorder: Recorder,
     pub locks: Locks,
     pub ledger: Arc<Ledger>,
+    pub outcomes: Arc<Outcomes>,
+    /// With what the run has settled filled in: its kubeconfigs, its namespace and its generation.
+    command_line: Arc<Mutex<CommandLine>>,
     /// Cancelled by the first signal.
     pub stop: CancellationToken,
     /// Whether `--record` has been written, so that more is added to it.
@@ -61,12 +67,19 @@ pub struct Session {
     /// As the preflight found them, by Cluster.
     pub workloads: Mutex<HashMap<Key, Workload>>,
     pub scheduler: Arc<Scheduler>,
-    pub loans: Arc<Loans>,
     /// Only for a namespace that is worked on beside others.
     pub neighbours: Option<Arc<Neighbours>>,
-    /// Held from [`Self::await_opening`] until the namespace's last unit has been admitted.
+    /// Its place among the namespaces that are open, until its last unit has been admitted.
     pub opening: Mutex<Option<OwnedSemaphorePermit>>,
     pub events: Arc<Events>,
+}
+
+/// The namespaces that are worked on side by side.
+#[derive(Default)]
+pub struct Neighbours {
+    pub count: usize,
+    /// Those that were made on the target for a run that was undone. Another may still need them.
+    pub unneeded_namespaces: Mutex<BTreeSet<String>>,
 }
 
 impl Settings {
@@ -77,6 +90,31 @@ impl Settings {
 }
 
 impl Session {
+    pub fn new(
+        settings: Settings,
+        table: Table,
+        recorder: Recorder,
+        locks: Locks,
+        line: CommandLine,
+    ) -> Self {
+        Self {
+            scheduler: Arc::new(Scheduler::new(settings.max_paused)),
+            settings,
+            table,
+            recorder,
+            locks,
+            ledger: Arc::default(),
+            outcomes: Arc::default(),
+            command_line: Arc::new(Mutex::new(line)),
+            stop: CancellationToken::new(),
+            has_recorded: Arc::default(),
+            workloads: Mutex::default(),
+            neighbours: None,
+            opening: Mutex::default(),
+            events: Arc::default(),
+        }
+    }
+
     /// For a namespace that is worked on beside others, under locks of its own.
     pub fn beside(&self, namespace: &str, neighbours: &Arc<Neighbours>) -> Self {
         Self {
@@ -89,33 +127,27 @@ impl Session {
             has_recorded: self.has_recorded.clone(),
             workloads: Mutex::default(),
             scheduler: self.scheduler.clone(),
-            loans: self.loans.clone(),
+            outcomes: self.outcomes.clone(),
+            command_line: self.command_line.clone(),
             neighbours: Some(neighbours.clone()),
             opening: Mutex::default(),
             events: self.events.clone(),
         }
     }
 
-    /// Waits until few enough namespaces are ahead of this one for it to take its locks.
-    pub async fn await_opening(&self) -> Result<()> {
-        if self.neighbours.is_some() && self.opening.locked().is_none() {
-            let permit = self.until_stopped(self.scheduler.open_namespace()).await?;
-            *self.opening.locked() = Some(permit);
-        }
-        Ok(())
-    }
-
     /// Gives up all that it holds for a namespace, however the work there has ended.
     pub async fn leave(&self, namespace: &str) {
         self.scheduler.reserve(namespace, 0);
+        self.opening.locked().take();
         self.locks.release_both().await;
     }
 
     /// Whether `--max-failures` has been reached, which it then reports.
     pub fn has_failed_enough(&self) -> bool {
-        let Some(most) = self.settings.max_failures.filter(|&most| self.recorder.failures() >= most) else {
+        let Some(most) = self.settings.max_failures.filter(|&most| self.outcomes.failures() >= most) else {
             return false;
         };
+        self.outcomes.note_halt();
         self.recorder.finding(Check::MaxFailures.error(
             format!("--max-failures {most} was reached, so no more Clusters were started"),
             "put right what the other errors name, and run the same command again",
@@ -123,9 +155,27 @@ impl Session {
         true
     }
 
-    /// What a journal is to say of the command that works on it.
-    pub fn recorded_command(&self) -> Option<CommandLine> {
-        Some(self.recorder.edit(|report| report.command_line.for_journal()))
+    /// Notes a check after the move. It has passed unless some call brings an error.
+    pub fn verified(&self, object: &Key, check: Check, findings: Vec<Finding>) {
+        if findings.iter().any(Finding::blocks) {
+            self.outcomes.note_difference(object);
+        }
+        self.recorder.verified(object, check, findings);
+    }
+
+    pub fn command_line(&self) -> CommandLine {
+        self.command_line.locked().clone()
+    }
+
+    pub fn edit_command_line(&self, change: impl FnOnce(&CommandLine) -> CommandLine) {
+        let mut line = self.command_line.locked();
+        *line = change(&line);
+    }
+
+    /// For a cluster that kubectl's rules have led to, and that has no part in this work.
+    pub fn disconnect(&self, side: Side) {
+        self.edit_command_line(|line| line.without_side(side));
+        self.recorder.disconnected(side);
     }
 
     pub fn workload(&self, cluster: &Key) -> Option<Workload> {
@@ -145,6 +195,8 @@ impl Session {
         Waivers {
             whole_copy: self.skips_for(Check::WholeCopy, key),
             last_copy: self.skips_for(Check::LastCopy, key),
+            being_deleted: self.skips_for(Check::BeingDeleted, key),
+            namesake: self.skips_for(Check::Namesake, key),
             two_managers: self.skips_for(Check::TwoManagers, key),
         }
     }

@@ -15,7 +15,7 @@ use crate::model::content::some_of;
 use crate::model::{Object, capi};
 use crate::protocol::ending::Units;
 use crate::protocol::unit::{self, Action, Rest};
-use crate::protocol::{Goal, Progress, Purpose, State, UnitFacts, Waivers, stops};
+use crate::protocol::{Goal, Progress, Purpose, State, UnitFacts, Waivers};
 use crate::report::{ClusterState, Step};
 
 /// Where a turn has left its unit.
@@ -130,6 +130,9 @@ impl<'t, 'a> Turn<'t, 'a> {
     /// Returns the fate once the turn is over.
     async fn decide_and_act(&mut self) -> Result<Option<Fate>> {
         reading::notice_lost_namespace(self.cx, &self.job).await?;
+        if self.job.record.state == State::Committed {
+            release::note_deletions(self.cx, &mut self.job).await?;
+        }
         let facts = evidence::facts(self.cx, &self.job);
         let action = unit::next(&facts, self.goal);
         debug!("{}: {action:?}, since {facts:?}", self.job.name());
@@ -139,10 +142,7 @@ impl<'t, 'a> Turn<'t, 'a> {
             self.note_commit().await;
         }
         if action == Action::BeginUndo && self.is_going_forward() {
-            self.cx
-                .session
-                .recorder
-                .failed(self.job.name(), &undo::reason(self.cx, &self.job, &facts).into());
+            self.fail(&undo::reason(self.cx, &self.job, &facts).into());
             (self.goal, self.has_failed) = (Goal::Abort, true);
         }
         let is_activation =
@@ -187,14 +187,19 @@ impl<'t, 'a> Turn<'t, 'a> {
             }
             Action::Rest(rest) => return Ok(Some(self.rest(rest))),
             Action::Stop(stop) => {
-                let finding =
-                    stops::of_unit(stop, facts.purpose, job.name(), &evidence::particulars(cx, job))
-                        .concerning([&cx.key_of(job.name())]);
+                let finding = evidence::finding(cx, job, stop);
                 cx.session.recorder.found_at(job.name(), outlook::step(&facts));
                 return Ok(Some(self.stuck(finding.into())));
             }
         }
         Ok(None)
+    }
+
+    fn fail(&self, error: &Error) {
+        for name in self.job.record.clusters.keys() {
+            self.cx.session.outcomes.note_failure(self.cx.key_of(name));
+        }
+        self.cx.session.recorder.failed(self.job.name(), error);
     }
 
     fn is_going_forward(&self) -> bool {
@@ -232,6 +237,11 @@ impl<'t, 'a> Turn<'t, 'a> {
         }
         self.cx.seen_target().inspect(|target| target.copier.note_commit());
         if self.first_in_line.is_none() {
+            for (name, recorded) in &self.job.record.clusters {
+                if self.cx.header.purpose == Purpose::Move && !recorded.uid.is_empty() {
+                    self.cx.session.outcomes.note_commit(self.cx.key_of(name), &recorded.uid);
+                }
+            }
             self.first_in_line = Some(self.finishing.read().await);
         }
     }
@@ -240,8 +250,7 @@ impl<'t, 'a> Turn<'t, 'a> {
     fn note_waiver(&self, facts: &UnitFacts, action: Action) {
         let strict = unit::next(&UnitFacts { waivers: Waivers::default(), ..*facts }, self.goal);
         if let (Action::Stop(stop), true) = (strict, strict != action) {
-            let particulars = evidence::particulars(self.cx, &self.job);
-            let finding = stops::of_unit(stop, facts.purpose, self.job.name(), &particulars);
+            let finding = evidence::finding(self.cx, &self.job, stop);
             let topic = format!("{} {} {stop:?}", self.cx.namespace, self.job.name());
             self.cx.session.recorder.finding_once(&topic, Finding { severity: Severity::Skipped, ..finding });
         }
@@ -283,7 +292,7 @@ impl<'t, 'a> Turn<'t, 'a> {
         {
             return Some(self.stuck(error));
         }
-        self.cx.session.recorder.failed(self.job.name(), &error);
+        self.fail(&error);
         self.turn_back().await.err().map(|error| self.stuck(error))
     }
 
@@ -313,10 +322,7 @@ impl<'t, 'a> Turn<'t, 'a> {
         let recorder = &self.cx.session.recorder;
         recorder.step(self.job.name(), Step::Held);
         self.cx.session.events.leave(self.cx, &self.job, Step::Held);
-        recorder.failed(
-            self.job.name(),
-            &anyhow!("it is restored, but stays paused until the errors above are put right"),
-        );
+        self.fail(&anyhow!("it is restored, but stays paused until the errors above are put right"));
         if self.job.record.state == State::Committed { Fate::StuckAfterCommit } else { Fate::Failed }
     }
 
@@ -362,7 +368,7 @@ impl<'t, 'a> Turn<'t, 'a> {
         }
         let is_undoing = self.has_failed && !is_committed && !error.is::<Finding>();
         let error = if is_undoing { error.context("it could not be undone") } else { error };
-        self.cx.session.recorder.failed(self.job.name(), &error);
+        self.fail(&error);
         if is_committed || self.may_be_committed { Fate::StuckAfterCommit } else { Fate::StuckBeforeCommit }
     }
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use clap::Args;
 
-use super::values::{duration, lock_term, positive};
+use super::values::{lock_term, positive};
+use crate::duration::duration;
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Limits")]

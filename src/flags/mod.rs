@@ -6,6 +6,7 @@ pub mod repository;
 pub mod scope;
 mod values;
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
@@ -18,10 +19,11 @@ use self::images::{LoadImages, image};
 use self::limits::Limits;
 use self::repository::{Backups, RepositoryFlags};
 use self::scope::Scope;
-pub use self::values::duration;
 use self::values::{SkipParser, go_bool, kind_and_name, place};
 use crate::backup::{KeyFlags, Place};
 use crate::check::Skip;
+use crate::duration::duration;
+use crate::model::Side;
 use crate::report::graph::Style;
 use crate::repository::Policy;
 
@@ -317,6 +319,11 @@ pub enum Hidden {
 impl Options {
     pub fn names_source(&self) -> bool {
         self.from.is_some() || self.from_context.is_some()
+    }
+
+    pub fn named_sides(&self) -> BTreeSet<Side> {
+        let sides = [(Side::Source, self.names_source()), (Side::Target, self.has_target())];
+        sides.into_iter().filter_map(|(side, is_named)| is_named.then_some(side)).collect()
     }
 
     pub fn has_target(&self) -> bool {

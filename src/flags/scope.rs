@@ -6,11 +6,12 @@ use anyhow::{Context, Result};
 use clap::Args;
 
 use super::values::{name, namespace};
+use crate::files;
 use crate::model::Object;
 use crate::model::rules::Trait;
+use crate::model::saved;
 use crate::model::selector::Selector;
 use crate::model::table::Table;
-use crate::{backup, files};
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Scope")]
@@ -47,8 +48,8 @@ impl Scope {
     }
 
     /// As a backup records it. `namespace` is that of the source's context, where that counts.
-    pub fn to_saved(&self, namespace: Option<&str>) -> backup::Scope {
-        backup::Scope {
+    pub fn to_saved(&self, namespace: Option<&str>) -> saved::Scope {
+        saved::Scope {
             namespace: self.namespace().or(namespace).filter(|_| !self.all_namespaces).map(Into::into),
             clusters: self.cluster.clone(),
             selector: self.selector.as_ref().map(|selector| selector.text.clone()),
@@ -56,7 +57,7 @@ impl Scope {
     }
 
     /// The scope that a backup was taken of, with these flags' kinds.
-    pub fn as_saved(&self, saved: &backup::Scope) -> Result<Self> {
+    pub fn as_saved(&self, saved: &saved::Scope) -> Result<Self> {
         Ok(Self {
             namespace: saved.namespace.clone(),
             all_namespaces: saved.namespace.is_none(),

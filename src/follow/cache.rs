@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::journal;
 use crate::model::capi;
 use crate::model::rules::Relation;
 use crate::model::{Key, Kind, Object, marks};
@@ -66,7 +65,7 @@ impl Entry {
             fingerprint: fingerprint(object, is_paused_by_user),
             cluster: cluster.map(Into::into),
             owners: object.owners().map(|owner| token("", owner.uid())).collect(),
-            is_journal: object.label(journal::LABEL).is_some(),
+            is_journal: object.label(marks::JOURNAL).is_some(),
             ties: ties
                 .flat_map(|key| tokens(&key))
                 .chain(cluster.map(|name| token(&key.namespace, name)))

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::cache::{Changes, Contents};
 use super::planning::Interest;
-use crate::backup::{Gap, Reach};
 use crate::check::copies::Found;
-use crate::check::wholeness::{Flaw, Lack};
+use crate::check::wholeness::Lack;
 use crate::model::Key;
+use crate::model::saved::Flaw;
+use crate::model::saved::{Gap, Reach};
 
 #[derive(Default)]
 pub struct Fleet(pub BTreeMap<String, Namespace>);

@@ -24,12 +24,13 @@ use tracing::{info, warn};
 use watchers::Watchers;
 
 use crate::api::Api;
-use crate::backup::{Gap, Keys, Origin, Scope, Written};
+use crate::backup::{Keys, Written};
 use crate::check::others;
-use crate::check::wholeness::Cause;
 use crate::discover::{self, Definitions};
 use crate::execute::Session;
 use crate::flags::Options;
+use crate::model::saved::Cause;
+use crate::model::saved::{Gap, Origin, Scope};
 use crate::repository::{Policy, Repository, Writer, prune};
 use crate::sync::Locked;
 

@@ -12,12 +12,14 @@ use super::Follower;
 use super::cache::{Changes, Contents, Entry, token};
 use super::fleet::{Cluster, Fleet, Namespace};
 use super::planning::{Interest, Planned, Surroundings};
-use crate::backup::{Label, Origin, Written, stored_form};
+use crate::backup::{Written, stored_form};
 use crate::check::copies::Found;
-use crate::check::wholeness::{Cause, Lack};
+use crate::check::wholeness::Lack;
 use crate::discover::{self, Definitions, kinds};
 use crate::model::capi::{self, CLUSTER};
 use crate::model::managers::Managers;
+use crate::model::saved::Cause;
+use crate::model::saved::{Label, Origin};
 use crate::model::{Key, Object, marks};
 use crate::repository::{Commit, Generation, Writer, fingerprint};
 

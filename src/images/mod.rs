@@ -59,7 +59,7 @@ pub async fn load(wanted: &Wanted, recorder: &Recorder) -> Result<()> {
         warn!("a pod pulls {} anew, unless its imagePullPolicy is IfNotPresent or Never", image.label);
     }
 
-    let rows = Rows::after_those_of(recorder);
+    let rows = Rows::new(recorder);
     let jobs: Vec<Vec<_>> =
         nodes.iter().map(|node| images.iter().filter_map(|image| rows.plan(node, image)).collect()).collect();
     if !wanted.dry_run && rows.failures(|row| !row.optional).is_empty() {

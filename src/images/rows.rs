@@ -1,6 +1,7 @@
 //! One load's part of the report, kept current so that it is true if the run is stopped.
 
 use std::collections::BTreeMap;
+use std::sync::Mutex;
 
 use anyhow::{Result, anyhow};
 
@@ -10,15 +11,23 @@ use super::node::Node;
 use super::plan;
 use crate::report::Recorder;
 use crate::report::images::{Action, ImageReport};
+use crate::sync::Locked;
 
 pub struct Rows<'a> {
     recorder: &'a Recorder,
-    first: usize,
+    rows: Mutex<Vec<ImageReport>>,
 }
 
 impl<'a> Rows<'a> {
-    pub fn after_those_of(recorder: &'a Recorder) -> Self {
-        Self { recorder, first: recorder.edit(|report| report.images.len()) }
+    pub fn new(recorder: &'a Recorder) -> Self {
+        Self { recorder, rows: Mutex::default() }
+    }
+
+    fn edit<T>(&self, change: impl FnOnce(&mut Vec<ImageReport>) -> T) -> T {
+        let mut rows = self.rows.locked();
+        let result = change(&mut rows);
+        self.recorder.edit(|report| report.images.clone_from(&rows));
+        result
     }
 
     /// Adds the row of an image on a node, and returns the work that it needs, if any.
@@ -32,8 +41,8 @@ impl<'a> Rows<'a> {
         };
         let (action, variant) =
             planned.as_ref().map_or((None, None), |&(action, variant)| (Some(action), variant));
-        let row = self.recorder.edit(|report| {
-            report.images.push(ImageReport {
+        let row = self.edit(|rows| {
+            rows.push(ImageReport {
                 image: image.label.clone(),
                 node: node.name.clone(),
                 id: variant.map(|variant| variant.id.clone()),
@@ -42,22 +51,22 @@ impl<'a> Rows<'a> {
                 done: action == Some(Action::Skip),
                 error: planned.err().map(|error| format!("{error:#}")),
             });
-            report.images.len() - 1
+            rows.len() - 1
         });
         let action = action.filter(|&action| action != Action::Skip)?;
         Some(Job { row, image, variant: variant?, action })
     }
 
     pub fn settle(&self, job: &Job, result: Result<(), &anyhow::Error>) {
-        self.recorder.edit(|report| {
-            let row = &mut report.images[job.row];
+        self.edit(|rows| {
+            let row = &mut rows[job.row];
             (row.done, row.error) = (result.is_ok(), result.err().map(|error| format!("{error:#}")));
         });
     }
 
     /// One line for each image and cause, with the nodes that it struck.
     pub fn failures(&self, wanted: impl Fn(&ImageReport) -> bool) -> Vec<String> {
-        let rows = self.recorder.edit(|report| report.images[self.first..].to_vec());
+        let rows = self.rows.locked().clone();
         let mut struck = BTreeMap::<_, Vec<_>>::new();
         for row in rows.into_iter().filter(wanted) {
             if let Some(error) = row.error {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
-use crate::api::Side;
+use crate::model::Side;
 use crate::protocol::ending::Standing;
 use crate::sync::Locked;
 

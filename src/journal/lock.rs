@@ -10,16 +10,18 @@ use http::Method;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, info, warn};
 
-use crate::api::{Api, Error, Fault, Freshness, Moment, Request, Side, UnknownFields};
+use crate::api::{Api, Error, Fault, Freshness, Moment, Request, UnknownFields};
+use crate::model::Side;
 use crate::model::managers::OUR_MANAGER;
 use crate::model::{Kind, Object, text};
-use crate::report::Run;
 use crate::sync::Locked;
 
 const NAME: &str = "capi-move";
@@ -34,6 +36,18 @@ const LONGEST_WATCH: Duration = Duration::from_secs(60);
 pub struct Held {
     pub holder: String,
     pub side: Side,
+}
+
+#[derive(Clone, JsonSchema, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Run {
+    /// Its host and its process ID.
+    pub holder: String,
+    /// Whether it renews its lock. None if its --lock-term is too long to wait for.
+    pub alive: Option<bool>,
+    /// When it took the lock, and when it last renewed it, by its own clock.
+    pub since: Option<Timestamp>,
+    pub last_seen: Option<Timestamp>,
 }
 
 /// The holder of a namespace's lock, dead or alive.

@@ -17,11 +17,11 @@ use serde_json::{Value, json};
 use crate::api::{Api, Error, Fault, UnknownFields, is_refusal, outline};
 use crate::model::digest::sha256;
 use crate::model::managers::OUR_MANAGER;
+use crate::model::marks::JOURNAL;
 use crate::model::{Kind, Object};
 use crate::protocol::{Header, Stage, UnitRecord};
 use crate::sync::Locked;
 
-pub const LABEL: &str = "capi-move/journal";
 const HEADER: &str = "capi-move-journal";
 
 /// One side's records, as this run last read or wrote them.
@@ -43,7 +43,7 @@ impl Records {
     fn parse(stored: Vec<Object>) -> Result<Self> {
         let mut records = Self::default();
         for object in stored {
-            if object.label(LABEL) == Some("unit") {
+            if object.label(JOURNAL) == Some("unit") {
                 let unit: UnitRecord = decode(&object)?;
                 records.units.insert(unit.name.clone(), (unit, object));
             } else {
@@ -62,13 +62,13 @@ fn id(unit: &UnitRecord) -> String {
 
 impl Journal {
     pub async fn stored(api: &Api, namespace: &str) -> Result<Vec<Object>, Error> {
-        api.list(&Kind::config_map(), Some(namespace), LABEL).await
+        api.list(&Kind::config_map(), Some(namespace), JOURNAL).await
     }
 
     /// The namespaces that have a journal, each with its header if that can be read.
     pub async fn namespaces(api: &Api) -> Result<BTreeMap<String, Option<Header>>, Error> {
         let mut namespaces = BTreeMap::new();
-        for record in api.list(&Kind::config_map(), None, LABEL).await? {
+        for record in api.list(&Kind::config_map(), None, JOURNAL).await? {
             let header = namespaces.entry(record.key.namespace.clone()).or_insert(None);
             if record.key.name == HEADER {
                 *header = decode(&record).ok();
@@ -80,7 +80,7 @@ impl Journal {
     /// Those of one namespace, or of all.
     pub async fn headers(api: &Api, namespace: Option<&str>) -> Result<Vec<Header>, Error> {
         Ok(api
-            .list(&Kind::config_map(), namespace, LABEL)
+            .list(&Kind::config_map(), namespace, JOURNAL)
             .await?
             .iter()
             .filter_map(|record| decode(record).ok())
@@ -215,7 +215,7 @@ impl Journal {
     /// Stores a record, provided that it is still as this run last saw it.
     async fn swap(&self, name: &str, role: &str, record: Value, before: Option<Object>) -> Result<Object> {
         let version = before.as_ref().map_or(Value::Null, |stored| stored.resource_version().into());
-        let metadata = json!({"name": name, "namespace": self.namespace, "labels": {LABEL: role}, "resourceVersion": version});
+        let metadata = json!({"name": name, "namespace": self.namespace, "labels": {JOURNAL: role}, "resourceVersion": version});
         let mut wanted = record.clone();
         wanted["metadata"] = metadata;
         let wanted = Object::new(&Kind::config_map(), wanted);

@@ -106,6 +106,11 @@ pub fn conflicts(source: &Object, existing: &Object) -> Vec<String> {
     lost
 }
 
+/// A name from outside, made safe for a terminal.
+pub fn shown(name: &str) -> String {
+    name.chars().take(510).map(|c| if c.is_control() { '\u{fffd}' } else { c }).collect()
+}
+
 /// Lists a few of many paths or names.
 pub fn some_of(names: impl IntoIterator<Item = impl ToString>) -> String {
     const SHOWN: usize = 10;

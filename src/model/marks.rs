@@ -24,6 +24,10 @@ pub const FINALIZERS: &str = "capi-move/finalizers";
 pub const NUDGE: &str = "capi-move/nudge";
 /// Our value for Cluster API's paused annotation, and the start of our delete-for-move.
 pub const OURS: &str = "capi-move";
+/// The label of a journal's ConfigMaps, which are no part of any move.
+pub const JOURNAL: &str = "capi-move/journal";
+/// What an API server allows the names and values of one object's annotations, in bytes.
+const MOST_ANNOTATIONS: usize = 256 << 10;
 
 /// Says which move made a copy, and for which unit: `<source>/<namespace>[/<unit>]`.
 #[derive(Clone)]
@@ -183,6 +187,19 @@ pub fn for_deletion(object: &Object, group: Group) -> Option<Value> {
     let marks = both((!safe || deleted_with(object) != Some(group)).then_some(patch), guard::set(object));
     // One that is terminating would go at once, before the objects that it owns.
     both(Some(marks?), finalizers::take(object).filter(|_| !object.is_terminating()))
+}
+
+/// How many bytes of annotations an object has too many for all our marks to fit beside them.
+pub fn lacking_room(object: &Object, group: Group) -> usize {
+    let size = |name: &&str| name.len() + object.annotation(name).map_or(0, str::len);
+    let own: usize = object.annotation_names().iter().map(size).sum();
+    if own < MOST_ANNOTATIONS / 2 {
+        return 0;
+    }
+    // A copy's mark names the source and the namespace, and there may be a nudge and a digest too.
+    let others = 512;
+    let patch = for_deletion(object, group).unwrap_or_default();
+    (own + patch["metadata"]["annotations"].to_string().len() + others).saturating_sub(MOST_ANNOTATIONS)
 }
 
 /// The patch that calls a delete off. The fence lets finalizers back only as the mark goes.

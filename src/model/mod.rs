@@ -26,7 +26,9 @@ mod renaming;
 pub mod rules;
 #[cfg(test)]
 pub mod samples;
+pub mod saved;
 pub mod selector;
+mod side;
 mod snapshot;
 pub mod table;
 
@@ -35,4 +37,5 @@ pub use frozen::Freezer;
 pub use kind::{Key, Kind, KindName, group_of};
 pub use object::{Object, Owner, Presence, WeakObject, items, text};
 pub use renaming::Renaming;
+pub use side::Side;
 pub use snapshot::Snapshot;

@@ -7,6 +7,7 @@ mod graph;
 mod layout;
 mod links;
 mod order;
+pub mod precedence;
 #[cfg(test)]
 pub mod samples;
 mod selection;

@@ -218,6 +218,8 @@ pub struct Copies {
 pub struct Waivers {
     pub whole_copy: bool,
     pub last_copy: bool,
+    pub being_deleted: bool,
+    pub namesake: bool,
     pub two_managers: bool,
 }
 

@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::{Inventory, Phase, Purpose, Stage};
 use crate::check::baseline::Baseline;
 use crate::command_line::CommandLine;
+use crate::model::capi::CLUSTER;
 use crate::model::managers::Managers;
 use crate::model::rules::Trait;
 use crate::model::table::{Overrides, Table};
@@ -99,6 +100,17 @@ pub struct UnitRecord {
 }
 
 impl UnitRecord {
+    pub fn was_deleted(&self, key: &Key) -> bool {
+        key.is(CLUSTER) && self.clusters.get(&key.name).is_some_and(|cluster| cluster.was_deleted)
+    }
+
+    /// Whether the object was in the unit when its copy was confirmed, and has not just taken such an object's name.
+    pub fn has_confirmed(&self, object: &Object) -> bool {
+        let is_named =
+            self.inventory.as_ref().is_some_and(|inventory| inventory.members().contains(&object.key));
+        is_named && object.created() <= self.newest.as_str()
+    }
+
     pub fn stage(&self) -> Stage {
         match self.state {
             State::Started if self.objects == 0 => Stage::Started,
@@ -134,6 +146,9 @@ pub struct ClusterRecord {
     pub copy_generation: Option<i64>,
     /// Empty until the copy is confirmed.
     pub baseline: Baseline,
+    /// Someone else deleted it on the source after the commit, so its copy is handed over paused.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_deleted: bool,
 }
 
 pub fn now_millis() -> u64 {

@@ -4,7 +4,7 @@
 
 use super::Purpose;
 use super::unit::Stop;
-use crate::check::{Check, Finding};
+use crate::check::{Check, Finding, identity};
 use crate::model::Key;
 use crate::model::content::some_of;
 
@@ -17,16 +17,28 @@ pub struct Particulars {
     pub only_on_target: Vec<Key>,
 }
 
-pub fn of_unit(stop: Stop, purpose: Purpose, unit: &str, particulars: &Particulars) -> Finding {
-    match stop {
+/// `unit` is its name in messages, and `cluster` the Cluster that it is named after. A skip that a remedy prints
+/// reaches that Cluster alone.
+pub fn of_unit(
+    stop: Stop,
+    purpose: Purpose,
+    unit: &str,
+    cluster: &Key,
+    particulars: &Particulars,
+) -> Finding {
+    let skip = |check: Check| format!("--skip-check {check}:Cluster/{}/{}", cluster.namespace, cluster.name);
+    let finding = match stop {
         Stop::NeedsTarget => Check::UnfinishedMove.error(
             format!("Cluster {unit} is past the point of no return, so the source alone cannot take it back; it stays paused"),
             "run `abort` with both sides; if the target is gone for good, run `abort --skip-check two-managers` with only --from",
         ),
         Stop::NeedsSource => Check::UnfinishedMove.error(
             format!("the target has a copy of Cluster {unit}, but without the source it is not known how far the move got; the source may still be running it"),
-            "run `abort` with both sides; with only --to, `--skip-check two-managers` lets the copy run if the source is gone for good, \
-             and `--skip-check last-copy` deletes it if the source runs the Cluster",
+            format!(
+                "run `abort` with both sides; with only --to, `--skip-check two-managers` lets the copy run if the source is gone for good, \
+                 and `{}` deletes it if the source runs the Cluster",
+                skip(Check::LastCopy)
+            ),
         ),
         Stop::RunsOnTarget => match purpose {
             Purpose::Move | Purpose::Backup => Check::TwoManagers
@@ -76,28 +88,34 @@ pub fn of_unit(stop: Stop, purpose: Purpose, unit: &str, particulars: &Particula
             .unskippable(),
         Stop::Vanished => Check::LastCopy.error(
             format!("Cluster {unit} was past the point of no return, and neither side has anything of it now"),
-            "run this again with `--skip-check last-copy` to end the move; then, if the Cluster is still wanted, restore it from a backup",
+            format!("run this again with `{}` to end the move; then, if the Cluster is still wanted, restore it from a backup", skip(Check::LastCopy)),
         ),
-        Stop::SourceBeingDeleted => Check::LastCopy.error(
+        Stop::SourceBeingDeleted => Check::BeingDeleted.error(
             format!("Cluster {unit} is being deleted on the source, and unpausing it would destroy its servers"),
             "if the servers are to stay, take a backup with --no-pause now, and restore it on the target; if they are to go, skip this check",
         ),
-        Stop::NamesakeOnSource => Check::SourceChanged.error(
-            format!("Cluster {unit} was created again on the source after it had moved, so its copy stays paused"),
-            "stop whatever creates it, such as Flux or Argo CD. Do not use `kubectl delete`, which can destroy its servers: \
-             remove it from the source as docs/by-hand.md says under \"Removing any Cluster from one side\", and run this again",
+        Stop::NamesakeOnSource => Check::TwoManagers
+            .error(
+                format!("Cluster {unit} was created again on the source after it had moved, so its move cannot be finished"),
+                format!("{}, and run this again", identity::REMOVE_NEWCOMER),
+            )
+            .unskippable(),
+        Stop::NamesakeOfCopy => Check::Namesake.error(
+            format!("the target has a Cluster {unit} that is not known to be this move's copy, so nothing is deleted from the source"),
+            "find out whose it is. Skip this check if it is this move's copy and already runs. If it is another, remove it from the \
+             target as docs/by-hand.md describes, and run this again",
         ),
         Stop::NamesakeOnTarget => Check::TwoManagers.error(
             format!("the target has a Cluster {unit} that is not known to be this {purpose}'s copy, so nothing is deleted or unpaused"),
-            "find out whose it is; if it stands for the same servers, remove it from one side as docs/by-hand.md describes, and run this again. \
-             If it is this move's copy and already runs, `--skip-check last-copy` finishes the move",
+            "find out whose it is; if it stands for the same servers, remove it from one side as docs/by-hand.md describes, and run this again",
         ),
-    }
+    };
+    finding.concerning([cluster])
 }
 
 pub fn of_shared(key: &Key) -> Finding {
-    let remedy = "pause this object on one side, and run `abort` with both --from and --to. Skip this check only if the other \
-        management cluster is gone for good, or if Clusters on both sides use the object. In the second case, move the \
+    let remedy = "pause this object on one side, and run `abort` with both --from and --to. If the other management cluster \
+        is gone for good, leave it out and skip this check. If Clusters on both sides use the object, skip it for this object, and move the \
         remaining Clusters before any new Machine is made, or a host or an address may be given out twice";
     Check::TwoManagers
         .error("must run on one side only, and the other side may be running it", remedy)

@@ -73,7 +73,10 @@ pub enum Stop {
     Vanished,
     SourceBeingDeleted,
     NamesakeOnSource,
+    /// It would keep the source, or a restore, from unpausing the unit.
     NamesakeOnTarget,
+    /// Committed, and it is not known whether the target's Cluster is our copy.
+    NamesakeOfCopy,
 }
 
 pub fn next(facts: &UnitFacts, goal: Goal) -> Action {
@@ -189,7 +192,7 @@ fn undo(facts: &UnitFacts, source: Originals, target: Option<Copies>) -> Action 
         Action::Rest(Rest::Untouched)
     } else if target.is_some_and(holds_last_copy) {
         Action::Stop(Stop::OnlyOnTarget)
-    } else if has_no_record && source.cluster == SourceCluster::Terminating && !facts.waivers.last_copy {
+    } else if has_no_record && source.cluster == SourceCluster::Terminating && !facts.waivers.being_deleted {
         Action::Stop(Stop::SourceBeingDeleted)
     } else if has_no_record && has_namesake && !facts.waivers.two_managers {
         Action::Stop(Stop::NamesakeOnTarget)
@@ -211,7 +214,7 @@ fn finish(facts: &UnitFacts, source: Originals, target: Copies) -> Action {
     }
     match target.cluster {
         // With the journals gone, only the operator can tell that it is our copy, handed over.
-        TargetCluster::Namesake if !facts.waivers.last_copy => Action::Stop(Stop::NamesakeOnTarget),
+        TargetCluster::Namesake if !facts.waivers.namesake => Action::Stop(Stop::NamesakeOfCopy),
         TargetCluster::Absent if source.left == Left::Nothing && !target.exist => {
             if facts.waivers.last_copy {
                 Action::Erase
@@ -284,6 +287,10 @@ fn take_back(facts: &UnitFacts, source: Originals) -> Action {
     match source.cluster {
         SourceCluster::Running | SourceCluster::Paused if is_whole => Action::BeginUndo,
         SourceCluster::Namesake => Action::Stop(Stop::NamesakeOnSource),
+        // The undo would unpause it, which destroys its servers.
+        SourceCluster::Terminating if facts.waivers.last_copy && !facts.waivers.being_deleted => {
+            Action::Stop(Stop::SourceBeingDeleted)
+        }
         // Neither side has the Cluster, and the operator gives up the rest.
         SourceCluster::Terminating | SourceCluster::Absent if facts.waivers.last_copy => Action::BeginUndo,
         SourceCluster::Running

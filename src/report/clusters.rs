@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::Report;
 use super::text::columns;
-use crate::api::Side;
+use crate::model::{Object, Side, capi};
 
 #[derive(Clone, JsonSchema, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -25,6 +25,9 @@ pub struct ClusterReport {
     /// The number of objects in its unit.
     pub objects: usize,
     pub paused_by_user: bool,
+    /// Its MachineHealthChecks are paused on the target until the take-over.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub health_checks_paused: bool,
     pub paused_seconds: Option<f64>,
     pub error: Option<String>,
     /// From `status`: what the same command would do with it, and what `abort` would.
@@ -42,6 +45,16 @@ pub enum ClusterState {
     Absent,
     /// That side was not given, or does not answer.
     Unknown,
+}
+
+impl ClusterState {
+    pub fn of(cluster: Option<&Object>) -> Self {
+        match cluster {
+            Some(cluster) if capi::is_paused(cluster) => Self::Paused,
+            Some(_) => Self::Running,
+            None => Self::Absent,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, JsonSchema, Serialize)]

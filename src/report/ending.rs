@@ -3,8 +3,8 @@
 use std::fmt::{Display, Formatter, Result};
 
 use super::{ClusterReport, ClusterState, Course, Outcome, Report, Step, escape};
-use crate::api::Side;
 use crate::backup::Place;
+use crate::model::Side;
 use crate::model::content::{count, some_of};
 
 pub struct Ending<'a>(pub &'a Report);
@@ -20,8 +20,18 @@ impl Display for Ending<'_> {
             (Outcome::Done, _) if report.dry_run => self.dry_run(f)?,
             (Outcome::Done, _) => self.done(f)?,
             (Outcome::Refused | Outcome::Failed, _) => self.failed(f)?,
+            (Outcome::Stopped, _) if !report.unfinished => {
+                writeln!(f, "Stopped: do not destroy either side yet.")?
+            }
             (Outcome::Stopped, _) => self.stopped(f)?,
             (Outcome::Differs, _) => self.differs(f)?,
+        }
+        if !report.two_managers.is_empty() {
+            writeln!(
+                f,
+                "On both sides: {}. The error above says what to do.",
+                some_of(&report.two_managers)
+            )?;
         }
         for step in &report.next_steps {
             writeln!(f, "\n{}:\n  {}", step.purpose, escape::line(&step.command))?;
@@ -188,13 +198,21 @@ impl Ending<'_> {
                 "Still paused: {names}. The servers keep running, but nothing repairs or scales them."
             )?;
         }
-        let awaited = self.names(|cluster| cluster.step == Step::TakeOver);
-        awaited.iter().try_for_each(|names| {
+        if let Some(names) = self.names(|cluster| cluster.step == Step::TakeOver) {
             writeln!(
                 f,
                 "Unpaused on the target, whose controllers have yet to show that they run it: {names}."
-            )
-        })
+            )?;
+        }
+        if let Some(names) =
+            self.names(|cluster| cluster.step == Step::TakeOver && cluster.health_checks_paused)
+        {
+            writeln!(
+                f,
+                "The MachineHealthChecks of {names} stay paused until this is finished, so no failed Machine is replaced."
+            )?;
+        }
+        Ok(())
     }
 
     fn differs(&self, f: &mut Formatter) -> Result {

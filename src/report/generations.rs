@@ -9,11 +9,12 @@ use serde::Serialize;
 
 use super::rounded;
 use super::text::columns;
-use crate::backup::{Gap, Origin, Provider, Saved, Scope};
+use crate::backup::Saved;
 use crate::model::capi::{self, CLUSTER, MACHINE};
 use crate::model::content::count;
 use crate::model::content::some_of;
 use crate::model::diff::{Change, Changed};
+use crate::model::saved::{Gap, Origin, Provider, Scope};
 use crate::model::{Object, text};
 use crate::repository::{Listed, Pruned, State};
 

@@ -23,19 +23,19 @@ pub use clusters::{ClusterReport, ClusterState, Course, Step};
 pub use ending::Ending;
 use k8s_openapi::jiff::Timestamp;
 pub use plan::PlanReport;
-pub use recorder::Recorder;
+pub use recorder::{Conclusion, Recorder};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::Serialize;
 pub use text::rounded;
-pub use work::{Run, Work};
+pub use work::Work;
 
-use crate::api::Side;
-use crate::backup::{Gap, Origin, Provider};
 use crate::check::nodes::Comparison;
 use crate::check::{Check, Finding};
 use crate::command_line::CommandLine;
 use crate::model::Key;
+use crate::model::Side;
+use crate::model::saved::{Gap, Origin, Provider};
 use crate::plan::explain::Entry;
 
 const SCHEMA_VERSION: u32 = 1;
@@ -86,6 +86,9 @@ pub struct Report {
     pub fences: BTreeMap<Side, String>,
     /// Whether either side still holds a journal, or a Cluster that is not at rest.
     pub unfinished: bool,
+    /// The Clusters that both sides run, or that were created again on the source while this run moved them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub two_managers: Vec<Key>,
     /// A restore has left Clusters paused, as it was asked to.
     pub held: bool,
     pub backup: Option<BackupReport>,

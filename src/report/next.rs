@@ -6,9 +6,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{ClusterReport, ClusterState, Course, Outcome, Report, Step, Work};
-use crate::api::Side;
 use crate::check::Check;
 use crate::command_line::{CommandLine, WITHHELD, placeholder};
+use crate::model::Side;
 use crate::model::content::quoted;
 use crate::protocol::Purpose;
 
@@ -37,6 +37,10 @@ pub fn steps(report: &Report) -> Vec<NextStep> {
     if !report.servers.is_empty() && report.command != "backups" {
         match report.outcome {
             _ if !report.work.is_empty() => report.work.iter().for_each(|work| next.of_work(work)),
+            _ if !report.two_managers.is_empty() && !report.unfinished => {
+                let status = next.line.as_command("status").with("exit-code", None);
+                next.add("To check that only one side runs it", &status);
+            }
             Outcome::NothingToDo => next.in_other_namespace(),
             Outcome::Done => next.after_success(),
             Outcome::Refused | Outcome::Failed => next.after_failure(),
@@ -310,7 +314,7 @@ mod tests {
     use super::*;
     use crate::model::samples::object;
     use crate::plan::Unit;
-    use crate::report::Recorder;
+    use crate::report::{Conclusion, Recorder};
 
     fn typed(words: &str) -> CommandLine {
         let mut parts = words.split(" --");
@@ -329,12 +333,15 @@ mod tests {
 
     /// Of a run that has stopped midway, with a Cluster in each of the namespaces.
     fn stopped(command: &'static str, flags: &str, namespaces: &[&str]) -> Report {
-        let recorder = Recorder::new(command, typed(&format!("{command} {flags}")), Default::default());
+        let recorder = Recorder::new(command, Default::default());
         let unit = Unit { name: "a".into(), members: vec![object("Cluster", "a")] };
         namespaces.iter().for_each(|name| recorder.for_namespace(name).expect(&unit, None));
         let servers = [(Side::Target, String::new())].into();
         let unfinished_in = namespaces.iter().map(|&name| name.into()).collect();
-        Report { outcome: Outcome::Stopped, servers, unfinished_in, ..recorder.edit(|report| report.clone()) }
+        let command_line = typed(&format!("{command} {flags}"));
+        let conclusion =
+            Conclusion { outcome: Outcome::Stopped, is_held: false, unfinished_in, command_line };
+        Report { servers, ..recorder.finish(None, conclusion) }
     }
 
     fn commands(report: &Report) -> Vec<String> {

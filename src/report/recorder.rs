@@ -11,14 +11,12 @@ use super::progress::{self, Progress};
 use super::{
     ClusterReport, ClusterState, Outcome, PlanReport, Report, SCHEMA_VERSION, Step, Verification, log, next,
 };
-use crate::api::{Api, Side};
+use crate::api::Api;
 use crate::check::{Check, Finding};
 use crate::command_line::CommandLine;
-use crate::journal::Ledger;
-use crate::journal::lock::Held;
+use crate::model::Side;
 use crate::model::{Key, capi, marks};
 use crate::plan::{Plan, Unit};
-use crate::protocol::ending::Standing;
 use crate::protocol::{UnitRecord, now_millis};
 use crate::sync::Locked;
 
@@ -39,13 +37,12 @@ struct State {
     apis: Vec<Arc<Api>>,
     said: HashSet<String>,
     progress: Progress,
-    failed_namespaces: HashSet<String>,
     keeps_findings_quiet: bool,
 }
 
 impl Recorder {
-    pub fn new(command: &'static str, command_line: CommandLine, bars: MultiProgress) -> Self {
-        let report = Report { schema_version: SCHEMA_VERSION, command, command_line, ..Report::default() };
+    pub fn new(command: &'static str, bars: MultiProgress) -> Self {
+        let report = Report { schema_version: SCHEMA_VERSION, command, ..Report::default() };
         let state = Arc::new(Mutex::new(State { report, ..State::default() }));
         Self { started: Instant::now(), bars, state, namespace: None, plan: Arc::default() }
     }
@@ -70,38 +67,21 @@ impl Recorder {
     pub fn take_plan(&self) -> Option<PlanReport> {
         match self.namespace {
             Some(_) => self.plan.locked().take(),
-            None => self.edit(|report| report.plan.take()),
+            None => self.state.locked().report.plan.take(),
         }
     }
 
-    pub fn failed_namespace(&self, namespace: &str) {
-        self.state.locked().failed_namespaces.insert(namespace.into());
+    pub fn forget_errors(&self) {
+        self.edit(|report| report.clusters.iter_mut().for_each(|row| row.error = None));
     }
 
-    pub fn forget_failures(&self) {
-        let State { report, failed_namespaces, .. } = &mut *self.state.locked();
-        report.clusters.iter_mut().for_each(|row| row.error = None);
-        failed_namespaces.clear();
-    }
-
-    /// The Clusters with an error or a failed check. A namespace that has failed as a whole counts as one.
-    pub fn failures(&self) -> usize {
-        let State { report, failed_namespaces, .. } = &*self.state.locked();
-        let rows =
-            report.clusters.iter().filter(|row| row.error.is_some()).map(|row| (&row.namespace, &row.name));
-        let checks =
-            report.verified.iter().filter(|row| row.object.is(capi::CLUSTER) && !row.failures.is_empty());
-        let failed: HashSet<_> =
-            rows.chain(checks.map(|row| (&row.object.namespace, &row.object.name))).collect();
-        let is_uncounted = |namespace: &&String| failed.iter().all(|(its, _)| its != namespace);
-        failed.len() + failed_namespaces.iter().filter(is_uncounted).count()
-    }
-
-    fn full_name(&self, unit: &str) -> String {
+    /// With its namespace, if that is one of several.
+    pub fn full_name(&self, unit: &str) -> String {
         self.namespace.as_ref().map_or(unit.into(), |namespace| format!("{namespace}/{unit}"))
     }
 
-    pub fn edit<T>(&self, change: impl FnOnce(&mut Report) -> T) -> T {
+    /// It returns nothing, since nothing may be decided by the report.
+    pub fn edit(&self, change: impl FnOnce(&mut Report)) {
         change(&mut self.state.locked().report)
     }
 
@@ -114,12 +94,10 @@ impl Recorder {
         apis.push(api.clone());
     }
 
-    /// For a cluster that kubectl's rules have led to, and that has no part in this work.
     pub fn disconnected(&self, side: Side) {
         self.edit(|report| {
             report.servers.remove(&side);
             report.contexts.remove(&side);
-            report.command_line = report.command_line.without_side(side);
         });
     }
 
@@ -127,8 +105,9 @@ impl Recorder {
         self.state.locked().apis.clone()
     }
 
+    /// Two namespaces can each have a Cluster of one name, and so the same message about different objects.
     pub fn finding(&self, finding: Finding) {
-        self.finding_once(&finding.message.clone(), finding);
+        self.finding_once(&format!("{} {:?}", finding.message, finding.subjects), finding);
     }
 
     /// Records only the first finding on a `topic`, which a fleet would repeat for every object.
@@ -167,6 +146,7 @@ impl Recorder {
                 objects: unit.members.len().max(record.map_or(0, |record| record.objects)),
                 paused_by_user: is_users_pause(name)
                     || record.and_then(|r| r.clusters.get(name)).is_some_and(|c| c.baseline.paused),
+                health_checks_paused: false,
                 paused_seconds: None,
                 error: None,
                 next: None,
@@ -210,7 +190,10 @@ impl Recorder {
 
     /// Sets a unit's step without a word: it was found, not reached.
     pub fn found_at(&self, unit: &str, step: Step) {
-        self.rows(unit, |row| (row.step, row.location) = (step, step.location()));
+        self.rows(unit, |row| {
+            (row.step, row.location) = (step, step.location());
+            row.health_checks_paused &= step != Step::Moved;
+        });
     }
 
     pub fn step(&self, unit: &str, step: Step) {
@@ -270,43 +253,29 @@ impl Recorder {
         }
     }
 
-    /// What the run leaves in the clusters comes before whatever else went wrong.
-    pub fn finish(&self, result: anyhow::Result<Outcome>, ledger: &Ledger) -> Report {
-        result.as_ref().err().inspect(|error| self.error(error));
+    pub fn finish(&self, error: Option<anyhow::Error>, conclusion: Conclusion) -> Report {
+        error.iter().for_each(|error| self.error(error));
         let mut state = self.state.locked();
         state.progress.clear();
         state.report.requests = state.apis.iter().map(|api| (api.side, api.client.requests())).collect();
-        let report = &mut state.report;
+        let mut report = std::mem::take(&mut state.report);
         report.seconds = self.started.elapsed().as_millis() as f64 / 1000.0;
-        // What another run is at work on is not this one's to finish.
-        let is_bystander = report.dry_run
-            || report.command == "status"
-            || result.as_ref().is_err_and(|error| error.is::<Held>());
-        report.outcome = result.unwrap_or_else(|error| {
-            report.error = Some(format!("{error:#}"));
-            if error.is::<Held>()
-                || error.downcast_ref().is_some_and(|found: &Finding| found.check == Check::Scope)
-            {
-                Outcome::Refused
-            } else {
-                Outcome::Failed
-            }
-        });
-        report.unfinished_in = ledger.unfinished();
-        report.unfinished = !report.unfinished_in.is_empty();
-        report.held = ledger.standing() == Standing::Held && report.outcome == Outcome::Done;
-        // Exit code 1 would invite a rerun, which knows nothing of the rollouts that have stopped this one.
-        let was_only_halted = report.errors().any(|finding| finding.check == Check::MaxFailures)
-            && report.error.is_none()
-            && report.clusters.iter().all(|row| row.error.is_none());
-        if report.unfinished && !report.held && !is_bystander {
-            report.outcome = Outcome::Stopped;
-        } else if (report.outcome == Outcome::Done || was_only_halted)
-            && report.verified.iter().any(|row| !row.failures.is_empty())
-        {
-            report.outcome = Outcome::Differs;
-        }
-        report.next_steps = next::steps(report);
-        std::mem::take(report)
+        report.error = error.map(|error| format!("{error:#}"));
+        report.outcome = conclusion.outcome;
+        report.held = conclusion.is_held;
+        report.unfinished = !conclusion.unfinished_in.is_empty();
+        report.unfinished_in = conclusion.unfinished_in;
+        report.command_line = conclusion.command_line;
+        report.next_steps = next::steps(&report);
+        report
     }
+}
+
+/// How a run has ended.
+#[derive(Default)]
+pub struct Conclusion {
+    pub outcome: Outcome,
+    pub is_held: bool,
+    pub unfinished_in: Vec<String>,
+    pub command_line: CommandLine,
 }

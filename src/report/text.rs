@@ -5,8 +5,8 @@ use std::fmt::{Display, Formatter, Result};
 use std::time::Duration;
 
 use super::{Report, clusters, escape, images};
-use crate::api::Side;
 use crate::check::Check;
+use crate::model::Side;
 use crate::model::content::{count, some_of};
 
 #[derive(Clone, Copy, Default)]

@@ -7,8 +7,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{age, escape, rounded};
-use crate::api::Side;
 use crate::command_line::CommandLine;
+use crate::journal::lock::Run;
+use crate::model::Side;
 use crate::protocol::Purpose;
 
 #[derive(Clone, Default, JsonSchema, Serialize)]
@@ -28,18 +29,6 @@ pub struct Work {
     /// What began it, as far as the journal says. None if that is lost, and the scope with it.
     #[serde(skip)]
     pub command_line: Option<CommandLine>,
-}
-
-#[derive(Clone, JsonSchema, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Run {
-    /// Its host and its process ID.
-    pub holder: String,
-    /// Whether it renews its lock. None if its --lock-term is too long to wait for.
-    pub alive: Option<bool>,
-    /// When it took the lock, and when it last renewed it, by its own clock.
-    pub since: Option<Timestamp>,
-    pub last_seen: Option<Timestamp>,
 }
 
 impl Work {

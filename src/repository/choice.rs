@@ -8,9 +8,9 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::generation::index_file;
 use super::{Contents, Generation, Listed, Reader};
-use crate::backup::{Origin, Scope};
 use crate::check::{Check, Finding};
 use crate::model::content::some_of;
+use crate::model::saved::{Origin, Scope};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Wanted {

@@ -11,8 +11,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{DATA, GENERATIONS};
-use crate::backup::Label;
 use crate::model::digest::sha256;
+use crate::model::saved::Label;
 
 pub const FORMAT: u64 = 1;
 const INDEX: &str = ".json.zst";

@@ -9,7 +9,8 @@ use tokio::task::spawn_blocking;
 
 use super::generation::{self, Part};
 use super::{Generation, Repository, SIDE_BY_SIDE};
-use crate::backup::{Backup, Joining, Keys, Origin};
+use crate::backup::{Backup, Joining, Keys};
+use crate::model::saved::Origin;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0} has a wrong checksum")]

@@ -8,9 +8,9 @@ use clap::Args;
 use k8s_openapi::jiff::Timestamp;
 
 use super::{Generation, Listed};
-use crate::backup::Label;
 use crate::check::copies;
-use crate::flags::duration;
+use crate::duration::duration;
+use crate::model::saved::Label;
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Pruning")]

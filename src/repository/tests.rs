@@ -14,10 +14,11 @@ use serde_json::Value;
 
 use super::*;
 use crate::backup::tests::{key_pair, origin, passphrase, taken, unit};
-use crate::backup::{Backup, Gap, KeyFlags, Keys, Label, Origin, Reach, Scope};
+use crate::backup::{Backup, KeyFlags, Keys};
 use crate::check::Skips;
-use crate::check::wholeness::Cause;
 use crate::model::samples::object;
+use crate::model::saved::Cause;
+use crate::model::saved::{Gap, Label, Origin, Reach, Scope};
 use crate::model::{Object, text};
 
 const LIMITS: Limits = Limits {

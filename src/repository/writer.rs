@@ -13,10 +13,11 @@ use tokio::task::spawn_blocking;
 
 use super::generation::{self, FORMAT, Generation, Part};
 use super::{Listed, Location, Repository, State};
-use crate::backup::{self, Gap, Keys, Label, Origin, Written};
+use crate::backup::{self, Keys, Written};
 use crate::check::Skips;
 use crate::check::copies::{self, Found};
 use crate::model::digest::short;
+use crate::model::saved::{Gap, Label, Origin};
 use crate::model::{Key, Object};
 use crate::sync::Locked;
 

@@ -91,8 +91,8 @@ async fn a_namespace_with_nothing_to_move_names_those_with_clusters() -> Result<
     let first = format!("a-{}", full.namespace);
     full.source().create_namespace(&first).await?;
     full.source().create(&first, object("Cluster/alpha", &[])).await?;
-    empty.run("").await?.exits(0).says("Nothing to move").says(&first);
-    let report = empty.run("-n no-such-namespace -o json").await?.exits(0).json();
+    empty.run("").await?.exits(1).says("neither side has anything to move").says(&first);
+    let report = empty.run("-n no-such-namespace -o json").await?.exits(1).json();
     assert!(items(&report["otherNamespaces"]).contains(&full.namespace.as_str().into()));
     empty.ensure_untouched().await
 }

@@ -13,6 +13,7 @@ use crate::case::{Case, Moment, is_copying, object};
 use crate::lab::Lab;
 
 crate::tests![
+    only_its_own_skip_unpauses_a_cluster_that_is_being_deleted,
     without_both_journals_it_stops_and_loses_nothing,
     either_journal_is_enough_to_finish,
     abort_gives_the_cluster_back_when_the_targets_namespace_is_deleted,
@@ -241,4 +242,17 @@ async fn one_cluster_that_runs_does_not_vouch_for_the_rest_of_its_unit() -> Resu
     case.target().delete(&case.namespace, "Secret/beta-ca").await?;
     case.run("").await?.exits(0);
     case.on_target("Secret/beta-ca").await.map(drop)
+}
+
+async fn only_its_own_skip_unpauses_a_cluster_that_is_being_deleted() -> Result<()> {
+    let case = killed_at(Call::is_pause).await?;
+    case.stop_controllers();
+    delete_namespace(&case, Side::Source, Deletion::Terminating).await?;
+    let skip = format!("--skip-check being-deleted:Cluster/{}/alpha", case.namespace);
+    case.run("abort --skip-check last-copy,whole-copy,namesake").await?.exits(3).says(&skip);
+    assert!(case.is_paused(Side::Source, "Cluster/alpha").await?);
+    case.stop_audit("the operator lets the servers go").await?;
+    case.run(&format!("abort {skip}")).await?.exits(0);
+    assert!(!case.is_paused(Side::Source, "Cluster/alpha").await?);
+    Ok(())
 }

@@ -1,15 +1,18 @@
 //! Runs the real program against real control planes, each test in a namespace of its own.
 
+mod admission;
 mod backups;
 mod belongings;
 mod buckets;
 mod caches;
 mod case;
+mod census;
 mod checks;
 mod connecting;
 mod contract;
 mod copies;
 mod damage;
+mod dependents;
 mod drills;
 mod endings;
 mod faults;
@@ -100,6 +103,9 @@ fn main() -> Result<std::process::ExitCode> {
         reports::TESTS,
         endings::TESTS,
         rig::TESTS,
+        admission::TESTS,
+        census::TESTS,
+        dependents::TESTS,
         contract::TESTS,
         pausing::TESTS,
         checks::TESTS,

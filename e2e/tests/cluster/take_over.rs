@@ -21,6 +21,7 @@ crate::tests![
     a_machine_that_comes_and_goes_during_the_watch_is_a_rollout,
     verify_finds_what_has_changed_since_the_record,
     the_workload_cluster_is_checked_before_and_after,
+    a_node_that_joins_between_the_checks_and_the_pause_is_no_rollout,
 ];
 
 const CHECK: &str = "MachineHealthCheck/alpha-workers";
@@ -220,5 +221,18 @@ async fn the_workload_cluster_is_checked_before_and_after() -> Result<()> {
     verify().await?.exits(4).says("kube-proxy is no longer ready: one");
     report(node, "Unknown", "").await?;
     verify().await?.exits(4).says("no longer Ready: one");
+    Ok(())
+}
+
+async fn a_node_that_joins_between_the_checks_and_the_pause_is_no_rollout() -> Result<()> {
+    let case = with_workers(Lab::private(Vec::new()).await?).await?;
+    make_target_the_workload(&case).await?;
+    case.once(Call::is_pause, async |case| {
+        let ready = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+        case.target().create("", with(object("Node/joined", &[]), &["status"], ready)).await?;
+        let joined = json!({"status": {"nodeRef": {"name": "joined"}}});
+        case.patch_source("Machine/alpha-worker/status", joined).await.map(drop)
+    });
+    case.run(&format!("--record {}", case.path("record.json"))).await?.exits(0).says("workload: 1 passed");
     Ok(())
 }

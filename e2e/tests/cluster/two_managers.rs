@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use capi_move_e2e::fleet;
-use capi_move_e2e::wire::{Call, Side};
+use capi_move_e2e::wire::{Call, Side, Verdict};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
@@ -17,6 +17,7 @@ crate::tests![
     the_source_takes_back_only_a_whole_cluster_from_a_target_declared_gone,
     the_target_resumes_only_a_whole_copy_from_a_source_declared_gone,
     someone_elses_cluster_of_the_same_name_is_left_alone,
+    a_side_that_is_named_and_silent_is_never_written_off,
 ];
 
 const CLUSTER: &str = "Cluster/alpha";
@@ -128,4 +129,18 @@ async fn someone_elses_cluster_of_the_same_name_is_left_alone() -> Result<()> {
     let (started, committed) = (Case::new().await?, Case::new().await?);
     tokio::try_join!(started.kill_before(Call::is_commit), committed.kill_at(Call::is_commit))?;
     try_join_all([started, committed].map(trial)).await.map(drop)
+}
+
+async fn a_side_that_is_named_and_silent_is_never_written_off() -> Result<()> {
+    let case = Case::new().await?;
+    case.kill_before(Call::is_commit).await?;
+    case.hook(async |_, call| Ok(if call.side == Side::Source { Verdict::Reset } else { Verdict::Pass }));
+    case.run(&format!("{DECLARE_GONE} --retry-budget 0s"))
+        .await?
+        .exits(3)
+        .says("going on with the target alone");
+    assert!(case.is_paused(Side::Target, CLUSTER).await?);
+    case.wire.set_hook(None);
+    case.run("abort").await?.exits(0);
+    case.ensure_as_before().await
 }

@@ -23,6 +23,7 @@ use super::names::MANIFEST;
 use super::*;
 use crate::check::Skips;
 use crate::model::samples::object;
+use crate::model::saved::Provider;
 use crate::model::table::Table;
 use crate::model::{Kind, Object};
 use crate::plan::samples::snapshot;

@@ -10,7 +10,6 @@ use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::Value;
 
-use crate::backup;
 use crate::model::authorities::{decoded, public_part};
 use crate::model::{Object, items, text};
 
@@ -73,9 +72,10 @@ pub fn certificates(secret: &Object) -> Vec<Certificate> {
     }
     let data = secret.at("/data");
     let mut found = Vec::from_iter(examine("tls.crt".into(), &data["tls.crt"], &data["tls.key"]));
-    let documents = decoded(&data["value"]).and_then(|bytes| backup::parse(&bytes).ok()).unwrap_or_default();
+    let config: Option<Value> =
+        decoded(&data["value"]).and_then(|bytes| serde_saphyr::from_slice(&bytes).ok());
     // By number, since a user's name is part of the Secret's value.
-    for (index, user) in documents.iter().take(1).flat_map(|config| items(&config["users"])).enumerate() {
+    for (index, user) in config.iter().flat_map(|config| items(&config["users"])).enumerate() {
         let (field, user) = (format!("value: users[{index}]"), &user["user"]);
         found.extend(examine(field, &user["client-certificate-data"], &user["client-key-data"]));
     }

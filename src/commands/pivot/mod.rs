@@ -7,6 +7,7 @@ use futures::future::OptionFuture;
 use tracing::warn;
 
 use super::attempt::move_part;
+use super::census::Census;
 use super::login::Login;
 use super::stash::{self, forget_stashes, with_stashed_target};
 use super::{Connections, Need, parts};
@@ -62,8 +63,10 @@ pub async fn pivot(pivot: &Pivot, options: &Options, session: &Session) -> Resul
         }
     }
     let moving = parts::in_turn(options, session, &connections, parts, async |part| {
-        move_part(options, session, part).await
+        move_part(options, session, part, None).await
     });
+    let census = Census { options, session, connections: &connections };
+    let moving = census.around(moving);
     let following = connections
         .login
         .as_ref()

@@ -12,7 +12,7 @@ use crate::check::{Finding, acceptance, compatibility, conflicts, provider_ids, 
 use crate::discover::{OutsideOwners, Source, Survey, Target, probes};
 use crate::execute::{Context, Driver, Ends, Fates, Session};
 use crate::model::capi::CLUSTER;
-use crate::model::marks::MoveId;
+use crate::model::marks::{Group, MoveId};
 use crate::model::rules::Trait;
 use crate::model::{Catalog, Object};
 use crate::plan::Plan;
@@ -97,6 +97,15 @@ impl Destination {
         let (permissions, hooks, owners) = tokio::try_join!(permissions, hooks, self.outside_owners(plan))?;
         let mut findings = [permissions, hooks, owners].concat();
         findings.extend(self.denied().map(denial).chain(self.unsteady.clone()));
+        for unit in &plan.units {
+            let group = Group::Unit(&unit.name);
+            findings.extend(
+                unit.members.iter().filter_map(|member| acceptance::no_room_for_marks(member, group)),
+            );
+        }
+        findings.extend(
+            plan.shared_objects().filter_map(|shared| acceptance::no_room_for_marks(shared, Group::Shared)),
+        );
         if let Some(renaming) = api.renaming() {
             findings.extend(providers::renamed(plan, &renaming));
             // No provider runs a drill's copies.
@@ -177,7 +186,8 @@ impl Destination {
             header.kinds.replace((**kind).clone());
         }
         header.rules = session.table.overrides(source.kinds());
-        (header.renamed, header.command) = (self.survey.renamed(), session.recorded_command());
+        (header.renamed, header.command) =
+            (self.survey.renamed(), Some(session.command_line().for_journal()));
         header.holds_health_checks |= self.waits(session);
         header.shared.extend(plan.shared_objects().map(|object| object.key.clone()));
         header.borrowed.extend(plan.borrowed().cloned());

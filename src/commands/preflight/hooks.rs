@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use crate::api::Side;
 use crate::check::admission::namespace_labels;
 use crate::check::{Check, Finding, webhooks};
 use crate::discover::{self, Survey};
+use crate::model::Side;
 use crate::model::{Catalog, Object};
 
 pub async fn check(

@@ -5,13 +5,14 @@ use serde_json::json;
 use tokio::sync::SemaphorePermit;
 
 use super::{Aim, Destination, Retry, Verdict, sorted, trial, undecided};
-use crate::backup::{Provider, Saved};
+use crate::backup::Saved;
 use crate::check::{Check, Finding};
 use crate::commands::recovery::{Seen, Unfinished};
 use crate::commands::{Connections, nodes, sides};
 use crate::discover::Source;
 use crate::execute::Session;
 use crate::flags::Options;
+use crate::model::saved::Provider;
 use crate::model::{Kind, Object};
 use crate::plan::Plan;
 use crate::protocol::{Header, Phase, Purpose, Stage};

@@ -10,7 +10,8 @@ use tracing::{debug, info};
 use super::pause::{self, SETTLE};
 use super::release;
 use crate::check::baseline::Baseline;
-use crate::check::{Check, Finding, interference, readiness, wholeness};
+use crate::check::{Check, Finding, acceptance, interference, readiness, wholeness, workload};
+use crate::discover;
 use crate::execute::context::Context;
 use crate::execute::copy::Batch;
 use crate::execute::job::{Job, Look};
@@ -21,6 +22,7 @@ use crate::model::marks::{self, Group};
 use crate::model::rules::Trait;
 use crate::model::{Key, Object, Snapshot, capi};
 use crate::protocol::{Inventory, Progress, State, UnitRecord};
+use crate::sync::Locked;
 
 pub const MOST_PASSES: usize = 5;
 const RECHECK: Duration = Duration::from_secs(1);
@@ -40,13 +42,34 @@ pub async fn begin(cx: &Context<'_>, job: &mut Job) -> Result<()> {
     ensure!(*cx.prepared.wait().await, "the target could not be prepared for it");
     let look = async {
         pause::await_controllers(cx, job).await?;
-        reading::read(cx, job, Look::Known).await
+        reading::read(cx, job, Look::Known).await?;
+        renew_workloads(cx, job).await;
+        Ok(())
     };
     cx.session.until_stopped(look).await?;
     // It may have waited a long time for its turn since the preflight.
     match unready(cx, job).filter(|_| !was_checked) {
         Some(finding) => bail!(finding),
         None => Ok(()),
+    }
+}
+
+/// A Cluster may have scaled since the checks noted its Nodes, and the new ones would pass for a rollout.
+async fn renew_workloads(cx: &Context<'_>, job: &Job) {
+    let (session, planned) = (cx.session, cx.plan.unit(job.name()));
+    let Some(source) = cx.seen_source() else { return };
+    for cluster in job.unit.clusters().filter(|cluster| session.workload(&cluster.key).is_some()) {
+        let [before, now] = [&planned, &job.unit].map(|unit| Baseline::of(cluster, &unit.members));
+        if (before.machines, before.makers) == (now.machines, now.makers) {
+            continue;
+        }
+        match discover::workload::read(source.api, &cluster.key, Duration::ZERO).await {
+            Ok(found) => session.workloads.locked().insert(cluster.key.clone(), found),
+            Err(error) => {
+                session.recorder.finding(workload::unreadable(&cluster.key, &error).softened());
+                session.workloads.locked().remove(&cluster.key)
+            }
+        };
     }
 }
 
@@ -114,7 +137,7 @@ pub async fn before_commit(cx: &Context<'_>, job: &mut Job) -> Result<()> {
         let removal = probes::removal(cx, Group::Unit(&record.name), &members, &source);
         tokio::try_join!(removal, probes::hand_over(cx, copies), look).map(drop)
     };
-    // The fence takes a second to come into force, which this hides in the wait for the controllers.
+    // A fence that cannot be raised must cost an undo, and not leave the unit paused on both sides.
     let (recorded, fenced, proven) =
         tokio::join!(recorded, cx.source()?.fence.raise(), session.until_stopped(prove_and_look));
     recorded.and(fenced).and(proven)
@@ -149,6 +172,11 @@ fn ensure_still_movable(cx: &Context, job: &Job) -> Result<()> {
     }
     for lack in wholeness::vital_lacks(&Vec::from_iter(job.objects().cloned())) {
         cx.session.tolerate(lack.finding("the source", "find out what has removed it during the move"))?;
+    }
+    for finding in
+        job.objects().filter_map(|object| acceptance::no_room_for_marks(object, Group::Unit(job.name())))
+    {
+        cx.session.tolerate(finding)?;
     }
     let planned = cx.plan.unit(job.name());
     for cluster in job.unit.clusters() {
@@ -196,7 +224,7 @@ pub fn note_copies(cx: &Context, job: &mut Job, copies: &Snapshot) {
 }
 
 /// The mirror says "committed" only once the originals are marked.
-async fn record_on_both(cx: &Context<'_>, record: &UnitRecord) -> Result<()> {
+pub async fn record_on_both(cx: &Context<'_>, record: &UnitRecord) -> Result<()> {
     cx.source()?.journal.write_unit(record).await?;
     let mirrors = cx.target()?.site.journal;
     let state = if mirrors.stage(&record.name).is_committed() { record.state } else { State::Started };
@@ -223,7 +251,10 @@ pub async fn after_commit(cx: &Context<'_>, job: &mut Job) -> Result<()> {
         job.shared.iter().cloned().partition(|shared| job.target.get(&shared.key).is_none());
     let mut members = Vec::new();
     for member in &job.unit.members {
-        if member.is_terminating() && marks::deleted_with(member).is_none() {
+        if member.is_terminating()
+            && marks::deleted_with(member).is_none()
+            && !job.record.was_deleted(&member.key)
+        {
             cx.session.recorder.finding(interference::outlived(member));
         }
         if has_taken_a_name(cx, job, member)? { &mut bystanders } else { &mut members }.push(member.clone());

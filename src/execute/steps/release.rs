@@ -8,17 +8,18 @@ use futures::future::try_join_all;
 use serde_json::json;
 use tokio::time::sleep;
 
+use super::copy;
 use super::pause::{self, SETTLE};
 use crate::check::pause::blocks_move;
-use crate::check::{Check, providers};
+use crate::check::{Check, interference, providers};
 use crate::execute::context::{Context, Site};
 use crate::execute::job::{Job, Look};
 use crate::execute::remove::{self, Removal};
-use crate::execute::{reading, unmark};
+use crate::execute::{evidence, reading, unmark};
 use crate::model::capi::{self, CLUSTER, HEALTH_CHECK};
 use crate::model::marks::{self, Group};
 use crate::model::{Key, Object};
-use crate::protocol::{Header, Progress, Purpose, Stage, State, UnitRecord};
+use crate::protocol::{ClusterRecord, Header, Progress, Purpose, Stage, State, UnitRecord};
 
 const GUARD_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -26,6 +27,21 @@ pub async fn commit(cx: &Context<'_>, job: &mut Job) -> Result<()> {
     let committed = UnitRecord { state: State::Committed, ..job.record.clone() };
     cx.deciding_journal()?.write_unit(&committed).await?;
     job.record = committed;
+    Ok(())
+}
+
+/// Whoever deleted a Cluster may have meant it, so its copy must not run unasked, even if this run is killed.
+pub async fn note_deletions(cx: &Context<'_>, job: &mut Job) -> Result<()> {
+    let mut is_news = false;
+    for name in evidence::deleted_by_others(cx, job) {
+        if let Some(recorded) = job.record.clusters.get_mut(&name) {
+            is_news |= !std::mem::replace(&mut recorded.was_deleted, true);
+        }
+    }
+    // A commit that no record tells of is written by the mirror.
+    if is_news && cx.seen_target().is_some() && cx.source()?.journal.stage(job.name()).is_committed() {
+        copy::record_on_both(cx, &job.record).await?;
+    }
     Ok(())
 }
 
@@ -146,16 +162,27 @@ async fn guard_pause(cx: &Context<'_>, clusters: &[Object]) -> Result<Infallible
 }
 
 pub async fn delete_clusters(cx: &Context<'_>, job: &mut Job) -> Result<()> {
-    match remove::remove(cx.source()?, Group::Unit(job.name()), &job.unit.members, &job.source).await? {
-        Removal::Complete => job.unit.members.clear(),
-        Removal::Overtaken => reading::read(cx, job, Look::Exact).await?,
+    let source = cx.source()?;
+    if let Removal::Complete =
+        remove::remove(source, Group::Unit(job.name()), &job.unit.members, &job.source).await?
+    {
+        // Git may have made a Cluster again at once, and then its copy must not be unpaused.
+        let names = job.unit.clusters().map(|cluster| source.api.get(&cluster.kind, &cluster.key));
+        if try_join_all(names).await?.iter().all(Option::is_none) {
+            job.unit.members.clear();
+            return Ok(());
+        }
     }
-    Ok(())
+    reading::read(cx, job, Look::Exact).await
 }
 
 /// The Clusters go last, each losing its marks in the write that unpauses it, since a class patch can read annotations.
 pub async fn resume(cx: &Context<'_>, job: &mut Job) -> Result<()> {
-    let (target, record) = (cx.target()?, &job.record);
+    let (target, mut record) = (cx.target()?, job.record.clone());
+    for recorded in record.clusters.values_mut() {
+        recorded.baseline.paused |= recorded.was_deleted;
+    }
+    let record = &record;
     let (api, is_marked) = (target.site.api, |copy: &Object| cx.move_id.unit_of(copy) == Some(&record.name));
     let clusters = record.clusters.iter().filter_map(|(name, recorded)| {
         let copy = job.target.get(&Key::new(CLUSTER, cx.namespace, name))?;
@@ -180,24 +207,39 @@ pub async fn resume(cx: &Context<'_>, job: &mut Job) -> Result<()> {
             && target.verifier.holds_health_checks()
             && recorded.is_some_and(|recorded| !recorded.baseline.paused)
     };
-    try_join_all(
-        job.target.of(HEALTH_CHECK).filter(is_exposed).map(|check| api.edit(check, marks::pause_object)),
-    )
-    .await?;
-    try_join_all(clusters.into_iter().map(async |(copy, recorded)| {
-        let now = unmark::one(api, copy, &recorded.pause_managers).await?;
-        let is_handed_over = now.is_some_and(|now| !(marks::paused_by_us(copy) && capi::is_paused(&now)));
-        ensure!(
-            is_handed_over,
-            "{} could not be unpaused on the target: someone has deleted it, or a webhook keeps it paused",
-            copy.key
-        );
-        Ok(())
-    }))
-    .await?;
-    if was_paused && cx.header.purpose == Purpose::Move {
+    let exposed: Vec<_> = job.target.of(HEALTH_CHECK).filter(is_exposed).collect();
+    cx.session.recorder.rows(&record.name, |row| {
+        row.health_checks_paused |= exposed.iter().any(|check| capi::cluster_name(check) == Some(&row.name));
+    });
+    try_join_all(exposed.into_iter().map(|check| api.edit(check, marks::pause_object))).await?;
+    try_join_all(clusters.into_iter().map(|(copy, recorded)| hand_over(cx, copy, recorded))).await?;
+    if was_paused
+        && cx.header.purpose == Purpose::Move
+        && record.clusters.values().any(|own| !own.was_deleted)
+    {
         cx.session.recorder.unpaused(record);
     }
     target.verifier.begin(record);
+    Ok(())
+}
+
+async fn hand_over(cx: &Context<'_>, cluster: &Object, recorded: &ClusterRecord) -> Result<()> {
+    let (api, mut copy) = (cx.target()?.site.api, cluster.clone());
+    if recorded.was_deleted {
+        cx.session.verified(
+            &copy.key,
+            Check::SourceChanged,
+            vec![interference::deleted_after_commit(&copy.key)],
+        );
+        // Without this mark the pause is no longer ours to lift.
+        let disown = |now: &Object| marks::paused_by_us(now).then(|| marks::annotate(marks::PAUSED_FROM, ()));
+        copy = api.edit(&copy, disown).await?.unwrap_or(copy);
+    }
+    let now = unmark::one(api, &copy, &recorded.pause_managers).await?;
+    ensure!(
+        now.is_some_and(|now| !(marks::paused_by_us(&copy) && capi::is_paused(&now))),
+        "{} could not be unpaused on the target: someone has deleted it, or a webhook keeps it paused",
+        copy.key
+    );
     Ok(())
 }

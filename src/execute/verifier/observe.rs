@@ -50,7 +50,7 @@ impl Observer<'_> {
         if let Some(cluster) = self.watchlist.covering(object)
             && let Some(finding) = cluster.baseline.judge(object, presence)
         {
-            self.session.recorder.verified(&cluster.key, Check::Rollout, vec![finding]);
+            self.session.verified(&cluster.key, Check::Rollout, vec![finding]);
         }
     }
 
@@ -67,7 +67,7 @@ impl Observer<'_> {
         for some in clusters.chunks(discover::workload::SIDE_BY_SIDE) {
             for (cluster, objects) in some.iter().zip(self.watchlist.look(some).await?) {
                 let findings = cluster.baseline.compare(&self.watchlist.namespace, &objects);
-                self.session.recorder.verified(&cluster.key, Check::Rollout, findings);
+                self.session.verified(&cluster.key, Check::Rollout, findings);
             }
         }
         let checks = clusters.iter().map(|cluster| self.check_workload(cluster));
@@ -89,6 +89,6 @@ impl Observer<'_> {
             Ok(now) => before.after(&now, &cluster),
             Err(error) => vec![workload::unreadable(&cluster, &error)],
         };
-        self.session.recorder.verified(&cluster, Check::Workload, findings);
+        self.session.verified(&cluster, Check::Workload, findings);
     }
 }

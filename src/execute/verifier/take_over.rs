@@ -103,7 +103,7 @@ impl TakeOver<'_> {
                 format_duration(limit)
             );
             let finding = Check::TakeOver.error(message, START_HOSTS_CONTROLLER).about(&host.key);
-            self.session.recorder.verified(&host.key, Check::TakeOver, vec![finding]);
+            self.session.verified(&host.key, Check::TakeOver, vec![finding]);
         }
         ensure!(is_reader || idle.is_empty(), "the target has not taken over every host");
         Ok(())
@@ -129,7 +129,7 @@ impl TakeOver<'_> {
             }
         }
         if !rollouts.is_empty() {
-            recorder.verified(cluster, Check::Rollout, rollouts);
+            self.session.verified(cluster, Check::Rollout, rollouts);
         }
         let waits = self.waits && !take_over::is_held_by_user(baseline, objects);
         let lacks = if waits {
@@ -142,7 +142,7 @@ impl TakeOver<'_> {
             let marked = |object: &&Object| may_write && (object.is(HEALTH_CHECK) || was_nudged(object));
             unmark::all(&self.watchlist.api, objects.iter().filter(marked)).await?;
             if waits {
-                recorder.verified(cluster, Check::TakeOver, Vec::new());
+                self.session.verified(cluster, Check::TakeOver, Vec::new());
             }
             Stage::Running
         } else if since.max(earliest_start).elapsed() >= limit {
@@ -165,7 +165,7 @@ impl TakeOver<'_> {
                            Machine; --no-wait unpauses them without this check";
             }
             let message = format!("is not taken over after {}: {cause}", format_duration(limit));
-            recorder.verified(
+            self.session.verified(
                 cluster,
                 Check::TakeOver,
                 vec![Check::TakeOver.error(message, remedy).about(cluster)],

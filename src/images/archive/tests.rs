@@ -158,8 +158,7 @@ async fn a_layout_holds_each_blob_once_and_no_name() {
     let entries = read(&tar.index(&[&one, &other, &one]).bytes()).unwrap();
 
     let layout = Layout::of(entries.iter().flat_map(|entry| &entry.variants)).unwrap();
-    let recorder =
-        Recorder::new("", Default::default(), MultiProgress::with_draw_target(ProgressDrawTarget::hidden()));
+    let recorder = Recorder::new("", MultiProgress::with_draw_target(ProgressDrawTarget::hidden()));
     let (size, progress) = (layout.size(), Progress::start(&recorder, String::new(), None));
     let sent = layout.stream(progress).try_collect::<Vec<_>>().await.unwrap().concat();
     assert!(sent.len() as u64 == size && sent.len() < 2 * content.len());

@@ -11,8 +11,9 @@ use crate::protocol::Waivers;
 pub fn of(state: &State) -> u64 {
     // A state that needs no disturbance is found first, and stands for the disturbed one too.
     let State { world: World { sites, truth: [a, b] }, run, waivers, is_undisturbed: _ } = state;
-    let Waivers { whole_copy, last_copy, two_managers } = *waivers;
-    let waivers = (whole_copy as u64) << 2 | (last_copy as u64) << 1 | two_managers as u64;
+    let Waivers { whole_copy, last_copy, being_deleted, namesake, two_managers } = *waivers;
+    let waivers = [whole_copy, last_copy, being_deleted, namesake, two_managers];
+    let waivers = waivers.into_iter().fold(0, |bits, is_given| bits << 1 | is_given as u64);
     let mut mixer = Mixer::default();
     mixer.write_u64(site(&sites.source));
     mixer.write_u64(site(&sites.target));

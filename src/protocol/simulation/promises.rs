@@ -110,7 +110,9 @@ fn unpause(reading: &Reading, side: Side, unit: usize) -> Option<Broken> {
         (MADE_ON_SOURCE | MADE_ON_TARGET) - there.members - reading.run.best_record(unit).inventory;
     let unknowable = added_there.only_if(is_unseen) | traceless;
     let lacking = world.truth[unit].wanted - intact(world, side, unit) - unknowable;
-    (!lacking.is_empty() && !waivers.whole_copy && !waivers.last_copy).then_some(Broken::RunsIncomplete)
+    let is_going = here.cluster == Cluster::Terminating || world.sites[side].namespace != Namespace::Active;
+    let is_waived = waivers.whole_copy || if is_going { waivers.being_deleted } else { waivers.last_copy };
+    (!lacking.is_empty() && !is_waived).then_some(Broken::RunsIncomplete)
 }
 
 fn delete(reading: &Reading, side: Side, unit: usize, name: Names) -> Option<Broken> {
@@ -122,7 +124,7 @@ fn delete(reading: &Reading, side: Side, unit: usize, name: Names) -> Option<Bro
     // Machine that it has replaced, it has deleted itself, and nothing may be copied over it.
     let has_taken_over = side == Source && there.cluster == Cluster::Running;
     let is_given_up = has_taken_over && run.best_record(unit).inventory.has(name);
-    let is_waived = waivers.last_copy || (side == Source && waivers.whole_copy);
+    let is_waived = waivers.last_copy || (side == Source && (waivers.whole_copy || waivers.namesake));
     let is_outdated = truth.changed.has(name) && !has_taken_over && !is_waived;
     if !here.intact().has(name) {
         None

@@ -16,6 +16,8 @@ pub enum Remedy {
     RemoveNamesake(Side, usize),
     SkipWholeCopy,
     SkipLastCopy,
+    SkipBeingDeleted,
+    SkipNamesake,
     SkipTwoManagers,
 }
 
@@ -38,11 +40,11 @@ pub fn offered(event: Event) -> Vec<Remedy> {
         Stop::NeitherWhole => {
             vec![Remedy::PutBack(Source, unit), Remedy::SkipWholeCopy, Remedy::SkipLastCopy]
         }
-        Stop::Vanished | Stop::SourceBeingDeleted => vec![Remedy::SkipLastCopy],
+        Stop::Vanished => vec![Remedy::SkipLastCopy],
+        Stop::SourceBeingDeleted => vec![Remedy::SkipBeingDeleted],
         Stop::NamesakeOnSource => vec![Remedy::RemoveNamesake(Source, unit)],
-        Stop::NamesakeOnTarget => {
-            vec![Remedy::RemoveNamesake(Target, unit), Remedy::SkipTwoManagers, Remedy::SkipLastCopy]
-        }
+        Stop::NamesakeOnTarget => vec![Remedy::RemoveNamesake(Target, unit), Remedy::SkipTwoManagers],
+        Stop::NamesakeOfCopy => vec![Remedy::RemoveNamesake(Target, unit), Remedy::SkipNamesake],
     }
 }
 
@@ -50,7 +52,11 @@ impl Remedy {
     pub fn side(self) -> Option<Side> {
         match self {
             Self::Pause(side, _) | Self::PutBack(side, _) | Self::RemoveNamesake(side, _) => Some(side),
-            Self::SkipWholeCopy | Self::SkipLastCopy | Self::SkipTwoManagers => None,
+            Self::SkipWholeCopy
+            | Self::SkipLastCopy
+            | Self::SkipBeingDeleted
+            | Self::SkipNamesake
+            | Self::SkipTwoManagers => None,
         }
     }
 
@@ -85,6 +91,8 @@ impl Remedy {
             }
             Self::SkipWholeCopy => state.waivers.whole_copy = true,
             Self::SkipLastCopy => state.waivers.last_copy = true,
+            Self::SkipBeingDeleted => state.waivers.being_deleted = true,
+            Self::SkipNamesake => state.waivers.namesake = true,
             Self::SkipTwoManagers => state.waivers.two_managers = true,
         }
     }

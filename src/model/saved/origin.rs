@@ -103,7 +103,7 @@ impl Origin {
         short(&json!([self.source, self.scope.normalized()]).to_string())
     }
 
-    pub(super) fn ensure_is_of(&self, scope: &Scope, source: &str) -> Result<()> {
+    pub fn ensure_is_of(&self, scope: &Scope, source: &str) -> Result<()> {
         ensure!(
             self.source == source,
             "it holds a backup of another management cluster ({}, whose kube-system has the UID {}): \

@@ -6,9 +6,8 @@ use k8s_openapi::jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::names;
-use crate::check::wholeness::{Cause, Flaw};
 use crate::model::Key;
+use crate::model::content::shown;
 
 const EARLIER_RUN: &str = "another run saved it";
 
@@ -41,6 +40,28 @@ pub enum Holds {
     Nothing,
     EarlierCopy,
     WhatWasThere,
+}
+
+/// Why something is not whole.
+#[derive(Clone, Debug, PartialEq, JsonSchema, Serialize, Deserialize)]
+pub struct Flaw {
+    pub cause: Cause,
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, JsonSchema, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Cause {
+    /// Another management cluster may run it by now.
+    Move,
+    Deletion,
+    Other,
+}
+
+impl Cause {
+    pub fn since(self, reason: impl Into<String>) -> Flaw {
+        Flaw { cause: self, reason: reason.into() }
+    }
 }
 
 impl Gap {
@@ -87,7 +108,7 @@ impl Gap {
     }
 
     pub fn problem(&self) -> String {
-        names::shown(&format!("{} is not whole ({})", self.subject(), self.flaw.reason))
+        shown(&format!("{} is not whole ({})", self.subject(), self.flaw.reason))
     }
 
     /// The narrowest value of `--skip-check` that has it saved as it is.
@@ -106,6 +127,6 @@ impl fmt::Display for Gap {
             Holds::EarlierCopy => "is in the backup as it was earlier",
             Holds::WhatWasThere => "is in the backup, but not whole",
         };
-        f.write_str(&names::shown(&format!("{} {fate}: {}", self.subject(), self.flaw.reason)))
+        f.write_str(&shown(&format!("{} {fate}: {}", self.subject(), self.flaw.reason)))
     }
 }
