@@ -23,6 +23,8 @@ mod protocol;
 mod record_file;
 mod report;
 mod repository;
+#[cfg(test)]
+mod simulation;
 mod store;
 mod sync;
 mod throwaway;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 /// From the bottom. docs/architecture.md has them in the same order.
 const LAYERS: &str = "sync files duration model plan check command_line protocol kubeconfig api journal store backup \
-    repository record_file throwaway discover report images flags execute follow commands cli fuzz main";
+    repository record_file throwaway discover report images flags execute follow commands cli fuzz simulation main";
 
 fn code_of(path: &Path) -> String {
     if path.is_dir() {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
 use bytes::Bytes;
@@ -11,7 +11,7 @@ use http::{HeaderMap, Response, header};
 use kube::client::Body;
 use serde::de::DeserializeOwned;
 use tokio::sync::RwLock;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, trace, warn};
 
 use super::silence::Silence;

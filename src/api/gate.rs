@@ -3,9 +3,10 @@
 //! It is open before the lock is taken and after it is given up, since the Lease and its namespace
 //! are written then. The driver checks that it holds the locks before it changes anything else.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 /// Both clocks, since the monotonic one stands still while a laptop sleeps.
 #[derive(Clone, Copy)]

@@ -3,6 +3,8 @@
 mod client;
 mod error;
 mod gate;
+#[cfg(test)]
+pub mod in_memory;
 mod in_use;
 mod index;
 mod listing;
@@ -16,7 +18,6 @@ mod versions;
 mod watch;
 
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Instant;
 
 use client::Client;
 pub use client::Limits;
@@ -33,6 +34,7 @@ pub use request::Request;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 pub use throttle::Load;
+use tokio::time::Instant;
 use tracing::warn;
 use versions::Versions;
 pub use watch::Watch;

@@ -1,6 +1,8 @@
 //! Tells a server that is down from a connection that has broken once.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 /// A request that fails after this long has waited for a server, and not just met a reset.
 const TIMED_OUT: Duration = Duration::from_secs(2);

@@ -39,6 +39,10 @@ pub const REQUEST_PINGS: Pings = Pings { after: KEEP_ALIVE, timeout: Duration::f
 pub const WATCH_PINGS: Pings = Pings { after: Duration::from_secs(5), timeout: Duration::from_secs(10) };
 
 pub fn client(endpoint: &Endpoint, credentials: &Credentials, pings: Pings) -> Result<Client> {
+    #[cfg(test)]
+    if let Some(client) = super::in_memory::client(endpoint) {
+        return Ok(client);
+    }
     let config = kube_config(endpoint, credentials)?;
     let mut tls = config.rustls_client_config().context("cannot set up TLS")?;
     if let Some((chain, key)) = &credentials.identity {

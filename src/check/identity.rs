@@ -45,13 +45,16 @@ impl Identity {
         self.authority == other.authority && !self.servers.is_disjoint(&other.servers)
     }
 
-    /// For two of one name, whose providers give cloud resources the same names. Only servers and a CA of its own
-    /// show that one is not the other, applied again from Git.
-    pub fn may_be(&self, other: &Self) -> bool {
-        self.servers.is_empty()
-            || other.servers.is_empty()
-            || !self.servers.is_disjoint(&other.servers)
-            || (self.authority.is_some() && self.authority == other.authority)
+    /// For a Cluster on the source, and one of its name on the target, whose providers would give cloud resources the
+    /// same names. Either may be the other, applied again from Git, so it takes a sign that they are two.
+    pub fn may_be(&self, namesake: &Self) -> bool {
+        if self.servers.is_empty() || !self.servers.is_disjoint(&namesake.servers) {
+            return true;
+        }
+        match (&self.authority, &namesake.authority) {
+            (Some(own), Some(its)) => own == its,
+            _ => namesake.servers.is_empty(),
+        }
     }
 }
 
@@ -157,7 +160,7 @@ mod tests {
     }
 
     #[test]
-    fn a_namesake_is_another_only_with_servers_and_a_ca_of_its_own() {
+    fn a_namesake_is_another_only_with_servers_or_a_ca_of_its_own() {
         let identity = |objects: &[Object]| Identity::all(&snapshot(objects)).into_values().next().unwrap();
         for (other, may_be) in [
             (vec![object("Cluster", "a")], true),

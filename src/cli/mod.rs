@@ -4,16 +4,17 @@ mod bearing;
 mod help;
 mod manual;
 mod output;
-mod usage;
+pub mod usage;
 
 use std::future::ready;
 use std::io::stdout;
 use std::num::NonZeroUsize;
+use std::pin::pin;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use futures::FutureExt;
+use futures::{FutureExt, Stream, StreamExt, stream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 use tracing::{error, warn};
@@ -25,6 +26,7 @@ use crate::execute::{Session, Settings};
 use crate::flags::{Command, Options};
 use crate::journal::lock::Locks;
 use crate::protocol::ending::Standing;
+use crate::protocol::steps;
 use crate::report::{Conclusion, Outcome, Recorder, Report, log, terminal};
 
 pub async fn run() -> ExitCode {
@@ -41,7 +43,8 @@ pub async fn run() -> ExitCode {
         }
         None => {
             let recorder = Recorder::new(command.name(), bars);
-            let report = carry_out(&command, &options, line, recorder).await;
+            let settings = settings(&command, &options);
+            let report = carry_out(&command, &options, line, settings, recorder, signals()).await;
             (report.outcome.exit_code(), output::report(&report, &command, &options))
         }
     };
@@ -49,20 +52,34 @@ pub async fn run() -> ExitCode {
     ExitCode::from(code.max(has_failed.into()))
 }
 
-async fn carry_out(command: &Command, options: &Options, line: CommandLine, recorder: Recorder) -> Report {
+/// Each SIGINT and SIGTERM from now on.
+fn signals() -> Result<impl Stream<Item = ()>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let interrupts = stream::poll_fn(move |cx| interrupt.poll_recv(cx));
+    Ok(stream::select(interrupts, stream::poll_fn(move |cx| terminate.poll_recv(cx))))
+}
+
+pub async fn carry_out(
+    command: &Command,
+    options: &Options,
+    line: CommandLine,
+    settings: Settings,
+    recorder: Recorder,
+    signals: Result<impl Stream<Item = ()>>,
+) -> Report {
     recorder.edit(|report| report.dry_run = options.dry_run);
     if output::has_findings_last(command, options) {
         recorder.keep_findings_quiet();
     }
-    let table = match options.scope.table() {
-        Ok(table) => table,
+    let (table, signals) = match options.scope.table().and_then(|table| Ok((table, signals?))) {
+        Ok(both) => both,
         Err(error) => {
             return recorder.finish(Some(error), Conclusion { command_line: line, ..Conclusion::default() });
         }
     };
     let locks = Locks::new(options.limits.lock_term);
-    let session = Session::new(settings(command, options), table, recorder, locks, line);
-    let result = supervise(command, options, &session).await;
+    let session = Session::new(settings, table, recorder, locks, line);
+    let result = supervise(command, options, &session, signals).await;
 
     let standing = session.ledger.standing();
     let outcome = session.outcomes.conclude(&result, standing, session.settings.only_reads);
@@ -75,7 +92,7 @@ async fn carry_out(command: &Command, options: &Options, line: CommandLine, reco
     session.recorder.finish(result.err(), conclusion)
 }
 
-fn settings(command: &Command, options: &Options) -> Settings {
+pub fn settings(command: &Command, options: &Options) -> Settings {
     let (limits, take_over) = (&options.limits, &options.take_over);
     let (stable_for, observe, provider_timeout) = match command {
         Command::Pivot(pivot) => (Duration::from_secs(5), Duration::from_secs(30), pivot.provider_timeout),
@@ -98,22 +115,22 @@ fn settings(command: &Command, options: &Options) -> Settings {
         observe: take_over.observe.unwrap_or(observe),
         record: take_over.record.clone(),
         all_namespaces: options.scope.all_namespaces,
+        step_of: steps::of,
         named: options.named_sides(),
         only_reads: options.dry_run || matches!(command, Command::Status(_) | Command::Backups(_)),
     }
 }
 
 /// Runs a command until it ends, its lock is lost, or a signal's grace period is over.
-async fn supervise(command: &Command, options: &Options, session: &Session) -> Result<Outcome> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let mut signalled = async || {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    };
+async fn supervise(
+    command: &Command,
+    options: &Options,
+    session: &Session,
+    signals: impl Stream<Item = ()>,
+) -> Result<Outcome> {
+    let mut signals = pin!(signals);
     let shutdown = async {
-        signalled().await;
+        signals.next().await;
         let ending = match command {
             Command::Backup(backup) if backup.follow => "the last changes will be stored first",
             _ if session.settings.only_reads => "nothing was changed",
@@ -127,8 +144,8 @@ async fn supervise(command: &Command, options: &Options, session: &Session) -> R
         };
         warn!("stopping: {ending}. A second signal exits at once");
         session.stop.cancel();
-        match timeout(options.limits.grace_period, signalled()).await {
-            Ok(()) => anyhow!("stopped at once by a second signal"),
+        match timeout(options.limits.grace_period, signals.next()).await {
+            Ok(_) => anyhow!("stopped at once by a second signal"),
             Err(_) => anyhow!("--grace-period ran out before the run had wound down"),
         }
     };

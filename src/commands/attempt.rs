@@ -1,9 +1,10 @@
 //! The move of one namespace: survey, plan, check, execute. It first settles what an earlier run has decided.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
+use tokio::time::Instant;
 use tracing::info;
 
 use super::parts::Part;

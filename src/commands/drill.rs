@@ -6,12 +6,12 @@ use std::fs::File;
 use std::mem::take;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::future::try_join_all;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::connections::connect;
 use super::fleet::{Pace, side_by_side};

@@ -1,10 +1,13 @@
 //! The two sides together: whether their journals are one move's, and their locks.
 
 use std::collections::BTreeSet;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use futures::future::{OptionFuture, join_all};
+use tokio::time::timeout;
 
 use super::Connections;
 use crate::api::{Api, Fault};
@@ -14,6 +17,8 @@ use crate::execute::Session;
 use crate::journal::{Journal, lock};
 use crate::model::Side;
 use crate::protocol::{Header, Purpose};
+
+const LAST_REPLY: Duration = Duration::from_secs(1);
 
 /// Why the journals of these sides are not those of a move from the one to the other.
 pub fn mismatches(
@@ -75,8 +80,14 @@ pub async fn read_source(
 
 /// Takes the locks that this run lacks. Returns whether another run may have acted since the survey.
 pub async fn lock(session: &Session, sides: &[&Survey], namespace: &str) -> Result<bool> {
+    ensure!(!session.stop.is_cancelled(), "interrupted");
     let acquire = async |side: &&Survey| {
-        let acquired = session.until_stopped(session.locks.acquire(&side.api, namespace)).await;
+        let mut acquiring = pin!(session.locks.acquire(&side.api, namespace));
+        let Some(acquired) = session.stop.run_until_cancelled(&mut acquiring).await else {
+            // A Lease that lands after the signal has to be given up too, or the next run would wait out its term.
+            let _ = timeout(LAST_REPLY, acquiring).await;
+            bail!("interrupted");
+        };
         if let Some(held) = acquired.as_ref().err().and_then(|error| error.downcast_ref::<lock::Held>()) {
             session.recorder.edit(|report| report.lock_holders.extend([(held.side, held.holder.clone())]));
         }

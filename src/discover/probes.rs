@@ -1,13 +1,13 @@
 //! Questions put to an API server that leave no trace on it.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::future::try_join_all;
 use http::Method;
 use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tracing::warn;
 
 use crate::api::{Api, Error, Fault, Request};

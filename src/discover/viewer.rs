@@ -3,10 +3,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
 
 use futures::future::{join_all, try_join_all};
 use tokio::sync::OnceCell;
+use tokio::time::Instant;
 
 use super::lister::{Lister, Listing};
 use crate::api::{Api, Error, Freshness, Labels, Replica};

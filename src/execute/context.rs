@@ -19,7 +19,7 @@ use crate::discover::{self, Focus, Survey, Viewer};
 use crate::journal::Journal;
 use crate::model::capi::CLUSTER;
 use crate::model::marks::MoveId;
-use crate::model::{Catalog, Key, Kind, Object, Snapshot};
+use crate::model::{Catalog, Key, Kind, Object, Side, Snapshot};
 use crate::plan::{Pins, Plan};
 use crate::protocol::ending::Standing;
 use crate::protocol::{Header, Phase, Reach, State, UnitRecord, Waivers};
@@ -144,6 +144,10 @@ impl<'a> Context<'a> {
 
     pub fn target(&self) -> Result<&Target<'a>> {
         self.seen_target().context("this step needs the target: give --to")
+    }
+
+    pub fn site(&self, side: Side) -> Result<&Site<'a>> {
+        if side == Side::Source { self.source() } else { Ok(&self.target()?.site) }
     }
 
     /// The source first.

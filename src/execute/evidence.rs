@@ -175,6 +175,7 @@ fn copies(cx: &Context, site: &Site, job: &Job) -> Copies {
         record,
         cluster,
         exist: !job.copies.is_empty(),
+        has_members: !job.copies.iter().all(goes_last),
         completeness: match job.record.objects {
             // Nothing asks, and a count would cost a fleet a plan for each unit that has moved.
             _ if is_running => Completeness::Unknown,

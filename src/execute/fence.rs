@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
 use tokio::sync::Mutex;
-use tokio::time::{sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{debug, warn};
 
 use super::POLL;
@@ -68,7 +68,7 @@ impl<'a> Fence<'a> {
     /// Raises it, and waits until every API server has it.
     pub async fn await_everywhere(&self) -> Result<Cover> {
         let (cover, everywhere) = self.raise().await?;
-        sleep_until(everywhere.into()).await;
+        sleep_until(everywhere).await;
         Ok(cover)
     }
 

@@ -1,7 +1,9 @@
 //! A unit in progress, as this run last saw it.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::copy::Batch;
 use crate::discover::Focus;
@@ -41,10 +43,15 @@ pub struct Job {
     pub copies: Vec<Object>,
     /// All that the unit has been seen to consist of.
     pub seen: Focus,
-    /// When the last look began, and which it was or is about to be.
+    /// When the last look began, and which it was.
     pub read_at: Instant,
     pub look: Look,
+    /// The look that the writes since the last one allow.
+    pub after_writes: Option<Look>,
     pub progress: Progress,
+    /// An earlier run has found it at rest, and it has been paused ever since.
+    pub was_checked: bool,
+    pub pauses: usize,
     /// Not while an undo unpauses the source with the target down.
     pub sees_target: bool,
     /// When the controllers were last given reason to think again.
@@ -67,7 +74,10 @@ impl Job {
             copies: Vec::new(),
             read_at: Instant::now(),
             look: Look::Exact,
+            after_writes: None,
             progress: Progress::Nothing,
+            was_checked: false,
+            pauses: 0,
             sees_target: true,
             paused_at: Instant::now(),
             blocked_since: None,

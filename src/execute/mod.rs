@@ -25,10 +25,10 @@ mod scheduler;
 mod session;
 mod shared;
 pub mod steady;
-mod steps;
 mod turn;
 mod unmark;
 mod verifier;
+mod writes;
 
 use std::time::Duration;
 

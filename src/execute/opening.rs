@@ -1,10 +1,10 @@
 //! What a run does before its first unit: the journals, and the shared objects stilled and copied.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use futures::future::{join_all, try_join_all};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, info};
 
 use super::context::{Context, Site, Target};

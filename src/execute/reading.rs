@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use futures::future::OptionFuture;
 use serde_json::json;
+use tokio::time::Instant;
 use tracing::debug;
 
 use super::context::{Context, Site, Target};
@@ -17,6 +18,7 @@ use crate::model::guesses::Names;
 use crate::model::managers::Managers;
 use crate::model::{Key, Kind, Object, Snapshot, marks};
 use crate::plan::{Plan, Unit, copies};
+use crate::protocol::steps::Need;
 use crate::protocol::{Progress, State, UnitRecord};
 
 /// How long an overview counts as a fresh look.
@@ -63,6 +65,19 @@ impl Overview {
 
 pub async fn target_view(target: &Target<'_>, focus: &Focus) -> Result<Arc<Snapshot>> {
     Ok(target.copier.writer.with_lost_marks(target.site.viewer.view(focus).await?))
+}
+
+/// What a step asks for.
+pub async fn meet(cx: &Context<'_>, job: &mut Job, need: Need) -> Result<()> {
+    match need {
+        // Nothing is left to delete or to hand over, so no decision would go by it.
+        Need::AfterWrites if job.unit.members.is_empty() && job.copies.is_empty() => Ok(()),
+        Need::AfterWrites => read(cx, job, job.after_writes.unwrap_or(Look::Exact)).await,
+        Need::Now => read(cx, job, Look::Exact).await,
+        Need::AnySource => read_source(cx, job, Look::Cached).await,
+        Need::WholeSource => read_source(cx, job, Look::Whole).await,
+        Need::WholeTarget => read_target(cx, job).await,
+    }
 }
 
 /// Reads each side that is seen. What was confirmed before is not confirmed for this reading.
@@ -126,7 +141,7 @@ pub async fn read_source(cx: &Context<'_>, job: &mut Job, look: Look) -> Result<
     Ok(())
 }
 
-pub async fn read_target(cx: &Context<'_>, job: &mut Job) -> Result<()> {
+async fn read_target(cx: &Context<'_>, job: &mut Job) -> Result<()> {
     let target = cx.target()?;
     let (view, ()) =
         tokio::try_join!(target_view(target, &target.site.everything), target.site.notice_lost_namespace())?;
@@ -136,6 +151,7 @@ pub async fn read_target(cx: &Context<'_>, job: &mut Job) -> Result<()> {
 
 fn begin(job: &mut Job, look: Look) -> Instant {
     job.look = look;
+    job.after_writes = None;
     job.seen.whole |= look == Look::Whole;
     if job.progress == Progress::Confirmed {
         job.progress = Progress::Begun;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::steps::pause;
+use super::writes::pause;
 use crate::check::baseline::Baseline;
 use crate::journal::Journal;
 use crate::model::capi::CLUSTER;

@@ -1,15 +1,14 @@
 //! Deletes objects so that no controller runs its deletion logic: the originals in a release,
 //! and the copies in an undo.
 
-use std::time::Instant;
-
 use anyhow::{Result, bail};
 use futures::future::try_join_all;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tracing::info;
 
 use super::context::Site;
 use super::ordered::in_order;
+use super::writes::Reply;
 use super::{CATCH_UP, POLL, dependents};
 use crate::api::{Api, Error, Fault};
 use crate::check::fence::{Cover, may_be_seen_terminating};
@@ -25,12 +24,6 @@ const ATTEMPTS: usize = 40;
 #[derive(Debug, thiserror::Error)]
 #[error("{0} changed since it was last read")]
 struct Changed(Key);
-
-pub enum Removal {
-    Complete,
-    /// An object is no longer as the caller saw it, so it and those after it are still there.
-    Overtaken,
-}
 
 /// Marks objects for deletion behind the fence, and returns those that are still there.
 ///
@@ -56,19 +49,15 @@ pub fn are_marked(group: Group, objects: &[Object]) -> bool {
     objects.iter().all(|object| marks::for_deletion(object, group).is_none())
 }
 
-/// Deletes `objects`, dependents first, and frees whatever else in `view` they own.
-pub async fn remove(
-    site: &Site<'_>,
-    group: Group<'_>,
-    objects: &[Object],
-    view: &Snapshot,
-) -> Result<Removal> {
+/// Deletes `objects`, dependents first, and frees whatever else in `view` they own. If one has changed, it and those
+/// after it are still there.
+pub async fn remove(site: &Site<'_>, group: Group<'_>, objects: &[Object], view: &Snapshot) -> Result<Reply> {
     if objects.is_empty() {
-        return Ok(Removal::Complete);
+        return Ok(Reply::Landed);
     }
     let marked = mark(site, group, objects).await?;
     if !are_marked(group, &marked) {
-        return Ok(Removal::Overtaken);
+        return Ok(Reply::Overtaken);
     }
     let cover = site.fence.await_everywhere().await?;
     let detach = |dependent| site.api.edit(dependent, |now| dependents::detach(now, objects));
@@ -83,11 +72,11 @@ pub async fn remove(
         None => Ok(()),
     });
     match deleted.await.map_err(anyhow::Error::downcast::<Changed>) {
-        Ok(()) => Ok(Removal::Complete),
+        Ok(()) => Ok(Reply::Landed),
         Err(Ok(changed)) => {
             info!("{changed} on the {}; looking again", site.api.side);
             site.api.client.drain().await;
-            Ok(Removal::Overtaken)
+            Ok(Reply::Overtaken)
         }
         Err(Err(error)) => Err(error),
     }

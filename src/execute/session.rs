@@ -21,8 +21,9 @@ use crate::journal::Ledger;
 use crate::journal::lock::Locks;
 use crate::model::table::Table;
 use crate::model::{Key, Side};
-use crate::protocol::Waivers;
 use crate::protocol::ending::Standing;
+use crate::protocol::unit::Action;
+use crate::protocol::{UnitFacts, Waivers, steps};
 use crate::report::Recorder;
 use crate::sync::Locked;
 
@@ -49,6 +50,8 @@ pub struct Settings {
     pub named: BTreeSet<Side>,
     /// For `status` and a dry run, whose exit code no unfinished move decides.
     pub only_reads: bool,
+    /// [`steps::of`], unless a test wants to see what a wrong step does.
+    pub step_of: fn(Action, &UnitFacts) -> steps::Step,
 }
 
 pub struct Session {

@@ -1,4 +1,4 @@
-//! One unit's turn: read the facts, ask the decision table, do what it says, and ask again.
+//! One unit's turn, in every command: read the facts, ask the decision table, send the writes of its step, and ask again.
 
 use anyhow::{Error, Result, anyhow};
 use tokio::sync::{RwLock, RwLockReadGuard};
@@ -7,15 +7,16 @@ use tracing::{debug, warn};
 
 use super::context::Context;
 use super::job::{Job, Look};
-use super::steps::{backup, copy, pause, release, restore, undo};
+use super::writes::{self, Reply, copy, records, release, restore, undo};
 use super::{DECISIONS, evidence, outlook, reading};
 use crate::api::is_refusal;
 use crate::check::{Finding, Severity};
 use crate::model::content::some_of;
 use crate::model::{Object, capi};
 use crate::protocol::ending::Units;
+use crate::protocol::steps::{Need, Then, Write};
 use crate::protocol::unit::{self, Action, Rest};
-use crate::protocol::{Goal, Progress, Purpose, State, UnitFacts, Waivers};
+use crate::protocol::{Goal, Progress, Purpose, Stage, State, UnitFacts, Waivers};
 use crate::report::{ClusterState, Step};
 
 /// Where a turn has left its unit.
@@ -110,7 +111,7 @@ impl<'t, 'a> Turn<'t, 'a> {
                 Err(error) => self.meet(error).await,
             };
             if let Some(fate) = fate {
-                self.cx.seen_target().inspect(|target| target.copier.writer.forget(self.job.name()));
+                self.forget_copies();
                 return fate;
             }
         }
@@ -131,7 +132,7 @@ impl<'t, 'a> Turn<'t, 'a> {
     async fn decide_and_act(&mut self) -> Result<Option<Fate>> {
         reading::notice_lost_namespace(self.cx, &self.job).await?;
         if self.job.record.state == State::Committed {
-            release::note_deletions(self.cx, &mut self.job).await?;
+            records::note_deletions(self.cx, &mut self.job).await?;
         }
         let facts = evidence::facts(self.cx, &self.job);
         let action = unit::next(&facts, self.goal);
@@ -156,43 +157,61 @@ impl<'t, 'a> Turn<'t, 'a> {
         }
         self.announce(&facts, action);
 
+        let step = (self.cx.session.settings.step_of)(action, &facts);
+        for write in step.writes {
+            if self.send(write).await? == Reply::Overtaken {
+                reading::meet(self.cx, &mut self.job, step.if_overtaken).await?;
+                return Ok(None);
+            }
+        }
+        self.go_on(step.then, &facts).await
+    }
+
+    /// Returns the fate if the step has ended the turn.
+    async fn go_on(&mut self, then: Then, facts: &UnitFacts) -> Result<Option<Fate>> {
+        // A restore that a kill caught in its undo starts over.
+        let starts_over = facts.purpose.restores() && self.is_going_forward();
         let (cx, job) = (self.cx, &mut self.job);
-        let (is_restoring, is_backup) = (facts.purpose.restores(), facts.purpose == Purpose::Backup);
-        match action {
-            Action::Pause if is_restoring => restore::begin(cx, job).await?,
-            Action::Pause if is_backup => pause::pause(cx, job).await?,
-            Action::Pause => copy::begin(cx, job).await?,
-            Action::PauseAgain => release::pause_again(cx, job).await?,
-            Action::Copy if is_restoring => restore::copy(cx, job).await?,
-            Action::Copy if is_backup => backup::read(cx, job).await?,
-            Action::Copy if unit::is_committed(&facts) => copy::after_commit(cx, job).await?,
-            Action::Copy => copy::before_commit(cx, job).await?,
-            Action::AwaitPause => release::await_pause(cx, job).await?,
-            Action::Commit => return self.commit().await,
-            Action::Mark => release::mark(cx, job).await?,
-            Action::Mirror => release::mirror(cx, job).await?,
-            Action::DeleteMembers => release::delete_members(cx, job).await?,
-            Action::DeleteClusters => release::delete_clusters(cx, job).await?,
-            Action::Resume => return release::resume(cx, job).await.map(|()| Some(self.moved())),
-            Action::BeginUndo => {
-                let begun = undo::begin(cx, job).await;
-                self.unless_committed(begun).await?;
+        match then {
+            Then::Decide => {}
+            Then::Read(need) => reading::meet(cx, job, need).await?,
+            Then::AwaitControllers => copy::await_quiet(cx, job).await?,
+            Then::Confirm => release::await_pause(cx, job).await?,
+            Then::Unpaused => {
+                job.progress = Progress::Unpaused;
+                job.sees_target = true;
+                if cx.seen_target().is_some() {
+                    reading::meet(cx, job, Need::WholeTarget).await?;
+                }
             }
-            Action::Unpause => undo::unpause(cx, job).await?,
-            Action::RemoveCopies => undo::remove_copies(cx, job).await?,
-            Action::Erase => {
-                undo::erase(cx, job).await?;
-                // A restore that a kill caught in its undo starts over.
-                return Ok((!is_restoring || !self.is_going_forward()).then(|| self.undone()));
-            }
-            Action::Rest(rest) => return Ok(Some(self.rest(rest))),
-            Action::Stop(stop) => {
+            Then::Moved => return self.moved().map(Some),
+            Then::Undone if starts_over => self.forget_copies(),
+            Then::Undone => return Ok(Some(self.undone())),
+            Then::Rest(rest) => return Ok(Some(self.rest(rest))),
+            Then::Stop(stop) => {
+                cx.session.recorder.found_at(job.name(), outlook::step(facts));
                 let finding = evidence::finding(cx, job, stop);
-                cx.session.recorder.found_at(job.name(), outlook::step(&facts));
                 return Ok(Some(self.stuck(finding.into())));
             }
         }
         Ok(None)
+    }
+
+    /// The commit and the undo swap the same record, and the loser has to learn that it has lost.
+    async fn send(&mut self, write: Write) -> Result<Reply> {
+        let sent = writes::send(self.cx, &mut self.job, write).await;
+        let Write::Record(_, stage @ (Stage::Committed | Stage::Undoing)) = write else { return sent };
+        if stage == Stage::Committed {
+            self.may_be_committed = sent.as_ref().is_err_and(|error| !is_refusal(error));
+        }
+        self.unless_committed(sent.map(drop)).await?;
+        Ok(Reply::Landed)
+    }
+
+    fn forget_copies(&self) {
+        if let Some(target) = self.cx.seen_target() {
+            target.copier.writer.forget(self.job.name());
+        }
     }
 
     fn fail(&self, error: &Error) {
@@ -204,15 +223,6 @@ impl<'t, 'a> Turn<'t, 'a> {
 
     fn is_going_forward(&self) -> bool {
         matches!(self.goal, Goal::Finish | Goal::Hold)
-    }
-
-    async fn commit(&mut self) -> Result<Option<Fate>> {
-        if let Some(saver) = &self.cx.saver {
-            saver.save_unit(&self.job).await?;
-        }
-        let written = release::commit(self.cx, &mut self.job).await;
-        self.may_be_committed = written.as_ref().is_err_and(|error| !is_refusal(error));
-        self.unless_committed(written).await.map(|()| None)
     }
 
     /// A commit may have landed unseen. Then an undo loses to it, and the unit goes forward.
@@ -307,14 +317,15 @@ impl<'t, 'a> Turn<'t, 'a> {
         reading::read_what_answers(self.cx, &mut self.job).await
     }
 
-    fn moved(&self) -> Fate {
+    fn moved(&self) -> Result<Fate> {
+        writes::note_moved(self.cx, &self.job)?;
         let session = self.cx.session;
         session.recorder.rows(self.job.name(), |row| {
             row.on_target =
                 Some(if row.paused_by_user { ClusterState::Paused } else { ClusterState::Running });
         });
         session.events.leave(self.cx, &self.job, Step::Moved);
-        Fate::Moved
+        Ok(Fate::Moved)
     }
 
     /// It is restored whole, and its operator has to decide.

@@ -205,6 +205,8 @@ pub struct Copies {
     pub cluster: TargetCluster,
     /// Some copy has not been handed over, or is under one that has not.
     pub exist: bool,
+    /// One of them has to be deleted before the Clusters.
+    pub has_members: bool,
     /// What the source is seen to have counts as here, since it can be copied again.
     pub completeness: Completeness,
     /// One of them has no original; for a restore, it is not in the inventory.

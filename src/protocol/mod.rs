@@ -1,5 +1,5 @@
-//! What must happen next: facts in, one action out. Nothing here reads or writes a cluster.
-//! `execute::Driver` gathers the facts and carries out the action, for every command alike.
+//! What must happen next: facts in, one action out, and for that action its [`steps`]. Nothing here reads or writes
+//! a cluster. `execute::Turn` gathers the facts and sends the writes, for every command alike.
 //!
 //! # The life of a unit
 //!
@@ -72,6 +72,7 @@ mod record;
 pub mod shared;
 #[cfg(test)]
 mod simulation;
+pub mod steps;
 pub mod stops;
 pub mod unit;
 

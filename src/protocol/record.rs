@@ -111,6 +111,17 @@ impl UnitRecord {
         is_named && object.created() <= self.newest.as_str()
     }
 
+    /// The same record at another stage. `Confirmed` follows from what it has, and an erased one has no stage.
+    pub fn at(&self, stage: Stage) -> Self {
+        let (state, deleting) = match stage {
+            Stage::Unrecorded | Stage::Started | Stage::Confirmed => (State::Started, false),
+            Stage::Committed => (State::Committed, false),
+            Stage::Deleting => (State::Committed, true),
+            Stage::Undoing => (State::Undoing, false),
+        };
+        Self { state, deleting, ..self.clone() }
+    }
+
     pub fn stage(&self) -> Stage {
         match self.state {
             State::Started if self.objects == 0 => Stage::Started,

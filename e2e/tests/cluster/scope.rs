@@ -26,6 +26,7 @@ async fn pair() -> Result<Arc<Case>> {
         [fleet::cluster("beta")?, vec![object(COMMON, &["Cluster/alpha", "Cluster/beta"]), unused]].concat(),
     )
     .await?;
+    case.patch_source("Cluster/alpha", json!({"metadata": {"labels": {"tier": "a"}}})).await?;
     case.patch_source("Cluster/beta", json!({"metadata": {"labels": {"tier": "b"}}})).await?;
     case.remember().await?;
     Ok(case)

@@ -26,6 +26,8 @@ async fn the_captured_cluster_moves_and_is_restored_whole() -> Result<()> {
     assert!(!case.run("").await?.exits(0).mentions("warning"));
     case.target().await_garbage_collector().await?;
     case.ensure_moved().await?;
+    // The next has the same servers and the same CA.
+    case.target().patch(&case.namespace, "Cluster/alpha", json!({"spec": {"paused": true}})).await?;
 
     let case = Case::on(lab, objects).await?;
     case.kill_at(|call| call.is(Side::Target, "POST", "/kubeadmconfigs")).await?;

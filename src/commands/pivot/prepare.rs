@@ -4,7 +4,7 @@ use std::env::{join_paths, split_paths};
 use std::ffi::OsString;
 use std::io::{Write, stderr};
 use std::process::Stdio;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use humantime::format_duration;
@@ -12,7 +12,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use serde_json::json;
 use tempfile::NamedTempFile;
 use tokio::process::Command;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tracing::{info, warn};
 
 use crate::api::{Api, Fault};

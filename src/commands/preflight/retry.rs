@@ -1,8 +1,9 @@
 //! Gives findings that clear by themselves the time to.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
+use tokio::time::Instant;
 use tracing::info;
 
 use crate::check::{Check, Finding};

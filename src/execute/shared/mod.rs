@@ -2,17 +2,16 @@
 
 mod evidence;
 
-use std::time::Instant;
-
 use anyhow::{Result, bail};
 pub use evidence::Breadth;
 use evidence::{Entry, Reading};
 use futures::future::try_join_all;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::context::{Context, Site};
 use super::copy::Batch;
-use super::remove::{self, Removal};
+use super::remove;
+use super::writes::Reply;
 use super::{CATCH_UP, DECISIONS, POLL, unmark};
 use crate::check::pause::blocks_move;
 use crate::check::{Check, Finding, admission, interference};
@@ -96,8 +95,8 @@ impl<'s, 'a> Settlement<'s, 'a> {
         let originals: Vec<_> = due.iter().filter_map(|entry| entry.original.clone()).collect();
         let counterparts: Vec<_> = due.iter().filter_map(|entry| entry.counterpart.clone()).collect();
         let if_complete = |removal, change| match removal {
-            Removal::Complete => Then::Update(change),
-            Removal::Overtaken => Then::LookAgain,
+            Reply::Landed => Then::Update(change),
+            Reply::Overtaken => Then::LookAgain,
         };
         let is_withdrawal =
             action == Action::DeleteCopy || (action == Action::HandOver && self.ending == Ending::Back);

@@ -8,13 +8,13 @@ mod watchlist;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use futures::future::LocalBoxFuture;
 use observe::Observer;
 use serde_json::Value;
 use take_over::{Role, TakeOver};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use watchlist::{Stage, Watchlist};
 

@@ -1,12 +1,12 @@
 //! Waits until the target's controllers run each Cluster, and then lets its health checks go.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures::future::try_join_all;
 use humantime::format_duration;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 

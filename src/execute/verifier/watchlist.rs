@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
 
 use anyhow::Result;
+use tokio::time::Instant;
 
 use crate::api::Api;
 use crate::check::baseline::{self, Baseline};

@@ -1,91 +1,97 @@
-//! The writes that carry out each action, in the order in which `execute` sends them.
+//! What each write of a real [`Step`] comes to in the model's world, and the writes around the units.
 
 use super::evidence::Reading;
-use super::names::{CLUSTER, NONE, Names};
+use super::names::{CLUSTER, NONE};
 use super::scenario::SharedKind;
 use super::state::Then;
 use super::world::Side::{Source, Target};
 use super::world::{A, B, Cluster, Namespace, Record, SIDES, Shared, Side};
 use super::writes::Write;
-use crate::protocol::unit::{Action, Rest};
+use crate::model;
+use crate::protocol::steps::{self, Step};
+use crate::protocol::unit::Rest;
 use crate::protocol::{Phase, Stage, shared};
 
 pub type Plan = (Vec<Write>, Then);
 
-pub fn for_unit(reading: &Reading, unit: usize, action: Action) -> Plan {
-    let Reading { world, run, .. } = reading;
-    let (originals, copies) = (&world.sites.source.units[unit], &world.sites.target.units[unit]);
-    let home = run.home();
-    let stage = |side| run.journals[side].records[unit].stage;
-    let inventory = run.best_record(unit).inventory;
-    let record = |side, stage| Write::Record(side, unit, Record { stage, inventory });
-    let erase = |side| Write::Record(side, unit, Record::default());
-    let pause = (run.sees(Source) && originals.cluster == Cluster::Running).then_some(Write::Pause(unit));
-    let unmark = |side, marked: Names| marked.each().map(move |name| Write::Unmark(side, unit, name));
-    let delete = |side, names: Names| names.each().map(move |name| Write::Delete(side, unit, name));
-
-    let mut writes = Vec::new();
-    let mut then = Then::DecideAgain;
-    // A target that finished alone may have let an exclusive object run, so the source must not forget.
-    let journal = &run.journals.source;
-    let forgets_commit = matches!(action, Action::BeginUndo | Action::Erase) && stage(Source).is_committed();
-    if forgets_commit && journal.header.is_some() && !journal.had_commit {
-        writes.push(Write::NoteCommit);
+pub fn for_unit(reading: &Reading, unit: usize, step: Step) -> Plan {
+    if step.writes == [steps::Write::Copy] {
+        return copy(reading, unit);
     }
-    match action {
-        Action::Pause => {
-            writes.push(Write::Record(home, unit, Record { stage: Stage::Started, inventory: NONE }));
-            writes.extend(pause);
-        }
-        Action::PauseAgain => writes.extend(pause),
-        Action::Copy => return copy(reading, unit),
-        Action::AwaitPause => then = Then::Confirmed,
-        Action::Commit => writes.push(record(home, Stage::Committed)),
-        Action::Mark => {
-            let unmarked = originals.present() - originals.marked;
-            writes.extend(unmarked.each().map(|name| Write::MarkForDeletion(unit, name)));
-        }
-        Action::Mirror => {
-            // A commit that only the objects tell of may come after an undo has let an exclusive object run.
-            let is_exclusive = reading.scenario.shared == SharedKind::Exclusive;
-            if is_exclusive && stage(Source) == Stage::Unrecorded && world.sites.source.shared.runs() {
-                writes.push(Write::PauseShared(Source));
-            }
-            writes.extend([record(Target, Stage::Committed), record(Source, Stage::Deleting)]);
-        }
-        Action::DeleteMembers => writes.extend(delete(Source, originals.members)),
-        Action::DeleteClusters => writes.extend(delete(Source, originals.present() & CLUSTER)),
-        Action::Resume => {
-            writes.extend(unmark(Target, copies.marked - CLUSTER));
-            writes.extend(copies.marked.has(CLUSTER).then_some(Write::Unpause(Target, unit)));
-            then = Then::NextTurn;
-        }
-        Action::BeginUndo => {
-            writes.extend((home == Source && stage(Target).is_committed()).then(|| erase(Target)));
-            writes.push(record(home, Stage::Undoing));
-        }
-        Action::Unpause => {
-            writes.extend(unmark(Source, originals.marked));
-            writes.extend(originals.has_pause_mark.then_some(Write::Unpause(Source, unit)));
-            then = Then::Unpaused;
-        }
-        Action::RemoveCopies => {
-            writes.extend(delete(Target, copies.copies() - CLUSTER));
-            writes.extend(delete(Target, copies.copies() & CLUSTER));
-        }
-        Action::Erase => {
-            writes.extend(
-                [Target, Source].into_iter().filter(|&side| stage(side) != Stage::Unrecorded).map(erase),
-            );
-            then = Then::Undone;
-        }
-        Action::Rest(Rest::Untouched) => then = Then::Undone,
-        Action::Rest(_) | Action::Stop(_) => then = Then::NextTurn,
-    }
-    (writes, then)
+    let then = match step.then {
+        // Each decision of the model goes by a new reading.
+        steps::Then::Decide | steps::Then::Read(_) | steps::Then::AwaitControllers => Then::DecideAgain,
+        steps::Then::Confirm => Then::Confirmed,
+        steps::Then::Unpaused => Then::Unpaused,
+        steps::Then::Undone | steps::Then::Rest(Rest::Untouched) => Then::Undone,
+        steps::Then::Moved | steps::Then::Rest(_) | steps::Then::Stop(_) => Then::NextTurn,
+    };
+    (step.writes.into_iter().flat_map(|write| requests(reading, unit, write)).collect(), then)
 }
 
-/// One pass. Only a pass that has nothing to copy writes the inventory.
+/// One for each object that the write has anything to change on.
+fn requests(reading: &Reading, unit: usize, write: steps::Write) -> Vec<Write> {
+    let Reading { scenario, world, run, .. } = reading;
+    let (originals, copies) = (&world.sites.source.units[unit], &world.sites.target.units[unit]);
+    let own = |side| if side == model::Side::Source { Source } else { Target };
+    let removable = |side| if side == Source { originals.present() } else { copies.copies() };
+    let record = |side, stage| {
+        let inventory = if stage == Stage::Started { NONE } else { run.best_record(unit).inventory };
+        Write::Record(side, unit, Record { stage, inventory })
+    };
+    let if_due = |is_due: bool, write| if is_due { vec![write] } else { Vec::new() };
+    match write {
+        steps::Write::Record(side, stage) => vec![record(own(side), stage)],
+        // Either may land first, which the search tries.
+        steps::Write::RecordOnBoth(stage) => vec![record(Target, stage), record(Source, stage)],
+        steps::Write::EraseRecord(side) => {
+            let is_recorded = run.journals[own(side)].records[unit].stage != Stage::Unrecorded;
+            if_due(is_recorded, Write::Record(own(side), unit, Record::default()))
+        }
+        steps::Write::NoteCommit => {
+            if_due(run.journals.source.header.is_some() && !run.journals.source.had_commit, Write::NoteCommit)
+        }
+        steps::Write::ReplaceLostHeaders => {
+            let lost = SIDES.into_iter().filter(|&side| run.journals[side].header.is_none());
+            lost.map(|side| Write::NewHeader(side, reading.phase())).collect()
+        }
+        steps::Write::Pause | steps::Write::PauseAgain => {
+            if_due(originals.cluster == Cluster::Running, Write::Pause(unit))
+        }
+        steps::Write::PauseExclusive => {
+            let runs = scenario.shared == SharedKind::Exclusive && world.sites.source.shared.runs();
+            if_due(runs && !reading.phase().has_moved(), Write::PauseShared(Source))
+        }
+        steps::Write::Mark(model::Side::Source) => (originals.present() - originals.marked)
+            .each()
+            .map(|name| Write::MarkForDeletion(unit, name))
+            .collect(),
+        steps::Write::CancelDeletion => {
+            originals.marked.each().map(|name| Write::Unmark(Source, unit, name)).collect()
+        }
+        steps::Write::DeleteMembers(side) => {
+            (removable(own(side)) - CLUSTER).each().map(|name| Write::Delete(own(side), unit, name)).collect()
+        }
+        steps::Write::DeleteClusters(side) => {
+            if_due(removable(own(side)).has(CLUSTER), Write::Delete(own(side), unit, CLUSTER))
+        }
+        steps::Write::UnmarkMembers(model::Side::Target) => {
+            (copies.marked - CLUSTER).each().map(|name| Write::Unmark(Target, unit, name)).collect()
+        }
+        steps::Write::Unpause(model::Side::Source) => {
+            if_due(originals.has_pause_mark, Write::Unpause(Source, unit))
+        }
+        steps::Write::Unpause(_) => if_due(copies.marked.has(CLUSTER), Write::Unpause(Target, unit)),
+        // These change nothing that the model has.
+        steps::Write::Save
+        | steps::Write::Mark(_)
+        | steps::Write::UnmarkMembers(_)
+        | steps::Write::HoldHealthChecks => Vec::new(),
+        steps::Write::Copy => unreachable!("a copy pass is a step by itself"),
+    }
+}
+
+/// One pass. Before its commit a move records the inventory after each; otherwise only one with nothing to copy does.
 fn copy(reading: &Reading, unit: usize) -> Plan {
     let Reading { scenario, world, run, .. } = reading;
     if !scenario.has(Target) {
@@ -106,18 +112,22 @@ fn copy(reading: &Reading, unit: usize) -> Plan {
     writes.extend(outdated.each().map(|name| Write::Copy(unit, name)));
     let orphans = (target.units[unit].copies() - held).only_if(!is_deleting);
     writes.extend(orphans.each().map(|name| Write::Delete(Target, unit, name)));
-    if !writes.is_empty() {
-        return (writes, Then::DecideAgain);
+    let then = if writes.is_empty() { Then::Confirmed } else { Then::DecideAgain };
+    let is_undecided = !is_restore && !run.journals.source.records[unit].stage.is_committed();
+    if then == Then::DecideAgain && !(is_undecided && orphans.is_empty()) {
+        return (writes, then);
     }
 
     let inventory = held | needs | run.best_record(unit).inventory.only_if(is_deleting);
-    for side in [Target, Source].into_iter().filter(|&side| run.sees(side)) {
+    for side in SIDES.into_iter().filter(|&side| run.sees(side)) {
         let known = run.journals[side].records[unit];
         let stage = if known.stage.is_committed() { known.stage } else { Stage::Confirmed };
         let record = Record { stage, inventory };
-        writes.extend((record != known).then_some(Write::Record(side, unit, record)));
+        if record != known {
+            writes.push(Write::Record(side, unit, record));
+        }
     }
-    (writes, Then::Confirmed)
+    (writes, then)
 }
 
 pub fn for_shared(reading: &Reading, action: shared::Action) -> Plan {

@@ -224,7 +224,8 @@ impl<'a> Driver<'a> {
 
     fn decide_unit(&mut self, unit: usize) -> Event {
         let goal = if self.run.has_failed { Goal::Abort } else { self.run.goal };
-        let action = (self.model.tables.next)(&self.reading().unit(unit), goal);
+        let facts = self.reading().unit(unit);
+        let action = (self.model.tables.next)(&facts, goal);
         let is_running = self.world.sites.source.units[unit].cluster == Cluster::Running;
         match action {
             Action::Stop(_) => self.leave_stuck(unit, self.outcome_if_stuck(unit)),
@@ -235,7 +236,11 @@ impl<'a> Driver<'a> {
                 if matches!(action, Action::Pause | Action::PauseAgain) {
                     self.run.progress = Progress::Begun;
                 }
-                self.carry_out(actions::for_unit(&self.reading(), unit, action));
+                self.carry_out(actions::for_unit(
+                    &self.reading(),
+                    unit,
+                    (self.model.tables.step)(action, &facts),
+                ));
             }
         }
         Event::Decide(unit, action)

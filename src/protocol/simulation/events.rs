@@ -32,6 +32,8 @@ pub enum Event {
     /// The same for a commit, where the run must know that it had no effect before it may undo.
     CommitDenied,
     LostReply(Write),
+    /// Of two writes that are sent at once, the source's lands first.
+    SourceFirst,
     Outage(Side),
     Edit(Side, Edit),
     /// An edit between a reading and a write that goes by it.
@@ -62,6 +64,7 @@ impl Event {
             | Self::Error
             | Self::CommitDenied
             | Self::LostReply(_)
+            | Self::SourceFirst
             | Self::Outage(_)
             | Self::Edit(..)
             | Self::LateEdit(..) => Actor::Fault,
@@ -86,6 +89,7 @@ impl fmt::Display for Event {
             Self::Error => write!(f, "THE NEXT REQUEST FAILS"),
             Self::CommitDenied => write!(f, "THE COMMIT IS DENIED"),
             Self::LostReply(write) => write!(f, "DONE, BUT THE REPLY IS LOST: {write}"),
+            Self::SourceFirst => write!(f, "THE SOURCE'S WRITE LANDS FIRST"),
             Self::Outage(side) => write!(f, "THE {side:?} STOPS ANSWERING"),
             Self::Edit(side, edit) | Self::LateEdit(side, edit) => {
                 write!(f, "ON THE {side:?}, SOMEONE {edit}")

@@ -173,6 +173,7 @@ impl Reading<'_> {
                 Cluster::Running | Cluster::Paused | Cluster::Namesake => TargetCluster::Namesake,
             },
             exist: !objects.copies().is_empty(),
+            has_members: !(objects.copies() - CLUSTER).is_empty(),
             completeness: self
                 .completeness(unit, self.found(Side::Target, unit) | self.found(Side::Source, unit)),
             has_more: !explained.has(objects.copies()),

@@ -1,6 +1,6 @@
 //! An exhaustive search of what the decision tables can do to two management clusters.
 //!
-//! The tables are the real ones. Around them, [`driver`], [`evidence`] and [`actions`] do what
+//! The tables and the steps are the real ones. Around them, [`driver`], [`evidence`] and [`actions`] do what
 //! `execute` must do, to a [`world`] of two Clusters and a shared object. Between any two writes a
 //! run can be killed, meet an error, lose a reply or lose a side, and someone can make one of the
 //! [`edits`]. Any command can come next. No step of ours may break one of the [`promises`], and from

@@ -6,8 +6,10 @@ use super::promises::Broken;
 use super::scenario::{BACKUP, MOVE, RESTORE, SPARE_HOST, Scenario, TWO_CLUSTERS};
 use super::search::explore;
 use super::state::{Model, REAL, Tables};
+use crate::model::Side;
 use crate::protocol::ending::{self, Ending, MoveFacts, Standing, Units};
 use crate::protocol::shared::{self, SharedFacts};
+use crate::protocol::steps::{self, Step, Write};
 use crate::protocol::unit::{self, Action, Rest, Stop};
 use crate::protocol::{
     Completeness, Copies, Goal, Marks, Originals, Progress, Reach, Stage, UnitFacts, Waivers,
@@ -287,4 +289,28 @@ fn a_move_skips_a_cluster_and_exits_with_0() {
         replace(unit::next(facts, goal), Action::Pause, Action::Rest(Rest::Undecided))
     });
     breaks(Broken::LeavesUnmoved, MOVE, &[], tables);
+}
+
+fn without(write: Write, action: Action, facts: &UnitFacts) -> Step {
+    let mut step = steps::of(action, facts);
+    step.writes.retain(|&other| other != write);
+    step
+}
+
+#[test]
+fn a_step_leaves_its_marks_on_the_members() {
+    let step = |action, facts: &UnitFacts| without(Write::UnmarkMembers(Side::Target), action, facts);
+    breaks(Broken::LeavesTraces, MOVE, &[], Tables { step, ..REAL });
+}
+
+#[test]
+fn a_step_deletes_the_cluster_before_its_members() {
+    let step = |action, facts: &UnitFacts| {
+        let mut step = steps::of(action, facts);
+        if action == Action::DeleteMembers {
+            step.writes.insert(0, Write::DeleteClusters(Side::Source));
+        }
+        step
+    };
+    breaks(Broken::DeletesClusterFirst, MOVE, &[], Tables { step, ..REAL });
 }

@@ -6,6 +6,7 @@ use super::world::{Both, Journal, Record, Side, World};
 use super::writes::Write;
 use crate::protocol::ending::{self, Ending, MoveFacts, Standing, Units};
 use crate::protocol::shared::{self, SharedFacts};
+use crate::protocol::steps::{self, Step};
 use crate::protocol::unit::{self, Action};
 use crate::protocol::{Goal, Progress, UnitFacts, Waivers};
 
@@ -13,6 +14,7 @@ use crate::protocol::{Goal, Progress, UnitFacts, Waivers};
 #[derive(Clone, Copy)]
 pub struct Tables {
     pub next: fn(&UnitFacts, Goal) -> Action,
+    pub step: fn(Action, &UnitFacts) -> Step,
     pub is_committed: fn(&UnitFacts) -> bool,
     pub close: fn(&MoveFacts, Goal) -> Ending,
     pub standing: fn(Ending, Units) -> Standing,
@@ -21,6 +23,7 @@ pub struct Tables {
 
 pub const REAL: Tables = Tables {
     next: unit::next,
+    step: steps::of,
     is_committed: unit::is_committed,
     close: ending::close,
     standing: ending::standing,

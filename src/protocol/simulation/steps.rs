@@ -120,6 +120,13 @@ fn mishaps(model: &Model, state: &State, steps: &mut Steps) {
     if let [write] = run.pending[..] {
         strike(Event::LostReply(write), &|driver| driver.lose_reply());
     }
+    if let [
+        Write::Record(Side::Target, ..),
+        Write::Record(Side::Source, _, Record { stage: Stage::Deleting, .. }),
+    ] = run.pending[..]
+    {
+        strike(Event::SourceFirst, &|driver| driver.run.pending.reverse());
+    }
     if driver::is_committing(run) {
         strike(Event::CommitDenied, &|driver| driver.fail_commit());
     }

@@ -14,6 +14,8 @@ pub enum Write {
     Header(Side, Option<Phase>),
     /// Notes in the source's header that a unit was committed.
     NoteCommit,
+    /// One in place of a lost one, which says that too.
+    NewHeader(Side, Phase),
     Record(Side, usize, Record),
     Pause(usize),
     /// Creates or updates a copy.
@@ -38,6 +40,7 @@ impl Write {
             Self::NoteCommit | Self::Pause(_) | Self::MarkForDeletion(..) => Side::Source,
             Self::CreateNamespace | Self::Copy(..) | Self::CopyShared => Side::Target,
             Self::Header(side, _)
+            | Self::NewHeader(side, _)
             | Self::Record(side, ..)
             | Self::Unmark(side, ..)
             | Self::Unpause(side, _)
@@ -60,6 +63,11 @@ impl Write {
                 swap(is_active.then_some(&mut site.journal.header), known, phase)?;
                 site.journal.had_commit &= phase.is_some();
                 run.journals[side].had_commit = site.journal.had_commit;
+            }
+            Self::NewHeader(_, phase) => {
+                let known = &mut run.journals[side].header;
+                swap(is_active.then_some(&mut site.journal.header), known, Some(phase))?;
+                (site.journal.had_commit, run.journals[side].had_commit) = (is_active, true);
             }
             Self::NoteCommit if site.journal.header.is_none() => return Err(Refused),
             Self::NoteCommit => (site.journal.had_commit, run.journals.source.had_commit) = (true, true),
@@ -138,6 +146,7 @@ impl fmt::Display for Write {
             Self::CreateNamespace => write!(f, "create the namespace"),
             Self::Header(_, Some(phase)) => write!(f, "write the header as {phase:?}"),
             Self::Header(_, None) => write!(f, "erase the header"),
+            Self::NewHeader(..) => write!(f, "write a new header"),
             Self::NoteCommit => write!(f, "note the commit in the header"),
             Self::Record(_, unit, Record { stage: Stage::Unrecorded, .. }) => {
                 write!(f, "erase the record of {}", letter(unit))

@@ -182,6 +182,8 @@ async fn is_saved_and_restored(sample: &Sample) -> Result<()> {
     let saved = case.before()[0].filtered(|id| sample.ids(Placed::travels).contains(&id));
     let renamed = json!(saved.0).to_string().replace(&format!("\"{own}\""), &format!("\"{new}\""));
     case.target().snapshot(&new).await?.ensure_same(&State(serde_json::from_str(&renamed)?))?;
+    // The source still runs it.
+    case.target().patch(&new, "Cluster/alpha", json!({"spec": {"paused": true}})).await?;
     take_outside_copies(sample).await
 }
 

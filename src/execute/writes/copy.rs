@@ -1,16 +1,16 @@
 //! Copies a paused unit until a fresh look at both sides finds nothing left to write.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use tokio::time::sleep;
 use tracing::{debug, info};
 
 use super::pause::{self, SETTLE};
-use super::release;
+use super::{records, release};
 use crate::check::baseline::Baseline;
-use crate::check::{Check, Finding, acceptance, interference, readiness, wholeness, workload};
+use crate::check::{Check, acceptance, interference, readiness, wholeness, workload};
 use crate::discover;
 use crate::execute::context::Context;
 use crate::execute::copy::Batch;
@@ -21,24 +21,13 @@ use crate::model::managers::has_our_manager;
 use crate::model::marks::{self, Group};
 use crate::model::rules::Trait;
 use crate::model::{Key, Object, Snapshot, capi};
-use crate::protocol::{Inventory, Progress, State, UnitRecord};
+use crate::protocol::{Inventory, Progress};
 use crate::sync::Locked;
 
 pub const MOST_PASSES: usize = 5;
-const RECHECK: Duration = Duration::from_secs(1);
 
-/// Pauses a move's unit, and reads it once its controllers have stopped.
-pub async fn begin(cx: &Context<'_>, job: &mut Job) -> Result<()> {
-    if job.progress != Progress::Nothing {
-        pause::ensure_paused(cx, job)?;
-    }
-    let is_paused = job.unit.clusters().all(capi::is_paused);
-    // No run copies anything before it has checked.
-    let was_checked = is_paused && !job.copies.is_empty();
-    if !is_paused {
-        cx.session.until_stopped(await_readiness(cx, job)).await?;
-    }
-    pause::pause(cx, job).await?;
+/// Reads a move's unit once its controllers have had the pause, and the target is ready for it.
+pub async fn await_quiet(cx: &Context<'_>, job: &mut Job) -> Result<()> {
     ensure!(*cx.prepared.wait().await, "the target could not be prepared for it");
     let look = async {
         pause::await_controllers(cx, job).await?;
@@ -48,9 +37,9 @@ pub async fn begin(cx: &Context<'_>, job: &mut Job) -> Result<()> {
     };
     cx.session.until_stopped(look).await?;
     // It may have waited a long time for its turn since the preflight.
-    match unready(cx, job).filter(|_| !was_checked) {
-        Some(finding) => bail!(finding),
-        None => Ok(()),
+    match pause::unready(cx, job) {
+        Some(finding) if !job.was_checked => bail!(finding),
+        _ => Ok(()),
     }
 }
 
@@ -71,27 +60,6 @@ async fn renew_workloads(cx: &Context<'_>, job: &Job) {
             }
         };
     }
-}
-
-fn unready(cx: &Context, job: &Job) -> Option<Finding> {
-    readiness::unit(&job.unit)
-        .into_iter()
-        .map(|finding| finding.unless_skipped(&cx.session.settings.skipped))
-        .find(Finding::blocks)
-}
-
-/// With `--wait-ready`, work that began after the preflight gets its time too.
-async fn await_readiness(cx: &Context<'_>, job: &mut Job) -> Result<()> {
-    let (limit, started) = (cx.session.settings.wait_ready, Instant::now());
-    while started.elapsed() < limit {
-        reading::read_source(cx, job, Look::Cached).await?;
-        let Some(finding) = unready(cx, job) else { break };
-        if started.elapsed() < RECHECK {
-            info!("{}: waiting, since {finding}", job.name());
-        }
-        sleep(RECHECK).await;
-    }
-    Ok(())
 }
 
 /// One pass. It confirms the unit if it has nothing to write, and the pause had settled before its look.
@@ -115,7 +83,7 @@ pub async fn before_commit(cx: &Context<'_>, job: &mut Job) -> Result<()> {
     note_copies(cx, job, &copied.copies);
     let record = job.record.clone();
     if copied.written.is_empty() && job.quiet_for() >= SETTLE && job.copy_passes > 0 {
-        record_on_both(cx, &record).await?;
+        records::update(cx, &record).await?;
         job.progress = Progress::Confirmed;
         return Ok(());
     }
@@ -125,7 +93,7 @@ pub async fn before_commit(cx: &Context<'_>, job: &mut Job) -> Result<()> {
         (if is_unproven { job.unit.members.clone() } else { Vec::new() }, job.source.clone());
     count_pass(job, copied.written)?;
     let recorded = async {
-        record_on_both(cx, &record).await?;
+        records::update(cx, &record).await?;
         probes::mirror(cx, &record.name).await
     };
     let prove_and_look = async {
@@ -223,14 +191,6 @@ pub fn note_copies(cx: &Context, job: &mut Job, copies: &Snapshot) {
     }
 }
 
-/// The mirror says "committed" only once the originals are marked.
-pub async fn record_on_both(cx: &Context<'_>, record: &UnitRecord) -> Result<()> {
-    cx.source()?.journal.write_unit(record).await?;
-    let mirrors = cx.target()?.site.journal;
-    let state = if mirrors.stage(&record.name).is_committed() { record.state } else { State::Started };
-    mirrors.write_unit(&UnitRecord { state, ..record.clone() }).await
-}
-
 /// One pass. What someone changes after the commit reaches the target before it is deleted.
 pub async fn after_commit(cx: &Context<'_>, job: &mut Job) -> Result<()> {
     if !release::is_still(cx, job) {
@@ -242,7 +202,7 @@ pub async fn after_commit(cx: &Context<'_>, job: &mut Job) -> Result<()> {
     if !stale.is_empty() {
         // The inventory goes first, or the next run would take these for copies that the target has lost.
         (job.record.inventory, job.record.objects) = (Some(inventory(job)), job.unit.members.len());
-        record_on_both(cx, &job.record).await?;
+        records::update(cx, &job.record).await?;
         remove_copies(cx, job, &stale).await?;
         return reading::read(cx, job, Look::Exact).await;
     }
@@ -273,7 +233,7 @@ pub async fn after_commit(cx: &Context<'_>, job: &mut Job) -> Result<()> {
     }
     if !job.record.deleting {
         note_copies(cx, job, &copied.copies);
-        record_on_both(cx, &job.record).await?;
+        records::update(cx, &job.record).await?;
     }
     job.progress = Progress::Confirmed;
     Ok(())

@@ -1,19 +1,20 @@
 //! Pauses a unit on the source, and waits until its controllers have had the pause.
 
 use std::collections::HashSet;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use futures::future::try_join_all;
 use humantime::format_duration;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tracing::{debug, info};
 
+use super::Reply;
 use crate::api::is_refusal;
 use crate::check::pause::{blocks_move, is_silent, is_stale, stale_answers};
-use crate::check::{Check, Finding, hosts, interference};
+use crate::check::{Check, Finding, hosts, interference, readiness};
 use crate::discover::Focus;
-use crate::execute::context::{Context, Site};
+use crate::execute::context::Context;
 use crate::execute::job::{Job, Look};
 use crate::execute::reading;
 use crate::model::capi::{self, CLUSTER};
@@ -22,13 +23,14 @@ use crate::model::managers::{Managers, PAUSE_FIELD};
 use crate::model::rules::Trait;
 use crate::model::{Object, marks};
 use crate::plan::Unit;
-use crate::protocol::{ClusterRecord, Progress, UnitRecord, now_millis};
+use crate::protocol::{ClusterRecord, Progress, Purpose, UnitRecord, now_millis};
 
 /// The time that controllers which report no `Paused` condition get to see the pause.
 pub const SETTLE: Duration = Duration::from_secs(2);
 const NUDGE_AFTER: Duration = Duration::from_secs(1);
 const SHORTEST_POLL: Duration = Duration::from_millis(100);
 const LONGEST_POLL: Duration = Duration::from_secs(1);
+const RECHECK: Duration = Duration::from_secs(1);
 const ATTEMPTS: usize = 5;
 
 /// What must be on record before a unit is paused.
@@ -61,43 +63,77 @@ pub fn record(unit: &Unit, earlier: Option<&UnitRecord>) -> UnitRecord {
     record
 }
 
-pub async fn pause(cx: &Context<'_>, job: &mut Job) -> Result<()> {
-    let Site { api, journal, .. } = cx.source()?;
-    for _ in 0..ATTEMPTS {
-        ensure_same_clusters(cx, job)?;
-        if let Some(finding) = hosts::endangered_by_pause(&job.unit).pop() {
-            bail!(finding);
+/// Records the unit as started.
+pub async fn begin(cx: &Context<'_>, job: &mut Job) -> Result<()> {
+    let journal = cx.source()?.journal;
+    if cx.header.purpose == Purpose::Move {
+        if job.progress != Progress::Nothing {
+            ensure_paused(cx, job)?;
         }
-        // Its controllers may have run since an earlier run made the inventory.
-        job.record = UnitRecord {
-            objects: 0,
-            inventory: None,
-            ..record(&job.unit, journal.unit(job.name()).as_ref())
-        };
-        let recorded = journal.write_unit(&job.record).await;
-        if !recorded.as_ref().is_err_and(is_refusal) {
-            job.progress = Progress::Begun;
+        // No run copies anything before it has checked.
+        job.was_checked = !job.copies.is_empty() && job.unit.clusters().all(capi::is_paused);
+        if !job.unit.clusters().all(capi::is_paused) {
+            cx.session.until_stopped(await_readiness(cx, job)).await?;
         }
-        recorded?;
-        let mut all_paused = true;
-        for cluster in job.unit.members.iter_mut().filter(|member| member.is(CLUSTER)) {
-            // The record was made for this generation.
-            let generation = cluster.generation();
-            let pause = |now: &Object| marks::pause(now).filter(|_| now.generation() == generation);
-            match api.edit(cluster, pause).await? {
-                Some(paused) if capi::is_paused(&paused) => *cluster = paused,
-                _ => all_paused = false,
-            }
-        }
-        if all_paused {
-            let apart = job.unit.members.iter().filter(|member| member.has(Trait::PausedByAnnotation));
-            try_join_all(apart.map(|member| api.edit(member, marks::pause_object))).await?;
-            job.paused_at = Instant::now();
-            return Ok(());
-        }
-        reading::read_source(cx, job, Look::Cached).await?;
     }
-    bail!("its spec keeps changing on the source, so it could not be paused; stop whatever writes to it")
+    job.pauses += 1;
+    ensure!(
+        job.pauses <= ATTEMPTS,
+        "its spec keeps changing on the source, so it could not be paused; stop whatever writes to it"
+    );
+    ensure_same_clusters(cx, job)?;
+    if let Some(finding) = hosts::endangered_by_pause(&job.unit).pop() {
+        bail!(finding);
+    }
+    // Its controllers may have run since an earlier run made the inventory.
+    job.record =
+        UnitRecord { objects: 0, inventory: None, ..record(&job.unit, journal.unit(job.name()).as_ref()) };
+    let recorded = journal.write_unit(&job.record).await;
+    if !recorded.as_ref().is_err_and(is_refusal) {
+        job.progress = Progress::Begun;
+    }
+    recorded
+}
+
+pub async fn pause(cx: &Context<'_>, job: &mut Job) -> Result<Reply> {
+    let (api, mut all_paused) = (cx.source()?.api, true);
+    for cluster in job.unit.members.iter_mut().filter(|member| member.is(CLUSTER)) {
+        // The record was made for this generation.
+        let generation = cluster.generation();
+        let pause = |now: &Object| marks::pause(now).filter(|_| now.generation() == generation);
+        match api.edit(cluster, pause).await? {
+            Some(paused) if capi::is_paused(&paused) => *cluster = paused,
+            _ => all_paused = false,
+        }
+    }
+    if !all_paused {
+        job.progress = Progress::Nothing;
+        return Ok(Reply::Overtaken);
+    }
+    let apart = job.unit.members.iter().filter(|member| member.has(Trait::PausedByAnnotation));
+    try_join_all(apart.map(|member| api.edit(member, marks::pause_object))).await?;
+    job.paused_at = Instant::now();
+    Ok(Reply::Landed)
+}
+
+/// The first finding that keeps the unit from moving now.
+pub fn unready(cx: &Context, job: &Job) -> Option<Finding> {
+    let findings = readiness::unit(&job.unit).into_iter();
+    findings.map(|finding| finding.unless_skipped(&cx.session.settings.skipped)).find(Finding::blocks)
+}
+
+/// With `--wait-ready`, work that began after the preflight gets its time too.
+async fn await_readiness(cx: &Context<'_>, job: &mut Job) -> Result<()> {
+    let (limit, started) = (cx.session.settings.wait_ready, Instant::now());
+    while started.elapsed() < limit {
+        reading::read_source(cx, job, Look::Cached).await?;
+        let Some(finding) = unready(cx, job) else { break };
+        if started.elapsed() < RECHECK {
+            info!("{}: waiting, since {finding}", job.name());
+        }
+        sleep(RECHECK).await;
+    }
+    Ok(())
 }
 
 fn ensure_same_clusters(cx: &Context, job: &Job) -> Result<()> {

@@ -1,9 +1,9 @@
 //! A backup's copy step: it reads the paused unit until two readings agree.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::pause;
 use crate::check::Finding;
