@@ -1,5 +1,6 @@
 //! Whatever could stop a write after the commit is found before it, on control planes as they really are.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
@@ -14,9 +15,8 @@ use crate::lab::Lab;
 use crate::watcher::Watcher;
 
 crate::tests![
-    the_fence_stands_on_a_second_api_server_before_the_first_mark,
+    a_second_api_server_and_a_mutating_policy,
     behind_a_fence_that_leaks_no_object_is_seen_to_terminate,
-    a_mutating_policy_that_keeps_a_finalizer_costs_an_undo,
     a_server_that_is_not_yet_ready_is_asked_again,
     annotations_that_leave_no_room_are_found_before_the_commit,
 ];
@@ -25,9 +25,15 @@ fn is_mark(call: &Call) -> bool {
     call.write.is_some() && call.body.to_string().contains("capi-move/finalizers")
 }
 
-/// An undo has no wait for the controllers, in which the other server could catch up unnoticed.
-async fn the_fence_stands_on_a_second_api_server_before_the_first_mark() -> Result<()> {
+/// Each changes the control plane for every move, so they have one to themselves.
+async fn a_second_api_server_and_a_mutating_policy() -> Result<()> {
     let lab = Lab::private(Vec::new()).await?;
+    the_fence_stands_on_a_second_api_server_before_the_first_mark(&lab).await?;
+    a_mutating_policy_that_keeps_a_finalizer_costs_an_undo(lab).await
+}
+
+/// An undo has no wait for the controllers, in which the other server could catch up unnoticed.
+async fn the_fence_stands_on_a_second_api_server_before_the_first_mark(lab: &Arc<Lab>) -> Result<()> {
     let second = lab.target.add_api_server().await?;
     let trial = async |_| {
         let case = Case::on(lab.clone(), [fleet::shared()?, fleet::cluster("alpha")?].concat()).await?;
@@ -68,11 +74,9 @@ async fn behind_a_fence_that_leaks_no_object_is_seen_to_terminate() -> Result<()
     case.ensure_moved().await
 }
 
-/// Its own lab has no other policy that would have the dry runs made anyway.
-async fn a_mutating_policy_that_keeps_a_finalizer_costs_an_undo() -> Result<()> {
-    let case =
-        Case::on(Lab::private(Vec::new()).await?, [fleet::shared()?, fleet::cluster("alpha")?].concat())
-            .await?;
+/// The lab has no other policy that would have the dry runs made anyway.
+async fn a_mutating_policy_that_keeps_a_finalizer_costs_an_undo(lab: Arc<Lab>) -> Result<()> {
+    let case = Case::on(lab, [fleet::shared()?, fleet::cluster("alpha")?].concat()).await?;
     let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["labmachines"]});
     let keep = "[JSONPatch{op: 'add', path: '/metadata/finalizers', value: oldObject.metadata.finalizers}]";
     let policy = json!({

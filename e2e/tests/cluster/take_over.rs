@@ -21,7 +21,6 @@ crate::tests![
     a_machine_that_comes_and_goes_during_the_watch_is_a_rollout,
     verify_finds_what_has_changed_since_the_record,
     the_workload_cluster_is_checked_before_and_after,
-    a_node_that_joins_between_the_checks_and_the_pause_is_no_rollout,
 ];
 
 const CHECK: &str = "MachineHealthCheck/alpha-workers";
@@ -221,11 +220,12 @@ async fn the_workload_cluster_is_checked_before_and_after() -> Result<()> {
     verify().await?.exits(4).says("kube-proxy is no longer ready: one");
     report(node, "Unknown", "").await?;
     verify().await?.exits(4).says("no longer Ready: one");
-    Ok(())
+    call("DELETE", node, Value::Null).await?;
+    a_node_that_joins_between_the_checks_and_the_pause_is_no_rollout(case.lab.clone()).await
 }
 
-async fn a_node_that_joins_between_the_checks_and_the_pause_is_no_rollout() -> Result<()> {
-    let case = with_workers(Lab::private(Vec::new()).await?).await?;
+async fn a_node_that_joins_between_the_checks_and_the_pause_is_no_rollout(lab: Arc<Lab>) -> Result<()> {
+    let case = with_workers(lab).await?;
     make_target_the_workload(&case).await?;
     case.once(Call::is_pause, async |case| {
         let ready = json!({"conditions": [{"type": "Ready", "status": "True"}]});
