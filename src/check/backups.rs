@@ -95,11 +95,16 @@ pub fn supplied(secret: &Key) -> Finding {
 /// backup's, and `later` has the newest first.
 pub fn doubts(cluster: &Object, members: &[Object], gaps: &[Gap], later: &[Later]) -> Vec<Finding> {
     let key = &cluster.key;
-    let covering =
-        later.iter().filter(|later| later.scope.namespace.iter().all(|name| name == &key.namespace));
-    let (mut later, read): (Vec<_>, Vec<_>) = covering.partition(|later| later.unread.is_some());
-    later.extend(read.first());
-    let all_gaps = gaps.iter().chain(later.iter().flat_map(|later| &later.gaps));
+    // One that has missed the namespace must not hide what the one before it saw there.
+    let mut witnesses = Vec::new();
+    for later in later.iter().filter(|later| later.scope.namespace.iter().all(|name| name == &key.namespace))
+    {
+        witnesses.push(later);
+        if later.unread.is_none() && !later.has_missed(key) {
+            break;
+        }
+    }
+    let all_gaps = gaps.iter().chain(witnesses.iter().flat_map(|later| &later.gaps));
     let causes: Vec<_> = all_gaps.filter(|gap| gap.has_cluster(key)).map(|gap| gap.flaw.cause).collect();
 
     let mut doubts = Vec::new();
@@ -114,13 +119,17 @@ pub fn doubts(cluster: &Object, members: &[Object], gaps: &[Gap], later: &[Later
             "was being deleted when a backup was made, so its servers may be gone, and would be made anew";
         doubts.push(Check::Departed.error(message, GONE));
     }
-    doubts.extend(later.iter().flat_map(|later| later.doubts(cluster, members)));
+    doubts.extend(witnesses.iter().flat_map(|later| later.doubts(cluster, members)));
     doubts.into_iter().map(|doubt| doubt.about(key)).collect()
 }
 
 impl Later {
+    fn has_missed(&self, cluster: &Key) -> bool {
+        self.gaps.iter().any(|gap| gap.reach == Reach::Namespace && gap.has_cluster(cluster))
+    }
+
     fn doubts(&self, cluster: &Object, members: &[Object]) -> Vec<Finding> {
-        let (Self { name, gaps, objects, listed, unread, .. }, mut doubts) = (self, Vec::new());
+        let (Self { name, objects, listed, unread, .. }, mut doubts) = (self, Vec::new());
         if let Some(cause) = unread {
             doubts.push(Check::NewerBackup.error(
                 format!(
@@ -129,13 +138,11 @@ impl Later {
                 "skip this check only if its servers still run and no other management cluster has it",
             ));
         }
-        let is_left_out =
-            gaps.iter().any(|gap| gap.reach == Reach::Namespace && gap.has_cluster(&cluster.key));
         let servers = |machines: &mut dyn Iterator<Item = &Object>| {
             BTreeSet::from_iter(machines.filter_map(identity::server_of))
         };
         match objects.get(&cluster.key).filter(|newer| newer.uid() == cluster.uid()) {
-            None if is_left_out || listed.contains(&short(cluster.uid())) => {}
+            None if self.has_missed(&cluster.key) || listed.contains(&short(cluster.uid())) => {}
             None => {
                 let message =
                     format!("had left the source by the time of {name}, so it has been deleted or moved");
@@ -289,5 +296,10 @@ mod tests {
         ] {
             assert_findings(doubts(&cluster, &with("one"), &[], &[later]), expected);
         }
+        let missed = later(&with("one"), &gap(Cause::Other));
+        let hidden = doubts(&cluster, &with("one"), &[], &[missed, later(&[], &[])]);
+        assert_findings(hidden, &["error departed: had left the source"]);
+        let outdated = doubts(&cluster, &with("one"), &[], &[later(&with("one"), &[]), later(&[], &[])]);
+        assert_findings(outdated, &[]);
     }
 }

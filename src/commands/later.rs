@@ -1,6 +1,7 @@
 //! Reads the backups that are newer than the one which is restored. They know what has become of its Clusters.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 
@@ -13,22 +14,45 @@ use crate::flags::Options;
 use crate::model::Catalog;
 use crate::model::capi::{CLUSTER, MACHINE};
 use crate::model::digest::short;
-use crate::model::saved::Origin;
-use crate::repository::{Listed, Repository};
+use crate::model::saved::{Origin, Reach};
+use crate::repository::{Generation, Listed, Reader, Repository};
 
-/// The newest generation of the scope.
-pub async fn generation(
+/// Of the `newer` generations, the newest, and for each namespace that it has missed the newest that has not.
+pub async fn generations(
     options: &Options,
     session: &Session,
     repository: &Repository,
-    newest: &Listed,
+    newer: &[Listed],
 ) -> Result<Vec<Later>> {
-    let (generation, reader) = (&newest.generation, store::reader(options, repository)?);
-    let (_, mut later) = open(session, reader.backup(generation, |_| Ok(())).await);
-    // Its index is in the clear, and says which Clusters it has, and whether anything was amiss.
-    later.unread.take_if(|_| generation.gaps == 0);
-    let listed = generation.cluster_ids().cloned().collect();
-    Ok(vec![Later { name: format!("generation {}", generation.id), listed, ..later }])
+    let reader = store::reader(options, repository)?;
+    let mut all = Vec::new();
+    // At first it is every namespace.
+    let mut unseen: Option<BTreeSet<String>> = None;
+    for Listed { generation, .. } in newer {
+        let missed = missed_namespaces(&reader, generation).await;
+        if unseen.as_ref().is_some_and(|unseen| unseen.is_subset(&missed)) {
+            continue;
+        }
+        let (_, mut later) = open(session, reader.backup(generation, |_| Ok(())).await);
+        // Its index is in the clear, and says which Clusters it has, and whether anything was amiss.
+        later.unread.take_if(|_| generation.gaps == 0);
+        let listed = generation.cluster_ids().cloned().collect();
+        all.push(Later { name: format!("generation {}", generation.id), listed, ..later });
+        unseen = Some(unseen.map_or(missed.clone(), |unseen| &unseen & &missed));
+        if missed.is_empty() {
+            break;
+        }
+    }
+    Ok(all)
+}
+
+/// None if its head cannot be read. The caller then meets that error itself, and it counts against the restore.
+async fn missed_namespaces(reader: &Reader<'_>, generation: &Generation) -> BTreeSet<String> {
+    if generation.gaps == 0 {
+        return BTreeSet::new();
+    }
+    let gaps = reader.origin(generation).await.map(|origin| origin.gaps).unwrap_or_default();
+    gaps.into_iter().filter(|gap| gap.reach == Reach::Namespace).map(|gap| gap.namespace).collect()
 }
 
 /// Those that the same schedule has written at `place` or beside it since `saved`. The newest is first.

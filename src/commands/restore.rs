@@ -42,18 +42,19 @@ pub async fn restore(flags: &Restore, options: &Options, session: &Session) -> R
     let single = single.await.transpose()?;
     let connections = &Connections::open(options, session, Need::IfNamed).await?;
     let begun = session.until_stopped(begun(options, connections)).await?;
-    let (backup, newest) = match single {
+    let (backup, newer) = match single {
         Some(backup) => (backup, None),
         None => {
             let editions: Vec<_> = begun.iter().filter_map(|header| header.backup.as_ref()).collect();
-            store::read_generation(options, session, &editions).await?
+            let (backup, newer) = store::read_generation(options, session, &editions).await?;
+            (backup, Some(newer))
         }
     };
     let saved = &store::open(session, backup, &known_kinds(session, connections).await?)?;
-    let later = match (&flags.place, newest) {
+    let later = match (&flags.place, newer) {
         (Some(place), _) => later::neighbours(options, session, place, saved).await,
-        (None, Some((repository, newest))) => {
-            session.until_stopped(later::generation(options, session, &repository, &newest)).await?
+        (None, Some((repository, newer))) => {
+            session.until_stopped(later::generations(options, session, &repository, &newer)).await?
         }
         (None, None) => Vec::new(),
     };

@@ -36,13 +36,13 @@ pub async fn read(options: &Options, session: &Session, place: Option<Place>) ->
     Ok(backup)
 }
 
-/// With no --generation it takes one of the `preferred` IDs, if the repository has one. It also returns the newest
-/// generation of the scope, if that is another.
+/// With no --generation it takes one of the `preferred` IDs, if the repository has one. It also returns the newer
+/// generations of the scope.
 pub async fn read_generation(
     options: &Options,
     session: &Session,
     preferred: &[&String],
-) -> Result<(Backup, Option<(Repository, Listed)>)> {
+) -> Result<(Backup, (Repository, Vec<Listed>))> {
     let _busy = session.recorder.busy("reading the backup");
     let read = async {
         let (repository, mut wanted) = (repository(options).await?, options.repository.generation.clone());
@@ -64,7 +64,7 @@ pub async fn read_generation(
         let (place, generation) = (repository.location().to_string(), Some(id.clone()));
         report.backup = Some(BackupReport { place, generation, ..BackupReport::default() });
     });
-    Ok((backup, later.map(|later| (repository, later))))
+    Ok((backup, (repository, later)))
 }
 
 pub async fn read_place(options: &Options, place: Place) -> Result<Backup> {

@@ -39,8 +39,8 @@ impl FromStr for Wanted {
 
 pub struct Chosen {
     pub listed: Listed,
-    /// The newest of its scope, if that is another.
-    pub later: Option<Listed>,
+    /// The newer ones of its scope, with the newest first.
+    pub later: Vec<Listed>,
     /// What to do if it turns out to be damaged.
     pub remedy: String,
     /// What its reader should know of the others.
@@ -130,7 +130,7 @@ pub async fn choose(
         findings.push(if is_named { finding.softened() } else { finding });
     }
     findings.extend(recent_loss(contents, &chosen.generation));
-    let later = contents.of_scope(scope).next_back().filter(is_newer).cloned();
+    let later = contents.of_scope(scope).rev().take_while(is_newer).cloned().collect();
     Ok(Chosen { listed: chosen.clone(), later, remedy, findings })
 }
 

@@ -202,7 +202,12 @@ async fn a_move_pushes_out_nothing(followed: &Followed) -> Result<()> {
     );
     offline(case, &restore).await?.exits(3).says("[two-managers]").says("beta was being moved");
     assert!(case.is_paused(Side::Source, "Cluster/alpha").await?);
-    offline(case, &format!("{restore} --skip-check two-managers:Cluster/alpha")).await?.exits(3);
+    // The restore's journal keeps the follower out, so its newest generation no longer shows that they have left.
+    follower.until_metric("gaps", |gaps| gaps == 1).await?;
+    let of_alpha = format!("{restore} --skip-check two-managers:Cluster/alpha");
+    offline(case, &of_alpha).await?.exits(3).says("alpha had left the source");
+    assert!(case.is_paused(Side::Source, "Cluster/alpha").await?);
+    offline(case, &format!("{of_alpha} --skip-check departed:Cluster/alpha")).await?.exits(3);
     offline(case, &format!("{restore} --hold"))
         .await?
         .exits(0)
