@@ -7,30 +7,12 @@ use capi_move_e2e::fleet::{self, crd, unlabelled};
 use capi_move_e2e::plane::Plane;
 use capi_move_e2e::stand_in::StandIn;
 use serde_json::{Value, json};
-use tokio::sync::{Mutex, OnceCell};
+use tokio::sync::OnceCell;
 
 pub const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io";
 
-/// A lab keeps every test's objects, and each listing of all namespaces decodes them, so it is replaced after a while.
-const TESTS_PER_LAB: usize = 40;
-
-/// The newest common lab, and how many tests have had it.
-static COMMON: Mutex<Option<(Arc<Common>, usize)>> = Mutex::const_new(None);
+static COMMON: OnceCell<Arc<Lab>> = OnceCell::const_new();
 static PROVIDERS: OnceCell<Arc<Lab>> = OnceCell::const_new();
-
-tokio::task_local! {
-    /// The common lab of the running test.
-    static OWN: Arc<OnceCell<Arc<Common>>>;
-}
-
-/// It stops once its last test has ended, though a hook may still hold the lab.
-struct Common(Arc<Lab>);
-
-impl Drop for Common {
-    fn drop(&mut self) {
-        self.0.stop();
-    }
-}
 
 pub struct Lab {
     pub controllers: [StandIn; 2],
@@ -53,19 +35,7 @@ impl Lab {
     /// Beside the templates' kinds it has `Widget`, whose schema on the target knows only a
     /// small `size`; `Relic`, at a version that the target lacks; and Flux's `Kustomization`.
     pub async fn common() -> Result<Arc<Self>> {
-        let own = OWN.with(Arc::clone);
-        Ok(own.get_or_try_init(Self::next_common).await?.0.clone())
-    }
-
-    async fn next_common() -> Result<Arc<Common>> {
-        let mut newest = COMMON.lock().await;
-        if let Some((common, tests)) = newest.as_mut().filter(|(_, tests)| *tests < TESTS_PER_LAB) {
-            *tests += 1;
-            return Ok(common.clone());
-        }
-        let common = Arc::new(Common(Self::start_common().await?));
-        *newest = Some((common.clone(), 1));
-        Ok(common)
+        COMMON.get_or_try_init(Self::start_common).await.cloned()
     }
 
     async fn start_common() -> Result<Arc<Self>> {
@@ -118,21 +88,11 @@ impl Lab {
         let crds = crds.collect::<Result<_>>()?;
         PROVIDERS.get_or_try_init(|| Self::private(crds)).await.cloned()
     }
-
-    fn stop(&self) {
-        self.source.stop();
-        self.target.stop();
-    }
-}
-
-/// Runs a test, for which [`Lab::common`] always gives the same lab.
-pub async fn for_test<T>(test: impl Future<Output = T>) -> T {
-    OWN.scope(Arc::default(), test).await
 }
 
 pub fn stop_shared() {
-    COMMON.blocking_lock().take();
-    if let Some(lab) = PROVIDERS.get() {
-        lab.stop();
+    for lab in [COMMON.get(), PROVIDERS.get()].into_iter().flatten() {
+        lab.source.stop();
+        lab.target.stop();
     }
 }

@@ -158,14 +158,14 @@ fn main() -> Result<std::process::ExitCode> {
     };
     let trial = |&(name, test): &Test| {
         let (name, runtime) = (name.trim_start_matches("cluster::"), runtime.handle().clone());
-        let run = move || runtime.block_on(lab::for_test(test()));
-        Trial::test(name, move || run().map_err(|error| format!("{error:?}").into())).with_ignored_flag(
-            (lacks_upstream && name.starts_with("upstream::"))
-                || (lacks_provider_crds && name.starts_with("provider_crds::"))
-                || (lacks_bucket.is_some() && name.starts_with("buckets::"))
-                || (lacks_tools && needs_tools(name))
-                || (lacks_nodes.is_some() && name.starts_with("images::")),
-        )
+        Trial::test(name, move || runtime.block_on(test()).map_err(|error| format!("{error:?}").into()))
+            .with_ignored_flag(
+                (lacks_upstream && name.starts_with("upstream::"))
+                    || (lacks_provider_crds && name.starts_with("provider_crds::"))
+                    || (lacks_bucket.is_some() && name.starts_with("buckets::"))
+                    || (lacks_tools && needs_tools(name))
+                    || (lacks_nodes.is_some() && name.starts_with("images::")),
+            )
     };
     let conclusion = libtest_mimic::run(&arguments, modules.concat().iter().map(trial).collect());
     lab::stop_shared();
