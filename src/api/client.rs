@@ -1,4 +1,7 @@
 //! One long-lived connection to an API server, with the one policy for timeouts and retries.
+//!
+//! It sits above kube's client, and not in layers under it: whether to retry depends on what the request is for and
+//! on the parsed reply, and the caller has to learn that a failed write may have landed.
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -104,6 +107,15 @@ impl Link {
         let client = Arc::new(transport::client(&self.endpoint, &self.credentials, transport::WATCH_PINGS)?);
         clients.push(client.clone());
         Ok(client)
+    }
+
+    /// What a reply that has not succeeded means. A gateway may echo the token.
+    fn fault(&self, request: &Request, code: u16, body: &[u8]) -> Fault {
+        let mut body = String::from_utf8_lossy(body).into_owned();
+        if let Some(token) = self.credentials.token.as_ref().filter(|token| token.len() >= 8) {
+            body = body.replace(token, "[token]");
+        }
+        Fault::of_reply(request, code, body.as_bytes())
     }
 
     /// The age keeps a plugin with a wrong clock from running for every request.
@@ -212,12 +224,21 @@ impl Client {
     }
 
     /// Sends a request once, and leaves the reading of its body to the caller, who keeps the connection meanwhile.
-    pub async fn stream(&self, request: &Request) -> Result<(Response<Body>, Arc<kube::Client>), Fault> {
-        let link = self.link.lock().await.clone();
+    pub(super) async fn stream(&self, request: &Request) -> Result<(Body, Arc<kube::Client>), Fault> {
+        let link = self.unexpired_link().await?;
         let client = link.for_watch().map_err(|error| Fault::Unusable(format!("{error:#}")))?;
         let message = request.to_http().map_err(|error| Fault::Unusable(error.to_string()))?;
         self.requests.fetch_add(1, Ordering::Relaxed);
-        Ok((client.send(message).await.map_err(|error| Fault::of_transport(&error))?, client))
+        let broken = |error| Fault::of_transport(&error);
+        let (head, body) = client.send(message).await.map_err(broken)?.into_parts();
+        if !head.status.is_success() {
+            return Err(link.fault(
+                request,
+                head.status.as_u16(),
+                &body.collect_bytes().await.map_err(broken)?,
+            ));
+        }
+        Ok((body, client))
     }
 
     /// For a warning that one run is to give once.
@@ -262,10 +283,7 @@ impl Client {
     }
 
     async fn attempt<T>(&self, request: &Request, parse: Parser<T>) -> Result<T, Failure> {
-        let mut link = self.link.lock().await.clone();
-        if link.is_expired() {
-            link = self.log_in_again(&link).await?;
-        }
+        let mut link = self.unexpired_link().await?;
         let mut reply = self.exchange(&link, request).await;
         // Our credentials or the server's CA may have been rotated since they were read.
         if reply
@@ -290,16 +308,17 @@ impl Client {
                 Fault::Unavailable("the reply is not the JSON that was expected".into()).into()
             });
         }
-        let mut body = String::from_utf8_lossy(reply.body()).into_owned();
-        if let Some(token) = link.credentials.token.as_ref().filter(|token| token.len() >= 8) {
-            body = body.replace(token, "[token]");
-        }
         let retry_after = reply.headers().get(header::RETRY_AFTER);
         Err(Failure {
             throttled: reply.status() == 429,
-            fault: Fault::of_reply(request, reply.status().as_u16(), body.as_bytes()),
+            fault: link.fault(request, reply.status().as_u16(), reply.body()),
             retry_after: retry_after.and_then(|v| v.to_str().ok()?.parse().ok()).map(Duration::from_secs),
         })
+    }
+
+    async fn unexpired_link(&self) -> Result<Arc<Link>, Fault> {
+        let link = self.link.lock().await.clone();
+        if link.is_expired() { self.log_in_again(&link).await } else { Ok(link) }
     }
 
     /// Of many requests that find the same credentials stale, only the first renews them.

@@ -74,6 +74,11 @@ impl Fault {
         matches!(self, Self::NotServed | Self::Unavailable(_) | Self::Network(_))
     }
 
+    /// Whether a watch that has ended like this may work when it is tried again.
+    pub fn may_pass(&self) -> bool {
+        self.is_transient() || matches!(self, Self::Expired | Self::Unauthorized)
+    }
+
     /// One stored object that cannot be converted or decoded fails every listing that would have it.
     pub fn is_of_one_object(&self) -> bool {
         let signs = ["conversion webhook", "StorageError", "storage is (re)initializing"];

@@ -12,16 +12,6 @@ use crate::model::{Kind, Object, marks};
 const TIES: [&str; 7] =
     ["name", "namespace", "uid", "resourceVersion", "labels", "annotations", "ownerReferences"];
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Freshness {
-    /// As the store has it now. Unless the server and its etcd are recent, it decodes every
-    /// object of the kind in the namespace for this, whatever the selector.
-    Exact,
-    /// From the server's cache, and no older than any object of the kind that this client has
-    /// read or written. It comes in one page, since many servers page only from the store.
-    Cached,
-}
-
 /// By resource, the newest version that a reply has shown. A cache is sure to reach such a
 /// version, but not a list's own, which may come from a write to another kind.
 #[derive(Default)]
@@ -59,8 +49,6 @@ pub struct Page<T> {
 pub struct PageMetadata {
     #[serde(default, rename = "continue")]
     pub next: String,
-    #[serde(default, rename = "resourceVersion")]
-    pub version: String,
 }
 
 /// `str::parse` is compiled with the optimiser on, which the generic `from_slice` would not be here.
@@ -69,7 +57,7 @@ pub fn parse_json(bytes: &[u8]) -> Option<Value> {
 }
 
 /// An item of a page. It is parsed when its turn comes, so that no page is ever whole as a tree.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Item(Box<RawValue>);
 
 impl Item {

@@ -1,43 +1,45 @@
 //! Objects and listings of one cluster. No write here but `annotate` can hit a newer object than the caller saw.
 
+mod bridge;
 mod client;
 mod error;
+mod feed;
 mod gate;
 #[cfg(test)]
 pub mod in_memory;
 mod in_use;
-mod index;
 mod listing;
 mod recent;
 mod replica;
 mod request;
 mod silence;
+mod store;
 mod throttle;
 mod transport;
+mod unparsed;
 mod versions;
-mod watch;
 
 use std::sync::{Arc, Mutex, OnceLock};
 
 use client::Client;
 pub use client::Limits;
 pub use error::{Error, Fault, is_refusal};
+pub use feed::{Feed, Shown, Watch};
 pub use gate::{Gate, Moment};
 use http::Method;
 use in_use::InUse;
-pub use index::{Entry, Labels};
-pub use listing::{Freshness, Item, outline};
-use listing::{MinimumVersions, Page, parse_json};
+pub use listing::outline;
+use listing::{Item, MinimumVersions, Page, parse_json};
 use recent::{Common, Recent};
-pub use replica::Replica;
+pub use replica::{Replica, Sighting};
 pub use request::Request;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
+pub use store::{Contents, Entry, Keeper, Labels, NamesOnly, Store};
 pub use throttle::Load;
 use tokio::time::Instant;
 use tracing::warn;
 use versions::Versions;
-pub use watch::Watch;
 
 use crate::kubeconfig::Endpoint;
 use crate::model::managers::OUR_MANAGER;
@@ -45,7 +47,7 @@ use crate::model::{Freezer, Key, Kind, Object, Renaming, Side};
 use crate::sync::Locked;
 
 const EDIT_ATTEMPTS: usize = 20;
-const PAGE_SIZE: &str = "200";
+const PAGE_SIZE: u32 = 200;
 const RESTARTS: usize = 5;
 
 /// What the server does with a field that its schema lacks.
@@ -102,7 +104,7 @@ impl Api {
         self.replica.get_or_init(|| {
             let own =
                 Self { renaming: self.renaming().into(), ..Self::of(self.side, self.client.with_own_gate()) };
-            Replica::new(Arc::new(own), (!self.common.is_shared()).then(|| namespace.into()))
+            Replica::new(Arc::new(own), if self.common.is_shared() { None } else { Some(namespace.into()) })
         })
     }
 
@@ -111,8 +113,8 @@ impl Api {
     }
 
     /// That version of an object, if this run has read it and still has it.
-    pub fn in_use(&self, kind: &Kind, entry: &Entry) -> Option<Object> {
-        self.in_use.locked().get(&entry.uid, &entry.resource_version).filter(|object| *object.kind == *kind)
+    pub fn in_use(&self, kind: &Kind, entry: &Sighting) -> Option<Object> {
+        self.in_use.locked().get(&entry.uid, &entry.version).filter(|object| *object.kind == *kind)
     }
 
     /// From now on, callers go by the source's namespace and the server by the other.
@@ -239,7 +241,11 @@ impl Api {
         let request = Request::object(Method::DELETE, &object.kind, &object.key).body(&options);
         let left = unless_gone(self.fetch(&object.kind, request).await)?;
         let left = left.filter(|left| left.is_terminating() && left.finalizers().next().is_some());
-        self.replica.get().filter(|_| left.is_none()).inspect(|replica| replica.note_deleted(object));
+        if left.is_none()
+            && let Some(replica) = self.replica.get()
+        {
+            replica.note_deleted(object);
+        }
         Ok(left)
     }
 
@@ -300,7 +306,9 @@ impl Api {
     /// `object` is whole, and as the server has stored it.
     fn note(&self, object: &Object, written: Option<Instant>) {
         self.in_use.locked().note(object);
-        self.replica.get().inspect(|replica| replica.note_reply(object, written));
+        if let Some(replica) = self.replica.get() {
+            replica.note_reply(object, written);
+        }
     }
 
     fn listed(&self, kind: &Arc<Kind>, item: Item, freezer: Option<&mut Freezer>) -> Result<Object, Fault> {
@@ -313,6 +321,10 @@ impl Api {
     pub fn received(&self, kind: &Arc<Kind>, json: Value) -> Object {
         let object = Object::packed(kind, json);
         self.minimum_versions.locked().note(&object);
+        self.inward(object)
+    }
+
+    fn inward(&self, object: Object) -> Object {
         match self.renaming() {
             Some(renaming) => renaming.inward(object),
             None => object,
@@ -333,29 +345,31 @@ impl Api {
     }
 
     pub async fn pages<T: DeserializeOwned>(&self, request: Request) -> Result<Vec<T>, Error> {
-        Ok(self.paged(request, Ok).await?.0)
+        self.paged(request, Ok).await
     }
 
-    /// What `make` makes of each item, and the version from which a watch goes on. It holds one page at a time.
-    pub async fn paged<T: DeserializeOwned, U>(
+    /// What `make` makes of each item. It holds one page at a time.
+    async fn paged<T: DeserializeOwned, U>(
         &self,
         request: Request,
         mut make: impl FnMut(T) -> Result<U, Fault>,
-    ) -> Result<(Vec<U>, String), Error> {
-        let first = request.query("limit", PAGE_SIZE);
+    ) -> Result<Vec<U>, Error> {
+        let first = request.query("limit", PAGE_SIZE.to_string());
         let (mut request, mut items, mut restarts) = (first.clone(), Vec::new(), 0);
         loop {
             match self.send::<Page<T>>(&request).await {
                 Ok(page) => {
                     items.extend(self.unpack(&request, page.items, &mut make)?);
                     if page.metadata.next.is_empty() {
-                        return Ok((items, page.metadata.version));
+                        return Ok(items);
                     }
                     request = first.clone().query("continue", page.metadata.next);
                 }
                 Err(error) if error.fault == Fault::Expired && restarts < RESTARTS => {
                     warn!("retrying: {error}");
-                    (request, items, restarts) = (first.clone(), Vec::new(), restarts + 1);
+                    request = first.clone();
+                    items.clear();
+                    restarts += 1;
                 }
                 Err(error) => return Err(error),
             }
@@ -379,22 +393,17 @@ impl Api {
         namespace: Option<&str>,
         labels: &str,
     ) -> Result<Vec<Object>, Error> {
-        self.objects(kind, Request::list(kind, namespace).selector(labels), Freshness::Exact).await
+        self.objects(kind, Request::list(kind, namespace).selector(labels)).await
     }
 
-    pub async fn objects(
-        &self,
-        kind: &Arc<Kind>,
-        request: Request,
-        freshness: Freshness,
-    ) -> Result<Vec<Object>, Error> {
-        self.items(kind, request, freshness, |item| self.listed(kind, item, None)).await
+    pub async fn objects(&self, kind: &Arc<Kind>, request: Request) -> Result<Vec<Object>, Error> {
+        self.items(kind, request, |item| self.listed(kind, item, None)).await
     }
 
     /// The same from etcd, with each object [frozen](Object::frozen).
     pub async fn frozen_objects(&self, kind: &Arc<Kind>, request: Request) -> Result<Vec<Object>, Error> {
         let mut freezer = Freezer::default();
-        Ok(self.paged(request, |item| self.listed(kind, item, Some(&mut freezer))).await?.0)
+        self.paged(request, |item| self.listed(kind, item, Some(&mut freezer))).await
     }
 
     /// The same, or `None` if there are more than `most`.
@@ -402,50 +411,43 @@ impl Api {
         &self,
         kind: &Arc<Kind>,
         request: Request,
-        freshness: Freshness,
         most: usize,
     ) -> Result<Option<Vec<Object>>, Error> {
         let request = request.query("limit", most.to_string());
-        let Page { metadata, items } = match self.cached(kind, &request, freshness).await {
+        let Page { metadata, items } = match self.cached(kind, &request).await {
             Some(page) => page,
             None => self.send(&request).await?,
         };
-        let objects = || self.unpack(&request, items, |item| self.listed(kind, item, None));
-        metadata.next.is_empty().then(objects).transpose()
+        if !metadata.next.is_empty() {
+            return Ok(None);
+        }
+        self.unpack(&request, items, |item| self.listed(kind, item, None)).map(Some)
     }
 
     /// Objects with only what ties them to others: names, labels, owners and our marks.
-    pub async fn outlines(
-        &self,
-        kind: &Arc<Kind>,
-        request: Request,
-        freshness: Freshness,
-    ) -> Result<Vec<Object>, Error> {
+    pub async fn outlines(&self, kind: &Arc<Kind>, request: Request) -> Result<Vec<Object>, Error> {
         let make = |item: Item| Ok(self.received(kind, outline(item.json()?)));
-        self.items(kind, request.metadata_only(), freshness, make).await
+        self.items(kind, request.metadata_only(), make).await
     }
 
     async fn items(
         &self,
         kind: &Kind,
         request: Request,
-        freshness: Freshness,
         make: impl FnMut(Item) -> Result<Object, Fault>,
     ) -> Result<Vec<Object>, Error> {
-        match self.cached(kind, &request, freshness).await {
+        match self.cached(kind, &request).await {
             Some(Page { metadata, items }) if metadata.next.is_empty() => self.unpack(&request, items, make),
-            _ => Ok(self.paged(request, make).await?.0),
+            _ => self.paged(request, make).await,
         }
     }
 
-    /// `None` if the store has to be asked.
-    async fn cached<T: DeserializeOwned>(
-        &self,
-        kind: &Kind,
-        request: &Request,
-        freshness: Freshness,
-    ) -> Option<Page<T>> {
-        let minimum = self.minimum_versions.locked().of(kind).filter(|_| freshness == Freshness::Cached)?;
+    /// `None` if etcd has to be asked.
+    async fn cached<T: DeserializeOwned>(&self, kind: &Kind, request: &Request) -> Option<Page<T>> {
+        if !request.cached {
+            return None;
+        }
+        let minimum = self.minimum_versions.locked().of(kind)?;
         let request = (request.clone().impatient())
             .query("resourceVersion", minimum.to_string())
             .query("resourceVersionMatch", "NotOlderThan");

@@ -3,7 +3,8 @@
 //!
 //! A watch shows a kind's writes in order. So once it has shown one of ours, it has shown all before.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet};
+use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -12,9 +13,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, warn};
 
-use super::index::{Entry, Index};
-use super::{Api, Error, Fault, Item, Labels, Recent, Request, Watch, outline};
-use crate::model::{Kind, Object};
+use super::{Api, Entry, Error, Fault, Feed, Keeper, Labels, Recent, Request, Shown, Store};
+use crate::model::capi::CLUSTER_NAME;
+use crate::model::{Kind, Object, marks};
 use crate::sync::Locked;
 
 /// How long a watch has to show what we have written, before the server is asked. A busy one is not helped by that.
@@ -27,32 +28,82 @@ const FEW: usize = 64;
 const SPACING: Duration = Duration::from_millis(500);
 const RECONNECT: Duration = Duration::from_secs(1);
 
+/// Its detail is the outline of a Secret or a ConfigMap with no Cluster's label, which may have nothing to do with the move.
+pub type Sighting = Arc<Entry<Option<Object>>>;
+
 pub struct Replica {
     api: Arc<Api>,
     /// `None` for all of them.
     namespace: Option<String>,
-    feeds: Mutex<HashMap<String, Arc<Feed>>>,
+    store: Arc<Mutex<Store<Sightings>>>,
+    kinds: Mutex<HashMap<String, Arc<Followed>>>,
     watches: Mutex<JoinSet<()>>,
 }
 
-/// One kind.
 #[derive(Default)]
-struct Feed {
+struct Sightings {
+    /// The UIDs of what we have deleted, until the watch shows that.
+    deleted: HashSet<Box<str>>,
+}
+
+impl Keeper for Sightings {
+    type Detail = Option<Object>;
+
+    fn entry(outline: &Object) -> anyhow::Result<Option<Entry<Self::Detail>>> {
+        if outline.label(marks::JOURNAL).is_some() {
+            return Ok(None);
+        }
+        let cluster = outline.label(CLUSTER_NAME);
+        let kept = if outline.kind.is_data() && cluster.is_none() { Some(outline.clone()) } else { None };
+        Ok(Some(Entry::new(outline, cluster, kept)))
+    }
+
+    fn note(&mut self, _: &str, old: Option<&Entry<Self::Detail>>, new: Option<&Entry<Self::Detail>>) {
+        if let Some(old) = old
+            && new.is_none_or(|new| new.uid != old.uid)
+        {
+            self.deleted.remove(&old.uid);
+        }
+    }
+}
+
+impl Store<Sightings> {
+    fn expect_deletion(&mut self, object: &Object) {
+        if self.contents().get(&object.key).is_some_and(|entry| *entry.uid == *object.uid()) {
+            self.keeper.deleted.insert(object.uid().into());
+        }
+    }
+
+    /// `None` while one of them is only waiting to be shown as deleted.
+    fn settled(&self, kind: &Kind, namespace: &str, labels: &Labels) -> Option<Vec<Sighting>> {
+        let entries = self.select(kind, namespace, labels);
+        if entries.iter().any(|entry| self.keeper.deleted.contains(&entry.uid)) {
+            None
+        } else {
+            Some(entries)
+        }
+    }
+}
+
+/// One kind.
+struct Followed {
+    feed: Feed,
+    /// It moves on only after the store has.
     state: watch::Sender<State>,
-    listed: Recent<Arc<Index>>,
+    /// The last listing from etcd.
+    listed: Recent<Arc<Mutex<Store<Sightings>>>>,
 }
 
 #[derive(Default)]
 struct State {
-    index: Index,
     condition: Condition,
     /// The newest version that the watch has shown, and the newest that a reply has.
     reached: u64,
     expected: u64,
     /// Our writes that the watch has yet to show: when each was sent, and its version.
-    unshown: VecDeque<(Instant, u64)>,
+    unshown: Vec<(Instant, u64)>,
     last_write: Option<Instant>,
-    /// The index has all that was stored before this.
+    /// The store has all that was stored before this.
     complete_until: Option<Instant>,
 }
 
@@ -70,34 +121,37 @@ enum Condition {
 impl State {
     fn reach(&mut self, version: u64) {
         self.reached = self.reached.max(version);
-        let (reached, mut complete_until) = (self.reached, self.complete_until);
-        self.unshown.retain(|&(sent, version)| {
-            complete_until = complete_until.max(Some(sent).filter(|_| version <= reached));
-            version > reached
-        });
-        self.complete_until = complete_until;
+        for (sent, _) in self.unshown.extract_if(.., |(_, version)| *version <= self.reached) {
+            self.complete_until = self.complete_until.max(Some(sent));
+        }
     }
 }
 
 impl Replica {
     pub(super) fn new(api: Arc<Api>, namespace: Option<String>) -> Self {
-        Self { api, namespace, feeds: Mutex::default(), watches: Mutex::default() }
+        Self { api, namespace, store: Arc::default(), kinds: Mutex::default(), watches: Mutex::default() }
     }
 
     /// Starts watching a kind, unless it is watched. Returns once it is listed, or cannot be.
     pub async fn follow(&self, kind: &Arc<Kind>) {
-        let _ =
-            self.feed(kind).state.subscribe().wait_for(|state| state.condition != Condition::Starting).await;
+        let _ = self
+            .followed(kind)
+            .state
+            .subscribe()
+            .wait_for(|state| state.condition != Condition::Starting)
+            .await;
     }
 
-    fn feed(&self, kind: &Arc<Kind>) -> Arc<Feed> {
+    fn followed(&self, kind: &Arc<Kind>) -> Arc<Followed> {
         let start = || {
-            let feed = Arc::<Feed>::default();
-            let (api, namespace) = (self.api.clone(), self.namespace.clone());
-            self.watches.locked().spawn(feed.clone().keep(api, kind.clone(), namespace));
-            feed
+            let listing = Request::list(kind, self.namespace.as_deref()).metadata_only();
+            let feed = Feed { api: self.api.clone(), kind: kind.clone(), listing };
+            let followed =
+                Arc::new(Followed { feed, state: watch::Sender::default(), listed: Recent::default() });
+            self.watches.locked().spawn(followed.clone().keep(self.store.clone()));
+            followed
         };
-        self.feeds.locked().entry(kind.resource()).or_insert_with(start).clone()
+        self.kinds.locked().entry(kind.resource()).or_insert_with(start).clone()
     }
 
     pub(super) fn covers(&self, namespace: &str) -> bool {
@@ -106,27 +160,32 @@ impl Replica {
 
     /// Whether the server has refused a watch, as RBAC may.
     pub(super) fn is_refused(&self) -> bool {
-        self.feeds.locked().values().any(|feed| feed.state.borrow().condition == Condition::Refused)
+        self.kinds.locked().values().any(|kind| kind.state.borrow().condition == Condition::Refused)
     }
 
     /// No older than any reply that this run has had, and without what it has deleted. `None` if the
     /// watch does not get there.
-    pub async fn caught_up(&self, kind: &Arc<Kind>, namespace: &str, labels: &Labels) -> Option<Vec<Entry>> {
-        let feed = self.feed(kind);
-        let (mut state, expected) = (feed.state.subscribe(), feed.state.borrow().expected);
+    pub async fn caught_up(
+        &self,
+        kind: &Arc<Kind>,
+        namespace: &str,
+        labels: &Labels,
+    ) -> Option<Vec<Sighting>> {
+        let followed = self.followed(kind);
+        let (mut state, expected) = (followed.state.subscribe(), followed.state.borrow().expected);
         let mut entries = None;
         let is_decided = |state: &State| match state.condition {
             Condition::Starting => false,
             Condition::Watching if state.reached < expected => false,
             Condition::Watching => {
-                entries = state.index.select(namespace, labels);
+                entries = self.store.locked().settled(&followed.feed.kind, namespace, labels);
                 entries.is_some()
             }
             Condition::Lagging | Condition::Interrupted | Condition::Refused => true,
         };
         if timeout(LAG, state.wait_for(is_decided)).await.is_err() {
             debug!("the watch on {} of the {} lags", kind.resource(), self.api.side);
-            feed.state.send_modify(|state| {
+            followed.state.send_modify(|state| {
                 if state.condition == Condition::Watching {
                     state.condition = Condition::Lagging;
                 }
@@ -143,35 +202,41 @@ impl Replica {
         namespace: &str,
         labels: &Labels,
         since: Instant,
-    ) -> Result<Option<Vec<Entry>>, Error> {
-        let feed = self.feed(kind);
-        let (is_watched, is_busy, is_small) = {
-            let state = feed.state.borrow();
+    ) -> Result<Option<Vec<Sighting>>, Error> {
+        let followed = self.followed(kind);
+        let is_small = self.store.locked().count(&followed.feed.kind) <= FEW;
+        let (is_watched, is_busy) = {
+            let state = followed.state.borrow();
             let is_busy = state.last_write.is_some_and(|sent| since.duration_since(sent) < PATIENCE);
-            (state.condition == Condition::Watching, is_busy, state.index.len() <= FEW)
+            (state.condition == Condition::Watching, is_busy)
         };
         if is_watched && is_busy {
             let is_complete = |state: &State| state.complete_until >= Some(since);
-            if timeout(PATIENCE, feed.state.subscribe().wait_for(is_complete)).await.is_ok() {
+            if timeout(PATIENCE, followed.state.subscribe().wait_for(is_complete)).await.is_ok() {
                 return Ok(self.caught_up(kind, namespace, labels).await);
             }
         }
         if !is_watched || !is_small {
             return Ok(None);
         }
-        let list =
-            async { Ok::<_, Error>(Arc::new(list(&self.api, kind, self.namespace.as_deref()).await?.0)) };
-        Ok(feed
-            .listed
-            .spaced(since, if is_busy { Duration::ZERO } else { SPACING }, list)
-            .await?
-            .select(namespace, labels))
+        let list = async {
+            let store = Arc::<Mutex<_>>::default();
+            followed.feed.list(&store).await?;
+            Ok::<_, Error>(store)
+        };
+        let listed =
+            followed.listed.spaced(since, if is_busy { Duration::ZERO } else { SPACING }, list).await?;
+        Ok(Some(listed.locked().select(&followed.feed.kind, namespace, labels)))
     }
 
     /// A reply has shown this object. With `written`, the request that was sent then made this version.
     pub(super) fn note_reply(&self, object: &Object, written: Option<Instant>) {
         let Ok(version) = object.resource_version().parse() else { return };
-        self.change(object, |state| {
+        if object.kind.namespaced && !self.covers(&object.key.namespace) {
+            return;
+        }
+        let Some(followed) = self.kinds.locked().get(&object.kind.resource()).cloned() else { return };
+        followed.state.send_if_modified(|state| {
             state.expected = state.expected.max(version);
             state.last_write = state.last_write.max(written);
             if state.condition == Condition::Watching {
@@ -183,32 +248,22 @@ impl Replica {
     }
 
     pub(super) fn note_deleted(&self, object: &Object) {
-        self.change(object, |state| {
-            state.index.expect_deletion(object);
-            false
-        });
-    }
-
-    /// `change` says whether a look may have waited for it.
-    fn change(&self, object: &Object, change: impl FnOnce(&mut State) -> bool) {
-        let is_watched = !object.kind.namespaced || self.covers(&object.key.namespace);
-        let feed = self.feeds.locked().get(&object.kind.resource()).filter(|_| is_watched).cloned();
-        if let Some(feed) = feed {
-            feed.state.send_if_modified(change);
-        }
+        self.store.locked().expect_deletion(object);
     }
 }
 
-impl Feed {
-    async fn keep(self: Arc<Self>, api: Arc<Api>, kind: Arc<Kind>, namespace: Option<String>) {
+impl Followed {
+    async fn keep(self: Arc<Self>, store: Arc<Mutex<Store<Sightings>>>) {
         loop {
-            let error = self.follow(&api, &kind, namespace.as_deref()).await;
-            let may_pass =
-                error.fault.is_transient() || matches!(error.fault, Fault::Expired | Fault::Unauthorized);
-            let condition = if may_pass { Condition::Interrupted } else { Condition::Refused };
-            self.state.send_modify(|state| (state.condition, state.index) = (condition, Index::default()));
+            let Err(error) = self.watch(&store).await;
+            let may_pass = error.fault.may_pass();
+            self.state.send_modify(|state| {
+                state.condition = if may_pass { Condition::Interrupted } else { Condition::Refused };
+                // The server may come back with an older etcd.
+                state.reached = 0;
+            });
             if !may_pass {
-                if api.client.is_first_mention("watch") {
+                if self.feed.api.client.is_first_mention("watch") {
                     warn!("{error}; listing for each Cluster instead, which is slower");
                 }
                 return;
@@ -218,41 +273,49 @@ impl Feed {
         }
     }
 
-    async fn follow(&self, api: &Api, kind: &Arc<Kind>, namespace: Option<&str>) -> Error {
-        let (index, version) = match list(api, kind, namespace).await {
-            Ok(listed) => listed,
-            Err(error) => return error,
-        };
-        let Ok(reached) = version.parse() else {
-            let fault = Fault::Unusable("its resource versions are not numbers".into());
-            return Error::new(api.side, format!("watch {}", kind.resource()), fault);
-        };
-        self.state.send_modify(|state| (state.index, state.reached) = (index, reached));
-        let mut watch = Watch::after(api, kind, version, true).within(namespace);
+    async fn watch(&self, store: &Mutex<Store<Sightings>>) -> Result<Infallible, Error> {
+        let mut watch = self.feed.watch();
         loop {
-            let begun = || self.state.send_modify(|state| state.condition = Condition::Watching);
-            let seen = |json, presence| {
-                let outline = api.received(kind, outline(json));
-                self.state.send_modify(|state| {
-                    state.index.apply(&outline, presence);
-                    state.reach(outline.resource_version().parse().unwrap_or_default());
-                    state.condition = Condition::Watching;
-                });
+            let version = match watch.next(store).await? {
+                Shown::Listed(_) | Shown::AllListed { .. } => continue,
+                Shown::Watching { version } => version.parse(),
+                Shown::Changed(outline, _) => outline.resource_version().parse(),
             };
-            if let Err(error) = watch.term(begun, seen).await {
-                return error;
-            }
+            let Ok(version) = version else {
+                return Err(self.feed.error(Fault::Unusable("its resource versions are not numbers".into())));
+            };
+            self.state.send_modify(|state| {
+                state.reach(version);
+                state.condition = Condition::Watching;
+            });
         }
     }
 }
 
-/// With the version from which a watch goes on.
-async fn list(api: &Api, kind: &Arc<Kind>, namespace: Option<&str>) -> Result<(Index, String), Error> {
-    let request = Request::list(kind, namespace).metadata_only();
-    let entry = |item: Item| {
-        let outline = api.received(kind, outline(item.json()?));
-        Ok(Entry::of(&outline).map(|entry| (outline.key.namespace.clone(), entry)))
-    };
-    let (entries, version) = api.paged(request, entry).await?;
-    Ok((entries.into_iter().flatten().collect(), version))
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::samples::object;
+
+    #[test]
+    fn what_we_have_deleted_holds_up_only_its_own_cluster_until_it_is_shown() {
+        let machine = |name, cluster| object("Machine", name).labelled(CLUSTER_NAME, cluster);
+        let (mut store, ours) = (Store::<Sightings>::default(), machine("1", "a"));
+        let put =
+            |store: &mut Store<Sightings>, it: &Object| store.set(&it.key, Sightings::entry(it).unwrap());
+        let names = |store: &Store<Sightings>, cluster: &str| {
+            let entries =
+                store.settled(&ours.kind, &ours.key.namespace, &Labels::Among([cluster.into()].into()))?;
+            Some(String::from_iter(entries.iter().map(|entry| &*entry.name)))
+        };
+        put(&mut store, &ours);
+        put(&mut store, &machine("2", "b"));
+        store.expect_deletion(&ours);
+        put(&mut store, &ours);
+        assert_eq!((names(&store, "a"), names(&store, "b")), (None, Some("2".into())));
+        store.set(&ours.key, None);
+        put(&mut store, &ours.with_metadata("uid", "namesake"));
+        store.expect_deletion(&ours);
+        assert_eq!(names(&store, "a").unwrap(), "1");
+    }
 }

@@ -1,15 +1,22 @@
-//! A request as a value, which can be sent again.
+//! A request as a value, which can be sent again, and which says how its failure is to be retried and worded.
+//!
+//! kube's builders give a message that can be sent once and says neither. They also cannot ask that a create be
+//! validated strictly, or let a server without metadata listings answer in plain JSON.
 
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use http::{Method, header};
+use http::{Method, Uri, header};
 use kube::client::Body;
+use kube::core::discovery::v2::ACCEPT_AGGREGATED_DISCOVERY_V2;
 use serde_json::Value;
 
 use crate::model::{Key, Kind, Object, Renaming};
 
 const JSON: &str = "application/json";
+const METADATA_LIST: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
 #[derive(Clone)]
 pub struct Request {
@@ -31,7 +38,9 @@ pub struct Request {
     pub muted: bool,
     /// The version that a write names as the one to replace.
     pub replaces: Option<String>,
-    query: Vec<(&'static str, String)>,
+    /// The server's cache may answer this listing.
+    pub cached: bool,
+    query: Vec<(String, String)>,
     body: Bytes,
     accept: &'static str,
 }
@@ -49,6 +58,7 @@ impl Request {
             divisible: false,
             muted: false,
             replaces: None,
+            cached: false,
             query: Vec::new(),
             body: Bytes::new(),
             accept: JSON,
@@ -56,8 +66,10 @@ impl Request {
     }
 
     pub fn list(kind: &Kind, namespace: Option<&str>) -> Self {
-        let place = namespace.filter(|_| kind.namespaced).map(|name| format!(" in {name}"));
-        let action = format!("list {}{}", kind.resource(), place.unwrap_or_default());
+        let action = match namespace {
+            Some(name) if kind.namespaced => format!("list {} in {name}", kind.resource()),
+            _ => format!("list {}", kind.resource()),
+        };
         Self::new(Method::GET, kind.path(namespace), action)
     }
 
@@ -77,8 +89,27 @@ impl Request {
     }
 
     pub fn query(mut self, name: &'static str, value: impl Into<String>) -> Self {
-        self.query.push((name, value.into()));
+        self.query.push((name.into(), value.into()));
         self
+    }
+
+    pub(super) fn with_query_of(mut self, uri: &Uri) -> Self {
+        self.query.extend(form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned());
+        self
+    }
+
+    pub(super) fn parameter(&self, name: &str) -> Option<&str> {
+        self.query.iter().find(|(its, _)| its == name).map(|(_, value)| value.as_str())
+    }
+
+    pub(super) fn is_watch(&self) -> bool {
+        self.parameter("watch").is_some()
+    }
+
+    /// No older than any object of the kind that this client has read or written. It comes in one page, since many
+    /// servers page only from etcd. For a listing from there, older ones decode every object whatever the selector.
+    pub fn cached(self) -> Self {
+        Self { cached: true, ..self }
     }
 
     pub fn selector(self, labels: &str) -> Self {
@@ -105,21 +136,15 @@ impl Request {
     }
 
     pub fn metadata_only(self) -> Self {
-        let accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
-        Self { accept, ..self }
+        Self { accept: METADATA_LIST, ..self }
     }
 
-    /// The same for a watch, whose events hold single objects.
-    pub fn metadata_only_events(self) -> Self {
-        Self {
-            accept: "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json",
-            ..self
-        }
+    pub(super) fn is_metadata_only(&self) -> bool {
+        self.accept == METADATA_LIST
     }
 
     pub fn aggregated_discovery(self) -> Self {
-        let accept = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json";
-        Self { accept, ..self }
+        Self { accept: ACCEPT_AGGREGATED_DISCOVERY_V2, ..self }
     }
 
     pub fn impatient(self) -> Self {
@@ -159,11 +184,17 @@ impl Request {
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(&self.query).finish();
         let separator = if query.is_empty() { "" } else { "?" };
         let content = if self.method == Method::PATCH { "application/merge-patch+json" } else { JSON };
-        http::Request::builder()
+        // A watch's events hold single objects.
+        let accept = if self.is_watch() && self.is_metadata_only() { METADATA } else { self.accept };
+        let mut message = http::Request::builder()
             .method(self.method.clone())
             .uri(format!("{}{separator}{query}", self.path))
-            .header(header::ACCEPT, self.accept)
-            .header(header::CONTENT_TYPE, content)
-            .body(self.body.clone().into())
+            .header(header::ACCEPT, accept)
+            .header(header::CONTENT_TYPE, content);
+        if self.is_watch() {
+            // From Kubernetes 1.37 each event is a gzip member of its own, and tower-http decodes only the first.
+            message = message.header(header::ACCEPT_ENCODING, "identity");
+        }
+        message.body(self.body.clone().into())
     }
 }

@@ -45,7 +45,9 @@ mod tests {
         let start = Instant::now();
         let after = |failures: &[(u64, u64)]| {
             let (mut silence, at) = (Silence::default(), |millis| start + Duration::from_millis(millis));
-            failures.iter().for_each(|&(sent, failed)| silence.note_failure(at(sent), at(failed)));
+            for &(sent, failed) in failures {
+                silence.note_failure(at(sent), at(failed));
+            }
             let before = silence.is_outage();
             silence.note_giving_up();
             (before, silence.is_outage())

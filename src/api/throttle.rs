@@ -106,7 +106,8 @@ impl Window {
     /// The time that a write has lost to others. A slow webhook's is not lost, once enough writes have shown it.
     fn lost(&mut self, sort: &str, took: Duration) -> Duration {
         let (count, quickest) = self.sorts.entry(sort.into()).or_insert((0, took));
-        (*count, *quickest) = (*count + 1, took.min(*quickest));
+        *count += 1;
+        *quickest = took.min(*quickest);
         took.saturating_sub(if *count > ENOUGH_WRITES { *quickest } else { self.quickest })
     }
 
@@ -129,7 +130,8 @@ impl Window {
         };
         // A request from before the last cut says nothing about its effect.
         if started >= self.last_cut {
-            (self.size, self.last_cut) = (cut, now);
+            self.size = cut;
+            self.last_cut = now;
         }
     }
 }
@@ -173,7 +175,9 @@ impl Slot<'_> {
         }
         if window.issued > size {
             window.issued -= 1;
-            self.permit.into_iter().for_each(SemaphorePermit::forget);
+            if let Some(permit) = self.permit {
+                permit.forget();
+            }
         } else {
             self.throttle.slots.add_permits(size - window.issued);
             window.issued = size;
@@ -199,18 +203,26 @@ mod tests {
         let start = Instant::now();
         let at = |millis| start + Duration::from_millis(millis);
         let mut window = Window::new(48, start);
-        (0..10).for_each(|late| window.note(&Signal::Throttled, at(0), at(10 + late)));
+        for late in 0..10 {
+            window.note(&Signal::Throttled, at(0), at(10 + late));
+        }
         assert_eq!(window.size, 24.0);
-        (1..20).for_each(|round| window.note(&Signal::Throttled, at(round * 100), at(round * 100 + 10)));
+        for round in 1..20 {
+            window.note(&Signal::Throttled, at(round * 100), at(round * 100 + 10));
+        }
         assert_eq!(window.size, 1.0);
         window.note(&Signal::Written, at(3000), at(3010));
         assert_eq!(window.size, 1.0);
-        (0..2000).for_each(|_| window.note(&Signal::Written, at(6000), at(6010)));
+        for _ in 0..2000 {
+            window.note(&Signal::Written, at(6000), at(6010));
+        }
         assert_eq!(window.size, 48.0);
 
         window.note(&Signal::Read, at(7000), at(9000));
         assert_eq!(window.size, 48.0);
-        (10..40).for_each(|round| window.note(&Signal::Written, at(round * 1000), at(round * 1000 + 900)));
+        for round in 10..40 {
+            window.note(&Signal::Written, at(round * 1000), at(round * 1000 + 900));
+        }
         assert_eq!(window.size, FEWEST_WHEN_SLOW);
     }
 }

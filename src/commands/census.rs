@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, warn};
 
 use super::Connections;
-use crate::api::{Api, Freshness, Request};
+use crate::api::{Api, Request};
 use crate::check::identity;
 use crate::discover::{self, twins};
 use crate::execute::Session;
@@ -161,7 +161,7 @@ impl Census<'_> {
                 }
                 let Some(kind) = &kind else { return Ok(()) };
                 let request = Request::list(kind, self.namespace()).impatient();
-                for outline in source.outlines(kind, request, Freshness::Exact).await? {
+                for outline in source.outlines(kind, request).await? {
                     if self.session.outcomes.is_newcomer(&outline)
                         && let Some(newcomer) = source.refresh(&outline).await?
                     {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use futures::future::try_join_all;
 
-use crate::api::{Api, Error, Freshness, Request};
+use crate::api::{Api, Error, Request};
 use crate::check::Check;
 use crate::check::left_behind::{self, Of};
 use crate::discover::Denied;
@@ -21,7 +21,7 @@ pub async fn name_all(
 ) -> Result<Option<Outcome>> {
     let kinds = catalog.kinds().filter(|kind| kind.namespaced && left_behind::is_providers(kind));
     let listings = kinds.map(async |kind| {
-        let listed = source.outlines(kind, Request::list(kind, namespace), Freshness::Exact).await;
+        let listed = source.outlines(kind, Request::list(kind, namespace)).await;
         // A user who may move some namespaces need not see the others' objects.
         let is_needed = namespace.is_some() || kind.is(CLUSTER);
         Ok::<_, Error>(if is_needed { listed? } else { Denied::default().or_empty(listed)? })

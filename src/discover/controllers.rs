@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::apps::v1::Deployment;
 
-use crate::api::{Api, Error, Fault, Freshness, Request};
+use crate::api::{Api, Error, Fault, Request};
 use crate::model::capi::PROVIDER;
 use crate::model::{Definition, Kind, Object, guesses, mentions, text};
 
@@ -18,7 +18,7 @@ pub async fn namesakes(
     name: &str,
 ) -> Result<Vec<Object>, Error> {
     let request = Request::list(kind, namespace).query("fieldSelector", format!("metadata.name={name}"));
-    api.outlines(kind, request, Freshness::Exact).await
+    api.outlines(kind, request).await
 }
 
 pub enum Search {
@@ -82,8 +82,7 @@ pub async fn namespace_of(
 async fn installed(api: &Api, kind: &Kind, inventory: &[Object]) -> Result<BTreeSet<String>, Error> {
     let deployment = Kind::built_in::<Deployment>();
     let request = Request::list(&deployment, None).selector(PROVIDER);
-    let deployments =
-        super::Denied::default().or_empty(api.outlines(&deployment, request, Freshness::Exact).await)?;
+    let deployments = super::Denied::default().or_empty(api.outlines(&deployment, request).await)?;
     let is_its = |record: &&Object| {
         let name = record.label(PROVIDER).unwrap_or(text(record.at("/providerName")));
         let name = name.trim_start_matches("infrastructure-").replace('-', "");

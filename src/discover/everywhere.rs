@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 
 use futures::future::join_all;
 
-use crate::api::{Api, Error, Freshness, Request};
+use crate::api::{Api, Error, Request};
 use crate::model::Kind;
 
 pub struct Everywhere<T> {
     /// One listing of all, or one for each namespace that could be read.
     pub listings: Vec<T>,
-    pub is_divided: bool,
     pub failed: BTreeMap<String, Error>,
 }
 
@@ -19,18 +18,24 @@ pub async fn list<T, F: Future<Output = Result<T, Error>>>(
     kind: &Kind,
     send: impl Fn(Request) -> F,
 ) -> Result<Everywhere<T>, Error> {
-    let mut all = Everywhere { listings: Vec::new(), is_divided: false, failed: BTreeMap::new() };
     let whole = Request::list(kind, None);
     match send(if kind.namespaced { whole.divisible() } else { whole }).await {
-        Err(error) if kind.namespaced && error.fault.is_of_one_object() => all.is_divided = true,
-        listing => all.listings.push(listing?),
+        Err(error) if kind.namespaced && error.fault.is_of_one_object() => {
+            by_namespace(api, kind, send).await
+        }
+        listing => Ok(Everywhere { listings: vec![listing?], failed: BTreeMap::new() }),
     }
-    if !all.is_divided {
-        return Ok(all);
-    }
+}
+
+/// For when the listing of all has failed on one object.
+pub async fn by_namespace<T, F: Future<Output = Result<T, Error>>>(
+    api: &Api,
+    kind: &Kind,
+    send: impl Fn(Request) -> F,
+) -> Result<Everywhere<T>, Error> {
+    let mut all = Everywhere { listings: Vec::new(), failed: BTreeMap::new() };
     let namespace = Kind::namespace();
-    let Ok(namespaces) = api.outlines(&namespace, Request::list(&namespace, None), Freshness::Exact).await
-    else {
+    let Ok(namespaces) = api.outlines(&namespace, Request::list(&namespace, None)).await else {
         // RBAC may hide them, and then only the webhook's return can help.
         all.listings.push(send(Request::list(kind, None)).await?);
         return Ok(all);
@@ -40,7 +45,7 @@ pub async fn list<T, F: Future<Output = Result<T, Error>>>(
     for (each, listing) in namespaces.iter().zip(listings.await) {
         match listing {
             Err(error) if error.fault.is_of_one_object() => {
-                drop(all.failed.insert(each.key.name.clone(), error))
+                all.failed.insert(each.key.name.clone(), error);
             }
             listing => all.listings.push(listing?),
         }

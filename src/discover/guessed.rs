@@ -47,7 +47,10 @@ impl Asked {
                 };
                 for (kind, moves) in kinds().filter(|(kind, _)| kind.namespaced && kind.group != capi::CORE) {
                     let is_open = if moves { !mention.is_declared() } else { mention.kind().is_some() };
-                    let Some(ground) = guesses::ground(&mention, kind).filter(|_| is_open) else { continue };
+                    if !is_open {
+                        continue;
+                    }
+                    let Some(ground) = guesses::ground(&mention, kind) else { continue };
                     let (key, may_be_copied) = (kind.key(far, mention.name), moves && ground != Ground::Weak);
                     if source.snapshot.get(&key).is_none() && self.0.insert((key.clone(), may_be_copied)) {
                         let (may_be_secret, place) = (mention.may_be_secret(), mention.place());

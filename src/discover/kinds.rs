@@ -1,4 +1,7 @@
 //! Reads which kinds there are. The schemas of CRDs run to megabytes, so only one version's is parsed.
+//!
+//! kube's `Discovery` asks one group after another and fails on the first that is down. Its aggregated form does
+//! not say which are, so a kind that cannot be seen would pass for one that does not exist.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -64,8 +67,10 @@ impl Crd {
             moves_hierarchy: metadata.labels.contains_key(capi::MOVE_HIERARCHY),
             ..Kind::default()
         };
-        let schema = version.schema.as_ref().filter(|_| spec.group != capi::CORE);
-        let schema: Value = schema.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default();
+        let schema: Value = match &version.schema {
+            Some(raw) if spec.group != capi::CORE => serde_json::from_str(raw.get()).unwrap_or_default(),
+            _ => Value::Null,
+        };
         Some(Definition {
             kind: kind.with_hints(Hints::of_schema(&schema["openAPIV3Schema"])),
             served: served().map(|version| version.name.clone()).collect(),
@@ -201,7 +206,7 @@ async fn read_served(api: &Api) -> Result<Served, Error> {
             ));
         }
     }
-    // Before Kubernetes 1.30, each version is asked by itself.
+    // Before Kubernetes 1.27, each version is asked by itself.
     if groups["kind"] != "APIGroupDiscoveryList" {
         let versions = api_versions(api).await?;
         for (version, kinds) in

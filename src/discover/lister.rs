@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use futures::future::try_join_all;
 
-use crate::api::{Api, Entry, Error, Freshness, Labels, Request};
+use crate::api::{Api, Error, Labels, Request, Sighting};
 use crate::model::capi::{self, CLUSTER_NAME};
 use crate::model::guesses::Names;
 use crate::model::{Key, Kind, Object, Snapshot, marks};
@@ -47,15 +47,23 @@ impl Lister {
         Self { freezes: true, ..self }
     }
 
-    pub async fn list(
-        &self,
-        kind: &Arc<Kind>,
-        labels: &Labels,
-        freshness: Freshness,
-    ) -> Result<Listing, Error> {
-        let list = async |selector: String| match self.request(kind, &selector) {
-            request if self.freezes => self.api.frozen_objects(kind, request).await,
-            request => self.api.objects(kind, request, freshness).await,
+    /// From etcd.
+    pub async fn list(&self, kind: &Arc<Kind>, labels: &Labels) -> Result<Listing, Error> {
+        self.list_by(kind, labels, Request::list(kind, Some(&self.namespace))).await
+    }
+
+    pub async fn list_cached(&self, kind: &Arc<Kind>, labels: &Labels) -> Result<Listing, Error> {
+        self.list_by(kind, labels, Request::list(kind, Some(&self.namespace)).cached()).await
+    }
+
+    async fn list_by(&self, kind: &Arc<Kind>, labels: &Labels, request: Request) -> Result<Listing, Error> {
+        let list = async |selector: String| {
+            let request = request.clone().selector(&selector);
+            if self.freezes {
+                self.api.frozen_objects(kind, request).await
+            } else {
+                self.api.objects(kind, request).await
+            }
         };
         let is_data = kind.is_data();
         let labelled = match labels {
@@ -71,7 +79,7 @@ impl Lister {
         };
         let unlabelled = async {
             if is_data {
-                self.unlabelled_data(kind, freshness).await
+                self.unlabelled_data(kind, request.clone()).await
             } else {
                 Ok(list(format!("!{CLUSTER_NAME}")).await?.into())
             }
@@ -82,12 +90,12 @@ impl Lister {
     }
 
     /// The objects that the replica tells of. Only those that this run does not hold at that version are read.
-    pub async fn fetch(&self, kind: &Arc<Kind>, entries: Vec<Entry>) -> Result<Listing, Error> {
+    pub async fn fetch(&self, kind: &Arc<Kind>, entries: Vec<Sighting>) -> Result<Listing, Error> {
         let (mut listing, mut unread) = (Listing::default(), Vec::new());
         for entry in entries {
-            match (self.api.in_use(kind, &entry), entry.outline) {
+            match (self.api.in_use(kind, &entry), &entry.detail) {
                 (Some(known), _) => listing.objects.push(known.thawed()),
-                (None, Some(outline)) => listing.outlines.push(outline),
+                (None, Some(outline)) => listing.outlines.push(outline.clone()),
                 (None, None) => unread.push(kind.key(&self.namespace, &entry.name)),
             }
         }
@@ -99,19 +107,15 @@ impl Lister {
         Ok(listing)
     }
 
-    fn request(&self, kind: &Kind, selector: &str) -> Request {
-        Request::list(kind, Some(&self.namespace)).selector(selector)
-    }
-
-    async fn unlabelled_data(&self, kind: &Arc<Kind>, freshness: Freshness) -> Result<Listing, Error> {
-        let request = self.request(kind, &format!("!{CLUSTER_NAME},!{}", marks::JOURNAL));
+    async fn unlabelled_data(&self, kind: &Arc<Kind>, request: Request) -> Result<Listing, Error> {
+        let request = request.selector(&format!("!{CLUSTER_NAME},!{}", marks::JOURNAL));
         if !self.crowded.locked().contains(&kind.name)
-            && let Some(few) = self.api.few(kind, request.clone(), freshness, FEW).await?
+            && let Some(few) = self.api.few(kind, request.clone(), FEW).await?
         {
             return Ok(few.into());
         }
         self.crowded.locked().insert(kind.name.clone());
-        let outlines = self.api.outlines(kind, request, freshness).await?;
+        let outlines = self.api.outlines(kind, request).await?;
         Ok(Listing { objects: Vec::new(), outlines })
     }
 

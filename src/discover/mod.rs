@@ -33,7 +33,7 @@ pub use target::Target;
 pub use traces::traces;
 pub use viewer::{Focus, Viewer};
 
-use crate::api::{Api, Error, Fault, Freshness};
+use crate::api::{Api, Error, Fault};
 use crate::journal::Journal;
 use crate::model::Side;
 use crate::model::rules::Trait;
@@ -132,7 +132,7 @@ pub async fn namespaces_with_roots(api: &Api, table: &Table) -> Result<Vec<Strin
 
 /// Those of every namespace that can be read, and why each of the others cannot.
 async fn readable(api: &Api, kind: &Arc<Kind>) -> Result<(Vec<Object>, BTreeMap<String, String>), Error> {
-    let found = everywhere::list(api, kind, |request| api.objects(kind, request, Freshness::Exact)).await?;
+    let found = everywhere::list(api, kind, |request| api.objects(kind, request)).await?;
     let failed = found.failed.into_iter().map(|(namespace, error)| (namespace, error.to_string()));
     Ok((found.listings.concat(), failed.collect()))
 }

@@ -6,7 +6,7 @@ use futures::future::{join_all, try_join_all};
 use serde_json::Value;
 
 use super::kinds::{self, Served};
-use crate::api::{Api, Error, Fault, Freshness, Request};
+use crate::api::{Api, Error, Fault, Request};
 use crate::check::others::Others;
 use crate::model::rules::Trait;
 use crate::model::table::Table;
@@ -43,10 +43,10 @@ pub async fn read(
 async fn list(api: &Api, kind: &Arc<Kind>, namespace: &str) -> Result<Vec<Object>, Error> {
     let request = Request::list(kind, Some(namespace)).impatient();
     if !kind.is_custom() {
-        return api.outlines(kind, request, Freshness::Exact).await;
+        return api.outlines(kind, request).await;
     }
     let trimmed = |object: Object| object.with_metadata("managedFields", Value::Null);
-    Ok(api.objects(kind, request, Freshness::Exact).await?.into_iter().map(trimmed).collect())
+    Ok(api.objects(kind, request).await?.into_iter().map(trimmed).collect())
 }
 
 /// For the follower, which watches only the kinds of `catalog`: the outlines of all other objects that one of
@@ -55,8 +55,7 @@ pub async fn owned(api: &Api, catalog: &Catalog) -> Result<Vec<Object>, Error> {
     let served = kinds::served(api).await?;
     let is_owned = |object: &Object| object.owners().any(|owner| catalog.kind_of(&owner.key("")).is_some());
     let list = async |kind: &Arc<Kind>| {
-        let outlines =
-            api.outlines(kind, Request::list(kind, None).divisible().impatient(), Freshness::Exact).await;
+        let outlines = api.outlines(kind, Request::list(kind, None).divisible().impatient()).await;
         Vec::from_iter(outlines.into_iter().flatten().filter(is_owned))
     };
     Ok(join_all(served.kinds.iter().filter(|kind| catalog.definition(kind).is_none()).map(list))
@@ -69,7 +68,7 @@ pub async fn everything(api: &Api, namespace: &str, table: &Table) -> Result<Sna
     let served = kinds::served(api).await?;
     let list = async |kind: &Arc<Kind>| {
         let request = Request::list(kind, Some(namespace)).impatient().muted();
-        match api.outlines(&table.attach(kind), request, Freshness::Exact).await {
+        match api.outlines(&table.attach(kind), request).await {
             Err(Error { fault: Fault::Forbidden(_), .. }) => Ok(Vec::new()),
             Err(error) if is_of_the_kind(&error) => Ok(Vec::new()),
             listed => listed,

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use futures::future::{OptionFuture, join_all};
+use futures::future::join_all;
 
 use super::controllers::{self, Search};
 use super::lister::{Lister, Listing};
 use super::{Denied, guessed, inventory, kinds, others};
-use crate::api::{Api, Error, Freshness, Labels};
+use crate::api::{Api, Error, Labels};
 use crate::check::left_behind::Seen;
 use crate::check::others::Others;
 use crate::model::capi::CLUSTER;
@@ -59,7 +59,7 @@ impl Source {
             source.catalog.kinds().partition(|kind| kind.is(CLUSTER));
         let (clusters, mut here, of_providers, others) = tokio::join!(
             join_all(cluster_kinds.into_iter().map(|kind| clusters(api, kind, namespace))),
-            join_all(kinds.into_iter().map(|kind| lister.list(kind, &Labels::Any, Freshness::Exact))),
+            join_all(kinds.into_iter().map(|kind| lister.list(kind, &Labels::Any))),
             join_all(provider_namespaces.iter().map(|other| api.list(&secret, Some(other), ""))),
             others::read(api, namespace, &served, &source.catalog, table)
         );
@@ -202,7 +202,8 @@ impl Source {
 /// Those of every namespace, and why some cannot be read. Side by side, only this one's are read anew.
 async fn clusters(api: &Api, kind: &Arc<Kind>, namespace: &str) -> Result<(Vec<Object>, Vec<String>), Error> {
     let all = api.common.recently("all Clusters", super::readable(api, kind));
-    let own = OptionFuture::from(api.common.is_shared().then(|| api.list(kind, Some(namespace), "")));
+    let own =
+        async { if api.common.is_shared() { Some(api.list(kind, Some(namespace), "").await) } else { None } };
     let (all, mut own) = tokio::join!(all, own);
     let (mut all, mut failed) = all?;
     if failed.remove(namespace).is_some() && own.is_none() {

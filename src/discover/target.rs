@@ -9,7 +9,7 @@ use futures::future::join_all;
 
 use super::lister::{Lister, Listing};
 use super::{Denied, inventory, kinds};
-use crate::api::{Api, Freshness, Labels};
+use crate::api::{Api, Labels};
 use crate::model::{Catalog, Object, Snapshot};
 use crate::plan::Plan;
 
@@ -45,7 +45,7 @@ impl Target {
             outside.iter().map(|o| o.key.namespace.as_str()).chain([namespace]).collect();
         let lister = Lister::new(api, namespace);
         let (listings, reads, states) = tokio::join!(
-            join_all(served.iter().map(|kind| lister.list(kind, &Labels::Any, Freshness::Exact))),
+            join_all(served.iter().map(|kind| lister.list(kind, &Labels::Any))),
             join_all(outside.iter().filter(|o| served.contains(&o.kind)).map(|o| api.get(&o.kind, &o.key))),
             join_all(namespaces.iter().map(|name| super::namespace(api, name))),
         );

@@ -57,7 +57,9 @@ pub async fn find(
         }
         // If it may not be read, nothing shows that one with the same servers is another.
         identity.authority = authority(api, &cluster.key).await?.unwrap_or_else(|| own.authority.clone());
-        twins.extend(own.is(&identity).then(|| (key.clone(), cluster)));
+        if own.is(&identity) {
+            twins.push((key.clone(), cluster));
+        }
     }
     Ok(twins)
 }

@@ -9,7 +9,7 @@ use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
 use super::lister::{Lister, Listing};
-use crate::api::{Api, Error, Freshness, Labels, Replica};
+use crate::api::{Api, Error, Labels, Replica};
 use crate::model::capi::{CLUSTER, CLUSTER_NAME};
 use crate::model::rules::Trait;
 use crate::model::{Key, Kind, Object, Snapshot};
@@ -25,11 +25,11 @@ fn has_clusters_name(kind: &Kind) -> bool {
     kind.is(CLUSTER) || kind.is_ruled(Trait::MadeOnSight)
 }
 
-/// What a view must hold at least.
+/// What a view must hold at least, and how fresh. A view is as fresh as etcd, but for the kinds in `cached`.
 #[derive(Clone, Default)]
 pub struct Focus {
     pub kinds: BTreeSet<Arc<Kind>>,
-    /// More kinds, for which [`Freshness::Cached`] will do.
+    /// More kinds, which may come from a cache or a watch that shows all that this run has read or written of them.
     pub cached: BTreeSet<Arc<Kind>>,
     /// Objects that must be exact even so.
     pub named: BTreeMap<Key, Arc<Kind>>,
@@ -127,8 +127,9 @@ impl Viewer {
 
     /// A view whose every read began after this call. With one Cluster in the move, it is all exact.
     pub async fn view(&self, focus: &Focus) -> Result<Arc<Snapshot>, Error> {
-        if let Some(replica) =
-            self.api.replica(&self.namespace).filter(|_| !focus.whole && !focus.cached.is_empty())
+        if !focus.whole
+            && !focus.cached.is_empty()
+            && let Some(replica) = self.api.replica(&self.namespace)
         {
             return self.read(focus, Some(replica)).await.map(Arc::new);
         }
@@ -183,35 +184,34 @@ impl Viewer {
             && !focus.kinds.contains(kind);
         let named = focus.named.keys().filter(|key| may_be_cached && kind.has(key) && !self.is_outside(key));
         let named: BTreeSet<_> = named.collect();
-        if let Some(replica) = query.replica.filter(|_| !has_clusters_name(kind))
+        if let Some(replica) = query.replica
+            && !has_clusters_name(kind)
             && (!may_be_cached || !named.is_empty())
             && let Some(entries) = replica.exact(kind, &self.namespace, &query.labels, query.began).await?
         {
             return self.lister.fetch(kind, entries).await;
         }
         let by_name = self.by_name(named.iter().map(|&key| (key.clone(), kind)));
-        let freshness = if may_be_cached { Freshness::Cached } else { Freshness::Exact };
-        let (mut listing, read) = tokio::try_join!(self.list(query, kind, freshness), by_name)?;
+        let (mut listing, read) = tokio::try_join!(self.list(query, kind, may_be_cached), by_name)?;
         listing.outlines.retain(|outline| !named.contains(&outline.key));
         listing.objects.retain(|object| !named.contains(&object.key));
         listing.objects.extend(read);
         Ok(listing)
     }
 
-    async fn list(
-        &self,
-        query: &Query<'_>,
-        kind: &Arc<Kind>,
-        freshness: Freshness,
-    ) -> Result<Listing, Error> {
-        if let Some(replica) = query.replica.filter(|_| freshness == Freshness::Cached)
+    async fn list(&self, query: &Query<'_>, kind: &Arc<Kind>, may_be_cached: bool) -> Result<Listing, Error> {
+        if may_be_cached
+            && let Some(replica) = query.replica
             && let Some(entries) = replica.caught_up(kind, &self.namespace, &query.labels).await
         {
             return self.lister.fetch(kind, entries).await;
         }
-        self.lister
-            .list(kind, if self.api.has_seen(kind) { &query.labels } else { &Labels::Any }, freshness)
-            .await
+        let labels = if self.api.has_seen(kind) { &query.labels } else { &Labels::Any };
+        if may_be_cached {
+            self.lister.list_cached(kind, labels).await
+        } else {
+            self.lister.list(kind, labels).await
+        }
     }
 
     async fn by_name(&self, keys: impl IntoIterator<Item = (Key, &Arc<Kind>)>) -> Result<Vec<Object>, Error> {
@@ -221,8 +221,11 @@ impl Viewer {
 }
 
 fn labels(focus: &Focus, clusters: &BTreeSet<String>) -> Labels {
+    if focus.whole {
+        return Labels::Any;
+    }
     let (mut excluded, mut length) = (BTreeSet::new(), 0);
-    for name in clusters.difference(&focus.labels).filter(|_| !focus.whole) {
+    for name in clusters.difference(&focus.labels) {
         length += name.len() + 1;
         if length > LONGEST_EXCLUSION {
             return Labels::Among(focus.labels.clone());

@@ -1,5 +1,6 @@
-//! A unit in progress, as this run last saw it.
+//! A unit in progress, as this run last saw it, and how fresh each look at it must be.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,27 +8,26 @@ use tokio::time::Instant;
 
 use super::copy::Batch;
 use crate::discover::Focus;
-use crate::model::{Key, Object, Snapshot};
+use crate::model::Side::{self, Source, Target, Workload};
+use crate::model::{Key, Kind, Object, Snapshot};
 use crate::plan::Unit;
 use crate::protocol::{Progress, UnitRecord};
 
-/// How much a look at the sides may lean on the API servers' watch caches. The Clusters never come from there.
+/// The occasion of a look at the sides. [`Job::focus`] says what each must read, and how fresh.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Look {
-    /// For the first copy: only the kinds that the unit is known to have.
+    /// For the first copy.
     Known,
-    /// Before the commit. What a cache hides is found by the look before the first delete.
+    /// Before the commit.
     Cached,
-    /// For a backup or a restore: the known objects from etcd, and any others from the caches.
+    /// A backup's second reading, or a restore's confirmation.
     Confirming,
-    /// Straight after every member was marked on the source. A cache that shows those writes has
-    /// all the earlier ones to their kinds too. Each copy is read from etcd.
+    /// Straight after every member was marked on the source.
     AfterMarking,
-    /// Straight after the members were deleted. A cache that shows those deletes has all the earlier
-    /// writes to their kinds, so it hides no object that was made meanwhile.
+    /// Straight after the members were deleted.
     AfterDeleting,
     Exact,
-    /// All of the namespace, since it is not known what an earlier run or a failure has left where.
+    /// It is not known what an earlier run or a failure has left where.
     Whole,
 }
 
@@ -92,6 +92,34 @@ impl Job {
 
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
         self.unit.members.iter().chain(&self.shared)
+    }
+
+    /// What `look` reads of a side that has these `kinds`. All comes from etcd unless it is called cached here, and
+    /// the Clusters always do.
+    pub fn focus(&self, look: Look, side: Side, kinds: &BTreeSet<Arc<Kind>>, is_restore: bool) -> Focus {
+        // A new member may be of any kind. A copy is of one that the unit has been seen to have.
+        let kinds = match side {
+            Source if look == Look::Known => self.seen.kinds.clone(),
+            Source => kinds.clone(),
+            Target | Workload if self.seen.whole => return Focus::everything(kinds.clone()),
+            Target | Workload => &self.seen.kinds & kinds,
+        };
+        let focus = Focus { kinds, ..self.seen.clone() };
+        match (look, side) {
+            (Look::Exact | Look::Whole, _) | (_, Workload) => focus,
+            // What a cache hides before the commit is found by the look before the first delete.
+            (Look::Known | Look::Cached, _) => focus.cached(),
+            // A cache that shows our marks or deletes has all earlier writes to their kinds. An object with no
+            // namespace is never a member, and no member can own it.
+            (Look::AfterMarking | Look::AfterDeleting, Source) => {
+                let written = Focus::on(&self.unit.members).kinds;
+                focus.cached_if(|kind| written.contains(kind) || !kind.namespaced)
+            }
+            // The first delete goes by these copies, a backup by these originals, and a restore by these copies.
+            (Look::AfterMarking, Target) | (Look::Confirming, Source) => focus.cached_except(self.objects()),
+            (Look::Confirming, Target) if is_restore => focus.cached_except(self.objects()),
+            (Look::Confirming | Look::AfterDeleting, Target) => focus.cached(),
+        }
     }
 
     /// All of it, for a copy pass before the commit.

@@ -16,7 +16,7 @@ use crate::discover::Focus;
 use crate::model::capi::{self, CLUSTER};
 use crate::model::guesses::Names;
 use crate::model::managers::Managers;
-use crate::model::{Key, Kind, Object, Snapshot, marks};
+use crate::model::{Key, Object, Snapshot, marks};
 use crate::plan::{Plan, Unit, copies};
 use crate::protocol::steps::Need;
 use crate::protocol::{Progress, State, UnitRecord};
@@ -58,7 +58,9 @@ impl Overview {
             take_source(cx, &mut job, self.source.clone(), &self.plan);
         }
         take_target(cx, &mut job, self.target.clone());
-        (job.read_at, job.look, job.seen.whole) = (self.at, Look::Whole, true);
+        job.read_at = self.at;
+        job.look = Look::Whole;
+        job.seen.whole = true;
         job
     }
 }
@@ -85,21 +87,23 @@ pub async fn read(cx: &Context<'_>, job: &mut Job, look: Look) -> Result<()> {
     let started = begin(job, look);
     let source = async {
         Ok(match cx.seen_source() {
-            Some(site) => Some(site.viewer.view(&source_focus(&site.everything, job, look)).await?),
+            Some(site) => Some(site.viewer.view(&focus(cx, site, job, look)).await?),
             None => None,
         })
     };
     let target = async {
         match cx.seen_target() {
-            Some(target) => target_view(target, &target_focus(cx, &target.site.everything, job, look)).await,
+            Some(target) => target_view(target, &focus(cx, &target.site, job, look)).await,
             None => Ok(Arc::default()),
         }
     };
     let namespace = async {
         // These two come before the commit, and nothing is deleted or unpaused by them.
-        match cx.seen_target().filter(|_| !matches!(look, Look::Known | Look::Cached)) {
-            Some(target) => target.site.notice_lost_namespace().await,
-            None => Ok(()),
+        match cx.seen_target() {
+            Some(target) if !matches!(look, Look::Known | Look::Cached) => {
+                target.site.notice_lost_namespace().await
+            }
+            _ => Ok(()),
         }
     };
     let (source, target, ()) = tokio::try_join!(source, target, namespace)?;
@@ -135,7 +139,7 @@ pub async fn notice_lost_namespace(cx: &Context<'_>, job: &Job) -> Result<()> {
 
 pub async fn read_source(cx: &Context<'_>, job: &mut Job, look: Look) -> Result<()> {
     let (site, started) = (cx.source()?, begin(job, look));
-    let view = site.viewer.view(&source_focus(&site.everything, job, look)).await?;
+    let view = site.viewer.view(&focus(cx, site, job, look)).await?;
     take_source(cx, job, view.clone(), &Plan::new(&view, cx.namespace, &[], &cx.pins));
     job.read_at = started;
     Ok(())
@@ -159,37 +163,16 @@ fn begin(job: &mut Job, look: Look) -> Instant {
     Instant::now()
 }
 
-fn source_focus(everything: &Focus, job: &Job, look: Look) -> Focus {
-    let anywhere = Focus { kinds: everything.kinds.clone(), ..job.seen.clone() };
-    match look {
-        Look::Known => job.seen.clone().cached(),
-        Look::Cached => anywhere.cached(),
-        Look::AfterMarking | Look::AfterDeleting => {
-            let written = Focus::on(&job.unit.members).kinds;
-            // An object with no namespace is never a member, and no member can own it.
-            anywhere.cached_if(|kind: &Kind| written.contains(kind) || !kind.namespaced)
-        }
-        Look::Confirming => anywhere.cached_except(job.objects()),
-        Look::Exact | Look::Whole => anywhere,
-    }
-}
-
-fn target_focus(cx: &Context, everything: &Focus, job: &Job, look: Look) -> Focus {
-    let mut known = job.seen.clone();
-    known.kinds.retain(|kind| everything.kinds.contains(kind));
-    match look {
-        _ if known.whole => everything.clone(),
-        Look::Confirming if cx.seen_source().is_none() => known.cached_except(job.objects()),
-        Look::Known | Look::Cached | Look::Confirming | Look::AfterDeleting => known.cached(),
-        Look::AfterMarking => known.cached_except(job.objects()),
-        Look::Exact | Look::Whole => known,
-    }
+fn focus(cx: &Context, site: &Site, job: &Job, look: Look) -> Focus {
+    job.focus(look, site.api.side, &site.everything.kinds, cx.seen_source().is_none())
 }
 
 fn take_source(cx: &Context, job: &mut Job, view: Arc<Snapshot>, plan: &Plan) {
     let mut unit = plan.unit(job.name());
     // Once someone has deleted its Cluster or its owner, nothing else ties it to the unit.
-    if let Some(inventory) = job.record.inventory.as_ref().filter(|_| job.record.state == State::Committed) {
+    if let Some(inventory) = &job.record.inventory
+        && job.record.state == State::Committed
+    {
         let known: HashSet<_> = unit.members.iter().map(|member| member.key.clone()).collect();
         let has_lost_cluster = unit.clusters().count() < job.record.clusters.len();
         let is_left_over = |object: &&Object| {
@@ -204,14 +187,16 @@ fn take_source(cx: &Context, job: &mut Job, view: Arc<Snapshot>, plan: &Plan) {
         |before: &&Object| view.get(&before.key).is_some_and(|now| now.generation() != before.generation());
     let edited: Vec<_> = job.unit.clusters().filter(is_edited).map(|cluster| cluster.key.clone()).collect();
     if !edited.is_empty() {
-        (job.paused_at, job.changed) = (Instant::now(), edited);
+        job.paused_at = Instant::now();
+        job.changed = edited;
     }
     // With its Cluster out of view, another unit's object can pass for a shared one. So of
     // those that were not planned as shared, take only what this unit is seen to need.
     let needed = if unit.members.is_empty() { BTreeSet::new() } else { needs(&view, &unit.members) };
     let is_wanted = |object: &&Object| cx.pins.shared.contains(&object.key) || needed.contains(&object.key);
     job.shared = plan.shared_objects().filter(is_wanted).cloned().collect();
-    (job.unit, job.source) = (unit, view);
+    job.unit = unit;
+    job.source = view;
     job.seen.add(&Focus::on(job.unit.members.iter().chain(&job.shared)));
 }
 
@@ -270,6 +255,8 @@ fn remarked_cluster(cx: &Context, job: &Job, view: &Snapshot, name: &str) -> Opt
         // A Cluster that its user has paused looks like this after its hand-over too.
         return None;
     }
-    (is_untouched && capi::is_paused(copy))
-        .then(|| copy.patched(&json!({ "metadata": { "annotations": marks } })))
+    if !is_untouched || !capi::is_paused(copy) {
+        return None;
+    }
+    Some(copy.patched(&json!({ "metadata": { "annotations": marks } })))
 }

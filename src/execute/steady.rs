@@ -63,15 +63,21 @@ pub async fn running(
         let shared = |plan: &Plan| plan.shared_objects().cloned().collect::<Vec<_>>();
         let mut changed = changes(&shared(&before), &shared(&now));
         for unit in &now.units {
-            if !steady.contains_key(&unit.name) {
-                match changes(&before.unit(&unit.name).members, &unit.members) {
-                    none if none.is_empty() => drop(steady.insert(unit.name.clone(), unit.clone())),
-                    some => changed.extend(some),
-                }
+            if steady.contains_key(&unit.name) {
+                continue;
             }
+            let its_changes = changes(&before.unit(&unit.name).members, &unit.members);
+            if its_changes.is_empty() {
+                steady.insert(unit.name.clone(), unit.clone());
+            }
+            changed.extend(its_changes);
         }
         if is_steady_enough(session, &changed, since)? {
-            now.units.iter_mut().for_each(|unit| *unit = steady.remove(&unit.name).unwrap_or(unit.clone()));
+            for unit in &mut now.units {
+                if let Some(earlier) = steady.remove(&unit.name) {
+                    *unit = earlier;
+                }
+            }
             return Ok(now);
         }
         before = now;

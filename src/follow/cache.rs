@@ -1,15 +1,15 @@
-//! The source's objects as the watches have shown them, and what has changed since the last round.
+//! What the follower keeps of each object, and what has changed since the last round. It keeps no Secret's values.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use crate::api::{self, Keeper, Store};
 use crate::model::capi;
 use crate::model::rules::Relation;
-use crate::model::{Key, Kind, Object, marks};
+use crate::model::{Key, Object, marks};
 use crate::repository::fingerprint::{Fingerprint, fingerprint};
 
 /// A controller's step is several writes, so a round waits for a lull, but not for long.
@@ -28,15 +28,14 @@ pub fn tokens(key: &Key) -> [Token; 2] {
     [token(&key.namespace, &key.name), token("", &key.name)]
 }
 
-/// One object. As parsed JSON, a fleet would take ten times the memory.
-pub struct Entry {
-    pub kind: Arc<Kind>,
-    pub name: Arc<str>,
-    pub uid: Box<str>,
-    pub version: Box<str>,
+pub type Cache = Store<Notes>;
+pub type Contents = api::Contents<Detail>;
+/// Its Cluster is the one that it says it is part of.
+pub type Entry = api::Entry<Detail>;
+
+/// As parsed JSON, a fleet would take ten times the memory.
+pub struct Detail {
     pub fingerprint: Fingerprint,
-    /// The Cluster that it says it is part of.
-    pub cluster: Option<Box<str>>,
     /// The UIDs of its owners.
     pub owners: Box<[Token]>,
     pub is_journal: bool,
@@ -47,7 +46,15 @@ pub struct Entry {
 }
 
 impl Entry {
-    pub fn new(object: &Object, json: &[u8]) -> Result<Self> {
+    pub fn object(&self) -> Result<Object> {
+        Ok(Object::new(&self.kind, serde_json::from_slice(&zstd::decode_all(&*self.detail.json)?)?))
+    }
+}
+
+impl Keeper for Notes {
+    type Detail = Detail;
+
+    fn entry(object: &Object) -> Result<Option<Entry>> {
         let (key, named) = (&object.key, capi::named_cluster(object));
         let cluster = capi::cluster_name(object).or(named.as_ref().map(|cluster| cluster.name.as_str()));
         let holders = object
@@ -57,13 +64,8 @@ impl Entry {
             .map(|link| link.key.clone());
         let ties = object.owners().map(|owner| owner.key(&key.namespace)).chain(holders).chain(named.clone());
         let is_paused_by_user = marks::paused_by_user(object);
-        Ok(Self {
-            kind: object.kind.clone(),
-            name: key.name.as_str().into(),
-            uid: object.uid().into(),
-            version: object.resource_version().into(),
+        let detail = Detail {
             fingerprint: fingerprint(object, is_paused_by_user),
-            cluster: cluster.map(Into::into),
             owners: object.owners().map(|owner| token("", owner.uid())).collect(),
             is_journal: object.label(marks::JOURNAL).is_some(),
             ties: ties
@@ -71,45 +73,29 @@ impl Entry {
                 .chain(cluster.map(|name| token(&key.namespace, name)))
                 .collect(),
             // Copied, since the compressor's buffer has room for the worst case.
-            json: zstd::bulk::compress(json, 1)?.as_slice().into(),
-        })
+            json: zstd::bulk::compress(&serde_json::to_vec(object.json())?, 1)?.as_slice().into(),
+        };
+        Ok(Some(Entry::new(object, cluster, detail)))
     }
 
-    pub fn object(&self) -> Result<Object> {
-        Ok(Object::new(&self.kind, serde_json::from_slice(&zstd::decode_all(&*self.json)?)?))
-    }
-}
-
-/// One namespace's objects by name.
-type Shelf = BTreeMap<Arc<str>, Vec<Arc<Entry>>>;
-
-/// Cheap to clone, so that a round has the objects of one moment while the watches go on.
-#[derive(Clone, Default)]
-pub struct Contents(BTreeMap<String, Arc<Shelf>>);
-
-impl Contents {
-    pub fn named(&self, namespace: &str, name: &str) -> &[Arc<Entry>] {
-        self.0.get(namespace).and_then(|shelf| shelf.get(name)).map_or(&[], Vec::as_slice)
-    }
-
-    pub fn get(&self, key: &Key) -> Option<&Arc<Entry>> {
-        self.named(&key.namespace, &key.name).iter().find(|entry| entry.kind.has(key))
-    }
-
-    pub fn referent(&self, key: &Key) -> Option<&Arc<Entry>> {
-        self.get(key).or_else(|| self.get(&key.cluster_scoped()))
-    }
-
-    pub fn within(&self, namespace: &str) -> impl Iterator<Item = &Arc<Entry>> + use<'_> {
-        self.0.get(namespace).into_iter().flat_map(|shelf| shelf.values().flatten())
-    }
-
-    pub fn entries(&self) -> impl Iterator<Item = &Arc<Entry>> {
-        self.namespaces().flat_map(|namespace| self.within(namespace))
-    }
-
-    pub fn namespaces(&self) -> impl Iterator<Item = &String> {
-        self.0.keys()
+    fn note(&mut self, namespace: &str, old: Option<&Entry>, new: Option<&Entry>) {
+        let (entry, came_or_went) = match (old, new) {
+            (None, None) => return,
+            (Some(old), Some(new)) if old.detail.fingerprint == new.detail.fingerprint => return,
+            (Some(old), Some(new)) => (new, old.uid != new.uid),
+            (Some(entry), None) | (None, Some(entry)) => (entry, true),
+        };
+        let (changes, own, now) = (&mut self.changes, token(namespace, &entry.name), Instant::now());
+        changes.touched.extend(entry.detail.ties.iter().chain([&own]));
+        if came_or_went {
+            changes.came_or_went.insert(own);
+        }
+        changes.namespaces.insert(namespace.into());
+        changes.times = Some((changes.times.map_or(now, |(first, _)| first), now));
+        // A new identity shows where its controller runs, and the inventory has the providers' versions.
+        if (came_or_went && namespace.is_empty()) || entry.kind.group == capi::CLUSTERCTL {
+            self.redefinitions += 1;
+        }
     }
 }
 
@@ -135,8 +121,7 @@ pub enum Watching {
 }
 
 #[derive(Default)]
-pub struct Cache {
-    contents: Contents,
+pub struct Notes {
     changes: Changes,
     /// By resource.
     pub watching: BTreeMap<String, Watching>,
@@ -146,61 +131,7 @@ pub struct Cache {
     pub redefinitions: u64,
 }
 
-impl Cache {
-    pub fn has_version(&self, key: &Key, uid: &str, version: &str) -> bool {
-        self.contents.get(key).is_some_and(|entry| *entry.uid == *uid && *entry.version == *version)
-    }
-
-    pub fn has_any(&self, kind: &Kind) -> bool {
-        self.contents.entries().any(|entry| *entry.kind == *kind)
-    }
-
-    pub fn put(&mut self, namespace: &str, entry: Entry) {
-        let entry = Arc::new(entry);
-        let shelf = Arc::make_mut(self.contents.0.entry(namespace.into()).or_default());
-        let namesakes = shelf.entry(entry.name.clone()).or_default();
-        let old = namesakes.extract_if(.., |other| other.kind == entry.kind).next();
-        namesakes.reserve_exact(1);
-        namesakes.push(entry.clone());
-        if old.as_ref().is_none_or(|old| old.fingerprint != entry.fingerprint) {
-            self.note(namespace, &entry, old.is_none_or(|old| old.uid != entry.uid));
-        }
-    }
-
-    pub fn remove(&mut self, key: &Key) {
-        let Some(entry) = self.contents.get(key).cloned() else { return };
-        if let Some(shelf) = self.contents.0.get_mut(&key.namespace).map(Arc::make_mut) {
-            let mut namesakes = shelf.remove(&entry.name).unwrap_or_default();
-            namesakes.retain(|other| other.kind != entry.kind);
-            shelf.extend((!namesakes.is_empty()).then(|| (entry.name.clone(), namesakes)));
-            if shelf.is_empty() {
-                self.contents.0.remove(&key.namespace);
-            }
-        }
-        self.note(&key.namespace, &entry, true);
-    }
-
-    /// Removes the objects of a kind whose UIDs a listing has not shown.
-    pub fn keep_only(&mut self, kind: &Kind, uids: &HashSet<Token>) {
-        let is_gone = |entry: &&Arc<Entry>| *entry.kind == *kind && !uids.contains(&token("", &entry.uid));
-        let gone = self.contents.namespaces().flat_map(|namespace| {
-            self.contents.within(namespace).filter(is_gone).map(|entry| kind.key(namespace, &entry.name))
-        });
-        gone.collect::<Vec<_>>().iter().for_each(|key| self.remove(key));
-    }
-
-    fn note(&mut self, namespace: &str, entry: &Entry, came_or_went: bool) {
-        let (changes, own, now) = (&mut self.changes, token(namespace, &entry.name), Instant::now());
-        changes.touched.extend(entry.ties.iter().chain([&own]));
-        changes.came_or_went.extend(came_or_went.then_some(own));
-        changes.namespaces.insert(namespace.into());
-        changes.times = Some((changes.times.map_or(now, |(first, _)| first), now));
-        // A new identity shows where its controller runs, and the inventory has the providers' versions.
-        if (came_or_went && namespace.is_empty()) || entry.kind.group == capi::CLUSTERCTL {
-            self.redefinitions += 1;
-        }
-    }
-
+impl Notes {
     pub fn has_changes(&self) -> bool {
         self.changes.times.is_some()
     }
@@ -224,13 +155,18 @@ impl Cache {
         });
         unread.flatten().collect()
     }
+}
 
+impl Cache {
     /// The objects and the changes for a round, if it is time for one. `is_urgent` waits for no lull, and `is_owed`
     /// for no change.
     pub fn take_if_due(&mut self, is_urgent: bool, is_owed: bool) -> Option<(Contents, Changes)> {
         let has_settled =
             |(first, last): (Instant, Instant)| last.elapsed() > LULL || first.elapsed() > LONGEST_WAIT;
-        let is_due = self.is_listed() && (is_urgent || self.changes.times.map_or(is_owed, has_settled));
-        is_due.then(|| (self.contents.clone(), std::mem::take(&mut self.changes)))
+        let is_due = is_urgent || self.keeper.changes.times.map_or(is_owed, has_settled);
+        if !is_due || !self.keeper.is_listed() {
+            return None;
+        }
+        Some((self.contents().clone(), std::mem::take(&mut self.keeper.changes)))
     }
 }

@@ -63,10 +63,10 @@ impl Fleet {
         everyones: &BTreeSet<String>,
     ) {
         self.0.retain(|name, _| contents.within(name).next().is_some());
-        let is_in_scope = |name: &&String| !name.is_empty() && only.is_none_or(|only| only == *name);
+        let is_in_scope = |name: &&str| !name.is_empty() && only.is_none_or(|only| only == *name);
         let is_for_all = changes.namespaces.iter().any(|name| name.is_empty() || everyones.contains(name));
         for name in contents.namespaces().filter(is_in_scope) {
-            let namespace = self.0.entry(name.clone()).or_default();
+            let namespace = self.0.entry(name.into()).or_default();
             namespace.forget(|cluster| cluster.interest.is_touched_by(changes));
             namespace.is_current &= !(is_for_all
                 || changes.namespaces.contains(name)

@@ -136,12 +136,12 @@ impl Follower<'_> {
         let (due, unread, is_current, trouble) = {
             let cache = &mut run.watchers.cache.locked();
             // A change that waits for its Cluster to settle is not in the repository yet.
-            let is_current = cache.is_listed() && !cache.has_changes();
+            let is_current = cache.keeper.is_listed() && !cache.keeper.has_changes();
             (
                 cache.take_if_due(is_last || run.last_round.is_none(), is_owed),
-                cache.unread(),
+                cache.keeper.unread(),
                 is_current,
-                cache.trouble(),
+                cache.keeper.trouble(),
             )
         };
         status.edit(|figures| figures.watch_trouble.clone_from(&trouble));
@@ -187,11 +187,12 @@ impl Follower<'_> {
             info!("stored {state} {} (Clusters: {})", generation.id, generation.clusters());
         }
         let good = added.iter().find(|generation| generation.complete).or(run.rounds.writer.basis());
-        let emptied = (written.is_emptied || good.is_none_or(|good| good.clusters() == 0))
-            .then(|| "the source has no Cluster in this scope".to_owned());
+        let is_empty = written.is_emptied || good.is_none_or(|good| good.clusters() == 0);
+        let emptied =
+            if is_empty { Some("the source has no Cluster in this scope".to_owned()) } else { None };
         status.edit(|figures| {
-            (figures.gaps, figures.generations) =
-                (written.gaps.len(), figures.generations + added.len() as u64);
+            figures.gaps = written.gaps.len();
+            figures.generations += added.len() as u64;
             figures.note_round(began, good, emptied.is_none(), emptied.clone().or(unrestorable(&written)));
         });
         run.owes_prune |= !added.is_empty() && !written.is_emptied && self.policy.is_set();
@@ -199,18 +200,22 @@ impl Follower<'_> {
             others::not_in_backup(&run.rounds.origin.unsaved).into_iter().map(|finding| finding.message);
         let notes = written.gaps.iter().map(Gap::to_string).chain(emptied).chain(unsaved).collect();
         let before = std::mem::replace(&mut run.said, notes);
-        run.said.difference(&before).for_each(|note| warn!("{note}"));
+        for note in run.said.difference(&before) {
+            warn!("{note}");
+        }
         self.prune(run).await
     }
 
     async fn keep_definitions(&self, run: &mut Run<'_>) -> Result<()> {
         let (redefinitions, is_routine) =
-            (run.watchers.cache.locked().redefinitions, run.last_routine.elapsed() > ROUTINE);
+            (run.watchers.cache.locked().keeper.redefinitions, run.last_routine.elapsed() > ROUTINE);
         if redefinitions != run.defined || is_routine {
             run.definitions = Definitions::read(self.api, &self.session.table).await?;
             run.watchers.follow(&run.definitions.catalog).await;
-            (run.defined, run.rounds.definitions) = (redefinitions, None);
-            (run.last_round, run.last_look_at_others) = (None, None);
+            run.defined = redefinitions;
+            run.rounds.definitions = None;
+            run.last_round = None;
+            run.last_look_at_others = None;
         }
         if is_routine {
             self.repository.distrust(FILES_CHECKED);
@@ -227,7 +232,9 @@ impl Follower<'_> {
         let pruned =
             prune(self.repository, self.policy, |scope| scope == run.rounds.writer.scope(), false).await;
         run.owes_prune = false;
-        pruned?.refusal.inspect(|refusal| warn!("not all was pruned: {refusal}"));
+        if let Some(refusal) = pruned?.refusal {
+            warn!("not all was pruned: {refusal}");
+        }
         Ok(())
     }
 }

@@ -1,4 +1,7 @@
 //! Plans one Cluster, or what a namespace shares, from only the objects that can bear on it.
+//!
+//! A move plans its whole namespace, and asks the server for what lies outside. Here that would open every
+//! object of a fleet for each change, so a plan starts from one Cluster and takes what it names from the cache.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -48,19 +51,18 @@ impl<'c> Surroundings<'c> {
         namespace: &'c str,
         provider_namespaces: &BTreeSet<String>,
     ) -> Result<Self> {
-        let own = || contents.within(namespace).filter(|entry| !entry.is_journal);
+        let own = || contents.within(namespace).filter(|entry| !entry.detail.is_journal);
         let clusters = own().filter(|entry| entry.kind.is(CLUSTER));
         let claims = clusters.map(|cluster| (&*cluster.name, Vec::new())).collect();
         let mut this =
             Self { contents, namespace, claims, dependents: HashMap::new(), common: Snapshot::default() };
         for entry in own() {
-            entry
-                .cluster
-                .as_deref()
-                .and_then(|name| this.claims.get_mut(name))
-                .into_iter()
-                .for_each(|all| all.push(entry));
-            entry.owners.iter().for_each(|owner| this.dependents.entry(*owner).or_default().push(entry));
+            if let Some(claimed) = entry.cluster.as_deref().and_then(|name| this.claims.get_mut(name)) {
+                claimed.push(entry);
+            }
+            for owner in &entry.detail.owners {
+                this.dependents.entry(*owner).or_default().push(entry);
+            }
         }
         let claimed = this.with_dependents(this.claims.values().flatten().copied().collect());
         let claimed: HashSet<_> = claimed.into_iter().map(Arc::as_ptr).collect();
@@ -134,7 +136,9 @@ impl<'c> Surroundings<'c> {
                 let mut lacks = wholeness::lacks(&plan, &snapshot);
                 // The snapshot leaves out other Clusters and what is theirs.
                 let is_named = |lack: &Lack| matches!(lack.need, Need::Reference | Need::Owner);
-                lacks.retain(|lack| !is_named(lack) || self.contents.referent(&lack.key).is_none());
+                let exists =
+                    |key: &Key| self.contents.get(key).or(self.contents.get(&key.cluster_scoped())).is_some();
+                lacks.retain(|lack| !is_named(lack) || !exists(&lack.key));
                 return Ok((plan, lacks));
             }
             snapshot.extend(more.iter().cloned());

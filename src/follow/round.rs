@@ -115,8 +115,8 @@ impl<'a> Rounds<'a> {
 
     async fn store_definitions(&mut self, contents: &Contents) -> Result<Label> {
         let mut seen = HashSet::new();
-        for kind in contents.entries().map(|entry| &entry.kind).filter(|kind| seen.insert(Arc::as_ptr(kind)))
-        {
+        let entries = contents.namespaces().flat_map(|namespace| contents.within(namespace));
+        for kind in entries.map(|entry| &entry.kind).filter(|kind| seen.insert(Arc::as_ptr(kind))) {
             if self.used_kinds.insert(kind.resource()) {
                 self.definitions = None;
             }
@@ -146,7 +146,7 @@ impl Parts<'_> {
         namespace: &mut Namespace,
         definitions: &Definitions,
     ) -> Result<()> {
-        let has_journal = self.contents.within(name).any(|entry| entry.is_journal);
+        let has_journal = self.contents.within(name).any(|entry| entry.detail.is_journal);
         let work = if has_journal { discover::work_under_way(self.follower.api, name).await? } else { None };
         namespace.unread = work.map(|reason| Cause::Move.since(reason));
         if namespace.unread.is_none() {
@@ -164,9 +164,12 @@ impl Parts<'_> {
             let is_wanted = namespace.clusters.values().any(|cluster| cluster.stored.is_some())
                 || (!self.follower.options.scope.is_narrowed()
                     && objects.iter().any(|object| object.key.namespace == name));
-            objects.retain(|_| is_wanted);
+            if !is_wanted {
+                objects.clear();
+            }
             namespace.shared = objects.into_iter().map(|object| object.key.clone()).collect();
-            (namespace.lacks, namespace.interest) = (lacks, interest);
+            namespace.lacks = lacks;
+            namespace.interest = interest;
         }
         namespace.is_current = true;
         Ok(())
@@ -180,7 +183,7 @@ impl Parts<'_> {
             return Ok(Cluster { stored: None, needs: Vec::new(), interest });
         }
         let Planned { objects, needs, interest, lacks } = around.cluster(&key.name)?;
-        let fingerprints = objects.iter().map(|object| Ok(self.entry(&object.key)?.fingerprint));
+        let fingerprints = objects.iter().map(|object| Ok(self.entry(&object.key)?.detail.fingerprint));
         let mut found = Found::unit(self.source, &objects, &lacks, capi::is_paused(&cluster));
         found.label.content = fingerprint::content(fingerprints.collect::<Result<Vec<_>>>()?);
         // The cache has no Secret's values, so it cannot tell of the authorities.
@@ -200,7 +203,7 @@ impl Parts<'_> {
         let entries = keys.iter().map(|key| self.entry(key)).collect::<Result<Vec<_>>>()?;
         let named: Vec<_> = keys.into_iter().zip(entries.iter().map(|entry| &*entry.uid)).collect();
         let mut found = Found::shared(self.source, namespace, &named, lacks);
-        found.label.content = fingerprint::content(entries.iter().map(|entry| entry.fingerprint));
+        found.label.content = fingerprint::content(entries.iter().map(|entry| entry.detail.fingerprint));
         if !self.writer.has(&found.label) {
             let objects = entries.iter().map(|entry| entry.object()).collect::<Result<_>>()?;
             self.store(&found.label, &self.with_values(objects).await?).await?;

@@ -53,9 +53,11 @@ impl Figures {
         is_current: bool,
         trouble: Option<String>,
     ) {
-        (self.last_generation, self.clusters) =
-            (good.map(|good| good.time), good.map_or(0, Generation::clusters));
-        (self.last_round, self.is_current, self.trouble) = (Some(began), is_current, trouble);
+        self.last_generation = good.map(|good| good.time);
+        self.clusters = good.map_or(0, Generation::clusters);
+        self.last_round = Some(began);
+        self.is_current = is_current;
+        self.trouble = trouble;
         if is_current && self.watch_trouble.is_none() {
             self.current_at = Timestamp::now().checked_sub(began.elapsed()).ok();
         }
@@ -68,7 +70,9 @@ impl Figures {
     }
 
     pub fn fail(&mut self, failure: &str) {
-        (self.failures, self.is_current, self.trouble) = (self.failures + 1, false, Some(failure.into()));
+        self.failures += 1;
+        self.is_current = false;
+        self.trouble = Some(failure.into());
     }
 
     fn health(&self, now: Instant) -> (StatusCode, String) {

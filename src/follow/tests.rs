@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use super::cache::{Cache, Contents, Entry};
+use super::cache::{Cache, Contents, Notes};
 use super::fleet::{Cluster, Fleet};
 use super::planning::Surroundings;
+use crate::api::Keeper;
 use crate::check::copies::Found;
 use crate::model::capi::{self, CLUSTER_NAME};
 use crate::model::samples::{object, of_group};
@@ -51,7 +52,7 @@ fn world() -> Vec<Object> {
 }
 
 fn put(cache: &mut Cache, object: &Object) {
-    cache.put(&object.key.namespace, Entry::new(object, object.json().to_string().as_bytes()).unwrap());
+    cache.set(&object.key, Notes::entry(object).unwrap());
 }
 
 /// Plans what the changes have outdated, as a round does. Returns how many Clusters that were.
@@ -72,7 +73,8 @@ fn catch_up(cache: &mut Cache, fleet: &mut Fleet) -> usize {
     }
     let planned = around.shared(namespace.needs()).unwrap();
     namespace.shared = planned.objects.into_iter().map(|object| object.key.clone()).collect();
-    (namespace.interest, namespace.is_current) = (planned.interest, true);
+    namespace.interest = planned.interest;
+    namespace.is_current = true;
     outdated.len()
 }
 
@@ -87,7 +89,9 @@ fn after_any_changes_it_holds_the_current_version_of_all_that_a_backup_would() {
         let (mut random, mut cache, mut fleet) =
             (fastrand::Rng::with_seed(seed), Cache::default(), Fleet::default());
         let mut objects: Vec<_> = world().into_iter().map(|object| (object, true)).collect();
-        objects.iter().for_each(|(object, _)| put(&mut cache, object));
+        for (object, _) in &objects {
+            put(&mut cache, object);
+        }
         for step in 0..30 {
             catch_up(&mut cache, &mut fleet);
             let contents = cache.take_if_due(true, true).unwrap().0;
@@ -118,7 +122,7 @@ fn after_any_changes_it_holds_the_current_version_of_all_that_a_backup_would() {
             *object = object
                 .labelled("step", &step.to_string())
                 .with("/metadata/resourceVersion", step.to_string());
-            if *is_there { put(&mut cache, object) } else { cache.remove(&object.key) }
+            if *is_there { put(&mut cache, object) } else { cache.set(&object.key, None) }
         }
     }
 }
@@ -126,11 +130,13 @@ fn after_any_changes_it_holds_the_current_version_of_all_that_a_backup_would() {
 #[test]
 fn a_change_has_only_its_own_cluster_planned_again_and_status_none() {
     let (mut cache, mut fleet) = (Cache::default(), Fleet::default());
-    world().iter().for_each(|object| put(&mut cache, object));
+    for object in world() {
+        put(&mut cache, &object);
+    }
     assert_eq!(catch_up(&mut cache, &mut fleet), 2);
     let named = |name: &str| world().into_iter().find(|object| object.key.name == name).unwrap();
     put(&mut cache, &named("a-m").reporting("Ready", "False").with("/metadata/resourceVersion", "9"));
-    assert!(!cache.has_changes());
+    assert!(!cache.keeper.has_changes());
     for (changed, clusters) in [("a-box", 1), ("class", 0), ("identity", 0)] {
         put(&mut cache, &named(changed).annotated(capi::PROVIDER, "changed"));
         assert_eq!(catch_up(&mut cache, &mut fleet), clusters, "{changed}");

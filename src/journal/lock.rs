@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, info, warn};
 
-use crate::api::{Api, Error, Fault, Freshness, Moment, Request, UnknownFields};
+use crate::api::{Api, Error, Fault, Moment, Request, UnknownFields};
 use crate::model::Side;
 use crate::model::managers::OUR_MANAGER;
 use crate::model::{Kind, Object, text};
@@ -59,7 +59,7 @@ pub async fn holder(api: &Api, namespace: &str) -> Result<Option<String>, Error>
 pub async fn namespaces(api: &Api) -> Result<BTreeSet<String>, Error> {
     let kind = Kind::built_in::<Lease>();
     let request = Request::list(&kind, None).query("fieldSelector", format!("metadata.name={NAME}"));
-    let leases = api.objects(&kind, request, Freshness::Exact).await?;
+    let leases = api.objects(&kind, request).await?;
     Ok(leases.iter().map(|lease| lease.key.namespace.clone()).collect())
 }
 

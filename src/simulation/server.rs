@@ -109,8 +109,10 @@ impl Server {
             new["status"] = old["status"].clone();
         }
         let gains_finalizer = finalizers(&new).iter().any(|name| !finalizers(old).contains(name));
-        if let Some(fence) =
-            fence.filter(|_| gains_finalizer && is_marked(&new) && (is_dry || is_marked(old)))
+        if let Some(fence) = fence
+            && gains_finalizer
+            && is_marked(&new)
+            && (is_dry || is_marked(old))
         {
             return Err(refusal(
                 422,

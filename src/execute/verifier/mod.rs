@@ -89,7 +89,10 @@ impl<'a> Verifier<'a> {
 
     /// From now on, a change to these Clusters' Machines counts.
     pub fn expect(&self, record: &UnitRecord) {
-        for baseline in baselines(record).filter(|_| self.is_active()) {
+        if !self.is_active() {
+            return;
+        }
+        for baseline in baselines(record) {
             self.watchlist.add(&record.name, baseline, Stage::Expected);
         }
     }
@@ -101,7 +104,9 @@ impl<'a> Verifier<'a> {
             return self.session.recorder.step(&record.name, Step::Moved);
         }
         self.session.recorder.step(&record.name, Step::TakeOver);
-        baselines(record).for_each(|baseline| self.await_cluster(&record.name, baseline));
+        for baseline in baselines(record) {
+            self.await_cluster(&record.name, baseline);
+        }
     }
 
     pub fn await_cluster(&self, unit: &str, baseline: &Baseline) {
@@ -149,11 +154,10 @@ impl<'a> Verifier<'a> {
         let (settings, watchlist) = (&self.session.settings, &self.watchlist);
         let baselines: Vec<_> =
             watchlist.at(|_| true).iter().map(|cluster| (*cluster.baseline).clone()).collect();
-        let Some(path) =
-            settings.record.as_ref().filter(|_| self.role != Role::Reader && !baselines.is_empty())
-        else {
+        let Some(path) = &settings.record else { return Ok(()) };
+        if self.role == Role::Reader || baselines.is_empty() {
             return Ok(());
-        };
+        }
         let is_begun = self.session.has_recorded.swap(true, Ordering::Relaxed) || settings.all_namespaces;
         let earlier = if is_begun { Earlier::Keep } else { Earlier::Replace };
         RecordFile::write(path, watchlist.api.real_namespace(&watchlist.namespace), baselines, earlier)

@@ -1,5 +1,7 @@
 //! Watches for a rollout from before the first unpause, and then looks at each Cluster once more.
 
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -8,15 +10,15 @@ use futures::{StreamExt, stream};
 use humantime::format_duration;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
-use tracing::info;
+use tracing::{info, warn};
 
 use super::watchlist::{Stage, Watched, Watchlist};
-use crate::api::Watch;
+use crate::api::{Error, Feed, NamesOnly, Request, Shown, Store, Watch};
 use crate::check::baseline::is_telling;
 use crate::check::{Check, workload};
 use crate::discover;
 use crate::execute::Session;
-use crate::model::{Object, Presence};
+use crate::model::{Kind, Object, Presence};
 
 /// For a workload cluster that answered before the move.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -25,6 +27,8 @@ pub struct Observer<'v> {
     pub session: &'v Session,
     pub watchlist: &'v Watchlist,
 }
+
+type Seen = Mutex<Store<NamesOnly>>;
 
 impl Observer<'_> {
     /// Runs `steps` under the watch, once it has told `watching` that no change can slip past.
@@ -35,14 +39,43 @@ impl Observer<'_> {
     ) -> Result<()> {
         let observes = !self.session.settings.observe.is_zero();
         let kinds: Vec<_> = self.watchlist.kinds.iter().filter(|kind| observes && is_telling(kind)).collect();
-        let Watchlist { api, namespace, .. } = self.watchlist;
-        let watches = try_join_all(kinds.into_iter().map(|kind| Watch::start(api, kind, namespace))).await?;
+        let seen = Seen::default();
+        let watches = try_join_all(kinds.iter().map(|kind| self.start(kind, &seen))).await?;
         let _ = watching.send(());
-        let watches =
-            watches.into_iter().map(|watch| watch.run(|object, presence| self.judge(object, presence)));
+        let watches = kinds.iter().zip(watches).map(|(kind, watch)| self.follow(kind, watch, &seen));
         tokio::select! {
             done = steps => done,
             Err(error) = try_join_all(watches) => Err(error.into()),
+        }
+    }
+
+    /// The watch will show all that happens after this call.
+    async fn start(&self, kind: &Arc<Kind>, seen: &Seen) -> Result<Watch, Error> {
+        let listing = Request::list(kind, Some(&self.watchlist.namespace));
+        let mut watch = Feed { api: self.watchlist.api.clone(), kind: kind.clone(), listing }.watch();
+        while !matches!(watch.next(seen).await?, Shown::AllListed { .. }) {}
+        Ok(watch)
+    }
+
+    /// After a break it resumes, since no listing shows a Machine that has come and gone.
+    async fn follow(&self, kind: &Kind, mut watch: Watch, seen: &Seen) -> Result<Infallible, Error> {
+        loop {
+            match watch.next(seen).await {
+                Ok(Shown::Watching { .. }) => {}
+                Ok(Shown::Changed(object, presence)) => self.judge(&object, presence),
+                Ok(Shown::Listed(object)) => self.judge(&object, Presence::Present),
+                Ok(Shown::AllListed { gone }) => {
+                    let resource = kind.resource();
+                    warn!(
+                        "the watch on {resource} fell behind; a change that was undone meanwhile is missed"
+                    );
+                    for object in &gone {
+                        self.judge(object, Presence::Deleted);
+                    }
+                }
+                Err(error) if error.fault.may_pass() => watch.resume().await?,
+                Err(error) => return Err(error),
+            }
         }
     }
 
@@ -76,14 +109,10 @@ impl Observer<'_> {
     }
 
     async fn check_workload(&self, watched: &Watched) {
-        let Some(before) = watched
-            .baseline
-            .workload
-            .as_ref()
-            .filter(|_| !self.session.skips_for(Check::Workload, &watched.key))
-        else {
+        let Some(before) = &watched.baseline.workload else { return };
+        if self.session.skips_for(Check::Workload, &watched.key) {
             return;
-        };
+        }
         let cluster = watched.key.clone();
         let findings = match discover::workload::read(&self.watchlist.api, &cluster, PATIENCE).await {
             Ok(now) => before.after(&now, &cluster),

@@ -179,7 +179,9 @@ impl TakeOver<'_> {
                 let lacks = take_over::lacks(baseline, objects, |keys| counted(keys));
                 info!("{}: still waiting, since {}", baseline.cluster, lacks.join("; "));
             }
-            try_join_all(sleepers.into_iter().filter(|_| may_write).map(|object| self.nudge(object))).await?;
+            if may_write {
+                try_join_all(sleepers.into_iter().map(|object| self.nudge(object))).await?;
+            }
             Stage::Awaited { since, nudges: nudges + 1 }
         } else {
             return Ok(());
