@@ -1,4 +1,7 @@
 //! A run's command line, from which the commands that it tells its operator to type are made.
+//!
+//! Anyone who can write a ConfigMap can forge a journal. So a recorded line is filtered again when it is read,
+//! and can name neither a kubeconfig nor a program to run.
 
 use std::fmt;
 
@@ -124,7 +127,7 @@ impl CommandLine {
         });
         let line = Self { words: vec![command.into()], ..line };
         // A restore with no -n takes every namespace, and the other commands take only one.
-        if line.has("namespace") { line } else { line.with("all-namespaces", None) }
+        if line.has("namespace") { line } else { line.without(&["namespace"]).with("all-namespaces", None) }
     }
 
     pub fn with_sides_swapped(&self) -> Self {
@@ -190,13 +193,16 @@ impl fmt::Display for CommandLine {
         }
         let mut flags: Vec<_> = self.flags.iter().collect();
         flags.sort_by_key(|(name, _)| SIDES.iter().chain(&PLACE).take_while(|first| *first != name).count());
-        flags.into_iter().try_for_each(|(name, value)| match (name.as_str(), value) {
-            ("all-namespaces", _) => f.write_str(" -A"),
-            ("namespace", Some(value)) => write!(f, " -n {}", quoted(value)),
-            (_, Some(value)) if value.starts_with('-') => write!(f, " --{name}={}", quoted(value)),
-            (_, Some(value)) => write!(f, " --{name} {}", quoted(value)),
-            (_, None) => write!(f, " --{name}"),
-        })
+        for (name, value) in flags {
+            match (name.as_str(), value) {
+                ("all-namespaces", _) => f.write_str(" -A")?,
+                ("namespace", Some(value)) => write!(f, " -n {}", quoted(value))?,
+                (_, Some(value)) if value.starts_with('-') => write!(f, " --{name}={}", quoted(value))?,
+                (_, Some(value)) => write!(f, " --{name} {}", quoted(value))?,
+                (_, None) => write!(f, " --{name}")?,
+            }
+        }
+        Ok(())
     }
 }
 

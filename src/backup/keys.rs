@@ -27,16 +27,16 @@ type Identity = Arc<dyn age::Identity + Send + Sync>;
 #[derive(Args, Clone, Default)]
 pub struct KeyFlags {
     /// Encrypt the archive to this age public key; may be repeated
-    #[arg(long, value_name = "KEY", global = true, help_heading = "Encryption")]
+    #[arg(long, value_name = "KEY", help_heading = "Encryption")]
     pub recipient: Vec<String>,
     /// Encrypt the archive to the age public keys in this file; may be repeated
-    #[arg(long, value_name = "FILE", global = true, help_heading = "Encryption")]
+    #[arg(long, value_name = "FILE", help_heading = "Encryption")]
     pub recipients_file: Vec<PathBuf>,
     /// Decrypt the archive with the age private keys in this file; may be repeated
-    #[arg(long, value_name = "FILE", global = true, help_heading = "Encryption")]
+    #[arg(long, value_name = "FILE", help_heading = "Encryption")]
     pub identity: Vec<PathBuf>,
     /// Encrypt or decrypt the archive with the passphrase in this file [default: $CAPI_MOVE_PASSPHRASE]
-    #[arg(long, value_name = "FILE", global = true, help_heading = "Encryption")]
+    #[arg(long, value_name = "FILE", help_heading = "Encryption")]
     pub passphrase_file: Option<PathBuf>,
 }
 

@@ -6,11 +6,20 @@ use std::fs;
 use anyhow::{Context, Result};
 use clap::CommandFactory;
 
-use super::{bearing, help};
+use super::help;
+use crate::flags::groups::shared_flags;
 use crate::flags::{Cli, Command, Manual};
 use crate::report;
 
 const TROUBLESHOOTING: &str = include_str!("../../docs/troubleshooting.md");
+const INTRODUCTION: &str = "\
+# Commands
+
+`capi-move manual --markdown docs` writes this page. With no command, capi-move moves.
+
+Flags may stand before or after the command. One that the command does not take is wrong usage, with exit code 2.
+`status` and `abort` accept every flag of a move, and warn of those that do nothing for them; only `abort --dry-run` is refused.
+";
 
 /// What goes to stdout, or `None` for a command that does other work.
 pub fn text(command: &Command) -> Option<Result<String>> {
@@ -48,50 +57,58 @@ fn explain(topic: &str) -> Result<String> {
 
 fn write(Manual { directory, markdown }: &Manual) -> Result<()> {
     fs::create_dir_all(directory)?;
-    match markdown {
-        true => fs::write(directory.join("commands.md"), reference()?)?,
-        false => clap_mangen::generate_to(help::command(), directory)?,
+    if *markdown {
+        fs::write(directory.join("commands.md"), reference()?)?;
+    } else {
+        clap_mangen::generate_to(help::command(), directory)?;
     }
     Ok(())
 }
 
 /// Each command describes only its own flags and names the shared ones, which are described once.
 fn reference() -> Result<String> {
-    let mut page = "# Commands\n\n`capi-move manual --markdown docs` writes this page. With no command, capi-move moves.\n"
-        .to_owned();
-    let (plain, fitted) = (Cli::command(), help::command());
-    let shared: Vec<_> = plain.get_arguments().filter_map(|flag| flag.get_long()).collect();
-    let commands = fitted.get_subcommands().flat_map(|command| {
-        let inner = command
-            .get_subcommands()
-            .map(|inner| (format!("{} {}", command.get_name(), inner.get_name()), inner));
-        if command.has_subcommands() {
-            inner.collect()
-        } else {
-            vec![(command.get_name().to_owned(), command)]
+    let mut page = INTRODUCTION.to_owned();
+    for command in help::command().get_subcommands() {
+        if !command.has_subcommands() {
+            page += &section(command.get_name(), command)?;
         }
-    });
-    for (name, command) in commands {
-        let own = command.clone().mut_args(|flag| if flag.is_global_set() { flag.hide(true) } else { flag });
-        let help = rendered(own.disable_help_flag(true).bin_name(format!("capi-move {name}")));
-        write!(page, "\n## capi-move {name}\n\n{help}")?;
-        let taken = shared.iter().filter(|flag| bearing::bears_on(flag, &name));
-        let taken: Vec<_> = taken.map(|flag| format!("`--{flag}`")).collect();
-        if !taken.is_empty() {
-            writeln!(page, "\n[Shared flags](#shared-flags): {}.", taken.join(", "))?;
+        for inner in command.get_subcommands() {
+            page += &section(&format!("{} {}", command.get_name(), inner.get_name()), inner)?;
         }
     }
-    let flags = clap::Command::new("").args(plain.get_arguments()).help_template("{all-args}");
-    write!(
-        page,
-        "\n## Shared flags\n\nOne that does nothing for a command gets a warning.\n\n{}",
-        rendered(flags)
-    )?;
+    let shared = clap::Command::new("").args(shared_flags()).help_template("{all-args}");
+    write!(page, "\n## Shared flags\n\n{}", rendered(shared))?;
     Ok(page)
 }
 
+fn section(name: &str, command: &clap::Command) -> Result<String> {
+    let shared = shared_flags();
+    let mut taken = Vec::new();
+    let own = command.clone().mut_args(|flag| {
+        if !shared.iter().any(|other| other.get_id() == flag.get_id()) {
+            return flag.hide_short_help(false);
+        }
+        if let Some(long) = flag.get_long()
+            && !flag.is_hide_set()
+        {
+            taken.push(format!("`--{long}`"));
+        }
+        flag.hide(true)
+    });
+    let examples = command.get_before_long_help().cloned();
+    let mut own = own.after_help(None).after_long_help(None).bin_name(format!("capi-move {name}"));
+    if let Some(examples) = examples {
+        own = own.before_help(examples);
+    }
+    let mut section = format!("\n## capi-move {name}\n\n{}", rendered(own));
+    if !taken.is_empty() {
+        writeln!(section, "\n[Shared flags](#shared-flags): {}.", taken.join(", "))?;
+    }
+    Ok(section)
+}
+
 fn rendered(command: clap::Command) -> String {
-    let help = command.term_width(100).render_help().to_string();
+    let help = command.disable_help_flag(true).term_width(100).render_help().to_string();
     let lines: Vec<_> = help.trim_end().lines().map(str::trim_end).collect();
     format!("```text\n{}\n```\n", lines.join("\n"))
 }

@@ -1,10 +1,13 @@
 //! Parses the command line, runs a command until it ends or is stopped, and prints its report.
 
-mod bearing;
 mod help;
 mod manual;
+mod misuse;
 mod output;
+#[cfg(test)]
+mod tests;
 pub mod usage;
+mod word_order;
 
 use std::future::ready;
 use std::io::stdout;

@@ -32,12 +32,11 @@ pub fn report(report: &Report, command: &Command, options: &Options) -> Result<(
             let width = console::Term::stdout().size_checked().map(|(_, columns)| columns.into());
             let body = Body { report, layout: Layout { width, lists_objects: options.verbosity > 0 } };
             let printed = print(&escape::text(&body.to_string()));
-            report
-                .findings
-                .iter()
-                .rev()
-                .filter(|_| has_findings_last(command, options))
-                .for_each(log::finding);
+            if has_findings_last(command, options) {
+                for finding in report.findings.iter().rev() {
+                    log::finding(finding);
+                }
+            }
             printed.and_then(|()| print(&escape::text(&Ending(report).to_string())))
         }
         Format::Json => print(&escape::json(&format!("{:#}\n", serde_json::json!(report)))),

@@ -1,7 +1,8 @@
 //! The flags and commands for a repository of backups.
 
-use clap::{Args, Subcommand};
+use clap::{Arg, ArgGroup, Args, Subcommand};
 
+use super::groups::*;
 use crate::repository::{Policy, Wanted};
 use crate::store::Location;
 
@@ -9,27 +10,31 @@ use crate::store::Location;
 #[command(next_help_heading = "Repository")]
 pub struct RepositoryFlags {
     /// A repository of backups: a folder, or s3://BUCKET/PATH, gs://BUCKET/PATH or az://CONTAINER/PATH
-    #[arg(long, value_name = "FOLDER|URL", global = true, value_parser = LocationParser)]
+    #[arg(long, value_name = "FOLDER|URL", value_parser = LocationParser, help_heading = None)]
     pub repo: Option<Location>,
     /// The generation to read: its ID, or a time for the last good one until then [default: the latest good one]
-    #[arg(long, visible_alias = "at", value_name = "ID|TIME", global = true)]
+    #[arg(long, visible_alias = "at", value_name = "ID|TIME", requires = "repo")]
     pub generation: Option<Wanted>,
     /// Write Secrets to a bucket, or after an encrypted generation, in the clear
-    #[arg(long, global = true)]
+    #[arg(long)]
     pub no_encryption: bool,
 }
 
 #[derive(Subcommand)]
 pub enum Backups {
     /// List the generations
+    #[command(takes = &[REPOSITORY, OUTPUT, RETRIES], mut_arg("repo", required))]
     List,
     /// Show a generation's Clusters and its providers' versions, and check that all of it can be read
+    #[command(takes = &[READING_A_BACKUP, SCOPE, &["selector"], OUTPUT, RETRIES], mut_arg("repo", required))]
     Show {
         /// [default: the latest good one]
         #[arg(value_name = "ID|TIME")]
         which: Option<Wanted>,
     },
     /// Name the objects and fields in which two generations differ, or one and the live cluster
+    #[command(takes = &[READING_A_BACKUP, SOURCE, SCOPE, &["selector", "pause-timeout"], OUTPUT, RETRIES])]
+    #[command(mut_arg("repo", required))]
     Diff {
         /// [default: the latest good one]
         #[arg(value_name = "OLD")]
@@ -39,7 +44,15 @@ pub enum Backups {
         new: Option<Wanted>,
     },
     /// Remove the generations that no --keep flag keeps
+    #[command(takes = &[REPOSITORY, &["namespace"], DRY_RUN, OUTPUT, RETRIES], mut_arg("repo", required))]
+    #[command(group = ArgGroup::new("counts").args(COUNTS).required(true).multiple(true))]
     Prune(Policy),
+}
+
+const COUNTS: [&str; 4] = ["keep_last", "keep_hourly", "keep_daily", "keep_weekly"];
+
+fn required(flag: Arg) -> Arg {
+    flag.required(true)
 }
 
 /// Clap's own message would repeat the URL, and a wrong one may hold a password.
@@ -52,7 +65,7 @@ impl clap::builder::TypedValueParser for LocationParser {
     fn parse_ref(
         &self,
         command: &clap::Command,
-        _: Option<&clap::Arg>,
+        _: Option<&Arg>,
         value: &std::ffi::OsStr,
     ) -> Result<Location, clap::Error> {
         let parsed = value.to_str().ok_or("it is not valid Unicode").and_then(str::parse);

@@ -17,28 +17,28 @@ use crate::model::table::Table;
 #[command(next_help_heading = "Scope")]
 pub struct Scope {
     /// The namespace [default: that of the source's context, or every namespace of a backup that is read]
-    #[arg(short, long, value_parser = namespace, global = true)]
+    #[arg(short, long, value_parser = namespace, help_heading = None)]
     namespace: Option<String>,
     /// Every namespace
-    #[arg(short = 'A', long, global = true)]
+    #[arg(short = 'A', long, conflicts_with = "namespace", help_heading = None)]
     pub all_namespaces: bool,
     /// Only this Cluster, with all that it needs; may be repeated
-    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = name, global = true)]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = name, help_heading = None)]
     pub cluster: Vec<String>,
     /// Only the Clusters with these labels
-    #[arg(short = 'l', long, value_name = "SELECTOR", global = true)]
+    #[arg(short = 'l', long, value_name = "SELECTOR", conflicts_with = "cluster")]
     pub selector: Option<Selector>,
     /// The namespace on the target, if it is to be another
-    #[arg(long, value_name = "NAMESPACE", value_parser = |text: &str| namespace(&name(text)?), global = true)]
+    #[arg(long, value_name = "NAMESPACE", value_parser = |text: &str| namespace(&name(text)?))]
     pub to_namespace: Option<String>,
     /// Let objects of this kind move too, as Kind, Kind.group or plural.group; may be repeated
-    #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = name, global = true)]
+    #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = name)]
     include_kind: Vec<String>,
     /// Keep objects of this kind on the source, detached from the owners that move; may be repeated
-    #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = name, global = true)]
+    #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = name)]
     leave_kind: Vec<String>,
     /// A file of rules for a provider that capi-move does not know, such as which Secrets its objects refer to; may be repeated
-    #[arg(long, value_name = "FILE", global = true)]
+    #[arg(long, value_name = "FILE")]
     profile: Vec<PathBuf>,
 }
 
@@ -76,19 +76,9 @@ impl Scope {
             && self.selector.iter().all(|selector| selector.selects(&cluster.metadata()["labels"]))
     }
 
-    /// Clap compares flags only on one side of the subcommand, so these are compared here.
-    pub fn misuse(&self) -> Option<&'static str> {
+    pub fn includes_a_kind_that_it_leaves(&self) -> bool {
         let is_left = |kind: &String| self.leave_kind.iter().any(|left| left.eq_ignore_ascii_case(kind));
-        let mistakes = [
-            (self.all_namespaces && self.namespace().is_some(), "give either -n or -A"),
-            (
-                self.all_namespaces && self.to_namespace.is_some(),
-                "--to-namespace takes one namespace, so not -A",
-            ),
-            (!self.cluster.is_empty() && self.selector.is_some(), "give either --cluster or -l"),
-            (self.include_kind.iter().any(is_left), "a kind cannot be both included and left"),
-        ];
-        mistakes.into_iter().find_map(|(made, mistake)| made.then_some(mistake))
+        self.include_kind.iter().any(is_left)
     }
 
     pub fn table(&self) -> Result<Table> {
@@ -97,8 +87,12 @@ impl Scope {
             let mut add = || table.add_profile(&files::read_text(path, files::SETTINGS)?);
             add().with_context(|| format!("cannot use the profile {}", path.display()))?;
         }
-        self.include_kind.iter().for_each(|kind| table.flag(kind, Trait::Included));
-        self.leave_kind.iter().for_each(|kind| table.flag(kind, Trait::Left));
+        for kind in &self.include_kind {
+            table.flag(kind, Trait::Included);
+        }
+        for kind in &self.leave_kind {
+            table.flag(kind, Trait::Left);
+        }
         Ok(table)
     }
 }

@@ -11,22 +11,28 @@ use crate::check::{Check, Skip};
 use crate::duration::duration;
 
 pub fn positive(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?)
-        .filter(|duration| !duration.is_zero())
-        .ok_or_else(|| "it must be more than zero".into())
+    let duration = duration(text)?;
+    if duration.is_zero() {
+        return Err("it must be more than zero".into());
+    }
+    Ok(duration)
 }
 
 pub fn lock_term(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?).filter(|term| term.as_secs() > 0).ok_or_else(|| "it must be at least 1s".into())
+    let term = duration(text)?;
+    if term.as_secs() == 0 {
+        return Err("it must be at least 1s".into());
+    }
+    Ok(term)
 }
 
 /// An empty name means the default, as it does to clusterctl.
 pub fn namespace(text: &str) -> Result<String, String> {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    match text.len() <= 63 && text.chars().all(allowed) && !text.starts_with('-') && !text.ends_with('-') {
-        true => Ok(text.into()),
-        false => Err("a namespace has at most 63 lower-case letters, digits and inner hyphens".into()),
+    if text.len() > 63 || !text.chars().all(allowed) || text.starts_with('-') || text.ends_with('-') {
+        return Err("a namespace has at most 63 lower-case letters, digits and inner hyphens".into());
     }
+    Ok(text.into())
 }
 
 pub fn go_bool(text: &str) -> Result<bool, String> {
@@ -44,7 +50,10 @@ pub fn kind_and_name(text: &str) -> Result<(String, String), String> {
 
 /// For a flag that a script may have filled from an unset variable.
 pub fn name(text: &str) -> Result<String, String> {
-    Some(text.to_owned()).filter(|text| !text.is_empty()).ok_or_else(|| "it must not be empty".into())
+    if text.is_empty() {
+        return Err("it must not be empty".into());
+    }
+    Ok(text.into())
 }
 
 /// Parses a [`Skip`], and gives the help and the completions the names of the checks.

@@ -9,7 +9,7 @@ pub mod html;
 pub mod images;
 pub mod junit;
 pub mod log;
-mod next;
+pub mod next;
 mod plan;
 mod progress;
 mod recorder;

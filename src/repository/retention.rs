@@ -13,7 +13,6 @@ use crate::duration::duration;
 use crate::model::saved::Label;
 
 #[derive(Args, Clone, Default)]
-#[command(next_help_heading = "Pruning")]
 pub struct Policy {
     /// Keep the last N good generations of each scope
     #[arg(long, value_name = "N")]

@@ -296,8 +296,11 @@ impl Case {
         *self.other_program.lock().unwrap() = Some(program);
     }
 
-    /// The program with only the namespace given, and nothing from this machine's environment.
+    /// The program with only the namespace given, if its command takes one, and nothing from this machine's environment.
     pub fn bare_command(&self, arguments: &str) -> Result<Command> {
+        if ["backups list", "schema", "completions"].iter().any(|command| arguments.starts_with(command)) {
+            return self.unscoped_command(arguments);
+        }
         self.unscoped_command(&format!("-n {} {arguments}", self.namespace))
     }
 

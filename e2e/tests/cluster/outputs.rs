@@ -72,10 +72,10 @@ async fn an_escape_sequence_is_shown_as_text() -> Result<()> {
 async fn a_result_that_cannot_be_written_is_an_error() -> Result<()> {
     let case = Case::new().await?;
     let from = case.kubeconfigs[0].display();
-    for words in
-        ["graph", "graph --format dot", "status -o json", "--dry-run -o junit", "schema", "completions bash"]
-    {
-        let mut command = case.bare_command(&format!("{words} --from {from}"))?;
+    let on_source = ["graph", "graph --format dot", "status -o json", "--dry-run -o junit"]
+        .map(|words| format!("{words} --from {from}"));
+    for words in on_source.iter().map(String::as_str).chain(["schema", "completions bash"]) {
+        let mut command = case.bare_command(words)?;
         let full = File::options().write(true).open("/dev/full")?;
         let ended = command.stdout(full).stderr(Stdio::piped()).spawn()?.wait_with_output().await?;
         let said = String::from_utf8(ended.stderr)?;
