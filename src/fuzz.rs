@@ -54,7 +54,9 @@ fn pointers(value: &Value, at: String, all: &mut Vec<String>) {
             }
         }
         Value::Array(items) => {
-            items.iter().enumerate().for_each(|(n, item)| pointers(item, format!("{at}/{n}"), all))
+            for (n, item) in items.iter().enumerate() {
+                pointers(item, format!("{at}/{n}"), all);
+            }
         }
         _ => {}
     }
@@ -120,7 +122,9 @@ fn objects() -> Value {
     let templates =
         [include_str!("../templates/shared.yaml"), include_str!("../templates/cluster.yaml")].join("\n---\n");
     let mut objects: Vec<Value> = serde_saphyr::from_multiple(&templates.replace("${CLUSTER}", "a")).unwrap();
-    objects.iter_mut().for_each(|object| object["metadata"]["namespace"] = "fleet".into());
+    for object in &mut objects {
+        object["metadata"]["namespace"] = "fleet".into();
+    }
     objects.into()
 }
 

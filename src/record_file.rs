@@ -62,8 +62,10 @@ impl RecordFile {
     }
 
     pub fn write(path: &Path, namespace: String, baselines: Vec<Baseline>, earlier: Earlier) -> Result<()> {
-        let earlier = Self::read(path)?.filter(|_| earlier == Earlier::Keep);
-        let mut record = earlier.unwrap_or(Self { capi_move_record: FORMAT, namespaces: BTreeMap::new() });
+        let mut record = match Self::read(path)? {
+            Some(record) if earlier == Earlier::Keep => record,
+            _ => Self { capi_move_record: FORMAT, namespaces: BTreeMap::new() },
+        };
         let recorded = record.namespaces.entry(namespace).or_default();
         recorded.retain(|earlier| baselines.iter().all(|later| later.cluster != earlier.cluster));
         recorded.extend(baselines);

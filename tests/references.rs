@@ -52,7 +52,10 @@ fn fate_under(objects: &[Value], upper: &str, lower: &str) -> Option<String> {
     let entries = &report["graph"]["objects"];
     let entry = entries.as_array()?.iter().find(|entry| entry["name"] == lower)?;
     let parent = &entries[usize::try_from(entry["parent"].as_u64()?).ok()?];
-    entry["fate"].as_str().filter(|_| parent["name"] == upper).map(str::to_owned)
+    if parent["name"] != upper {
+        return None;
+    }
+    entry["fate"].as_str().map(str::to_owned)
 }
 
 fn is_referent_missed(objects: &[Value]) -> bool {

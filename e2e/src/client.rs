@@ -157,7 +157,9 @@ impl Client {
         let reply: Value = serde_json::from_slice(&reply)?;
         let created = format!("{path}/{}", text(&reply["metadata"]["name"]));
         let written = self.object_at(if method == Method::POST { &created } else { path });
-        if let Some((namespace, id)) = written.filter(|_| method != Method::GET) {
+        if method != Method::GET
+            && let Some((namespace, id)) = written
+        {
             self.edits.lock().unwrap().entry(namespace).or_default().insert(id);
         }
         Ok(reply)
@@ -193,7 +195,8 @@ impl Client {
             }
         }
         for item in &mut found {
-            (item["kind"], item["apiVersion"]) = (kind.into(), self.kind(kind)?.api_version.into());
+            item["kind"] = kind.into();
+            item["apiVersion"] = self.kind(kind)?.api_version.into();
         }
         Ok(found)
     }

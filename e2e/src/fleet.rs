@@ -123,8 +123,9 @@ fn unpause(object: &mut Value) {
     {
         condition["observedGeneration"] = 1.into();
         if condition["type"] == "Paused" {
-            (condition["status"], condition["reason"], condition["message"]) =
-                ("False".into(), "NotPaused".into(), "".into());
+            condition["status"] = "False".into();
+            condition["reason"] = "NotPaused".into();
+            condition["message"] = "".into();
         }
     }
 }
@@ -174,7 +175,8 @@ async fn load_one(
             None => client.object(namespace, &id(owner)).await?["metadata"]["uid"].take(),
         };
         managers = managers.map(|entries| entries.replace(text(&owner["uid"]), text(&uid)));
-        (owner["apiVersion"], owner["uid"]) = (client.kind(text(&owner["kind"]))?.api_version.into(), uid);
+        owner["apiVersion"] = client.kind(text(&owner["kind"]))?.api_version.into();
+        owner["uid"] = uid;
     }
 
     object["apiVersion"] = client.kind(text(&object["kind"]))?.api_version.into();

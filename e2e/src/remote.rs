@@ -65,7 +65,8 @@ impl Remote {
     }
 
     pub async fn create(&self, kind: &ApiResource, namespace: &str, mut object: Value) -> Result<Value> {
-        (object["apiVersion"], object["kind"]) = (json!(kind.api_version), json!(kind.kind));
+        object["apiVersion"] = json!(kind.api_version);
+        object["kind"] = json!(kind.kind);
         let object = serde_json::from_value(object)?;
         Ok(to_json(kind, &self.api(kind, namespace).create(&Default::default(), &object).await?))
     }
@@ -134,7 +135,8 @@ pub fn core(kind: &str) -> ApiResource {
 /// The items of a list come without their kind.
 pub fn to_json(kind: &ApiResource, object: &DynamicObject) -> Value {
     let mut object = json!(object);
-    (object["apiVersion"], object["kind"]) = (json!(kind.api_version), json!(kind.kind));
+    object["apiVersion"] = json!(kind.api_version);
+    object["kind"] = json!(kind.kind);
     object
 }
 

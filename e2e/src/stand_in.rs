@@ -133,9 +133,9 @@ impl Controller {
     fn wake(&self, namespace: &str, wanted: impl Fn(&Value) -> bool) {
         let world = self.world.lock().unwrap();
         let objects = world.objects.get(namespace).into_iter().flatten();
-        objects
-            .filter(|(_, object)| wanted(object))
-            .for_each(|(own, _)| self.wake_one(namespace, own.clone()));
+        for (own, _) in objects.filter(|(_, object)| wanted(object)) {
+            self.wake_one(namespace, own.clone());
+        }
     }
 
     fn wake_one(&self, namespace: &str, own: String) {
@@ -167,8 +167,11 @@ impl Controller {
                 .then_some("the Cluster is paused"),
             metadata["annotations"]["cluster.x-k8s.io/paused"].is_string().then_some("it is annotated"),
         ];
-        let reasons: Vec<_> =
-            reasons.into_iter().flatten().filter(|_| object["kind"] != IGNORES_PAUSE).collect();
+        let reasons = if object["kind"] == IGNORES_PAUSE {
+            Vec::new()
+        } else {
+            reasons.into_iter().flatten().collect()
+        };
         let version = &metadata["resourceVersion"];
 
         if metadata["deletionTimestamp"].is_string() {

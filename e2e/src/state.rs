@@ -52,7 +52,9 @@ impl State {
             }
             let mut managers = crate::items(&metadata["managedFields"]).to_vec();
             managers.retain(|entry| entry["subresource"] != "status");
-            managers.iter_mut().for_each(|entry| entry["time"] = Value::Null);
+            for entry in &mut managers {
+                entry["time"] = Value::Null;
+            }
             managers.sort_by_key(Value::to_string);
             metadata["managedFields"] = managers.into();
             if let Some(Value::Array(owners)) = metadata.get_mut("ownerReferences") {

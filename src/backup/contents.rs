@@ -137,7 +137,9 @@ impl Verified {
             |(key, found): (Key, Found)| (key, Found { file: format!("{part}/{}", found.file), ..found });
         self.0.objects.extend(later.objects.into_iter().map(place));
         self.0.newest_file = self.0.newest_file.max(later.newest_file);
-        later.notes.into_iter().for_each(|note| self.0.note(format!("{part}: {note}")));
+        for note in later.notes {
+            self.0.note(format!("{part}: {note}"));
+        }
         Ok(())
     }
 }

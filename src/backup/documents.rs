@@ -127,7 +127,8 @@ fn too_many_values() -> anyhow::Error {
 fn gather(mut document: Value, objects: &mut Vec<(Key, Value)>) -> Result<()> {
     // A real kind may end in List too, but a list has no name.
     let is_nameless = text(&document["metadata"]["name"]).is_empty();
-    let item_kind = text(&document["kind"]).strip_suffix("List").filter(|_| is_nameless).map(str::to_owned);
+    let item_kind =
+        if is_nameless { text(&document["kind"]).strip_suffix("List").map(str::to_owned) } else { None };
     let api_version = document["apiVersion"].clone();
     let items = match &mut document {
         Value::Array(items) => std::mem::take(items),

@@ -98,8 +98,8 @@ impl Head {
     pub fn read(input: impl Read) -> Result<Self> {
         let mut lines = BufReader::new(input.take(limits::OBJECT_BYTES)).lines().map_while(Result::ok);
         let titled = lines.next().is_some_and(|line| line == title().trim_end());
-        match lines.next().filter(|_| titled).and_then(|line| Line::decode(&line)) {
-            Some(Line::Head(head)) => Ok(*head),
+        match lines.next().and_then(|line| Line::decode(&line)) {
+            Some(Line::Head(head)) if titled => Ok(*head),
             _ => bail!("{MANIFEST} is not as this release writes it: choose another place"),
         }
     }
@@ -144,7 +144,10 @@ impl Manifest {
             }
             unsealed.extend([line, "\n"]);
         }
-        whole.filter(|_| open.is_none()).context("it was cut short")
+        match whole {
+            Some(whole) if open.is_none() => Ok(whole),
+            _ => bail!("it was cut short"),
+        }
     }
 
     /// A later entry for an object takes the place of an earlier one.

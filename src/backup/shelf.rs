@@ -93,7 +93,8 @@ impl<'a> Shelf<'a> {
                 view.files.extract_if(.., |name, path| is_clusterctls(name, path)).collect();
         }
         directory::ensure_replaceable(&view, shared.as_ref().unwrap_or(&origin.scope), &origin.source)?;
-        (self.view, self.is_shared) = (Some(view), shared.is_some());
+        self.view = Some(view);
+        self.is_shared = shared.is_some();
         Ok(())
     }
 
@@ -163,9 +164,10 @@ impl<'a> Shelf<'a> {
     pub fn set_aside(&self) -> Result<PathBuf> {
         make_room(&self.path)?;
         let time = Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ");
-        let aside = match self.is_clusterctls() {
-            true => beside(&self.path, "", &format!(".clusterctl-{time}")),
-            false => beside(&self.path, &format!("before-{time}-"), ""),
+        let aside = if self.is_clusterctls() {
+            beside(&self.path, "", &format!(".clusterctl-{time}"))
+        } else {
+            beside(&self.path, &format!("before-{time}-"), "")
         };
         let Some(view) = &self.view else {
             return disk::write_file(&aside, fs::read(&self.path)?).map(|()| aside);

@@ -87,7 +87,8 @@ impl Writer {
                 continue;
             }
             if let Ending::Written(Written { aside, .. }) = write_at(&partial)? {
-                (written.beside, written.aside) = (Some(partial.to_string()), aside);
+                written.beside = Some(partial.to_string());
+                written.aside = aside;
                 break;
             }
         }
@@ -106,8 +107,8 @@ impl Writer {
         }
         let is_unknown = matches!(held, Held::Unknown);
         let (mut earlier, saved) = self.labels_of(held, &origin)?;
-        let joined =
-            origin.scope.namespace.clone().filter(|_| shelf.as_ref().is_some_and(|shelf| shelf.is_shared));
+        let is_shared = shelf.as_ref().is_some_and(|shelf| shelf.is_shared);
+        let joined = if is_shared { origin.scope.namespace.clone() } else { None };
         if let Some(namespace) = &joined {
             earlier.retain(|label| label.namespace == disguise(&origin.source, namespace));
         }
@@ -167,7 +168,9 @@ fn join(earlier: Saved, namespace: &str, new: Origin, objects: Snapshot) -> Resu
     let mut kept: Vec<Object> =
         earlier.objects.iter().filter(|object| object.key.namespace != namespace).cloned().collect();
     // A Cluster of another namespace may need a Secret of this one, which no Cluster here does.
-    others.iter().for_each(|other| kept.extend(earlier.plan(other, None).1.objects().cloned()));
+    for other in &others {
+        kept.extend(earlier.plan(other, None).1.objects().cloned());
+    }
     let kept = kept.iter().map(|object| stored_form(object, &Managers::default()));
 
     let mut origin = earlier.origin.context("it has no manifest")?;
@@ -181,7 +184,8 @@ fn join(earlier: Saved, namespace: &str, new: Origin, objects: Snapshot) -> Resu
     origin
         .gaps
         .extend(others.iter().map(|other| Gap::of_earlier_run(other, origin.time)).chain(new.gaps.clone()));
-    (origin.scope, origin.time) = (Scope::default(), new.time);
+    origin.scope = Scope::default();
+    origin.time = new.time;
     origin.absorb(Origin { scope: Scope::default(), ..new })?;
     Ok((origin, kept.chain(objects.iter().cloned()).collect()))
 }

@@ -100,7 +100,10 @@ impl Baseline {
 
     /// A provider's kind may have the name of one of Cluster API's, as Tinkerbell's Machine has.
     pub fn signs_of(&self, object: &Object) -> Option<&BTreeSet<Sign>> {
-        self.infrastructure.get(&label(&object.key)).filter(|_| object.key.group != capi::CORE)
+        if object.key.group == capi::CORE {
+            return None;
+        }
+        self.infrastructure.get(&label(&object.key))
     }
 
     pub fn covers(&self, object: &Object) -> bool {
@@ -111,7 +114,7 @@ impl Baseline {
     pub fn judge(&self, object: &Object, presence: Presence) -> Option<Finding> {
         let deleted = presence == Presence::Deleted;
         let (name, maker) = (&object.key.name, self.makers.get(&label(&object.key)));
-        let machine = self.machines.get(name).filter(|_| object.is(MACHINE));
+        let machine = if object.is(MACHINE) { self.machines.get(name) } else { None };
         let (server, node) = identity(object);
         let change = match (machine, maker) {
             (Some(_), _) if self.excused.contains(name) => return None,
@@ -165,9 +168,13 @@ impl Baseline {
             .filter(|&(kind, _)| kind != MACHINE_SET.1)
             .map(|(kind, name)| Key::new(("", kind), namespace, name));
         let is_new = |object: &&Object| object.is(MACHINE) && !self.machines.contains_key(&object.key.name);
-        let surplus = now.iter().filter(is_new).skip(self.excused.len()).filter(|_| !self.excused.is_empty());
-        let surplus = surplus.map(|machine| self.rollout(&machine.key, "has appeared"));
-        gone.chain(lost).map(|key| self.rollout(&key, "is gone")).chain(changed).chain(surplus).collect()
+        let mut findings: Vec<_> =
+            gone.chain(lost).map(|key| self.rollout(&key, "is gone")).chain(changed).collect();
+        if !self.excused.is_empty() {
+            let surplus = now.iter().filter(is_new).skip(self.excused.len());
+            findings.extend(surplus.map(|machine| self.rollout(&machine.key, "has appeared")));
+        }
+        findings
     }
 
     fn rollout(&self, key: &Key, change: &str) -> Finding {

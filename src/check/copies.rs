@@ -159,7 +159,9 @@ pub fn loss(earlier: &Label, now: &Label, is_paused: bool) -> Option<Loss> {
 pub fn judge<'a>(earlier: &[&'a Label], found: &[&Found], origin: &Origin, skips: &Skips) -> Judgement<'a> {
     let mut by_cluster: HashMap<&String, Vec<&Label>> = HashMap::new();
     for &label in earlier {
-        label.cluster_ids().for_each(|id| by_cluster.entry(id).or_default().push(label));
+        for id in label.cluster_ids() {
+            by_cluster.entry(id).or_default().push(label);
+        }
     }
     let in_namespace =
         |digest: &str| Vec::from_iter(earlier.iter().copied().filter(|label| label.namespace == digest));
@@ -192,7 +194,9 @@ pub fn judge<'a>(earlier: &[&'a Label], found: &[&Found], origin: &Origin, skips
         if is_worse {
             // Other Clusters may need a new shared object, so the earlier ones then go beside it.
             let is_replaced = found.label.is_unit() || before.iter().any(|label| label.id == found.label.id);
-            judgement.worse.extend(is_replaced.then(|| found.label.id.clone()));
+            if is_replaced {
+                judgement.worse.insert(found.label.id.clone());
+            }
             judgement.stand_ins.extend(before);
         }
     }

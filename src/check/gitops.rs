@@ -52,8 +52,10 @@ fn flux(object: &Object, tool: Tool, prefix: &str) -> Option<Claim> {
         let set = object.annotation(&field(name)).or(object.label(&field(name)));
         set.is_some_and(|set| set.eq_ignore_ascii_case(value))
     };
-    let exempt = tool == Tool::Kustomization && (says("reconcile", "disabled") || says("ssa", "ignore"));
-    let name = object.label(&field("name")).filter(|_| !exempt)?.into();
+    if tool == Tool::Kustomization && (says("reconcile", "disabled") || says("ssa", "ignore")) {
+        return None;
+    }
+    let name = object.label(&field("name"))?.into();
     Some(Claim { tool, namespace: object.label(&field("namespace")).map(Into::into), name, certain: true })
 }
 

@@ -111,11 +111,10 @@ fn how_to_take(kind: &Kind, needs_flag: bool) -> String {
 fn tied(plan: &Plan, of: Of) -> Vec<Finding> {
     let planned: HashSet<_> = plan.objects().map(Object::uid).collect();
     let finding = |object: &Object| {
-        let why = match object.owners().any(|owner| planned.contains(owner.uid())) {
-            true => {
-                "its owner is included only for its move label or a reference to it, which does not include what it owns"
-            }
-            false => "it has a Cluster's label, but no Cluster owns it",
+        let why = if object.owners().any(|owner| planned.contains(owner.uid())) {
+            "its owner is included only for its move label or a reference to it, which does not include what it owns"
+        } else {
+            "it has a Cluster's label, but no Cluster owns it"
         };
         let message = format!("{}: {why}", of.fate());
         Check::LeftBehind

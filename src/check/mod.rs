@@ -198,7 +198,8 @@ impl Finding {
 
     /// For a message that names its objects itself.
     pub fn concerning<'a>(self, keys: impl IntoIterator<Item = &'a Key>) -> Self {
-        let subjects: Vec<_> = keys.into_iter().filter(|_| self.check.is_about_objects()).cloned().collect();
+        let subjects =
+            if self.check.is_about_objects() { keys.into_iter().cloned().collect() } else { Vec::new() };
         Self { skip: self.skippable.then(|| skips::narrowest(self.check, &subjects)), subjects, ..self }
     }
 

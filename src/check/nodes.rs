@@ -275,10 +275,12 @@ fn unmatched(object: &Object, role: Role, consequence: &'static str) -> Unmatche
 }
 
 fn role_of_machine(cluster: &Object, machine: &Object) -> Role {
-    match machine.owners().any(|owner| owner.key("").is(MACHINE_POOL)) {
-        true => Role::MachinePool,
-        false if capi::is_in_control_plane(machine, cluster) => Role::ControlPlane,
-        false => Role::Worker,
+    if machine.owners().any(|owner| owner.key("").is(MACHINE_POOL)) {
+        Role::MachinePool
+    } else if capi::is_in_control_plane(machine, cluster) {
+        Role::ControlPlane
+    } else {
+        Role::Worker
     }
 }
 

@@ -106,7 +106,9 @@ pub fn not_in_backup(unsaved: &BTreeSet<Key>) -> Vec<Finding> {
 
 fn by_kind<'a>(objects: impl Iterator<Item = &'a Object>) -> impl Iterator<Item = (String, String)> {
     let mut kinds: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    objects.for_each(|object| kinds.entry(object.kind.qualified_name()).or_default().push(&object.key));
+    for object in objects {
+        kinds.entry(object.kind.qualified_name()).or_default().push(&object.key);
+    }
     kinds.into_iter().map(|(kind, keys)| (kind, some_of(keys)))
 }
 

@@ -13,7 +13,10 @@ use crate::model::rules::{Trait, applies};
 /// may never look at it again: CAPA reports on an AWSMachineTemplate only until it has its capacity.
 pub fn answer(object: &Object) -> Option<Cow<'_, Value>> {
     let is_idle = object.key.is_template() && !object.has(Trait::PausedByAnnotation);
-    capi::condition(object, "Paused").filter(|_| !is_idle && !object.has(Trait::SlowToAcknowledge))
+    if is_idle || object.has(Trait::SlowToAcknowledge) {
+        return None;
+    }
+    capi::condition(object, "Paused")
 }
 
 /// By UID, the `Paused=True` conditions left over from an earlier pause of running objects.

@@ -57,8 +57,10 @@ pub fn named_after_uid(plan: &Plan) -> Vec<Finding> {
 }
 
 pub fn changed_uid(object: &Object, cluster: &Key, (old, new): (&str, &str)) -> Option<Finding> {
-    let is_its = capi::cluster_name(object).is_none_or(|name| name == cluster.name);
-    let what = object.rule().named_after_uid.as_ref().filter(|_| is_its)?;
+    if capi::cluster_name(object).is_some_and(|name| name != cluster.name) {
+        return None;
+    }
+    let what = object.rule().named_after_uid.as_ref()?;
     let message = format!("has the UID of {cluster} in {what}: that was {old}, and is now {new}");
     Some(Check::Renamed.warning(message, FIND_BY_UID).about(&object.key))
 }

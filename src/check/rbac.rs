@@ -47,7 +47,9 @@ impl Needs {
 
     fn add_each<'a>(&mut self, objects: impl Iterator<Item = &'a Object>, verbs: &[&'static str]) {
         let places: BTreeSet<_> = objects.map(|object| (&object.kind, &object.key.namespace)).collect();
-        places.into_iter().for_each(|(kind, namespace)| self.add(kind, namespace, verbs));
+        for (kind, namespace) in places {
+            self.add(kind, namespace, verbs);
+        }
     }
 }
 
@@ -89,10 +91,9 @@ pub fn on_target(plan: &Plan, namespace: &str, kinds: &[Arc<Kind>]) -> Vec<Permi
 /// For `--observe`.
 pub fn for_watch(namespace: &str, kinds: &[Arc<Kind>]) -> Vec<Permission> {
     let mut needs = Needs::default();
-    kinds
-        .iter()
-        .filter(|kind| baseline::is_telling(kind))
-        .for_each(|kind| needs.add(kind, namespace, &["watch"]));
+    for kind in kinds.iter().filter(|kind| baseline::is_telling(kind)) {
+        needs.add(kind, namespace, &["watch"]);
+    }
     needs.0.into_iter().collect()
 }
 
@@ -105,7 +106,9 @@ pub fn for_new_namespace() -> Vec<Permission> {
 /// What it takes to raise the fence, and to take it down.
 pub fn for_fence() -> Vec<Permission> {
     let mut needs = Needs::default();
-    fence::kinds().iter().for_each(|kind| needs.add(kind, "", &["get", "create", "update", "delete"]));
+    for kind in fence::kinds().iter() {
+        needs.add(kind, "", &["get", "create", "update", "delete"]);
+    }
     needs.0.into_iter().collect()
 }
 

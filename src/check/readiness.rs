@@ -52,10 +52,12 @@ pub enum Activity {
 pub fn unit(unit: &Unit) -> Vec<Finding> {
     let has_no_status =
         |cluster: &Object| cluster.at("/status/phase").is_null() && !has_initialization(cluster);
-    let activity = match unit.clusters().all(capi::is_paused) {
-        true if unit.clusters().all(has_no_status) => Activity::Dormant,
-        true => Activity::Paused,
-        false => Activity::Running,
+    let activity = if !unit.clusters().all(capi::is_paused) {
+        Activity::Running
+    } else if unit.clusters().all(has_no_status) {
+        Activity::Dormant
+    } else {
+        Activity::Paused
     };
     let mut findings = Vec::new();
     for object in &unit.members {
@@ -158,8 +160,10 @@ fn miscounts(object: &Object) -> Vec<String> {
         object.is(MACHINE_SET) && !object.owners().any(|owner| owner.key("").is(capi::MACHINE_DEPLOYMENT));
     let names: &[&str] =
         if is_bare { &["replicas"] } else { &["replicas", "upToDateReplicas", "updatedReplicas"] };
-    let wanted =
-        object.at("/spec/replicas").as_i64().filter(|_| capi::is_cluster_api_group(&object.key.group));
+    if !capi::is_cluster_api_group(&object.key.group) {
+        return Vec::new();
+    }
+    let wanted = object.at("/spec/replicas").as_i64();
     let miscount = |name: &&str| {
         let (count, wanted) = (object.at("/status")[name].as_i64()?, wanted?);
         (count != wanted).then(|| format!("{name} is {count} of {wanted}"))
@@ -173,9 +177,9 @@ fn split_deployments(unit: &Unit) -> Vec<Finding> {
         unit.members.iter().filter(|set| set.is(MACHINE_SET) && set.at("/spec/replicas").as_i64() > Some(0));
     for set in sets {
         let owners = set.owners().map(|owner| owner.key(&set.key.namespace));
-        owners
-            .filter(|key| key.is(capi::MACHINE_DEPLOYMENT))
-            .for_each(|key| *populated.entry(key).or_default() += 1);
+        for key in owners.filter(|key| key.is(capi::MACHINE_DEPLOYMENT)) {
+            *populated.entry(key).or_default() += 1;
+        }
     }
     let finding = |(key, sets)| {
         Check::InFlight

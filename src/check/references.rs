@@ -37,7 +37,9 @@ pub(super) fn missing<'a>(plan: &'a Plan, snapshot: &Snapshot) -> BTreeMap<&'a K
             referrers.entry(&link.key).or_default().push(&object.key);
         }
     }
-    referrers.values_mut().for_each(Vec::dedup);
+    for keys in referrers.values_mut() {
+        keys.dedup();
+    }
     referrers
 }
 

@@ -35,10 +35,9 @@ pub fn lacks(baseline: &Baseline, objects: &[Object], list: impl Fn(Vec<&Key>) -
         }
     }
     let mut name = |what: &str, lacking: Vec<&Object>| {
-        lacks.extend(
-            (!lacking.is_empty())
-                .then(|| format!("{what} {}", list(lacking.iter().map(|o| &o.key).collect()))),
-        );
+        if !lacking.is_empty() {
+            lacks.push(format!("{what} {}", list(lacking.iter().map(|o| &o.key).collect())));
+        }
     };
     name("there is no node yet for", objects.iter().filter(|object| lacks_node(baseline, object)).collect());
     let (stateless, unready) = infrastructure::lagging(baseline, objects)

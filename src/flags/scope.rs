@@ -49,8 +49,9 @@ impl Scope {
 
     /// As a backup records it. `namespace` is that of the source's context, where that counts.
     pub fn to_saved(&self, namespace: Option<&str>) -> saved::Scope {
+        let namespace = if self.all_namespaces { None } else { self.namespace().or(namespace) };
         saved::Scope {
-            namespace: self.namespace().or(namespace).filter(|_| !self.all_namespaces).map(Into::into),
+            namespace: namespace.map(Into::into),
             clusters: self.cluster.clone(),
             selector: self.selector.as_ref().map(|selector| selector.text.clone()),
         }

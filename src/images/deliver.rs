@@ -49,7 +49,9 @@ pub async fn to_node(
     // The required images share one stream and their layers. An optional one must not break it.
     for batch in loads.chunk_by(|one, next| !one.image.optional && !next.image.optional) {
         let (arrived, lost, cause) = import(node, batch, recorder).await;
-        lost.into_iter().for_each(|job| settle(job, Err(&cause)));
+        for job in lost {
+            settle(job, Err(&cause));
+        }
         usable.extend(arrived);
     }
     let mut named = Vec::new();

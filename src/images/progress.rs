@@ -20,7 +20,9 @@ impl Progress {
             Some(_) => "{elapsed:>4} {bar:30} {bytes}/{total_bytes} {wide_msg}",
             None => "{elapsed:>4} {spinner} {bytes} {wide_msg}",
         });
-        total.inspect(|&total| bar.set_length(total));
+        if let Some(total) = total {
+            bar.set_length(total);
+        }
         bar.set_message(what);
         Self { bar, last_line: Instant::now() }
     }

@@ -60,7 +60,8 @@ impl<'a> Rows<'a> {
     pub fn settle(&self, job: &Job, result: Result<(), &anyhow::Error>) {
         self.edit(|rows| {
             let row = &mut rows[job.row];
-            (row.done, row.error) = (result.is_ok(), result.err().map(|error| format!("{error:#}")));
+            row.done = result.is_ok();
+            row.error = result.err().map(|error| format!("{error:#}"));
         });
     }
 

@@ -43,9 +43,15 @@ fn drop_unset(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             fields.retain(|_, field| !(field.is_null() || field == ""));
-            fields.values_mut().for_each(drop_unset);
+            for field in fields.values_mut() {
+                drop_unset(field);
+            }
         }
-        Value::Array(items) => items.iter_mut().for_each(drop_unset),
+        Value::Array(items) => {
+            for item in items {
+                drop_unset(item);
+            }
+        }
         _ => {}
     }
 }
@@ -61,14 +67,18 @@ fn fill_in_names(value: &mut Value, field: &str) {
     };
     match value {
         Value::Object(fields) => {
-            fields.iter_mut().for_each(|(name, inner)| fill_in_names(inner, name));
+            for (name, inner) in fields.iter_mut() {
+                fill_in_names(inner, name);
+            }
             for &name in required {
                 fields.entry(name).or_insert("".into());
             }
         }
         Value::Array(items) => {
             items.retain(|item| !item.is_null());
-            items.iter_mut().for_each(|item| fill_in_names(item, field));
+            for item in items {
+                fill_in_names(item, field);
+            }
         }
         _ => {}
     }

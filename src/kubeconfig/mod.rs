@@ -46,9 +46,8 @@ pub type Renewal = Arc<dyn Fn() -> BoxFuture<'static, Option<Endpoint>> + Send +
 pub fn load(path: Option<&OsStr>, context: Option<&str>) -> Result<Endpoint> {
     let files = path.filter(|path| !path.is_empty()).map_or_else(|| Ok(default_files()), named_files)?;
     if files.is_empty() {
-        return in_cluster()
-            .filter(|_| context.is_none())
-            .context("found no kubeconfig in $KUBECONFIG or ~/.kube/config");
+        let endpoint = if context.is_none() { in_cluster() } else { None };
+        return endpoint.context("found no kubeconfig in $KUBECONFIG or ~/.kube/config");
     }
     let endpoint = from_files(&files, context)?;
     let (paths, context) = (files.clone(), endpoint.context.clone());

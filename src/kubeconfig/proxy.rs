@@ -34,10 +34,10 @@ pub fn choose(
     let exempt = is_loopback(server)
         || (variable("NO_PROXY").unwrap_or_default().to_lowercase().split(','))
             .any(|entry| exempts(entry.trim(), &host(server), port));
-    variable(name)
-        .filter(|_| !exempt)
-        .map(|url| parse(&url).with_context(|| format!("${name} is unusable")))
-        .transpose()
+    if exempt {
+        return Ok(None);
+    }
+    variable(name).map(|url| parse(&url).with_context(|| format!("${name} is unusable"))).transpose()
 }
 
 pub fn is_loopback(server: &Uri) -> bool {

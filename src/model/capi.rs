@@ -70,8 +70,10 @@ pub fn class_is_reconciled(class: &Object) -> bool {
 pub fn named_cluster(object: &Object) -> Option<Key> {
     let name = if object.key.is_secret() {
         SECRET_SUFFIXES.iter().find_map(|suffix| object.key.name.strip_suffix(suffix))
+    } else if is_cluster_api_group(&object.key.group) {
+        object.cluster_field()
     } else {
-        object.cluster_field().filter(|_| is_cluster_api_group(&object.key.group))
+        None
     };
     Some(Key::new(CLUSTER, &object.key.namespace, name?))
 }
@@ -86,10 +88,10 @@ pub fn serves_by_selector(addon: &Object, cluster: &Object) -> bool {
 
 /// The name of the Cluster that an object says it is part of.
 pub fn cluster_name(object: &Object) -> Option<&str> {
-    match object.is(CLUSTER) {
-        true => Some(&object.key.name),
-        false => object.cluster_field().or(object.label(CLUSTER_NAME)),
+    if object.is(CLUSTER) {
+        return Some(&object.key.name);
     }
+    object.cluster_field().or(object.label(CLUSTER_NAME))
 }
 
 pub fn kubeconfig_of(cluster: &Key) -> Key {

@@ -56,7 +56,9 @@ impl Catalog {
     }
 
     pub fn under(mut self, table: &Table) -> Self {
-        self.0.values_mut().for_each(|definition| definition.kind = table.attach(&definition.kind));
+        for definition in self.0.values_mut() {
+            definition.kind = table.attach(&definition.kind);
+        }
         self
     }
 

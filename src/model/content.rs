@@ -124,7 +124,9 @@ pub fn some_of(names: impl IntoIterator<Item = impl ToString>) -> String {
 /// As in `2 Machines and 1 Secret`, for a line that tells of a wait.
 pub fn counted<'a>(keys: impl IntoIterator<Item = &'a Key>) -> String {
     let mut counts = BTreeMap::<_, usize>::new();
-    keys.into_iter().for_each(|key| *counts.entry(&key.kind).or_default() += 1);
+    for key in keys {
+        *counts.entry(&key.kind).or_default() += 1;
+    }
     match counts.len() {
         ..=2 => Vec::from_iter(counts.iter().map(|(kind, &number)| count(number, kind))).join(" and "),
         _ => count(counts.values().sum(), "object"),

@@ -34,15 +34,14 @@ fn walk(path: &str, sent: &mut Value, stored: &Value, retired: &mut Vec<String>)
             fields.retain(|name, _| {
                 !(is_reference && OF_REFERENCES.contains(&name.as_str()) && stored[name].is_null())
             });
-            fields
-                .iter_mut()
-                .for_each(|(name, field)| walk(&format!("{path}.{name}"), field, &stored[name], retired));
+            for (name, field) in fields {
+                walk(&format!("{path}.{name}"), field, &stored[name], retired);
+            }
         }
         Value::Array(items) => {
-            items
-                .iter_mut()
-                .enumerate()
-                .for_each(|(at, item)| walk(&format!("{path}[{at}]"), item, &stored[at], retired));
+            for (at, item) in items.iter_mut().enumerate() {
+                walk(&format!("{path}[{at}]"), item, &stored[at], retired);
+            }
         }
         _ if is_same_duration(path, sent, stored) || (sent == "" && stored.is_null() && is_field(path)) => {
             sent.clone_from(stored)

@@ -16,7 +16,9 @@ pub fn portable(mut crd: Value, version: &str) -> Value {
     for served in items(&crd["spec"]["versions"]).iter().filter(|version| version["served"] == true) {
         let is_saved = served["name"] == version;
         let mut schema = if is_saved { served["schema"].clone() } else { anything() };
-        schema.get_mut("openAPIV3Schema").into_iter().for_each(drop_descriptions);
+        if let Some(root) = schema.get_mut("openAPIV3Schema") {
+            drop_descriptions(root);
+        }
         versions.push(json!({
             "name": served["name"], "served": true, "storage": is_saved,
             "schema": schema, "subresources": served["subresources"],
@@ -39,7 +41,11 @@ fn drop_descriptions(schema: &mut Value) {
     schema.remove("description");
     for (keyword, value) in schema {
         match (keyword.as_str(), value) {
-            ("properties", Value::Object(fields)) => fields.values_mut().for_each(drop_descriptions),
+            ("properties", Value::Object(fields)) => {
+                for field in fields.values_mut() {
+                    drop_descriptions(field);
+                }
+            }
             ("items" | "additionalProperties", inner) => drop_descriptions(inner),
             _ => {}
         }

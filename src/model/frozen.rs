@@ -153,7 +153,9 @@ mod tests {
             assert_eq!((frozen.uid(), frozen.resource_version()), (open.uid(), open.resource_version()));
             assert_eq!(frozen.links().len(), 1);
             assert_eq!(frozen.annotation_names(), open.annotation_names());
-            names.iter().for_each(|name| assert_eq!(frozen.label(name), open.label(name)));
+            for name in &names {
+                assert_eq!(frozen.label(name), open.label(name));
+            }
             assert_eq!(frozen.thawed().json(), open.json());
             assert_eq!(
                 frozen.is_frozen(),
@@ -162,7 +164,9 @@ mod tests {
             );
 
             assert_eq!(frozen.cluster_field(), open.cluster_field());
-            names.iter().for_each(|name| assert_eq!(frozen.annotation(name), open.annotation(name)));
+            for name in &names {
+                assert_eq!(frozen.annotation(name), open.annotation(name));
+            }
             assert_eq!(frozen.json(), open.json());
         }
     }

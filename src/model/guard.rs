@@ -50,9 +50,11 @@ pub fn taken_claims(object: &Object) -> Managers {
 
 /// The merge patch that takes `change` back, where `before` was.
 fn undoing(change: &Value, before: &Value) -> Value {
-    match change.as_object().filter(|_| before.is_object()) {
-        Some(fields) => fields.iter().map(|(name, field)| (name, undoing(field, &before[name]))).collect(),
-        None => before.clone(),
+    match change.as_object() {
+        Some(fields) if before.is_object() => {
+            fields.iter().map(|(name, field)| (name, undoing(field, &before[name]))).collect()
+        }
+        _ => before.clone(),
     }
 }
 

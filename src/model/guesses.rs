@@ -37,9 +37,9 @@ pub struct Names<'a>(HashMap<&'a str, Vec<&'a Object>>);
 impl<'a> FromIterator<&'a Object> for Names<'a> {
     fn from_iter<I: IntoIterator<Item = &'a Object>>(objects: I) -> Self {
         let mut names: HashMap<_, Vec<_>> = HashMap::new();
-        objects
-            .into_iter()
-            .for_each(|object| names.entry(object.key.name.as_str()).or_default().push(object));
+        for object in objects {
+            names.entry(object.key.name.as_str()).or_default().push(object);
+        }
         Self(names)
     }
 }
@@ -67,8 +67,12 @@ impl<'a> Names<'a> {
         for mention in mentions::of(object, &|_, name| self.has(name)) {
             let (namespace, is_declared) = (mention.namespace_meant(), mention.is_declared());
             let guess = |referent: &'a Object| {
-                let ground = ground(&mention, &referent.kind).filter(|_| referent.key != object.key)?;
-                let ground = match namespace.filter(|_| referent.kind.namespaced) {
+                if referent.key == object.key {
+                    return None;
+                }
+                let ground = ground(&mention, &referent.kind)?;
+                let namespace = if referent.kind.namespaced { namespace } else { None };
+                let ground = match namespace {
                     // A cluster-scoped object has no namespace for its Secret to share.
                     None if referent.kind.is_data() && ground != Ground::Weak => Ground::Weak,
                     _ if is_declared => return None,

@@ -75,7 +75,10 @@ pub fn is_paused_with_its_cluster(host: &Object) -> bool {
 
 /// The value that pauses it, whoever has set that.
 pub fn pause(host: &Object) -> Option<&Value> {
-    let guard = host.rule().guard.as_ref().filter(|_| keeps_state(host) || host.has(Trait::Exclusive))?;
+    if !keeps_state(host) && !host.has(Trait::Exclusive) {
+        return None;
+    }
+    let guard = host.rule().guard.as_ref()?;
     let value = host.at(&guard.at);
     (*value == guard.value || !applies(host, &None, &guard.unless)).then_some(value)
 }

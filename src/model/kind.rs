@@ -158,9 +158,13 @@ impl Kind {
 
     pub fn path(&self, namespace: Option<&str>) -> String {
         let root = if self.group.is_empty() { "api" } else { "apis" };
-        let scope = namespace.filter(|_| self.namespaced);
-        let scope = scope.map(|name| format!("/namespaces/{}", utf8_percent_encode(name, PATH_SEGMENT)));
-        format!("/{root}/{}{}/{}", self.api_version(), scope.unwrap_or_default(), self.plural)
+        let scope = match namespace {
+            Some(name) if self.namespaced => {
+                format!("/namespaces/{}", utf8_percent_encode(name, PATH_SEGMENT))
+            }
+            _ => String::new(),
+        };
+        format!("/{root}/{}{scope}/{}", self.api_version(), self.plural)
     }
 
     pub fn key(&self, namespace: &str, name: &str) -> Key {

@@ -55,7 +55,10 @@ impl MoveId {
     pub fn join(&self, copy: &Object) -> Option<Value> {
         let (source, _) = self.0.split_once('/')?;
         let is_neighbour = |holder: &str| holder.rsplit_once('/').is_some_and(|(its, _)| its == source);
-        let mark = copy.annotation(COPY).filter(|_| !self.is_on(copy) && holders(copy).all(is_neighbour))?;
+        let mark = copy.annotation(COPY)?;
+        if self.is_on(copy) || !holders(copy).all(is_neighbour) {
+            return None;
+        }
         match cancel_deletion(copy) {
             // Its one holder is being undone.
             Some(cancel) => both(Some(cancel), Some(annotate(COPY, self.as_str()))),
@@ -158,7 +161,8 @@ pub fn nudge(object: &Object, stamp: &str) -> Option<Value> {
 
 /// The patch that stills an object which its Cluster's pause does not reach.
 pub fn pause_or_guard(object: &Object) -> Option<Value> {
-    both(pause_object(object).filter(|_| object.has(Trait::PausedByAnnotation)), guard::set(object))
+    let pause = if object.has(Trait::PausedByAnnotation) { pause_object(object) } else { None };
+    both(pause, guard::set(object))
 }
 
 /// Two patches as one.
@@ -186,7 +190,8 @@ pub fn for_deletion(object: &Object, group: Group) -> Option<Value> {
     };
     let marks = both((!safe || deleted_with(object) != Some(group)).then_some(patch), guard::set(object));
     // One that is terminating would go at once, before the objects that it owns.
-    both(Some(marks?), finalizers::take(object).filter(|_| !object.is_terminating()))
+    let finalizers = if object.is_terminating() { None } else { finalizers::take(object) };
+    both(Some(marks?), finalizers)
 }
 
 /// How many bytes of annotations an object has too many for all our marks to fit beside them.
@@ -214,7 +219,9 @@ pub fn removal(object: &Object) -> Option<Value> {
         return None;
     }
     let mut patch = json!({ "metadata": { "annotations": marks } });
-    if let Some(was) = object.annotation(PAUSED_FROM).filter(|_| is_paused(object)) {
+    if let Some(was) = object.annotation(PAUSED_FROM)
+        && is_paused(object)
+    {
         patch["spec"] = json!({ "paused": (was == "false").then_some(false) });
     }
     both(Some(patch), guard::revert(object))

@@ -165,9 +165,9 @@ impl<'a> Walk<'a, '_> {
     fn mention(&self, value: &'a Value, holder: &'a Value, holder_depth: usize) -> Option<Mention<'a>> {
         let field = *self.fields.last()?;
         let text = value.as_str().or(filled(&value["name"]))?;
-        let (joined, name) = match text.split_once('/').filter(|_| value.is_string()) {
-            Some((namespace, name)) => (Some(namespace), name),
-            None => (None, text),
+        let (joined, name) = match text.split_once('/') {
+            Some((namespace, name)) if value.is_string() => (Some(namespace), name),
+            _ => (None, text),
         };
         // As in `{secretName, namespace}`, unless that is the whole spec.
         let is_half = self.fields.len() > 2 && holder["name"].is_null() && field.ends_with("Name");

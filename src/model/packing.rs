@@ -28,7 +28,9 @@ pub fn unpack(object: &mut Value) {
 }
 
 pub fn unpack_status(object: &mut Value) {
-    OF_STATUS.into_iter().for_each(|place| change(object, place, open_in_place));
+    for place in OF_STATUS {
+        change(object, place, open_in_place);
+    }
 }
 
 pub fn opened(part: &Value) -> Cow<'_, Value> {
@@ -55,8 +57,13 @@ fn open_in_place(part: &mut Value) {
 /// A list is packed item by item, so that one can be found without opening the others.
 fn change(object: &mut Value, place: &str, how: fn(&mut Value)) {
     match object.pointer_mut(place) {
-        Some(Value::Array(parts)) => parts.iter_mut().for_each(how),
-        part => part.into_iter().for_each(how),
+        Some(Value::Array(parts)) => {
+            for part in parts {
+                how(part);
+            }
+        }
+        Some(part) => how(part),
+        None => {}
     }
 }
 

@@ -11,9 +11,10 @@ pub fn segments(pointer: &str) -> impl DoubleEndedIterator<Item = String> {
 }
 
 pub fn escape(segment: &str) -> Cow<'_, str> {
-    match segment.contains(['~', '/']) {
-        true => segment.replace('~', "~0").replace('/', "~1").into(),
-        false => segment.into(),
+    if segment.contains(['~', '/']) {
+        segment.replace('~', "~0").replace('/', "~1").into()
+    } else {
+        segment.into()
     }
 }
 
@@ -52,7 +53,9 @@ pub fn join(into: &mut Value, patch: &Value) {
     let (Value::Object(fields), Value::Object(changes)) = (&mut *into, patch) else {
         return into.clone_from(patch);
     };
-    changes.iter().for_each(|(name, change)| join(fields.entry(name).or_insert(json!({})), change));
+    for (name, change) in changes {
+        join(fields.entry(name).or_insert(json!({})), change);
+    }
 }
 
 /// Applies a merge patch.

@@ -37,7 +37,7 @@ pub fn of(object: &Object) -> Vec<Link> {
         walk.links.retain(|found| links.iter().all(|ruled| ruled.at != found.at));
         links.append(&mut walk.links);
     }
-    let class = capi::class_of(object).filter(|_| object.is(capi::CLUSTER));
+    let class = if object.is(capi::CLUSTER) { capi::class_of(object) } else { None };
     let at = Some("/spec/topology/classRef".into());
     links.extend(class.map(|key| Link {
         key,
@@ -48,7 +48,9 @@ pub fn of(object: &Object) -> Vec<Link> {
     }));
     // A MachineSet that a rollout has emptied may outlive its templates.
     if capi::is_emptied_set(object) {
-        links.iter_mut().for_each(|link| link.required = false);
+        for link in &mut links {
+            link.required = false;
+        }
     }
     links
 }
@@ -148,7 +150,8 @@ fn link(object: &Object, reference: &Reference, at: String, value: &Value) -> Op
             .or(reference.group.as_deref())
             .unwrap_or(&object.key.group),
     };
-    let controllers = object.kind.hints.0.controller_namespace.as_deref().filter(|_| kind == "Secret");
+    let controllers =
+        if kind == "Secret" { object.kind.hints.0.controller_namespace.as_deref() } else { None };
     let namespace =
         namespace.or(controllers).or(reference.namespace.as_deref()).unwrap_or(&object.key.namespace);
     let key = Key::new((group, kind), namespace, name);

@@ -46,12 +46,11 @@ fn translate(object: &Object, old: &str, new: &str, except: &BTreeSet<Key>) -> O
         _ => {}
     };
     rename(if object.is(("", "Namespace")) { "/metadata/name" } else { "/metadata/namespace" });
-    object
-        .rule()
-        .namespace_fields
-        .iter()
-        .flat_map(|field| path::find(object.json(), field))
-        .for_each(|(at, _)| rename(&at));
+    for field in &object.rule().namespace_fields {
+        for (at, _) in path::find(object.json(), field) {
+            rename(&at);
+        }
+    }
     let links =
         || object.links().iter().filter(|link| link.key.namespace == old && !except.contains(&link.key));
     for at in links().filter_map(|link| link.at.as_ref()) {
@@ -65,7 +64,9 @@ fn translate(object: &Object, old: &str, new: &str, except: &BTreeSet<Key>) -> O
     };
     let mut guessed = mentions::of(object, &is_meant);
     guessed.retain(|mention| guesses::is_reference(mention) && !mention.is_declared());
-    guessed.iter().filter_map(|mention| mention.namespace_at.as_deref()).for_each(&mut rename);
+    for at in guessed.iter().filter_map(|mention| mention.namespace_at.as_deref()) {
+        rename(at);
+    }
     let declared = links().filter_map(|link| Some((link.key.name.as_str(), link.at.as_ref()?)));
     for (name, at) in declared.chain(guessed.iter().map(|mention| (mention.name, &mention.at))) {
         if let Some(Value::String(joined)) = json.pointer_mut(at)

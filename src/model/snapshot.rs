@@ -33,7 +33,9 @@ impl Snapshot {
 
 impl Extend<Object> for Snapshot {
     fn extend<I: IntoIterator<Item = Object>>(&mut self, objects: I) {
-        objects.into_iter().for_each(|object| drop(self.0.replace(ByKey(object))));
+        for object in objects {
+            self.0.replace(ByKey(object));
+        }
     }
 }
 

@@ -127,7 +127,9 @@ fn rule_from(rows: &[Row], kind: &Kind) -> Rule {
     let covers = |row: &&Row| {
         matches(&row.group, &kind.group) && row.kinds.iter().any(|name| matches(name, &kind.name))
     };
-    rows.iter().filter(covers).for_each(|row| rule.add(&row.rule));
+    for row in rows.iter().filter(covers) {
+        rule.add(&row.rule);
+    }
     rule
 }
 
@@ -237,7 +239,9 @@ mod tests {
     #[test]
     fn a_flag_that_names_no_kind_is_reported() {
         let mut table = Table::built_in().unwrap();
-        ["Record", "typo"].into_iter().for_each(|name| table.flag(name, Trait::Included));
+        for name in ["Record", "typo"] {
+            table.flag(name, Trait::Included);
+        }
         assert_eq!(table.unknown_names(&[&Kind::new("dns.test/v1", "Record", "records")]), ["typo"]);
     }
 }

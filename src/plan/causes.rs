@@ -124,7 +124,9 @@ pub(super) fn of(layout: &Layout, planned: impl Fn(Node) -> bool) -> HashMap<Key
         }
     }
     for &node in &nodes {
-        graph.owners(node).for_each(|owner| offer(owner, Rule::OwnerOf, node, None));
+        for owner in graph.owners(node) {
+            offer(owner, Rule::OwnerOf, node, None);
+        }
     }
     let settle = |(node, found): (Node, Option<Cause>)| {
         (graph.object(node).key.clone(), found.unwrap_or_else(|| cause(Rule::Recorded, None, None)))

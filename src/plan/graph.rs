@@ -54,9 +54,14 @@ impl<'a> Graph<'a> {
 
     /// A cluster-scoped object may leave its Secret's namespace to its controller, and own it.
     fn referent(&self, node: Node, key: &Key) -> Option<Node> {
+        if let Some(found) = self.node(key).or_else(|| self.node(&key.cluster_scoped())) {
+            return Some(found);
+        }
+        if self.object(node).kind.namespaced {
+            return None;
+        }
         let owned = |&dependent: &Node| self.object(dependent).key.cluster_scoped() == key.cluster_scoped();
-        (self.node(key).or_else(|| self.node(&key.cluster_scoped())))
-            .or_else(|| self.edges.neighbors(node).filter(|_| !self.object(node).kind.namespaced).find(owned))
+        self.edges.neighbors(node).find(owned)
     }
 
     pub fn nodes(&self, wanted: impl Fn(&Object) -> bool) -> Vec<Node> {
@@ -106,7 +111,9 @@ impl Flags {
     }
 
     pub fn and(mut self, nodes: Vec<Node>) -> Self {
-        nodes.into_iter().for_each(|node| self.0[node.index()] = true);
+        for node in nodes {
+            self.0[node.index()] = true;
+        }
         self
     }
 }

@@ -56,9 +56,8 @@ impl<'a> Layout<'a> {
         spares.retain(|&host| !pins.shared.contains(&graph.object(host).key));
         let co_owned = below(&graph, spares);
         let unit = |node: Node| match homes[node.index()] {
-            Home::Unit(unit) if !(global.has(node) || common.has(node) || co_owned.has(node)) => {
-                Some(unit).filter(|_| !pins.shared.contains(&graph.object(node).key))
-            }
+            _ if global.has(node) || common.has(node) || co_owned.has(node) => None,
+            Home::Unit(unit) if !pins.shared.contains(&graph.object(node).key) => Some(unit),
             _ => None,
         };
         let mut units: Vec<_> = graph.edges.node_indices().map(unit).collect();
@@ -124,20 +123,22 @@ impl<'a> Layout<'a> {
         let graph = &self.graph;
         graph.reach(start, |node, open| {
             let object = graph.object(node);
-            let serving = (self.addons.iter().copied().filter(|_| object.is(CLUSTER)))
-                .filter(|&addon| capi::serves_by_selector(graph.object(addon), object));
-            // All hosts of one model own one FirmwareSchema, and none of them needs the others.
-            let owners = graph.owners(node).filter(|&owner| !self.under_spare_host.has(owner));
-            let kin = owners.chain(graph.edges.neighbors(node));
-            let next = (kin.filter(|&kin| self.is_moving(node) && self.is_moving(kin)))
-                .chain(graph.referents(node).map(|(_, referent)| referent))
-                .chain(
-                    self.guesses(node)
-                        .filter(|_| follow == Follow::GuessesToo)
-                        .map(|&(_, referent)| referent),
-                )
-                .chain(serving);
-            open.extend(next.filter(|&next| self.unit(next).is_none() && !graph.object(next).is(CLUSTER)));
+            let mut next = Vec::new();
+            if self.is_moving(node) {
+                // All hosts of one model own one FirmwareSchema, and none of them needs the others.
+                let owners = graph.owners(node).filter(|&owner| !self.under_spare_host.has(owner));
+                next.extend(owners.chain(graph.edges.neighbors(node)).filter(|&kin| self.is_moving(kin)));
+            }
+            next.extend(graph.referents(node).map(|(_, referent)| referent));
+            if follow == Follow::GuessesToo {
+                next.extend(self.guesses(node).map(|&(_, referent)| referent));
+            }
+            if object.is(CLUSTER) {
+                let serves = |&addon: &Node| capi::serves_by_selector(graph.object(addon), object);
+                next.extend(self.addons.iter().copied().filter(serves));
+            }
+            next.retain(|&next| self.unit(next).is_none() && !graph.object(next).is(CLUSTER));
+            open.extend(next);
         })
     }
 }

@@ -54,11 +54,13 @@ pub fn link_class_templates(graph: &mut Graph) {
 fn link_belonging(graph: &mut Graph) {
     for node in graph.nodes(belongs_by_field) {
         let object = graph.object(node);
-        let cluster = capi::named_cluster(object).filter(|_| object.has(Trait::MadeOnSight));
+        let cluster = if object.has(Trait::MadeOnSight) { capi::named_cluster(object) } else { None };
         let named = graph.referents(node).filter(|(link, _)| link.relation == Relation::BelongsTo);
         let uppers: Vec<_> =
             named.map(|(_, upper)| upper).chain(cluster.and_then(|key| graph.node(&key))).collect();
-        uppers.into_iter().for_each(|upper| graph.link(upper, node, Tie::NamedBy));
+        for upper in uppers {
+            graph.link(upper, node, Tie::NamedBy);
+        }
     }
 }
 

@@ -31,7 +31,9 @@ impl Order {
         let mut cycle = vec![0; objects.len()];
         let cycles = kosaraju_scc(&graph.edges);
         for (index, nodes) in cycles.iter().enumerate() {
-            nodes.iter().for_each(|node| cycle[node.index()] = index);
+            for node in nodes {
+                cycle[node.index()] = index;
+            }
         }
         let mut waiters = vec![Vec::new(); objects.len()];
         let mut waits = vec![false; objects.len()];
@@ -39,7 +41,9 @@ impl Order {
             let (first, then) = (edge.source().index(), edge.target().index());
             if cycle[first] != cycle[then] && !objects[first].is(CLUSTER) {
                 // Deleting any one of a cycle may hand the rest to the garbage collector.
-                cycles[cycle[first]].iter().for_each(|node| waiters[node.index()].push(then));
+                for node in &cycles[cycle[first]] {
+                    waiters[node.index()].push(then);
+                }
                 waits[then] = true;
             }
         }
@@ -53,7 +57,9 @@ impl Order {
     pub fn of_deletion(objects: &[Object]) -> Self {
         let mut waiters = vec![Vec::new(); objects.len()];
         for (first, thens) in Self::of_creation(objects).0.into_iter().enumerate() {
-            thens.into_iter().for_each(|then| waiters[then].push(first));
+            for then in thens {
+                waiters[then].push(first);
+            }
         }
         Self(waiters)
     }
@@ -61,7 +67,9 @@ impl Order {
     /// For each object, how many it waits for.
     pub fn waits(&self) -> Vec<usize> {
         let mut waits = vec![0; self.0.len()];
-        self.0.iter().flatten().for_each(|&then| waits[then] += 1);
+        for &then in self.0.iter().flatten() {
+            waits[then] += 1;
+        }
         waits
     }
 
@@ -88,22 +96,21 @@ fn link_by_rule(graph: &mut Graph) {
     for node in graph.edges.node_indices() {
         let (object, rule) = (graph.object(node), graph.object(node).rule());
         // Up to v1.8, the kubeconfig is all that a ClusterResourceSet needs to apply again.
-        if let Some(cluster) = capi::named_cluster(object).filter(|_| object.has(Trait::MadeOnSight))
+        if object.has(Trait::MadeOnSight)
+            && let Some(cluster) = capi::named_cluster(object)
             && let Some(kubeconfig) = graph.node(&capi::kubeconfig_of(&cluster))
         {
             graph.link(node, kubeconfig, Tie::RefersTo);
         }
         for kind in &rule.created_before {
-            graph
-                .nodes(|later| &later.key.kind == kind)
-                .into_iter()
-                .for_each(|later| graph.link(node, later, Tie::RefersTo));
+            for later in graph.nodes(|later| &later.key.kind == kind) {
+                graph.link(node, later, Tie::RefersTo);
+            }
         }
         for kind in &rule.created_after {
-            graph
-                .nodes(|first| &first.key.kind == kind)
-                .into_iter()
-                .for_each(|first| graph.link(first, node, Tie::RefersTo));
+            for first in graph.nodes(|first| &first.key.kind == kind) {
+                graph.link(first, node, Tie::RefersTo);
+            }
         }
     }
 }

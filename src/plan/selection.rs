@@ -260,7 +260,8 @@ mod tests {
             let mut objects = hosts.to_vec();
             for (host, name) in hosts.iter().zip(["own-settings", "spare-settings", "third-settings"]) {
                 let settings = metal3("HostFirmwareSettings", name).owned_by(host);
-                (schema, bmc) = (schema.owned_by(&settings), bmc.owned_by(host));
+                schema = schema.owned_by(&settings);
+                bmc = bmc.owned_by(host);
                 objects.push(settings);
             }
             objects.extend([schema, bmc]);

@@ -223,9 +223,10 @@ impl Ending<'_> {
             "verify" => writeln!(f, "The verification found a difference. It has changed nothing."),
             noun => {
                 writeln!(f, "The check afterwards found a difference.")?;
-                match is_complete {
-                    true => writeln!(f, "The {noun} itself is complete: do not run it again."),
-                    false => writeln!(f, "The Clusters that were not started run on the source as before."),
+                if is_complete {
+                    writeln!(f, "The {noun} itself is complete: do not run it again.")
+                } else {
+                    writeln!(f, "The Clusters that were not started run on the source as before.")
                 }
             }
         }

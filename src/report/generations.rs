@@ -113,9 +113,9 @@ impl Shown {
     pub fn new(listed: &Listed, saved: &Saved) -> Self {
         let origin = saved.origin.as_ref();
         let mut machines = std::collections::HashMap::<_, usize>::new();
-        saved.objects.of(MACHINE).for_each(|machine| {
-            *machines.entry((&machine.key.namespace, capi::cluster_name(machine))).or_default() += 1
-        });
+        for machine in saved.objects.of(MACHINE) {
+            *machines.entry((&machine.key.namespace, capi::cluster_name(machine))).or_default() += 1;
+        }
         let cluster = |cluster: &Object| {
             let plane = capi::control_plane_of(cluster).and_then(|key| saved.objects.get(key));
             let version = cluster

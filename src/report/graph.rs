@@ -76,8 +76,10 @@ impl GraphReport {
             (None, None) => (!entry.key.is(CLUSTER)).then(|| (*via).into()),
         };
         let is_plain = *fate == Fate::Moved || (self.is_of_backup && *fate != Fate::Left);
-        let fate =
-            reason.iter().filter(|_| !is_plain).map(|reason| format!("{}: {reason}", self.words(*fate)));
+        let fate = match reason {
+            Some(reason) if !is_plain => Some(format!("{}: {reason}", self.words(*fate))),
+            _ => None,
+        };
         tie.into_iter().chain(fate).map(|note| format!("({note})")).collect()
     }
 
@@ -115,7 +117,9 @@ impl GraphReport {
             }));
         }
         let mut totals = BTreeMap::<_, usize>::new();
-        self.objects.iter().for_each(|entry| *totals.entry(self.words(entry.fate)).or_default() += 1);
+        for entry in &self.objects {
+            *totals.entry(self.words(entry.fate)).or_default() += 1;
+        }
         totals.iter().try_for_each(|(fate, &objects)| writeln!(f, "{} {fate}.", count(objects, "object")))
     }
 

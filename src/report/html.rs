@@ -109,7 +109,9 @@ fn findings(report: &Report) -> Markup {
 
 fn clusters(report: &Report, drill: &DrillReport) -> Markup {
     let mut checks = Checks::new();
-    report.verified.iter().for_each(|row| checks.entry(&row.object).or_default().push(row));
+    for row in &report.verified {
+        checks.entry(&row.object).or_default().push(row);
+    }
     let trees: Vec<_> = drill.graphs.iter().flat_map(|forest| trees(forest)).collect();
     let (own, shared): (Vec<_>, Vec<_>) =
         trees.into_iter().partition(|tree| tree.first().is_some_and(|(root, _)| root.key.is(CLUSTER)));
@@ -135,10 +137,9 @@ fn clusters(report: &Report, drill: &DrillReport) -> Markup {
 /// Each tree depth first, with each object's depth.
 fn trees(forest: &[Entry]) -> Vec<Vec<(&Entry, usize)>> {
     let mut children: HashMap<_, Vec<_>> = HashMap::new();
-    forest
-        .iter()
-        .enumerate()
-        .for_each(|(index, entry)| children.entry(entry.parent).or_default().push(index));
+    for (index, entry) in forest.iter().enumerate() {
+        children.entry(entry.parent).or_default().push(index);
+    }
     let tree = |&root: &usize| {
         let (mut open, mut rows) = (vec![(root, 0)], Vec::new());
         while let Some((index, depth)) = open.pop() {

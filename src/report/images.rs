@@ -32,7 +32,8 @@ pub enum Action {
 
 impl ImageReport {
     fn result(&self) -> &'static str {
-        match (self.action.filter(|_| self.error.is_none()), self.done) {
+        let action = if self.error.is_none() { self.action } else { None };
+        match (action, self.done) {
             (None, _) if self.optional => "left out",
             (None, _) => "failed",
             (Some(Action::Skip), _) => "already there",

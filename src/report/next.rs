@@ -36,7 +36,11 @@ pub fn steps(report: &Report) -> Vec<NextStep> {
     // With no side there is only the command line to put right, and it may hold a kubeconfig's content.
     if !report.servers.is_empty() && report.command != "backups" {
         match report.outcome {
-            _ if !report.work.is_empty() => report.work.iter().for_each(|work| next.of_work(work)),
+            _ if !report.work.is_empty() => {
+                for work in &report.work {
+                    next.of_work(work);
+                }
+            }
             _ if !report.two_managers.is_empty() && !report.unfinished => {
                 let status = next.line.as_command("status").with("exit-code", None);
                 next.add("To check that only one side runs it", &status);
@@ -47,10 +51,9 @@ pub fn steps(report: &Report) -> Vec<NextStep> {
             Outcome::Stopped => next.after_stop(),
             Outcome::Differs => next.after_difference(),
         }
-        report
-            .obstacles
-            .iter()
-            .for_each(|status| next.add("To see what is in the way, and its command", status));
+        for status in &report.obstacles {
+            next.add("To see what is in the way, and its command", status);
+        }
     }
     let checks: BTreeSet<_> = report.errors().map(|finding| finding.check.to_string()).collect();
     if !checks.is_empty() {
@@ -209,9 +212,10 @@ impl Steps<'_> {
         let Some(side) = [Side::Source, Side::Target].into_iter().find(|&side| is_unseen(side)) else {
             return self.add(&format!("To finish the abort{when}"), self.line);
         };
-        match self.report.servers.contains_key(&side) && self.line.names(side) {
-            true => self.add(&format!("To finish the abort, once the {side} answers again"), self.line),
-            false => self.add("To finish the abort", &self.line.with_placeholder(side)),
+        if self.report.servers.contains_key(&side) && self.line.names(side) {
+            self.add(&format!("To finish the abort, once the {side} answers again"), self.line);
+        } else {
+            self.add("To finish the abort", &self.line.with_placeholder(side));
         }
         let is_waivable = self.has_error(Check::UnfinishedMove) && !self.line.has("skip-check");
         if is_waivable {
@@ -256,12 +260,10 @@ impl Steps<'_> {
     /// For `status`.
     fn of_work(&mut self, work: &Work) {
         let here = self.line.in_namespace(&work.namespace);
-        let Some(purpose) = work.purpose.filter(|_| !work.is_alive()) else {
-            if work.is_alive() {
-                self.add("Let that run work. To look again", self.line);
-            }
-            return;
-        };
+        if work.is_alive() {
+            return self.add("Let that run work. To look again", self.line);
+        }
+        let Some(purpose) = work.purpose else { return };
         let abort = match purpose {
             Purpose::Move => here.as_command("abort"),
             Purpose::Backup => here.as_command("abort").without_side(Side::Target),
@@ -335,7 +337,9 @@ mod tests {
     fn stopped(command: &'static str, flags: &str, namespaces: &[&str]) -> Report {
         let recorder = Recorder::new(command, Default::default());
         let unit = Unit { name: "a".into(), members: vec![object("Cluster", "a")] };
-        namespaces.iter().for_each(|name| recorder.for_namespace(name).expect(&unit, None));
+        for name in namespaces {
+            recorder.for_namespace(name).expect(&unit, None);
+        }
         let servers = [(Side::Target, String::new())].into();
         let unfinished_in = namespaces.iter().map(|&name| name.into()).collect();
         let command_line = typed(&format!("{command} {flags}"));

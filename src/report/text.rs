@@ -35,7 +35,9 @@ impl Display for Body<'_> {
             let title = if side == Side::Source { "Source" } else { "Target" };
             writeln!(f, "{title}: {}", report.server(side))?;
         }
-        if let Some(plan) = report.plan.as_ref().filter(|_| report.dry_run) {
+        if report.dry_run
+            && let Some(plan) = &report.plan
+        {
             plan.show(f, report.command, layout)?;
         }
         images::table(f, &report.images)?;
@@ -73,9 +75,10 @@ impl Report {
         let Some(drill) = &self.drill else { return Ok(()) };
         let (clusters, objects) = (count(drill.clusters, "Cluster"), count(drill.compared, "object"));
         let seconds = drill.restore_seconds;
-        match self.verified.iter().any(|row| row.check == Check::Restored && !row.failures.is_empty()) {
-            true => writeln!(f, "The drill tried to restore {clusters} and {objects}, for {seconds:.1} s.")?,
-            false => writeln!(f, "The drill restored {clusters} and {objects} in {seconds:.1} s.")?,
+        if self.verified.iter().any(|row| row.check == Check::Restored && !row.failures.is_empty()) {
+            writeln!(f, "The drill tried to restore {clusters} and {objects}, for {seconds:.1} s.")?;
+        } else {
+            writeln!(f, "The drill restored {clusters} and {objects} in {seconds:.1} s.")?;
         }
         if !drill.dry_run_only.is_empty() {
             writeln!(
@@ -140,13 +143,16 @@ pub(super) fn columns<const N: usize>(
     rows: impl Iterator<Item = [String; N]>,
 ) -> Result {
     let rows: Vec<_> = rows.map(|row| row.map(|cell| escape::line(&cell))).collect();
+    if rows.is_empty() {
+        return Ok(());
+    }
     // The formatter takes no width beyond 65,535.
     let width = |column: usize| {
         rows.iter().map(|row| row[column].chars().count().min(200)).max().filter(|&most| most > 0)
     };
     let shown: Vec<_> =
         (0..N).filter_map(|column| Some((column, width(column)?.max(titles[column].len())))).collect();
-    for row in [&titles.map(String::from)].into_iter().chain(&rows).filter(|_| !rows.is_empty()) {
+    for row in [&titles.map(String::from)].into_iter().chain(&rows) {
         let line: String = shown.iter().map(|&(column, width)| format!("{:width$}  ", row[column])).collect();
         writeln!(f, "{}", line.trim_end())?;
     }

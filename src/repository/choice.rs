@@ -142,8 +142,8 @@ async fn among_scopes<'a>(reader: &Reader<'_>, latest: &[&'a Listed], asked: &Sc
     }
     let covering: Vec<_> = origins.iter().filter(|(_, origin)| origin.scope.covers(asked)).collect();
     let sources: HashSet<_> = covering.iter().map(|(_, origin)| &origin.source).collect();
-    if let Some((newest, _)) =
-        covering.iter().max_by_key(|(_, origin)| origin.time).filter(|_| sources.len() == 1)
+    if sources.len() == 1
+        && let Some((newest, _)) = covering.iter().max_by_key(|(_, origin)| origin.time)
     {
         return Ok(newest);
     }

@@ -18,12 +18,12 @@ pub fn content(fingerprints: impl IntoIterator<Item = Fingerprint>) -> String {
 
 /// `object` may be a Secret's or a ConfigMap's outline. Those have no status, so any new version is a change.
 pub fn fingerprint(object: &Object, is_paused_by_user: bool) -> Fingerprint {
-    let text = match object.kind.is_data() {
-        true => format!("{}/{}", object.uid(), object.resource_version()),
-        false if object.is(CLUSTER) || marks::has_any(object) => {
-            what_counts(&stored_form(object, &Managers::default()), is_paused_by_user)
-        }
-        false => what_counts(object, is_paused_by_user),
+    let text = if object.kind.is_data() {
+        format!("{}/{}", object.uid(), object.resource_version())
+    } else if object.is(CLUSTER) || marks::has_any(object) {
+        what_counts(&stored_form(object, &Managers::default()), is_paused_by_user)
+    } else {
+        what_counts(object, is_paused_by_user)
     };
     let digest = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
     digest.as_ref().first_chunk().copied().unwrap_or_default()

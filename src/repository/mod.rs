@@ -212,10 +212,9 @@ impl Repository {
         let damage: Vec<_> =
             stream::iter(digests).map(is_damaged).buffer_unordered(SIDE_BY_SIDE).try_collect().await?;
         if damage.contains(&true) {
-            contents
-                .listed
-                .iter_mut()
-                .for_each(|listed| *listed = self.listed(listed.generation.clone(), files));
+            for listed in &mut contents.listed {
+                *listed = self.listed(listed.generation.clone(), files);
+            }
         }
         Ok(damage.contains(&true))
     }

@@ -57,7 +57,8 @@ impl Reader<'_> {
             let mut backup = joining.finish();
             if let Some(origin) = &mut backup.origin {
                 // An earlier copy in a gap tells of the providers of its own time.
-                (origin.providers, origin.time) = (providers, generation.time);
+                origin.providers = providers;
+                origin.time = generation.time;
             }
             anyhow::Ok(Backup { generation: Some(generation.id.clone()), ..backup })
         };

@@ -68,12 +68,20 @@ impl Policy {
         let is_other =
             |(other, _): &(&Generation, _)| sound.iter().all(|generation| generation.id != other.id);
         let others = self.by_count(&newest_first(|_| true)).into_iter().filter(is_other);
-        others.chain(self.by_count(&sound)).for_each(|(generation, reason)| keep(generation, reason));
-        good.first().inspect(|last| keep(last, "last good"));
-        if !good.iter().any(|generation| generation.can_be_read_back()) {
-            good.iter().for_each(|generation| keep(generation, "until this release has added one"));
+        for (generation, reason) in others.chain(self.by_count(&sound)) {
+            keep(generation, reason);
         }
-        self.last_copies(scope, now).into_iter().for_each(|(generation, reason)| keep(generation, reason));
+        if let Some(last) = good.first() {
+            keep(last, "last good");
+        }
+        if !good.iter().any(|generation| generation.can_be_read_back()) {
+            for generation in &good {
+                keep(generation, "until this release has added one");
+            }
+        }
+        for (generation, reason) in self.last_copies(scope, now) {
+            keep(generation, reason);
+        }
         reasons
     }
 
@@ -107,7 +115,12 @@ impl Policy {
                 .keep_deleted
                 .is_none_or(|term| now.duration_since(superseded).as_secs_f64() < term.as_secs_f64());
             let is_last_good = rank == 0 && scope[place].is_good();
-            kept.extend(reason.filter(|_| is_recent && !is_last_good).map(|reason| (generation, reason)));
+            if let Some(reason) = reason
+                && is_recent
+                && !is_last_good
+            {
+                kept.push((generation, reason));
+            }
         }
         kept
     }

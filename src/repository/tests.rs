@@ -44,9 +44,12 @@ impl Bucket {
     ) -> (Repository, Rc<Cell<bool>>) {
         let (mut repository, count, fired) = (self.open(), Cell::new(0), Rc::new(Cell::new(false)));
         let flag = fired.clone();
-        repository.store.hook = Some(Box::new(move || match count.replace(count.get() + 1) == at {
-            true => (flag.set(true), event().boxed_local()).1,
-            false => async { Ok(()) }.boxed_local(),
+        repository.store.hook = Some(Box::new(move || {
+            if count.replace(count.get() + 1) != at {
+                return async { Ok(()) }.boxed_local();
+            }
+            flag.set(true);
+            event().boxed_local()
         }));
         (repository, fired)
     }

@@ -79,7 +79,8 @@ impl<'r> Writer<'r> {
             let last = contents.of_scope(&blank.scope).rfind(|listed| listed.generation.complete);
             let earlier = last.and_then(|last| BASE64_STANDARD.decode(last.generation.key.as_ref()?).ok());
             let (inner, sealed) = spawn_blocking(move || keys.inner_or_new(earlier)).await??;
-            (keys, blank.key) = (inner, Some(BASE64_STANDARD.encode(sealed)));
+            keys = inner;
+            blank.key = Some(BASE64_STANDARD.encode(sealed));
         }
         let origin = Origin { kinds: Vec::new(), crds: Vec::new(), ..origin.clone() };
         let (basis, newest, reusable, sent) = Default::default();
@@ -204,7 +205,7 @@ impl<'r> Writer<'r> {
             |part: &&Arc<Part>| judgement.stand_ins.contains(&part.label) && !ids.contains(&part.label.id);
         // An earlier copy that is damaged, or under other keys, is left to the generations that have it.
         let stand_ins = earlier.into_iter().filter(is_standing_in).map(|part| labelled(&part.label));
-        let stand_ins = stand_ins.collect::<Option<Vec<_>>>().filter(|_| !judgement.is_emptied);
+        let stand_ins: Option<Vec<_>> = if judgement.is_emptied { None } else { stand_ins.collect() };
         let needs_as_found = stand_ins.is_none() || !judgement.worse.is_empty();
         let as_found: Vec<_> = judgement.gaps.iter().map(Gap::as_found).collect();
 

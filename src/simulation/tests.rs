@@ -171,7 +171,8 @@ fn it_takes_the_fence_to_keep_a_late_dependent_and_a_version_to_keep_a_server() 
     let with = |flaw, lag| {
         move |trial: &mut Trial| {
             let mut world = trial.world.locked();
-            (world.flaw, world.lag) = (flaw, Duration::from_secs(lag));
+            world.flaw = flaw;
+            world.lag = Duration::from_secs(lag);
         }
     };
     assert_eq!(first_broken(with(Flaw::FenceLetsCollectorThrough, 0), Edit::AddClaim), Some(Broken::Lost));

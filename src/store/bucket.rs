@@ -76,8 +76,8 @@ pub async fn connect(url: &Url, timeout: Duration) -> Result<Connection> {
             {
                 builder = builder.with_checksum_algorithm(Checksum::SHA256);
             }
-            (connector.roots, expires) =
-                (Certificate::from_pem_bundle(&settings.authorities)?, settings.expires);
+            connector.roots = Certificate::from_pem_bundle(&settings.authorities)?;
+            expires = settings.expires;
             Arc::new(builder.with_url(url).with_retry(once).with_http_connector(connector).build()?)
         }
         ObjectStoreScheme::GoogleCloudStorage => {

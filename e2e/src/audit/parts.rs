@@ -23,7 +23,9 @@ pub fn is_named_after(object: &str, cluster: &str) -> bool {
 pub fn by_cluster(objects: &BTreeMap<&str, &Value>) -> BTreeMap<String, BTreeSet<String>> {
     let mut dependents: BTreeMap<String, Vec<&str>> = BTreeMap::new();
     for (&dependent, object) in objects {
-        owners(object).for_each(|owner| dependents.entry(owner).or_default().push(dependent));
+        for owner in owners(object) {
+            dependents.entry(owner).or_default().push(dependent);
+        }
     }
     let is_binding = |id: &str| id.starts_with("ClusterResourceSetBinding/");
     let parts = |cluster: &str| {
@@ -36,14 +38,17 @@ pub fn by_cluster(objects: &BTreeMap<&str, &Value>) -> BTreeMap<String, BTreeSet
         }
         let mut parts = BTreeSet::new();
         while let Some(next) = open.pop() {
-            let Some(object) = objects.get(next.as_str()).filter(|_| parts.insert(next.clone())) else {
+            let Some(object) = objects.get(next.as_str()) else { continue };
+            if !parts.insert(next.clone()) {
                 continue;
-            };
+            }
             let under = dependents.get(&next).into_iter().flatten();
             open.extend(
                 under.filter(|id| !is_binding(id) && !id.starts_with("Cluster/")).map(|&id| id.into()),
             );
-            open.extend(owners(object).filter(|_| is_binding(&next)));
+            if is_binding(&next) {
+                open.extend(owners(object));
+            }
             let files = items(&object["spec"]["files"]).iter();
             open.extend(files.map(|file| format!("Secret/{}", text(&file["contentFrom"]["secret"]["name"]))));
         }

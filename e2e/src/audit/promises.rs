@@ -65,7 +65,8 @@ impl Promises {
     }
 
     pub fn forget_target(&mut self) {
-        (self.sides[1], self.whole[1]) = Default::default();
+        self.sides[1] = Default::default();
+        self.whole[1] = Default::default();
     }
 
     /// `now` is the object as the write has left it, and `breaches` were found as it was sent.
@@ -110,7 +111,10 @@ impl Promises {
     }
 
     fn get(&self, side: Side, id: &str) -> Option<&Value> {
-        self.sides[side as usize].get(id).filter(|_| side == Side::Target || !self.source_is_lost)
+        if side == Side::Source && self.source_is_lost {
+            return None;
+        }
+        self.sides[side as usize].get(id)
     }
 
     fn is_running(&self, side: Side, cluster: &str) -> bool {

@@ -43,7 +43,9 @@ async fn demo() -> Result<()> {
     target.await_garbage_collector().await?;
     let (left, arrived) = (source.snapshot(NAMESPACE).await?, target.snapshot(NAMESPACE).await?);
     println!("\nThe source has {} objects, and the target {}:", left.0.len(), arrived.0.len());
-    arrived.ids().iter().for_each(|id| println!("  {id}"));
+    for id in arrived.ids().iter() {
+        println!("  {id}");
+    }
     left.ensure_same(&State::default())?;
     arrived.ensure_same(&before)?;
     println!("Content, owners, finalizers and field managers are as they were. Cleaning up.");

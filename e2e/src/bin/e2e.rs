@@ -106,15 +106,18 @@ fn conclude(suites: &[Suite], options: &Options) -> Result<()> {
 
 async fn check(config: &Path, upstream: bool) -> Result<()> {
     let config = Config::load(config)?;
-    let plane = match Upstream::find().filter(|_| upstream) {
-        Some(files) => Some(Plane::start(files.crds(RELEASE)?).await?),
-        None if upstream => bail!("--upstream needs {UPSTREAM}; see docs/testing.md"),
-        None => None,
+    let plane = if upstream {
+        let Some(files) = Upstream::find() else { bail!("--upstream needs {UPSTREAM}; see docs/testing.md") };
+        Some(Plane::start(files.crds(RELEASE)?).await?)
+    } else {
+        None
     };
     for flavour in &config.flavours {
         let objects = config.render(flavour, &flavour.name)?;
         println!("{}:", flavour.name);
-        objects.iter().for_each(|object| println!("  {}", id(object)));
+        for object in &objects {
+            println!("  {}", id(object));
+        }
         if let Some(plane) = &plane {
             plane.create_namespace(&flavour.name).await?;
             let remote = Remote::connect(&plane.file("kubeconfig")).await?;

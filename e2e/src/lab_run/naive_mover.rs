@@ -87,7 +87,9 @@ impl NaiveMover<'_> {
     async fn copy(&self, object: &Value, uids: &HashMap<String, Value>) -> Result<Value> {
         let (kind, metadata, mut copy) = (self.kinds.of(object)?, &object["metadata"], object.clone());
         let mut references = owners(object).to_vec();
-        references.iter_mut().for_each(|owner| owner["uid"] = uids[&id(owner)].clone());
+        for owner in &mut references {
+            owner["uid"] = uids[&id(owner)].clone();
+        }
         copy["metadata"] = json!({
             "name": metadata["name"], "labels": metadata["labels"], "annotations": metadata["annotations"],
             "finalizers": metadata["finalizers"], "ownerReferences": references,

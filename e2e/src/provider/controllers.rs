@@ -192,11 +192,11 @@ impl Manager {
             pass.report(json!({}), &reasons).await?;
         } else if is_terminating(object) {
             // A Cluster that is missing counts as not paused, as it does to several providers.
-            if let Some(delete) = role.delete.filter(|_| !ours.is_empty()) {
-                return match delete(&pass).await? {
-                    true => set_finalizers(others).await,
-                    false => Ok(Action::requeue(RETRY_AFTER)),
-                };
+            if let Some(delete) = role.delete
+                && !ours.is_empty()
+            {
+                let is_gone = delete(&pass).await?;
+                return if is_gone { set_finalizers(others).await } else { Ok(Action::requeue(RETRY_AFTER)) };
             }
         } else if role.kind == "ClusterClass" || !pass.cluster.is_null() {
             let mut status = (role.reconcile)(&pass).await?;

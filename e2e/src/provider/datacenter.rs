@@ -61,7 +61,9 @@ impl Datacenter {
     /// Ends every workload cluster and removes its containers.
     pub async fn close(&self) -> Result<()> {
         *self.open.write().await = false;
-        self.clusters.lock().unwrap().drain().for_each(|(_, host)| host.plane.stop());
+        for (_, host) in self.clusters.lock().unwrap().drain() {
+            host.plane.stop();
+        }
         let Some(Docker { engine, .. }) = &self.docker else { return Ok(()) };
         let labels = self.labels.lock().unwrap().clone();
         try_join_all(labels.iter().map(|cluster| engine.remove_cluster(cluster))).await.map(drop)
@@ -126,10 +128,10 @@ impl Datacenter {
     }
 
     fn engine_of(&self, cluster: &str) -> Option<&Engine> {
-        self.docker
-            .as_ref()
-            .map(|docker| &docker.engine)
-            .filter(|_| self.labels.lock().unwrap().contains(cluster))
+        if !self.labels.lock().unwrap().contains(cluster) {
+            return None;
+        }
+        self.docker.as_ref().map(|docker| &docker.engine)
     }
 
     async fn containers(&self, cluster: &str) -> Result<Vec<String>> {

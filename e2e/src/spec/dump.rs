@@ -28,10 +28,14 @@ fn redact(mut object: Value) -> Value {
     if object["kind"] == "Secret"
         && let Some(Value::Object(data)) = object.get_mut("data")
     {
-        data.values_mut().for_each(|value| *value = LEFT_OUT.into());
+        for value in data.values_mut() {
+            *value = LEFT_OUT.into();
+        }
     }
     for place in [LAST_APPLIED, JOIN_TOKEN] {
-        object.pointer_mut(place).into_iter().for_each(|value| *value = LEFT_OUT.into());
+        if let Some(value) = object.pointer_mut(place) {
+            *value = LEFT_OUT.into();
+        }
     }
     object
 }

@@ -126,11 +126,15 @@ impl Case {
     }
 
     pub fn manage(&self, manner: Manner) {
-        self.lab.controllers.iter().for_each(|controllers| controllers.manage(&self.namespace, manner));
+        for controllers in &self.lab.controllers {
+            controllers.manage(&self.namespace, manner);
+        }
     }
 
     pub fn stop_controllers(&self) {
-        self.lab.controllers.iter().for_each(|controllers| controllers.leave(&self.namespace));
+        for controllers in &self.lab.controllers {
+            controllers.leave(&self.namespace);
+        }
     }
 
     pub async fn patch_source(&self, id: &str, patch: Value) -> Result<Value> {
@@ -187,18 +191,24 @@ impl Case {
 
     /// For a restore: the source stands for a cluster that is gone, so it manages nothing.
     pub async fn count_source_as_lost(&self) {
-        self.wire.audit().await.iter_mut().for_each(|audit| audit.promises.source_is_lost = true);
+        if let Some(audit) = &mut *self.wire.audit().await {
+            audit.promises.source_is_lost = true;
+        }
     }
 
     /// Tells the audit that these are meant to go on running on the source, with or without a copy.
     pub async fn expect_to_stay(&self, ids: &[&str]) {
         let staying = || ids.iter().map(|&id| id.into()).collect();
-        self.wire.audit().await.iter_mut().for_each(|audit| audit.promises.staying = staying());
+        if let Some(audit) = &mut *self.wire.audit().await {
+            audit.promises.staying = staying();
+        }
     }
 
     /// The flag for a move to another namespace, where the audit then looks for the copies.
     pub async fn to_namespace(&self, namespace: &str) -> String {
-        self.wire.audit().await.iter_mut().for_each(|audit| audit.expect_copies_in(namespace));
+        if let Some(audit) = &mut *self.wire.audit().await {
+            audit.expect_copies_in(namespace);
+        }
         format!("--to-namespace {namespace}")
     }
 

@@ -139,8 +139,9 @@ async fn an_identical_namesake_is_reused_and_survives_an_undo() -> Result<()> {
     held.retain(|object| {
         ["Secret", "LabMachineTemplate", "ClusterResourceSet"].iter().any(|kind| object["kind"] == *kind)
     });
-    held.iter_mut()
-        .for_each(|object| drop(object["metadata"].as_object_mut().unwrap().remove("ownerReferences")));
+    for object in &mut held {
+        object["metadata"].as_object_mut().unwrap().remove("ownerReferences");
+    }
     fleet::load(case.target(), &case.namespace, held).await?;
     case.remember().await?;
     let held = case.before()[1].clone();
@@ -261,11 +262,9 @@ async fn the_documented_roles_are_enough_and_each_verb_is_needed() -> Result<()>
     };
     for verb in ["get", "list", "create", "update", "patch", "delete"] {
         let mut rules = roles[2]["rules"].clone();
-        rules
-            .as_array_mut()
-            .unwrap()
-            .iter_mut()
-            .for_each(|rule| rule["verbs"].as_array_mut().unwrap().retain(|held| held != verb));
+        for rule in rules.as_array_mut().unwrap() {
+            rule["verbs"].as_array_mut().unwrap().retain(|held| held != verb);
+        }
         rules.as_array_mut().unwrap().retain(|rule| rule["verbs"] != json!([]));
         for plane in [case.source(), case.target()] {
             plane.patch(user, &role, json!({ "rules": rules })).await?;

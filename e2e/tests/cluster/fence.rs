@@ -107,8 +107,10 @@ async fn one_that_a_kill_left_is_shown_and_removed() -> Result<()> {
     }
     // The first round has the journal too. The others find only the fence, as after a kill at the very end.
     for (round, command) in ["move", "abort", "move"].into_iter().enumerate() {
-        for part in fence.iter().filter(|_| round > 0) {
-            case.source().create("", part.clone()).await?;
+        if round > 0 {
+            for part in &fence {
+                case.source().create("", part.clone()).await?;
+            }
         }
         case.run("status").await?.exits(0).says(&name);
         assert_eq!(case.run("status -o json").await?.exits(0).json()["fences"], json!({ "source": name }));

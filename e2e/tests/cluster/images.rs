@@ -201,7 +201,9 @@ async fn a_missing_image_is_pulled_when_asked_by_tag_or_digest() -> Result<()> {
     let registry = store.serve("1", &tagged).await?;
     let repository = format!("127.0.0.1:{}/{}", registry.port, bed.cluster);
     let names = [format!("{repository}:1"), format!("{repository}@{}", text(&pinned["digest"]))];
-    names.iter().for_each(|name| bed.remove_later(name));
+    for name in &names {
+        bed.remove_later(name);
+    }
     let both = names.join(" ");
 
     assert_eq!(bed.actions(&format!("{both} --pull --dry-run")).await?, "pull? pull?");

@@ -66,8 +66,10 @@ async fn killed_at(moment: Moment) -> Result<Arc<Case>> {
 async fn delete_namespace(case: &Case, side: Side, deletion: Deletion) -> Result<()> {
     let (plane, namespace) = (case.plane(side), format!("Namespace/{}", case.namespace));
     let objects = case.objects(side).await?;
-    for id in objects.ids().into_iter().filter(|_| deletion == Deletion::Gone) {
-        plane.patch(&case.namespace, id, json!({"metadata": {"finalizers": null}})).await?;
+    if deletion == Deletion::Gone {
+        for id in objects.ids() {
+            plane.patch(&case.namespace, id, json!({"metadata": {"finalizers": null}})).await?;
+        }
     }
     plane.delete("", &namespace).await?;
     // The controller sets the conditions once it has been through every kind.

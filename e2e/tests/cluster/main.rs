@@ -145,10 +145,14 @@ fn main() -> Result<std::process::ExitCode> {
     let may_skip = std::env::var_os("CI").is_none();
     let lacks_upstream = may_skip && capi_move_e2e::fleet::Upstream::find().is_none();
     let lacks_provider_crds = lacks_upstream || (may_skip && provider_crds::folder().is_none());
-    let lacks_nodes = runtime.block_on(capi_move_e2e::nodes::unavailable()).filter(|_| may_skip);
-    lacks_nodes.iter().for_each(|cause| eprintln!("ignoring the tests that need nodes: {cause}"));
+    let lacks_nodes = if may_skip { runtime.block_on(capi_move_e2e::nodes::unavailable()) } else { None };
+    if let Some(cause) = &lacks_nodes {
+        eprintln!("ignoring the tests that need nodes: {cause}");
+    }
     let lacks_bucket = may_skip.then(buckets::unavailable).flatten();
-    lacks_bucket.iter().for_each(|cause| eprintln!("ignoring the test of a bucket: {cause}"));
+    if let Some(cause) = &lacks_bucket {
+        eprintln!("ignoring the test of a bucket: {cause}");
+    }
     let lacks_tools = may_skip && !manual::lacking_programs().is_empty();
     if lacks_tools {
         eprintln!("ignoring the tests that need {}", manual::lacking_programs().join(", "));

@@ -75,10 +75,12 @@ impl Run {
     pub fn errors(&self) -> Vec<String> {
         let report = self.json();
         let errors = items(&report["findings"]).iter().filter(|finding| finding["severity"] == "error");
-        errors
-            .inspect(|finding| assert_ne!(finding["remedy"], ""))
-            .map(|finding| text(&finding["check"]).into())
-            .collect()
+        let mut checks = Vec::new();
+        for finding in errors {
+            assert_ne!(finding["remedy"], "");
+            checks.push(text(&finding["check"]).into());
+        }
+        checks
     }
 }
 

@@ -94,7 +94,10 @@ async fn no_more_clusters_are_paused_than_allowed_and_a_pool_moves_as_one() -> R
     .await?;
     case.run("--max-paused 1 --concurrency 2").await?.exits(0);
     let toggle = |call: &Call| {
-        let marks = call.body["metadata"]["annotations"].as_object().filter(|_| call.method == "PATCH")?;
+        if call.method != "PATCH" {
+            return None;
+        }
+        let marks = call.body["metadata"]["annotations"].as_object()?;
         marks
             .contains_key("capi-move/paused-from")
             .then(|| format!("{:?} {}", call.side, call.path.rsplit('/').next().unwrap()))

@@ -52,7 +52,8 @@ async fn one_namespaces_trouble_costs_no_other_its_backup() -> Result<()> {
     // The Widget is stored at the version before, and the webhook that would convert it is down.
     let mut versions = crd(INFRASTRUCTURE, "Widget")?["spec"]["versions"].take();
     let mut newer = versions[0].clone();
-    (newer["name"], versions[0]["storage"]) = ("v2".into(), false.into());
+    newer["name"] = "v2".into();
+    versions[0]["storage"] = false.into();
     let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": {"url": format!("https://127.0.0.1:{}", free_port())}});
     let spec =
         json!({"versions": [versions[0], newer], "conversion": {"strategy": "Webhook", "webhook": webhook}});

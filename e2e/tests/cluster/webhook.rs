@@ -45,7 +45,9 @@ async fn await_admission(plane: &Plane, namespace: &str) -> Result<()> {
 
 fn with_probe(mut rules: Value) -> Value {
     let probe = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["serviceaccounts"]});
-    rules.as_array_mut().into_iter().for_each(|rules| rules.push(probe.clone()));
+    if let Some(rules) = rules.as_array_mut() {
+        rules.push(probe.clone());
+    }
     rules
 }
 

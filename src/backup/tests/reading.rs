@@ -49,7 +49,9 @@ fn what_else_lies_there_is_passed_over_with_a_note() {
         let stale = site.text(CLUSTER_FILE).replace("true", "false");
         let droppings =
             ["a.yaml~", "#a.yaml#", ".#a.yaml", "._a.yaml", "a.yaml.orig", "old/a.yaml", ".git/a.json"];
-        droppings.iter().for_each(|name| site.put(name, &stale));
+        for name in &droppings {
+            site.put(name, &stale);
+        }
         site.put("README.md", "# Ours: {");
         site.put("renovate.json", r#"{"extends": []}"#);
         site.put("kustomization.yaml", "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\n");

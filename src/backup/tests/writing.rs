@@ -75,7 +75,9 @@ fn any_object_gets_a_file_of_its_own() {
     let changed = objects.each_ref().map(|object| object.with("/spec/again", true));
     for (first, second) in [(1, objects.len()), (objects.len(), 1)] {
         let site = Site::new("backup");
-        objects.chunks(first).chain(changed.chunks(second)).for_each(|some| site.extend(some).unwrap());
+        for some in objects.chunks(first).chain(changed.chunks(second)) {
+            site.extend(some).unwrap();
+        }
         assert_holds(site.read(), &changed);
     }
 }

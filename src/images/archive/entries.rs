@@ -122,7 +122,10 @@ fn of_oci(files: &Files, root: Descriptor) -> Result<Entry> {
             Err(error) => gap = gap.or(Some(error)),
         }
     }
-    gap.filter(|_| entry.variants.is_empty()).map_or(Ok(entry), Err)
+    match gap {
+        Some(error) if entry.variants.is_empty() => Err(error),
+        _ => Ok(entry),
+    }
 }
 
 fn blob<'a>(files: &'a Files, digest: &str) -> Result<&'a Extent> {

@@ -50,7 +50,8 @@ impl Label {
         let clusters: Vec<_> = members.iter().filter(|member| member.is(CLUSTER)).collect();
         let (uid, namespace) = clusters.first().map_or(("", ""), |first| (first.uid(), &first.key.namespace));
         let mut label = Self::of_shared(source, namespace, &[uid]);
-        (label.clusters, label.objects) = (clusters.len() as u32, members.len() as u32);
+        label.clusters = clusters.len() as u32;
+        label.objects = members.len() as u32;
         for link in members.iter().flat_map(Object::links).filter(|link| link.key.namespace != namespace) {
             label.uses.insert(disguise(source, &link.key.namespace));
         }

@@ -131,7 +131,8 @@ impl<'a> Driver<'a> {
         if self.run.task == Task::Preflight {
             self.run.task = Task::Close;
         }
-        (self.run.goal, self.run.is_stuck) = (Goal::Abort, [false; 2]);
+        self.run.goal = Goal::Abort;
+        self.run.is_stuck = [false; 2];
     }
 
     /// A request has failed, and may have had an effect.
@@ -161,7 +162,8 @@ impl<'a> Driver<'a> {
             Task::Unit(_) if can_undo && outcome == Units::StuckBeforeCommit => self.run.has_failed = true,
             Task::Unit(unit) => self.leave_stuck(unit, outcome),
             Task::Open => {
-                (self.run.goal, self.run.outcome) = (Goal::Abort, self.run.outcome.max(Units::SomeFailed));
+                self.run.goal = Goal::Abort;
+                self.run.outcome = self.run.outcome.max(Units::SomeFailed);
                 self.run.waiting = [self.reading().has_trace_of(A), self.reading().has_trace_of(B)];
                 self.next_turn();
             }
@@ -202,7 +204,9 @@ impl<'a> Driver<'a> {
         let is_due =
             |unit: usize| chosen[unit] || (self.reading().has_trace_of(unit) && !self.run.is_stuck[unit]);
         let waiting = [is_due(A), is_due(B)];
-        (self.run.task, self.run.waiting, self.run.is_stuck) = (Task::Open, waiting, [false; 2]);
+        self.run.task = Task::Open;
+        self.run.waiting = waiting;
+        self.run.is_stuck = [false; 2];
         self.carry_out((writes, Then::NextTurn));
         Event::PreflightPasses
     }
@@ -260,8 +264,9 @@ impl<'a> Driver<'a> {
             Standing::Held | Standing::Unfinished => Exit::Unfinished,
         };
         // Nothing reads the goal or the outcome again, so runs that differ only in those become one.
-        (self.run.task, self.run.goal, self.run.outcome) =
-            (Task::Shared(ending, exit), Goal::Abort, Units::AtRest);
+        self.run.task = Task::Shared(ending, exit);
+        self.run.goal = Goal::Abort;
+        self.run.outcome = Units::AtRest;
         Event::Close(ending)
     }
 
@@ -270,7 +275,8 @@ impl<'a> Driver<'a> {
         match action {
             shared::Action::Stop => self.run.task = Task::Exit(Exit::Unfinished),
             shared::Action::Rest => {
-                (self.run.task, self.run.progress) = (Task::Exit(exit), Progress::Nothing);
+                self.run.task = Task::Exit(exit);
+                self.run.progress = Progress::Nothing;
                 if ending.erases_journal() {
                     self.run.pending = actions::erasing(&self.reading());
                 }
@@ -317,13 +323,20 @@ impl<'a> Driver<'a> {
 
     fn next_turn(&mut self) {
         let run = &mut *self.run;
-        (run.progress, run.has_failed) = (Progress::Nothing, false);
-        (run.task, run.waiting) = match run.waiting {
-            [true, is_b_waiting] => (Task::Unit(A), [false, is_b_waiting]),
-            [false, true] => (Task::Unit(B), [false; 2]),
-            [false, false] if run.goal == Goal::Recover => (Task::Preflight, [false; 2]),
-            [false, false] => (Task::Close, [false; 2]),
-        };
+        run.progress = Progress::Nothing;
+        run.has_failed = false;
+        match run.waiting {
+            [true, _] => {
+                run.task = Task::Unit(A);
+                run.waiting[0] = false;
+            }
+            [false, true] => {
+                run.task = Task::Unit(B);
+                run.waiting[1] = false;
+            }
+            [false, false] if run.goal == Goal::Recover => run.task = Task::Preflight,
+            [false, false] => run.task = Task::Close,
+        }
         if run.task == Task::Preflight {
             run.goal = Goal::Finish;
         }

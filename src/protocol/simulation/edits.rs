@@ -128,13 +128,16 @@ impl Edit {
         match self {
             Self::DeleteJournal => site.journal = Journal::default(),
             Self::DeleteBothJournals => {
-                SIDES.into_iter().for_each(|side| Self::DeleteJournal.change(world, side))
+                for side in SIDES {
+                    Self::DeleteJournal.change(world, side);
+                }
             }
             Self::DeleteNamespace => terminate(site),
             Self::PurgeNamespace => *site = Site { namespace: Namespace::Gone, ..Site::default() },
             Self::Destroy => *site = Site { namespace: Namespace::Destroyed, ..Site::default() },
             Self::Unpause => {
-                (objects.cluster, objects.has_run) = (Cluster::Running, side == Side::Target);
+                objects.cluster = Cluster::Running;
+                objects.has_run = side == Side::Target;
                 truth.is_still &= side == Side::Target;
             }
             Self::UnpauseAndScale => {
@@ -167,8 +170,10 @@ impl Edit {
             Self::UseShared => site.has_other_user = true,
             Self::DeleteShared => {
                 site.shared = Shared::Absent;
-                for truth in world.truth.iter_mut().filter(|_| side == Side::Source) {
-                    truth.wanted = truth.wanted - SHARED;
+                if side == Side::Source {
+                    for truth in &mut world.truth {
+                        truth.wanted = truth.wanted - SHARED;
+                    }
                 }
             }
         }
@@ -184,8 +189,9 @@ fn made_on(side: Side) -> Names {
 
 /// All that has no finalizer goes at once, and the controllers let a running Cluster go.
 fn terminate(site: &mut Site) {
-    (site.namespace, site.journal, site.shared) =
-        (Namespace::Terminating, Journal::default(), Shared::Absent);
+    site.namespace = Namespace::Terminating;
+    site.journal = Journal::default();
+    site.shared = Shared::Absent;
     for objects in &mut site.units {
         let is_held = matches!(objects.cluster, Cluster::Paused | Cluster::Terminating);
         objects.remove(objects.members | if is_held { NONE } else { CLUSTER });

@@ -62,7 +62,8 @@ impl Remedy {
 
     /// The run is over by the time the operator has read its words.
     pub fn apply(self, state: &mut State) {
-        (state.run, state.is_undisturbed) = (None, false);
+        state.run = None;
+        state.is_undisturbed = false;
         let world = &mut state.world;
         match self {
             Self::Pause(side, unit) => {

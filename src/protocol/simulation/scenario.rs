@@ -86,7 +86,8 @@ impl Scenario {
             world.truth[unit].wanted = self.objects(unit) | self.needs(unit);
             if self.has(Side::Source) {
                 let originals = &mut world.sites.source.units[unit];
-                (originals.cluster, originals.members) = (Cluster::Running, self.objects(unit) - CLUSTER);
+                originals.cluster = Cluster::Running;
+                originals.members = self.objects(unit) - CLUSTER;
             }
         }
         if self.has(Side::Source) {

@@ -53,7 +53,9 @@ pub fn explore(model: &Model) -> Result<usize, Violation> {
                 return Err(search.violation(node, Some(event), broken));
             }
             search.add(node, &mut steps);
-            editable.extend((edits_left > 0).then_some((node, state)));
+            if edits_left > 0 {
+                editable.push((node, state));
+            }
         }
         for (node, state) in editable {
             steps::edits(model, &state, &mut steps);

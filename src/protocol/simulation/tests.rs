@@ -10,7 +10,8 @@ use crate::protocol::Purpose;
 fn holds(mut scenario: Scenario) {
     if let Ok(edits) = std::env::var("CAPI_MOVE_MODEL_EDITS") {
         let edits = edits.parse().expect("CAPI_MOVE_MODEL_EDITS is a number");
-        (scenario.most_edits, scenario.second) = (scenario.most_edits.max(edits), Second::AtEveryWrite);
+        scenario.most_edits = scenario.most_edits.max(edits);
+        scenario.second = Second::AtEveryWrite;
     }
     match explore(&Model { scenario, tables: REAL }) {
         Ok(states) => println!("{states} states"),

@@ -101,9 +101,12 @@ impl Objects {
 
     pub fn remove(&mut self, names: Names) {
         if names.has(CLUSTER) {
-            (self.cluster, self.has_pause_mark, self.has_run) = (Cluster::Absent, false, false);
+            self.cluster = Cluster::Absent;
+            self.has_pause_mark = false;
+            self.has_run = false;
         }
-        (self.members, self.marked) = (self.members - names, self.marked - names);
+        self.members = self.members - names;
+        self.marked = self.marked - names;
     }
 }
 

@@ -67,7 +67,8 @@ impl Write {
             Self::NewHeader(_, phase) => {
                 let known = &mut run.journals[side].header;
                 swap(is_active.then_some(&mut site.journal.header), known, Some(phase))?;
-                (site.journal.had_commit, run.journals[side].had_commit) = (is_active, true);
+                site.journal.had_commit = is_active;
+                run.journals[side].had_commit = true;
             }
             Self::NoteCommit if site.journal.header.is_none() => return Err(Refused),
             Self::NoteCommit => (site.journal.had_commit, run.journals.source.had_commit) = (true, true),
@@ -78,7 +79,8 @@ impl Write {
             Self::Pause(unit) => {
                 let objects = &mut site.units[unit];
                 if objects.cluster == Cluster::Running {
-                    (objects.cluster, objects.has_pause_mark) = (Cluster::Paused, true);
+                    objects.cluster = Cluster::Paused;
+                    objects.has_pause_mark = true;
                 }
             }
             Self::Copy(unit, name) => {
@@ -89,8 +91,8 @@ impl Write {
                 if name == CLUSTER {
                     objects.cluster = Cluster::Paused;
                 }
-                (objects.members, objects.marked) =
-                    (objects.members | (name - CLUSTER), objects.marked | name);
+                objects.members = objects.members | (name - CLUSTER);
+                objects.marked = objects.marked | name;
                 world.truth[unit].changed = world.truth[unit].changed - name;
             }
             Self::MarkForDeletion(unit, name) => {
@@ -100,8 +102,9 @@ impl Write {
             Self::Unmark(_, unit, name) => site.units[unit].marked = site.units[unit].marked - name,
             Self::Unpause(_, unit) => {
                 let objects = &mut site.units[unit];
-                (objects.marked, objects.has_pause_mark, objects.has_run) =
-                    (objects.marked - CLUSTER, false, false);
+                objects.marked = objects.marked - CLUSTER;
+                objects.has_pause_mark = false;
+                objects.has_run = false;
                 match objects.cluster {
                     Cluster::Paused => objects.cluster = Cluster::Running,
                     Cluster::Terminating => objects.remove(CLUSTER),

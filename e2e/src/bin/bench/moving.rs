@@ -43,7 +43,9 @@ pub async fn measure(program: &Path, flags: &[String], shape: &Shape, options: &
     let moving = &names(&source, &namespaces).await? - &unrelated;
     let controllers = shape.controllers.then(|| StandIn::start(&source));
     if let Some(controllers) = &controllers {
-        namespaces.iter().for_each(|namespace| controllers.manage(namespace, Manner::default()));
+        for namespace in &namespaces {
+            controllers.manage(namespace, Manner::default());
+        }
     }
 
     let mut command = Command::new(program);

@@ -21,10 +21,12 @@ pub async fn plan(mut objects: Vec<Value>, crds: &[Value], flags: &[String]) -> 
         Some(format!("{}/{}", spec["group"].as_str()?, stored["name"].as_str()?))
     };
     for object in &mut objects {
-        (object["metadata"]["uid"], object["metadata"]["namespace"]) = (id(object).into(), NAMESPACE.into());
+        object["metadata"]["uid"] = id(object).into();
+        object["metadata"]["namespace"] = NAMESPACE.into();
         let owners = object.pointer_mut("/metadata/ownerReferences").and_then(Value::as_array_mut);
         for owner in owners.into_iter().flatten() {
-            (owner["uid"], owner["apiVersion"]) = (id(owner).into(), api_version(&owner["kind"]).into());
+            owner["uid"] = id(owner).into();
+            owner["apiVersion"] = api_version(&owner["kind"]).into();
         }
     }
     let folder = TempDir::with_prefix("capi-move-bench-")?;

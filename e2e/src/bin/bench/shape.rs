@@ -53,9 +53,11 @@ impl Shape {
                 own.chain([fleet::shared()]).collect::<Result<Vec<_>>>()?.concat()
             }
         };
-        for object in objects.iter_mut().filter(|_| !self.controllers) {
-            if let Some(Value::Array(conditions)) = object.pointer_mut("/status/conditions") {
-                conditions.retain(|condition| condition["type"] != "Paused");
+        if !self.controllers {
+            for object in &mut objects {
+                if let Some(Value::Array(conditions)) = object.pointer_mut("/status/conditions") {
+                    conditions.retain(|condition| condition["type"] != "Paused");
+                }
             }
         }
         let workers = self.more_workers(&objects)?;

@@ -98,9 +98,9 @@ async fn relay(mut client: UnixStream, fault: Arc<Fault>, exports: Arc<AtomicUsi
                 Fault::Rewrite(old, new) => {
                     let new = format!("{new:width$}", width = old.len());
                     let found = buffer[..length].windows(old.len()).position(|bytes| bytes == old.as_bytes());
-                    found
-                        .into_iter()
-                        .for_each(|at| buffer[at..at + new.len()].copy_from_slice(new.as_bytes()));
+                    if let Some(at) = found {
+                        buffer[at..at + new.len()].copy_from_slice(new.as_bytes());
+                    }
                 }
                 _ => {}
             }

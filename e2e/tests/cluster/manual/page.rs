@@ -82,7 +82,9 @@ impl Page {
             let (code, shown) =
                 self.shell(command, |line| !is_progress(line) && !tells_of_load(line)).await?;
             real += &format!("$ {command}\n{shown}");
-            real.extend((code != 0).then(|| format!("[exit code {code}]\n")));
+            if code != 0 {
+                real += &format!("[exit code {code}]\n");
+            }
         }
         let steady =
             |text: &str| VARYING.replace_all(text, " ").split_whitespace().collect::<Vec<_>>().join(" ");

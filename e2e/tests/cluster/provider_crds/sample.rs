@@ -73,10 +73,12 @@ impl Sample {
         for mut object in all {
             let fate = object.as_object_mut().and_then(|fields| fields.remove("fate"));
             let is_far = object["metadata"]["namespace"] == far.as_str();
-            let namespace = match lab.source.kind(text(&object["kind"]))?.namespaced {
-                true if is_far => far.clone(),
-                true => own.clone(),
-                false => String::new(),
+            let namespace = if !lab.source.kind(text(&object["kind"]))?.namespaced {
+                String::new()
+            } else if is_far {
+                far.clone()
+            } else {
+                own.clone()
             };
             objects.push(Placed {
                 namespace,
