@@ -1,4 +1,7 @@
 //! What a directory or an archive holds when a new backup comes, and its replacement.
+//!
+//! A backup is replaced wholly or not at all, and only by one of the same scope and management cluster.
+//! A copy that is set aside gets its Clusters' files last, so that half of one cannot pass for a backup.
 
 use std::fs;
 use std::io::Read;

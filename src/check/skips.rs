@@ -1,4 +1,7 @@
 //! What `--skip-check` overrides: a whole check, or its findings on one kind or one object.
+//!
+//! A skip waives no more than it names. A check that is not about single objects refuses a narrowed skip, which
+//! would otherwise seem to be accepted and reach nothing.
 
 use clap::ValueEnum;
 

@@ -1,4 +1,6 @@
 //! How two backups differ.
+//!
+//! It names fields and never their values, since the object may be a Secret.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,7 @@
 //! Which objects on the target are this move's own, and so its to change or remove.
+//!
+//! An undo deletes what this returns. So an object with no mark of ours counts only if it is under one of the unit's
+//! copies, is no older than the first of them, and is neither a Cluster nor shared.
 
 use super::graph::{Graph, Tie};
 use crate::model::capi::{self, CLUSTER};

@@ -1,4 +1,7 @@
 //! The order in which a set of objects is created, and in reverse deleted.
+//!
+//! Clusters are created first and deleted last: their pause is what keeps the controllers off all the rest.
+//! An object is deleted before its owners, or the garbage collector would take it without naming a version.
 
 use petgraph::algo::kosaraju_scc;
 use petgraph::visit::EdgeRef;

@@ -1,4 +1,7 @@
 //! The commands that a run ends with, whole and ready to paste.
+//!
+//! An operator pastes these unread. So each has to parse, which `cli/tests.rs` tries, and an `abort` reaches no
+//! further than the namespaces that this run has left unfinished.
 
 use std::collections::BTreeSet;
 

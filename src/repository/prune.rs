@@ -1,4 +1,7 @@
 //! Removes generations, and then the parts that no other has.
+//!
+//! No generation goes until those that are kept have been read back. Indexes go before their parts, so a kill leaves
+//! only unused parts. No part goes while an index cannot be read, since that index may need it.
 
 use std::collections::HashSet;
 
