@@ -162,27 +162,21 @@ impl Later {
     }
 }
 
-/// Why a namespace must not run while another, given with its plan, is not restored whole: a pool that
-/// lacks some of its claims would hand their addresses out again.
-pub fn shared_pool((own, plan): (&str, &Plan), (failed, failed_plan): (&str, &Plan)) -> Option<Finding> {
-    let pools = |plan: &Plan| -> BTreeSet<Key> {
-        let claimed: HashSet<_> = plan
-            .objects()
-            .flat_map(Object::pools)
-            .flat_map(|key| [key.clone(), key.cluster_scoped()])
-            .collect();
-        let is_pool = |object: &&Object| object.may_run_only_once() || claimed.contains(&object.key);
-        plan.objects().filter(is_pool).map(|pool| pool.key.clone()).collect()
-    };
-    let pool = (&pools(plan) & &pools(failed_plan)).pop_first()?;
+/// What a plan has that hands out addresses or hosts, and that other namespaces may draw on too.
+pub fn pools(plan: &Plan) -> BTreeSet<Key> {
+    let claimed: HashSet<_> =
+        plan.objects().flat_map(Object::pools).flat_map(|key| [key.clone(), key.cluster_scoped()]).collect();
+    let is_pool = |object: &&Object| object.may_run_only_once() || claimed.contains(&object.key);
+    plan.objects().filter(is_pool).map(|pool| pool.key.clone()).collect()
+}
+
+/// Why a namespace must not run while another is not restored whole: a pool that lacks some of its claims would
+/// hand their addresses out again.
+pub fn shared_pool(own: &str, pool: &Key, failed: &str) -> Finding {
     let message = format!(
         "namespace {own} stays paused: it shares {pool} with namespace {failed}, which is not restored whole"
     );
-    Some(
-        Check::SplitPool
-            .error(message, format!("put namespace {failed} right, and run this again"))
-            .unskippable(),
-    )
+    Check::SplitPool.error(message, format!("put namespace {failed} right, and run this again")).unskippable()
 }
 
 #[cfg(test)]
@@ -240,7 +234,10 @@ mod tests {
                 pool,
             ])
         };
-        let waits = |own, failed| shared_pool(("a", &claiming(own)), ("b", &claiming(failed)));
+        let waits = |own, failed| {
+            let shared = (&pools(&claiming(own)) & &pools(&claiming(failed))).pop_first();
+            shared.map(|pool| shared_pool("a", &pool, "b"))
+        };
         assert_findings(
             waits("one", "one"),
             &["final split-pool: shares GlobalInClusterIPPool one with namespace b"],

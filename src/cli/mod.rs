@@ -30,7 +30,7 @@ use crate::flags::{Command, Options};
 use crate::journal::lock::Locks;
 use crate::protocol::ending::Standing;
 use crate::protocol::steps;
-use crate::report::{Conclusion, Outcome, Recorder, Report, log, terminal};
+use crate::report::{Conclusion, Event, Outcome, Recorder, Report, log, terminal};
 
 pub async fn run() -> ExitCode {
     let Request { command, options, line, idle_flags } =
@@ -70,7 +70,9 @@ pub async fn carry_out(
     recorder: Recorder,
     signals: Result<impl Stream<Item = ()>>,
 ) -> Report {
-    recorder.edit(|report| report.dry_run = options.dry_run);
+    if options.dry_run {
+        recorder.note(Event::DryRun);
+    }
     if output::has_findings_last(command, options) {
         recorder.keep_findings_quiet();
     }
@@ -124,7 +126,7 @@ pub fn settings(command: &Command, options: &Options) -> Settings {
     }
 }
 
-/// Runs a command until it ends, its lock is lost, or a signal's grace period is over.
+/// Runs a command until it ends, or a signal's grace period is over.
 async fn supervise(
     command: &Command,
     options: &Options,
@@ -172,16 +174,11 @@ async fn supervise(
             Command::LoadImages(wanted) => commands::load_images(wanted, options, session).boxed_local(),
         };
         let result = running.await;
-        tokio::join!(
-            session.locks.release_both(),
-            session.events.sent(),
-            commands::suggest_namespaces(command, session, &result)
-        );
+        tokio::join!(session.events.sent(), commands::suggest_namespaces(command, session, &result));
         result
     };
     tokio::select! {
         result = Box::pin(work) => result,
         error = shutdown => Err(error),
-        error = session.locks.lost() => Err(error),
     }
 }

@@ -19,7 +19,7 @@ use crate::follow::Follower;
 use crate::model::capi::CLUSTER;
 use crate::model::saved::Cause;
 use crate::model::saved::{Gap, Holds, Origin, Reach};
-use crate::report::{BackupReport, Outcome};
+use crate::report::{BackupReport, Event, Outcome};
 use crate::repository::fingerprint::{self, fingerprint};
 use crate::repository::{self, Commit, Generation, RACES, Repository, Writer};
 use crate::store::{Location, SIDE_BY_SIDE};
@@ -90,10 +90,9 @@ impl Run<'_> {
                 aside.display()
             );
         }
-        written
-            .beside
-            .as_ref()
-            .inspect(|_| warn!("{place} is left as it was, since this backup is not as good"));
+        if written.beside.is_some() {
+            warn!("{place} is left as it was, since this backup is not as good");
+        }
         let (objects, clusters) = (taken.objects.iter().count(), taken.objects.of(CLUSTER).count());
         let about = Origin { gaps: written.gaps.iter().map(Gap::as_found).collect(), ..taken.origin.clone() };
         let summary =
@@ -145,7 +144,7 @@ impl Run<'_> {
             let pruned = session.until_stopped(prune).await;
             let pruned = pruned.context("the generation was added, but older ones could not be pruned")?;
             let generations = backups::report_prune(session, &pruned);
-            session.recorder.edit(|report| report.repository = generations);
+            session.recorder.note(Event::Generations(Box::new(generations)));
         }
         Ok(outcome.max(self.outcome(&taken, &written.gaps)))
     }
@@ -204,10 +203,8 @@ impl Run<'_> {
             findings.push(if is_expected { finding.softened() } else { finding });
         }
         let outcome = if findings.iter().any(Finding::blocks) { Outcome::Failed } else { Outcome::Done };
-        for finding in findings {
-            self.session.recorder.finding(finding);
-        }
-        self.session.recorder.edit(|report| report.backup = Some(summary));
+        self.session.recorder.findings(findings);
+        self.session.recorder.note(Event::BackupWritten(summary));
         outcome
     }
 

@@ -15,8 +15,8 @@ use crate::flags::Options;
 use crate::flags::repository::Backups;
 use crate::model::Catalog;
 use crate::model::diff;
-use crate::report::Outcome;
 use crate::report::generations::{Diff, GenerationRow, GenerationsReport, Shown};
+use crate::report::{Event, Outcome};
 use crate::repository::{self, Chosen, Contents, Pruned, Reader, Wanted};
 
 pub async fn backups(command: &Backups, options: &Options, session: &Session) -> Result<Outcome> {
@@ -54,7 +54,7 @@ pub async fn backups(command: &Backups, options: &Options, session: &Session) ->
         }
     };
     let generations = session.until_stopped(work).await?;
-    session.recorder.edit(|report| report.repository = generations);
+    session.recorder.note(Event::Generations(Box::new(generations)));
     Ok(Outcome::Done)
 }
 
@@ -133,7 +133,7 @@ async fn live(options: &Options, session: &Session, before: &Backup) -> Result<B
     let connections =
         Connections { target: None, ..Connections::open(options, session, Need::Always).await? };
     let taken = snapshot::take(options, session, &connections, Reading::Running).await?;
-    session.recorder.edit(|report| (report.plan, report.clusters) = (None, Vec::new()));
+    session.recorder.note(Event::SourceSampled);
     if let Some(gap) = taken.origin.gaps.first() {
         anyhow::bail!(
             "cannot compare with the live cluster, since namespace {} could not be read",

@@ -5,9 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use tracing::info;
 
-use super::attempt::{self, Trial};
-use super::fleet::Fleet;
-use super::moving::Mover;
+use super::move_namespace::NamespaceMove;
+use super::moving::{self, Mover};
 use super::parts::{self, Part};
 use crate::check::Check;
 use crate::execute::Session;
@@ -25,18 +24,23 @@ pub async fn fly(mover: &Mover<'_>, count: usize) -> Result<Outcome> {
     let parts = parts::on_source(mover.options, session, mover.connections).await?;
     // An earlier run's canary is finished and judged before any other Cluster is touched.
     let mut begun: Vec<_> = parts.iter().filter(|part| part.is_begun).cloned().collect();
-    let (mut outcome, mut trials) = (Outcome::NothingToDo, Vec::new());
+    let (mut outcome, mut looked) = (Outcome::NothingToDo, Vec::new());
     for _ in 0..2 {
         if !begun.is_empty() {
             let only_begun = begun.iter().map(|part| Part { is_begun: true, ..only(part, []) }).collect();
-            outcome = outcome.max(judge(session, mover.resume(only_begun).await.0)?);
+            let resumed = mover.resume(only_begun).await.and_then(|(results, _)| results.worst());
+            outcome = outcome.max(judge(session, resumed)?);
             if outcome > Outcome::Done {
                 return Ok(outcome);
             }
         }
-        let Some(checked) = check(mover, &parts).await? else { return Ok(Outcome::Refused) };
-        trials = checked;
-        let still_begun = parts.iter().zip(&trials).filter(|(_, trial)| matches!(trial, Trial::Begun(_)));
+        // The whole scope, so that no canary moves ahead of a refusal.
+        let verdict;
+        (looked, verdict) = moving::look(&mover.fleet(parts.clone())?).await?;
+        if verdict > Outcome::Done {
+            return Ok(Outcome::Refused);
+        }
+        let still_begun = parts.iter().zip(&looked).filter(|(_, its_move)| its_move.is_begun);
         begun = still_begun.map(|(part, _)| part.clone()).collect();
         if begun.is_empty() {
             break;
@@ -51,8 +55,8 @@ pub async fn fly(mover: &Mover<'_>, count: usize) -> Result<Outcome> {
         return Ok(Outcome::Refused);
     }
 
-    let has_clusters = trials.iter().filter_map(Trial::plan).any(|plan| !plan.units.is_empty());
-    let candidates = candidates(session, &parts, trials);
+    let has_clusters = looked.iter().any(|its_move| !its_move.plan().units.is_empty());
+    let candidates = candidates(session, &parts, looked);
     let chosen = choose(&candidates, count);
     if chosen.is_empty() {
         if has_clusters {
@@ -76,35 +80,14 @@ pub async fn fly(mover: &Mover<'_>, count: usize) -> Result<Outcome> {
     Ok(outcome)
 }
 
-/// Checks the whole scope, so that no canary moves ahead of a refusal. `None` is a refusal.
-async fn check(mover: &Mover<'_>, parts: &[Part]) -> Result<Option<Vec<Trial>>> {
-    let Mover { options, session, connections, .. } = *mover;
-    let trials = match parts {
-        [part] if !options.scope.all_namespaces => {
-            let trial =
-                attempt::look(options, session, &connections.at(part.clone(), options, session)?).await?;
-            if trial.outcome() > Outcome::Done {
-                return Ok(None);
-            }
-            vec![trial]
-        }
-        _ => match mover.check(&Fleet::new(session, connections, parts.to_vec())).await {
-            Ok(trials) => trials,
-            Err(refused) => return refused.map(|_| None),
-        },
-    };
-    session.recorder.edit(|report| report.plan = None);
-    Ok(Some(trials))
-}
-
 /// Gives every Cluster its row in the report too.
-fn candidates(session: &Session, parts: &[Part], trials: Vec<Trial>) -> Candidates {
+fn candidates(session: &Session, parts: &[Part], looked: Vec<NamespaceMove>) -> Candidates {
     let footprints: Vec<_> =
-        trials.iter().map(|trial| trial.footprint().cloned().unwrap_or_default()).collect();
+        looked.iter().map(|its_move| its_move.footprint.clone().unwrap_or_default()).collect();
     let (precedence, mut candidates) = (Precedence::of(&footprints), Candidates::new());
-    for (place, (part, trial)) in parts.iter().zip(&trials).enumerate() {
+    for (place, (part, its_move)) in parts.iter().zip(&looked).enumerate() {
         let is_lender = precedence.before(place).any(|(_, wait)| matches!(wait, Wait::Loan(_)));
-        for unit in trial.plan().iter().flat_map(|plan| &plan.units) {
+        for unit in &its_move.plan().units {
             session.recorder.for_namespace(&part.namespace).expect(unit, None);
             // No controller takes over a Cluster that its user has paused.
             if !is_lender && !unit.clusters().all(capi::is_paused) {

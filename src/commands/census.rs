@@ -1,7 +1,6 @@
 //! Who runs each Cluster in scope? The closing table, the exit code and `status` go by a fresh reading of both sides,
 //! and not by what the run believes that it has done.
 
-use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,16 +12,17 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, warn};
 
 use super::Connections;
+use super::parts::Part;
 use crate::api::{Api, Request};
 use crate::check::identity;
 use crate::discover::{self, twins};
 use crate::execute::Session;
 use crate::flags::Options;
 use crate::journal::lock::Held;
-use crate::model::{Key, Object, Side, capi};
+use crate::model::{Object, Side, capi};
 use crate::plan::Unit;
 use crate::protocol::ending::Standing;
-use crate::report::{ClusterState, Outcome};
+use crate::report::{ClusterState, Event, Outcome};
 use crate::sync::Locked;
 
 /// A newcomer's controllers need some seconds before they make their first server.
@@ -31,12 +31,26 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Census<'a> {
-    pub options: &'a Options,
-    pub session: &'a Session,
-    pub connections: &'a Connections,
+    options: &'a Options,
+    session: &'a Session,
+    connections: &'a Connections,
+    /// `None` for all.
+    namespace: Option<&'a str>,
 }
 
-impl Census<'_> {
+impl<'a> Census<'a> {
+    pub fn new(options: &'a Options, session: &'a Session, connections: &'a Connections) -> Self {
+        let namespace =
+            if options.scope.all_namespaces { None } else { Some(connections.part.namespace.as_str()) };
+        Self { options, session, connections, namespace }
+    }
+
+    /// For a scope that a backup gives.
+    pub fn of_parts(self, parts: &'a [Part]) -> Self {
+        let namespace = if let [only] = parts { Some(only.namespace.as_str()) } else { None };
+        Self { namespace, ..self }
+    }
+
     /// Runs `work`, pauses any Cluster that meanwhile takes the name of one that has moved, and then takes the census.
     pub async fn around(&self, work: impl Future<Output = Result<Outcome>>) -> Result<Outcome> {
         let result = tokio::select! {
@@ -68,17 +82,17 @@ impl Census<'_> {
 
     /// A source that `status` or `abort` has only found by kubectl's rules may be any cluster.
     fn sides(&self) -> impl Iterator<Item = &Arc<Api>> {
-        let (line, connections) = (self.session.command_line(), self.connections);
-        let source = connections.source.iter().filter(move |_| line.names(Side::Source));
-        source.chain(&connections.target).filter(|api| !connections.unread.locked().contains(&api.side))
-    }
-
-    fn namespace(&self) -> Option<&str> {
-        if self.options.scope.all_namespaces { None } else { Some(&self.connections.part.namespace) }
+        let connections = self.connections;
+        let is_named = self.session.command_line().names(Side::Source);
+        let source = if is_named { connections.source.as_ref() } else { None };
+        source
+            .into_iter()
+            .chain(&connections.target)
+            .filter(|api| !connections.unread.locked().contains(&api.side))
     }
 
     async fn compare(&self, source: &Api, target: &Api) -> Result<bool> {
-        let (session, namespace) = (self.session, self.namespace());
+        let (session, namespace) = (self.session, self.namespace);
         let (mut originals, copies) = tokio::try_join!(
             discover::readable_clusters(source, namespace),
             discover::readable_clusters(target, namespace)
@@ -107,7 +121,7 @@ impl Census<'_> {
             if finding.blocks() {
                 has_two_managers = true;
                 session.outcomes.note_two_managers();
-                session.recorder.edit(|report| report.two_managers.push(cluster.key.clone()));
+                session.recorder.note(Event::TwoManagers(cluster.key.clone()));
                 let unit = Unit { name: cluster.key.name.clone(), members: vec![cluster.clone()] };
                 session.recorder.for_namespace(&cluster.key.namespace).expect(&unit, None);
             }
@@ -115,22 +129,12 @@ impl Census<'_> {
                 session.recorder.finding(finding);
             }
         }
-        self.correct_rows(&originals, &copies);
+        for (side, clusters) in [(Side::Source, originals), (Side::Target, copies)] {
+            let states =
+                clusters.iter().map(|cluster| (cluster.key.clone(), ClusterState::of(Some(cluster))));
+            session.recorder.note(Event::Counted { side, clusters: states.collect() });
+        }
         Ok(has_two_managers)
-    }
-
-    fn correct_rows(&self, originals: &[Object], copies: &[Object]) {
-        let [originals, copies] = [originals, copies].map(|clusters| {
-            HashMap::<_, _>::from_iter(clusters.iter().map(|cluster| (&cluster.key, cluster)))
-        });
-        self.session.recorder.edit(|report| {
-            for row in &mut report.clusters {
-                let key = Key::new(capi::CLUSTER, &row.namespace, &row.name);
-                // A restore has no source, and a backup no target.
-                row.on_source = row.on_source.and(Some(ClusterState::of(originals.get(&key).copied())));
-                row.on_target = row.on_target.and(Some(ClusterState::of(copies.get(&key).copied())));
-            }
-        });
     }
 
     /// It leaves no mark of ours, so that no later run takes the pause for one to lift.
@@ -160,7 +164,7 @@ impl Census<'_> {
                     kind = discover::cluster_kind(source).await?;
                 }
                 let Some(kind) = &kind else { return Ok(()) };
-                let request = Request::list(kind, self.namespace()).impatient();
+                let request = Request::list(kind, self.namespace).impatient();
                 for outline in source.outlines(kind, request).await? {
                     if self.session.outcomes.is_newcomer(&outline)
                         && let Some(newcomer) = source.refresh(&outline).await?

@@ -17,7 +17,7 @@ use crate::flags::{Hidden, Options};
 use crate::kubeconfig::{self, Endpoint};
 use crate::model::Renaming;
 use crate::model::Side;
-use crate::report::Outcome;
+use crate::report::{Event, Outcome};
 use crate::sync::Locked;
 
 #[derive(Clone)]
@@ -65,7 +65,7 @@ impl Connections {
         };
         let fallback = source.as_ref().or(target.as_ref()).map(|endpoint| endpoint.namespace.as_str());
         let namespace = options.scope.namespace().or(fallback).unwrap_or_default().to_owned();
-        session.recorder.edit(|report| report.namespace.clone_from(&namespace));
+        session.recorder.note(Event::Scope { namespace: namespace.clone(), to_namespace: None });
         for (side, endpoint) in [(Side::Source, &source), (Side::Target, &target)] {
             if let Some(endpoint) = endpoint {
                 session.edit_command_line(|line| pinned(line, side, endpoint));
@@ -107,16 +107,18 @@ impl Connections {
         }
         let other = if side == Side::Source { Side::Target } else { Side::Source };
         if self.unread.locked().insert(side) {
-            session.recorder.edit(|report| report.unread.extend([side]));
+            session.recorder.note(Event::Unread(side));
             warn!("going on with the {other} alone: {error:#}");
         }
     }
 
     /// To have found nothing unfinished on the target means little if the source has refused to be read.
     pub fn unless_source_refused(&self, outcome: Outcome) -> Result<Outcome> {
-        match self.source_refusal.get().filter(|_| outcome == Outcome::NothingToDo) {
-            Some(cause) => bail!("the target has nothing unfinished, but the source may: {cause}"),
-            None => Ok(outcome),
+        match self.source_refusal.get() {
+            Some(cause) if outcome == Outcome::NothingToDo => {
+                bail!("the target has nothing unfinished, but the source may: {cause}")
+            }
+            _ => Ok(outcome),
         }
     }
 
@@ -132,9 +134,7 @@ impl Connections {
     pub fn at(&self, part: Part, options: &Options, session: &Session) -> Result<Self> {
         let to = options.scope.to_namespace.clone().filter(|to| to != &part.namespace);
         ensure!(to.is_none() || part.namespace != "kube-system", "kube-system cannot be given another name");
-        session
-            .recorder
-            .edit(|report| (report.namespace, report.to_namespace) = (part.namespace.clone(), to.clone()));
+        session.recorder.note(Event::Scope { namespace: part.namespace.clone(), to_namespace: to.clone() });
         if let Some(target) = &self.target {
             target.rename(to.map(|to| Renaming { from: part.namespace.clone(), to, native: [].into() }));
         }

@@ -14,8 +14,9 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::connections::connect;
-use super::fleet::{Pace, side_by_side};
-use super::preflight::{Aim, Prepared, Restoring};
+use super::fleet::{Fleet, Member};
+use super::namespace::{Preparation, Prepared};
+use super::preflight::Restoring;
 use super::snapshot::{self, Reading};
 use super::{Connections, Need, restore, store};
 use crate::api::{Api, Fault};
@@ -28,8 +29,9 @@ use crate::model::Side;
 use crate::model::content::{self, compare, some_of};
 use crate::model::{Kind, Object, crd, marks};
 use crate::plan::{Pins, Plan, Unit, explain};
-use crate::protocol::{Goal, Header, Purpose};
-use crate::report::{CertificateReport, DrillReport, Outcome};
+use crate::protocol::namespace::{Aim, Job};
+use crate::protocol::{Goal, Header};
+use crate::report::{CertificateReport, DrillReport, Event, Outcome};
 use crate::throwaway::{self, Throwaway};
 
 const NEVER_PROVEN: [&str; 2] = [
@@ -51,7 +53,7 @@ pub async fn drill(drill: &Drill, options: &Options, session: &Session) -> Resul
     let backup = if is_live {
         let source = Connections { target: None, ..connections.clone() };
         let taken = snapshot::take(options, session, &source, Reading::Running).await?;
-        session.recorder.edit(|report| (report.plan, report.clusters) = (None, Vec::new()));
+        session.recorder.note(Event::SourceSampled);
         ensure!(taken.objects.iter().next().is_some(), snapshot::nothing_to_save());
         taken.into()
     } else {
@@ -73,19 +75,15 @@ pub async fn drill(drill: &Drill, options: &Options, session: &Session) -> Resul
         session.until_stopped(servers.await_ready(&api)).await?;
         session.until_stopped(throwaway::furnish(&api, crds, namespaces)).await?;
         connections.target = Some(api);
-        not_proven
-            .extend(NOT_PROVEN_LOCALLY.into_iter().chain((!has_all).then_some(NOT_PROVEN_WITHOUT_CRDS)));
+        not_proven.extend(NOT_PROVEN_LOCALLY);
+        if !has_all {
+            not_proven.push(NOT_PROVEN_WITHOUT_CRDS);
+        }
     }
     let outcome = rehearse_all(drill, options, session, &connections, &saved).await;
-    session.recorder.edit(|report| {
-        report
-            .drill
-            .iter_mut()
-            .for_each(|summary| (summary.local, summary.not_proven) = (drill.local, not_proven.clone()));
-    });
+    session.recorder.note(Event::DrillEnded { is_local: drill.local, not_proven });
     if drill.local {
         // Whatever is left goes with the servers.
-        session.locks.release_both().await;
         session.ledger.disown_all();
     }
     outcome.map(|outcome| if is_partial { outcome.max(Outcome::Failed) } else { outcome })
@@ -99,8 +97,11 @@ fn ensure_writable(report: &Path) -> Result<()> {
 
 /// One for each of the backup's own kinds, and whether it carried all of them. No provider runs beside them.
 fn crds_for(saved: &mut Saved) -> (Vec<Value>, bool) {
-    saved.origin.iter_mut().for_each(|origin| origin.providers.clear());
-    let mut crds = saved.origin.as_mut().map(|origin| take(&mut origin.crds)).unwrap_or_default();
+    let mut crds = Vec::new();
+    if let Some(origin) = &mut saved.origin {
+        origin.providers.clear();
+        crds = take(&mut origin.crds);
+    }
     let lacks = |kind: &&Arc<Kind>| {
         kind.is_custom() && crds.iter().all(|crd| crd["metadata"]["name"] != kind.resource())
     };
@@ -126,9 +127,7 @@ async fn rehearse_all(
         session.recorder.finding(Check::Backup.warning(message, "take it with `capi-move backup`"));
     }
     let parts = store::parts(options, saved)?;
-    restore::unreached(options, saved, &parts)
-        .into_iter()
-        .for_each(|finding| session.recorder.finding(finding));
+    session.recorder.findings(restore::unreached(options, saved, &parts));
     let gaps = saved.origin.iter().flat_map(|origin| &origin.gaps);
     for (key, finding) in
         gaps.filter_map(|gap| drill::gap(gap, options.scope.namespace(), &options.scope.cluster))
@@ -136,10 +135,8 @@ async fn rehearse_all(
         session.verified(&key, Check::Backup, vec![finding]);
     }
     let first_write = OnceCell::new();
-    let rehearse = async |session: &Session, part: &Connections| {
-        rehearse(drill, options, session, part, saved, &first_write).await
-    };
-    side_by_side(options, session, connections, parts, Pace::FewAtATime, rehearse).await
+    let fleet = Fleet::new(options, session, connections, parts)?;
+    fleet.each(async |member| rehearse(drill, member, saved, &first_write).await).await
 }
 
 async fn unfit_scratch(saved: &Saved, connections: &Connections) -> Result<Option<Finding>> {
@@ -170,26 +167,27 @@ async fn unfit_scratch(saved: &Saved, connections: &Connections) -> Result<Optio
 
 async fn rehearse(
     flags: &Drill,
-    options: &Options,
-    session: &Session,
-    connections: &Connections,
+    member: &Member<'_>,
     saved: &Saved,
     first_write: &OnceCell<Instant>,
 ) -> Result<Outcome> {
-    let (real, lacks, mut findings) = restore::plan(saved, connections);
-    findings.extend(lacks.iter().map(|lack| lack.finding("the backup", backups::WHOLE)));
+    let (session, namespace) = (&member.session, member.namespace());
+    let aim = if member.options.dry_run { Aim::Check } else { Aim::Execute };
+    let mut preparation = Preparation::new(member.queue(aim).await?);
+    let (real, lacks, mut offline) = restore::plan(saved, &member.connections);
+    offline.extend(lacks.iter().map(|lack| lack.finding("the backup", backups::WHOLE)));
     let whole = harmless(&real);
-    let aim = if options.dry_run { Aim::Check } else { Aim::Execute };
-    let job = Restoring { saved, plan: &whole, purpose: Purpose::Drill, aim, awaits_take_over: true };
-    let (target, header) = match job.prepare(options, session, connections, findings, None).await? {
-        Prepared::Ready(target, header) => (target, *header),
-        Prepared::Ended(outcome) => return Ok(outcome),
+    let mut work = Restoring { saved, plan: &whole, job: Job::Drill, offline };
+    let target = match (preparation.run(member, &mut work, aim).await?, &preparation.sides.target) {
+        (Prepared::Ready, Some(target)) if aim == Aim::Execute => target,
+        (Prepared::Ready | Prepared::Begun, _) => return Ok(Outcome::Done),
+        (Prepared::Ended(outcome), _) => return Ok(outcome),
     };
     let (inert, acting) = split(&whole);
-    let header = Header { holds_health_checks: false, ..header };
-    let restorer = target.restorer(session, &connections.part.namespace, header, &inert);
+    let header = Header { holds_health_checks: false, ..work.opening_header(member, target) };
+    let restorer = target.restorer(session, namespace, header, &inert);
     let started = *first_write.get_or_init(Instant::now);
-    let restored = restorer.run(Goal::Hold).await;
+    let restored = restorer.run(Goal::Hold, preparation.ticket).await;
     let seconds = started.elapsed().as_secs_f64();
     let compared = async {
         // An object that the scratch cluster rejects is a difference, and is found to be missing.
@@ -213,19 +211,23 @@ async fn rehearse(
         restorer.abort(target.survey.journal.units()).await.context("cannot remove what the drill made")?;
     }
     compared?;
-    let certificates = check_certificates(flags, session, &real);
-    let forest = |_| explain::forest(&real.objects().cloned().collect(), &[], &real, &Pins::default());
-    let graph = flags.report.as_ref().map(forest);
-    session.recorder.edit(|report| {
-        report.clusters.retain(|row| row.error.is_some() || row.namespace != connections.part.namespace);
-        let summary: &mut DrillReport = report.drill.get_or_insert_default();
-        summary.restore_seconds = summary.restore_seconds.max(seconds);
-        summary.clusters += inert.clusters().count();
-        summary.compared += inert.objects().count();
-        summary.dry_run_only.extend(acting.into_iter().map(|object| object.key.clone()));
-        summary.certificates.extend(certificates);
-        summary.graphs.extend(graph);
-    });
+    let mut summary = DrillReport {
+        restore_seconds: seconds,
+        clusters: inert.clusters().count(),
+        compared: inert.objects().count(),
+        dry_run_only: acting.iter().map(|object| object.key.clone()).collect(),
+        certificates: check_certificates(flags, session, &real),
+        ..DrillReport::default()
+    };
+    if flags.report.is_some() {
+        summary.graphs.push(explain::forest(
+            &real.objects().cloned().collect(),
+            &[],
+            &real,
+            &Pins::default(),
+        ));
+    }
+    session.recorder.note(Event::Drilled { namespace: namespace.into(), summary });
     Ok(Outcome::Done)
 }
 
@@ -247,7 +249,9 @@ fn split(whole: &Plan) -> (Plan, Vec<Object>) {
     let acting: Vec<_> = whole.objects().filter(|object| !drill::is_inert(object)).cloned().collect();
     let mut plan = whole.clone();
     plan.shared.retain(|shared| drill::is_inert(&shared.object));
-    plan.units.iter_mut().for_each(|unit| unit.members.retain(drill::is_inert));
+    for unit in &mut plan.units {
+        unit.members.retain(drill::is_inert);
+    }
     // As owners they are then known, and not looked for on the scratch cluster.
     plan.staying.push(Unit { name: String::new(), members: acting.clone() });
     (plan, acting)
@@ -279,7 +283,7 @@ fn check_certificates(flags: &Drill, session: &Session, real: &Plan) -> Vec<Cert
         for found in secrets::certificates(secret) {
             let findings = Vec::from_iter(drill::certificate(&secret.key, &found, horizon, now));
             if !found.readable {
-                findings.into_iter().for_each(|finding| session.recorder.finding(finding));
+                session.recorder.findings(findings);
                 continue;
             }
             session.verified(&secret.key, Check::Certificate, findings);

@@ -4,15 +4,14 @@ use anyhow::{Result, bail};
 
 use super::{Connections, Need, parts, store};
 use crate::backup::Place;
-use crate::check::{Check, others};
+use crate::check::{Check, Finding, others};
 use crate::discover::{self, Source};
 use crate::execute::Session;
 use crate::flags::{Graph, Options};
 use crate::model::{Catalog, Object, Snapshot};
 use crate::plan::explain::{self, Entry, Fate};
 use crate::plan::{Pins, Plan};
-use crate::report::Outcome;
-use crate::report::graph::GraphReport;
+use crate::report::{Event, Outcome};
 
 pub async fn graph(graph: &Graph, options: &Options, session: &Session) -> Result<Outcome> {
     let mut objects = Vec::new();
@@ -47,9 +46,7 @@ pub async fn graph(graph: &Graph, options: &Options, session: &Session) -> Resul
             if let Some(denial) = source.denied.0.first() {
                 bail!(super::preflight::denial(denial));
             }
-            others::unseen(&source.others)
-                .into_iter()
-                .for_each(|found| session.recorder.finding(found.softened()));
+            session.recorder.findings(others::unseen(&source.others).into_iter().map(Finding::softened));
             source.snapshot.extend(source.outlines);
             add(&source.snapshot, &source.others.objects, &plan, &pins);
         }
@@ -62,10 +59,7 @@ pub async fn graph(graph: &Graph, options: &Options, session: &Session) -> Resul
             ))
         }
         None if objects.is_empty() => return Ok(Outcome::NothingToDo),
-        _ => session.recorder.edit(|report| {
-            report.graph =
-                Some(GraphReport { style: graph.format, is_of_backup: report.backup.is_some(), objects })
-        }),
+        _ => session.recorder.note(Event::Graph { style: graph.format, objects }),
     }
     Ok(Outcome::Done)
 }

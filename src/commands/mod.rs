@@ -1,7 +1,6 @@
-//! Each command, as the order in which it calls the stages.
+//! Each command: the tasks that it makes of its namespaces, and what it reads and checks in each.
 
 mod abort;
-mod attempt;
 mod backup;
 mod backups;
 mod canary;
@@ -13,7 +12,9 @@ mod graph;
 mod images;
 mod later;
 mod login;
+mod move_namespace;
 mod moving;
+mod namespace;
 mod nodes;
 mod parts;
 mod pivot;

@@ -1,38 +1,34 @@
 //! `move`: the order in which the namespaces of a scope are checked and moved.
 //!
 //! With `-A`, those that an earlier run has begun go first. Then all others are checked, and none of them is written
-//! to unless all pass. Within each of these stages, [`Precedence`] says which waits for which. The namespaces that have
-//! only shared objects go last.
-
-use std::cell::RefCell;
-use std::collections::BTreeSet;
+//! to unless all pass. Within each of these stages, [`Precedence`] gives the edges between the tasks. The namespaces
+//! that have only shared objects go last.
 
 use anyhow::{Result, bail};
 use futures::future::join_all;
 use tracing::{info, warn};
 
-use super::attempt::{self, Trial, move_part};
 use super::census::Census;
-use super::fleet::{self, Fleet, Member, Pace};
+use super::fleet::Fleet;
+use super::move_namespace::{NamespaceMove, footprint_of_begun};
 use super::parts::{self, Part};
 use super::{Connections, Need, canary, remainder};
 use crate::check::Check;
 use crate::discover::{self, Source};
-use crate::execute::Session;
+use crate::execute::{Needs, Results, Session, TaskId, Tasks};
 use crate::flags::Options;
 use crate::model::Side;
+use crate::plan::Pins;
 use crate::plan::precedence::{Footprint, Precedence, Wait};
-use crate::plan::{Order, Pins};
-use crate::protocol::ending::Standing;
 use crate::report::Outcome;
 
 pub async fn move_scope(options: &Options, session: &Session) -> Result<Outcome> {
     let connections = &Connections::open(options, session, Need::Always).await?;
-    let mover = Mover { options, session, connections, moved: RefCell::default() };
+    let mover = Mover { options, session, connections };
     let outcome = if options.dry_run {
         mover.move_all().await?
     } else {
-        Census { options, session, connections }.around(mover.move_all()).await?
+        Census::new(options, session, connections).around(mover.move_all()).await?
     };
     if outcome == Outcome::NothingToDo {
         session.until_stopped(mover.ensure_target_has_scope()).await?;
@@ -44,15 +40,19 @@ pub(super) struct Mover<'a> {
     pub options: &'a Options,
     pub session: &'a Session,
     pub connections: &'a Connections,
-    /// The namespaces whose last move in this run has ended well.
-    moved: RefCell<BTreeSet<String>>,
 }
 
-impl Mover<'_> {
+/// The namespaces that an earlier run had begun, and that are still on the source. Each has its footprint, if that
+/// could be read.
+type Unmoved = Vec<(String, Option<Footprint>)>;
+
+impl<'a> Mover<'a> {
     async fn move_all(&self) -> Result<Outcome> {
-        let Self { options, session, connections, .. } = *self;
+        let Self { options, session, connections } = *self;
         let mut outcome = Outcome::NothingToDo;
-        if let Some(count) = options.take_over.canary.filter(|_| !options.dry_run) {
+        if let Some(count) = options.take_over.canary
+            && !options.dry_run
+        {
             outcome = canary::fly(self, count.get()).await?;
             if outcome > Outcome::Done {
                 return Ok(outcome);
@@ -64,26 +64,20 @@ impl Mover<'_> {
         }
 
         // What a stop has left paused does not wait for the checks of other namespaces.
-        let begun: Vec<_> = parts.extract_if(.., |part| part.is_begun).collect();
-        let (resumed, footprints) = self.resume(begun.clone()).await;
+        let (results, unmoved) = self.resume(parts.extract_if(.., |part| part.is_begun).collect()).await?;
+        let resumed = results.worst();
         if session.stop.is_cancelled() {
             return resumed;
         }
-        let mut unmoved = Vec::new();
-        for (Part { namespace, .. }, footprint) in begun.iter().zip(footprints) {
-            match footprint {
-                _ if self.moved.borrow().contains(namespace) => {}
-                Some(footprint) => unmoved.push(footprint),
-                None if parts.is_empty() => return resumed,
-                None => {
-                    warn!(
-                        "starting no other namespace, since it is not known which of their objects {namespace} needs"
-                    );
-                    return resumed;
-                }
+        if let Some((namespace, _)) = unmoved.iter().find(|(_, footprint)| footprint.is_none()) {
+            if !parts.is_empty() {
+                warn!(
+                    "starting no other namespace, since it is not known which of their objects {namespace} needs"
+                );
             }
+            return resumed;
         }
-        let resumed = resumed.inspect_err(|error| session.recorder.error(error));
+        let unmoved = unmoved.into_iter().filter_map(|(_, footprint)| footprint).collect();
         outcome = outcome.max(self.start(parts, unmoved).await?).max(resumed?);
         let is_over = |outcome| outcome > Outcome::Done || session.has_stopped_midway();
         if options.scope.is_narrowed() || is_over(outcome) {
@@ -102,132 +96,63 @@ impl Mover<'_> {
         Ok(remainder::name_all(session, source, &catalog, None).await?.unwrap_or(outcome))
     }
 
-    /// No part waits for another, or stops at its refusal.
-    async fn each(&self, parts: Vec<Part>) -> Result<Outcome> {
-        let Self { options, session, connections, .. } = *self;
-        let pace = if options.dry_run { Pace::AllAtOnce } else { Pace::FewAtATime };
-        let moving =
-            async |session: &Session, part: &Connections| move_part(options, session, part, None).await;
-        fleet::side_by_side(options, session, connections, parts, pace, moving).await
+    pub fn fleet(&self, parts: Vec<Part>) -> Result<Fleet<'a>> {
+        Fleet::new(self.options, self.session, self.connections, parts)
     }
 
-    /// Goes on with what an earlier run has begun. It also returns each part's footprint, if that could be read.
-    pub async fn resume(&self, parts: Vec<Part>) -> (Result<Outcome>, Vec<Option<Footprint>>) {
-        if !self.options.scope.all_namespaces || parts.is_empty() {
-            return (self.each(parts).await, Vec::new());
-        }
+    /// No part waits for another, or stops at its refusal.
+    pub async fn each(&self, parts: Vec<Part>) -> Result<Outcome> {
+        self.fleet(parts)?.each(async |member| NamespaceMove::default().run(member).await).await
+    }
+
+    /// Goes on with what an earlier run has begun.
+    pub async fn resume(&self, parts: Vec<Part>) -> Result<(Results, Unmoved)> {
         for part in &parts {
             // It decides the exit code if the run ends before it has read the journals.
             self.session.ledger.note_journal(&part.namespace, Side::Source);
         }
-        let fleet = Fleet::new(self.session, self.connections, parts);
-        let read =
-            async |member: &Member| attempt::footprint(&member.session, &member.connections).await.ok();
-        let footprints = join_all(fleet.members.iter().map(read)).await;
+        let fleet = self.fleet(parts)?;
+        let footprints = join_all(fleet.members.iter().map(async |member| {
+            if member.is_one_of_several() { footprint_of_begun(member).await.ok() } else { None }
+        }));
+        let footprints = footprints.await;
         let known: Vec<_> =
             footprints.iter().map(|footprint| footprint.clone().unwrap_or_default()).collect();
-        let trials = fleet.members.iter().map(|_| Trial::Begun(None)).collect();
-        (self.in_order(&fleet, &known, trials, Pace::AllAtOnce).await, footprints)
+        let moves = fleet.members.iter().map(|_| NamespaceMove::default()).collect();
+        let (tasks, ids) = graph(&fleet, moves, &known);
+        let results = fleet.run(tasks).await?;
+        let mut unmoved = Unmoved::new();
+        for ((member, footprint), id) in fleet.members.iter().zip(footprints).zip(ids) {
+            if !results.has_succeeded(id) {
+                unmoved.push((member.namespace().into(), footprint));
+            }
+        }
+        Ok((results, unmoved))
     }
 
     /// Checks all of `parts`. Unless one is refused, it then moves those that have Clusters. `unmoved` are other
     /// namespaces that this run has left on the source, and that still need what they borrow.
     pub async fn start(&self, parts: Vec<Part>, unmoved: Vec<Footprint>) -> Result<Outcome> {
-        if !self.options.scope.all_namespaces || parts.is_empty() {
+        if !self.options.scope.all_namespaces {
             return self.each(parts).await;
         }
-        let fleet = Fleet::new(self.session, self.connections, parts);
-        let trials = match self.check(&fleet).await {
-            Ok(trials) => trials,
-            Err(refused) => return refused,
-        };
+        let fleet = self.fleet(parts)?;
+        let (moves, outcome) = look(&fleet).await?;
+        if outcome > Outcome::Done {
+            return Ok(outcome);
+        }
         let mut footprints = Vec::new();
-        for (member, trial) in fleet.members.iter().zip(&trials) {
-            let footprint = if member.connections.part.has_clusters { trial.footprint() } else { None };
-            footprints.push(footprint.cloned().unwrap_or_default());
+        for (member, looked) in fleet.members.iter().zip(&moves) {
+            let footprint =
+                if member.connections.part.has_clusters { looked.footprint.clone() } else { None };
+            footprints.push(footprint.unwrap_or_default());
             // The table has them all, though some may never get their turn.
-            for unit in trial.plan().iter().flat_map(|plan| &plan.units) {
+            for unit in &looked.plan().units {
                 member.session.recorder.expect(unit, None);
             }
         }
         footprints.extend(unmoved);
-        self.in_order(&fleet, &footprints, trials, Pace::FewAtATime).await
-    }
-
-    /// What the checks make of each member, or else how the run ends, since one has not passed them.
-    pub async fn check(&self, fleet: &Fleet<'_>) -> Result<Vec<Trial>, Result<Outcome>> {
-        let look =
-            async |member: &Member| attempt::look(self.options, &member.session, &member.connections).await;
-        let trials = join_all(fleet.members.iter().map(look)).await;
-        if trials.iter().all(|trial| trial.as_ref().is_ok_and(|trial| trial.outcome() <= Outcome::Done)) {
-            return Ok(trials.into_iter().flatten().collect());
-        }
-        let (order, trials) = (Order::free(trials.len()), Handout::new(trials));
-        let tell = async |place, _: &Member| {
-            trials.take(place).map_or(Ok(Outcome::Done), |trial| Ok(trial?.outcome()))
-        };
-        Err(fleet.run(&order, Pace::AllAtOnce, tell).await)
-    }
-
-    /// `footprints` are those of the members, and then of any namespaces that have ended already.
-    async fn in_order(
-        &self,
-        fleet: &Fleet<'_>,
-        footprints: &[Footprint],
-        trials: Vec<Trial>,
-        pace: Pace,
-    ) -> Result<Outcome> {
-        let (precedence, trials) = (Precedence::of(footprints), Handout::new(trials));
-        for (place, member) in fleet.members.iter().enumerate() {
-            self.moved.borrow_mut().remove(member.namespace());
-            for (other, wait) in precedence.before(place) {
-                let (namespace, other) = (member.namespace(), &footprints[other].namespace);
-                match wait {
-                    Wait::Loan(object) => {
-                        info!("{namespace} waits for {other}, which needs {object} on the source")
-                    }
-                    Wait::Overlap => {
-                        info!("{namespace} waits for {other}, as one needs an object that the other moves")
-                    }
-                }
-            }
-        }
-        let work = async |place: usize, member: &Member| {
-            let (Member { session, connections }, mut trial) = (member, trials.take(place));
-            if !connections.part.has_clusters && !connections.part.is_begun {
-                session.recorder.take_plan();
-                return Ok(Outcome::NothingToDo);
-            }
-            for (other, wait) in precedence.before(place) {
-                self.ensure_out_of_the_way(member.namespace(), &footprints[other].namespace, wait)?;
-                // The other's move has changed what was checked.
-                trial = None;
-            }
-            let outcome = move_part(self.options, session, connections, trial).await?;
-            if outcome <= Outcome::Done {
-                self.moved.borrow_mut().insert(member.namespace().into());
-            }
-            Ok(outcome)
-        };
-        fleet.run(&precedence.order(), pace, work).await
-    }
-
-    fn ensure_out_of_the_way(&self, namespace: &str, other: &str, wait: &Wait) -> Result<()> {
-        match wait {
-            Wait::Loan(object) if !self.moved.borrow().contains(other) => {
-                let message = format!(
-                    "namespace {namespace} was not started: its move would delete {object}, which {other} still needs on the source"
-                );
-                bail!(Check::Reference.error(message, format!("move namespace {other} first")).unskippable())
-            }
-            Wait::Overlap if self.session.ledger.standing_of(other) == Standing::Unfinished => {
-                let message = format!(
-                    "namespace {namespace} was not started, since it shares objects with {other}, whose move is unfinished"
-                );
-                bail!(Check::UnfinishedMove.error(message, "run the same command again"))
-            }
-            Wait::Loan(_) | Wait::Overlap => Ok(()),
-        }
+        fleet.run(graph(&fleet, moves, &footprints).0).await?.worst()
     }
 
     /// With nothing to move, exit code 0 says that all has moved before. A mistyped scope must not pass for that.
@@ -260,15 +185,66 @@ impl Mover<'_> {
     }
 }
 
-/// One value for each member of a fleet, which it takes when its turn comes.
-struct Handout<T>(RefCell<Vec<Option<T>>>);
-
-impl<T> Handout<T> {
-    fn new(values: Vec<T>) -> Self {
-        Self(RefCell::new(values.into_iter().map(Some).collect()))
+/// Runs the checks of each member, and writes nothing.
+pub async fn look(fleet: &Fleet<'_>) -> Result<(Vec<NamespaceMove>, Outcome)> {
+    let mut moves: Vec<_> = fleet.members.iter().map(|_| NamespaceMove::default()).collect();
+    let mut tasks = Tasks::default();
+    for (member, its_move) in fleet.members.iter().zip(&mut moves) {
+        member.add_to(&mut tasks, async move || its_move.look(member).await);
     }
+    let outcome = fleet.run(tasks).await?.worst()?;
+    Ok((moves, outcome))
+}
 
-    fn take(&self, place: usize) -> Option<T> {
-        self.0.borrow_mut().get_mut(place)?.take()
+/// One task for each footprint: those of the members, and then of any namespaces that have failed to move already.
+fn graph<'t>(
+    fleet: &'t Fleet<'_>,
+    moves: Vec<NamespaceMove>,
+    footprints: &[Footprint],
+) -> (Tasks<'t>, Vec<TaskId>) {
+    let precedence = Precedence::of(footprints);
+    let (mut tasks, mut ids) = (Tasks::default(), Vec::new());
+    for (place, (member, mut its_move)) in fleet.members.iter().zip(moves).enumerate() {
+        // The move that it waits for will change what was checked.
+        if precedence.before(place).next().is_some() {
+            its_move.forget_reading();
+        }
+        let Part { has_clusters, is_begun, .. } = member.connections.part;
+        ids.push(member.add_to(&mut tasks, async move || {
+            if has_clusters || is_begun { its_move.run(member).await } else { Ok(Outcome::NothingToDo) }
+        }));
+    }
+    ids.resize_with(footprints.len(), || tasks.add(async || Ok(Outcome::Refused)));
+    for (place, member) in fleet.members.iter().enumerate() {
+        for (other, wait) in precedence.before(place) {
+            tasks.order(
+                ids[other],
+                ids[place],
+                needs(member.namespace(), &footprints[other].namespace, wait),
+            );
+        }
+    }
+    (tasks, ids)
+}
+
+/// It also says that the one waits for the other.
+fn needs(namespace: &str, other: &str, wait: &Wait) -> Needs {
+    match wait {
+        Wait::Loan(object) => {
+            info!("{namespace} waits for {other}, which needs {object} on the source");
+            let message = format!(
+                "namespace {namespace} was not started: its move would delete {object}, which {other} still needs on the source"
+            );
+            Needs::SuccessOr(
+                Check::Reference.error(message, format!("move namespace {other} first")).unskippable(),
+            )
+        }
+        Wait::Overlap => {
+            info!("{namespace} waits for {other}, as one needs an object that the other moves");
+            let message = format!(
+                "namespace {namespace} was not started, since it shares objects with {other}, whose move is unfinished"
+            );
+            Needs::RestOr(other.into(), Check::UnfinishedMove.error(message, "run the same command again"))
+        }
     }
 }

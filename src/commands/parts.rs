@@ -1,10 +1,9 @@
-//! Cuts a scope into namespaces, and runs a command on each.
+//! Cuts a scope into namespaces.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
-use futures::FutureExt;
+use anyhow::{Context, Result, bail};
 use tracing::info;
 
 use super::{Connections, sides};
@@ -15,10 +14,8 @@ use crate::execute::Session;
 use crate::flags::Options;
 use crate::flags::scope::Scope;
 use crate::journal::Journal;
-use crate::journal::lock::Held;
 use crate::model::Object;
 use crate::model::content::some_of;
-use crate::report::{Outcome, PlanReport};
 
 /// The share of a scope that is in one namespace.
 #[derive(Clone)]
@@ -66,7 +63,9 @@ pub fn ensure_known(scope: &Scope, clusters: &[Object], elsewhere: &[Object], pl
         .iter()
         .filter(|name| !is_among(name, clusters))
         .partition(|name| is_among(name, elsewhere));
-    moved.iter().for_each(|name| info!("Cluster {name} is on the target, and no longer on the source"));
+    for name in moved {
+        info!("Cluster {name} is on the target, and no longer on the source");
+    }
     if !unknown.is_empty() {
         let known = match clusters {
             [] => "it has no Cluster at all; check -n".to_owned(),
@@ -87,7 +86,7 @@ pub async fn on_source(options: &Options, session: &Session, connections: &Conne
         return Ok(vec![connections.part.clone()]);
     }
     let source = connections.source()?;
-    let namespace = Some(connections.part.namespace.as_str()).filter(|_| !scope.all_namespaces);
+    let namespace = if scope.all_namespaces { None } else { Some(connections.part.namespace.as_str()) };
     let read = async {
         let identity = discover::identity(source).await?;
         if let Some(namespace) = namespace {
@@ -117,8 +116,11 @@ pub async fn on_source(options: &Options, session: &Session, connections: &Conne
             begun.extend(traces.journals);
             more.extend(traces.leftovers);
             if let Some(target) = &connections.target {
-                let note_begun =
-                    |_: &_| begun.iter().for_each(|name| session.ledger.note_journal(name, source.side));
+                let note_begun = |_: &_| {
+                    for name in &begun {
+                        session.ledger.note_journal(name, source.side);
+                    }
+                };
                 let traces = discover::traces(target, Some(&identity)).await.inspect_err(note_begun)?;
                 begun.extend(traces.journals);
                 more.extend(traces.leftovers);
@@ -152,67 +154,4 @@ pub async fn unfinished(
         session.until_stopped(sides::those_that_answer(session, connections, read)).await?;
     let namespaces: BTreeSet<_> = source.into_iter().chain(target).flatten().collect();
     Ok(namespaces.into_iter().map(Part::whole).collect())
-}
-
-/// Runs `command` on one part after another, whatever becomes of the earlier ones. The worst outcome counts.
-pub async fn in_turn(
-    options: &Options,
-    session: &Session,
-    connections: &Connections,
-    parts: Vec<Part>,
-    mut command: impl AsyncFnMut(&Connections) -> Result<Outcome>,
-) -> Result<Outcome> {
-    let several = parts.len() > 1 || options.scope.all_namespaces;
-    let mut plans = vec![session.recorder.take_plan()];
-    let all = async {
-        let mut all = Vec::new();
-        for part in parts {
-            ensure!(!session.stop.is_cancelled(), "interrupted");
-            if several {
-                info!("namespace {}", part.namespace);
-            }
-            let connections = connections.at(part, options, session)?;
-            let ended = command(&connections).boxed_local().await;
-            session.leave(&connections.part.namespace).await;
-            plans.push(session.recorder.take_plan());
-            all.push(if several { told(session, &connections.part.namespace, ended) } else { ended });
-        }
-        worst(all)
-    };
-    let outcome = all.await;
-    join_reports(session, plans, several);
-    outcome
-}
-
-/// Tells the error of one namespace among several at once, since the run goes on.
-pub fn told(session: &Session, namespace: &str, ended: Result<Outcome>) -> Result<Outcome> {
-    let ended = ended.with_context(|| format!("namespace {namespace}"));
-    if !session.stop.is_cancelled() && !ended.as_ref().is_ok_and(|&outcome| outcome <= Outcome::Done) {
-        ended.as_ref().err().inspect(|error| session.recorder.error(error));
-        session.outcomes.note_failed_namespace(namespace);
-    }
-    // What another run is at work on must not hide from the exit code what this one has left elsewhere.
-    if ended.as_ref().is_err_and(|error| error.is::<Held>()) {
-        session.ledger.disown(namespace);
-        return Ok(Outcome::Refused);
-    }
-    ended
-}
-
-pub fn worst(endings: Vec<Result<Outcome>>) -> Result<Outcome> {
-    endings.into_iter().try_fold(Outcome::NothingToDo, |worst, ended| Ok(worst.max(ended?)))
-}
-
-pub fn join_reports(session: &Session, plans: impl IntoIterator<Item = Option<PlanReport>>, several: bool) {
-    let joined = plans.into_iter().flatten().reduce(|mut all, next| {
-        all.absorb(next);
-        all
-    });
-    session.recorder.edit(|report| {
-        report.plan = joined;
-        if several {
-            report.namespace.clear();
-            report.other_namespaces.clear();
-        }
-    });
 }

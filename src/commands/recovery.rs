@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use futures::future::try_join_all;
 
-use super::sides;
-use crate::check::Check;
-use crate::discover::{Focus, Source, Survey, Viewer, kinds};
+use super::sides::Sides;
+use crate::check::{Check, Finding};
+use crate::discover::{Focus, Survey, Viewer, kinds};
 use crate::execute::{Context, Driver, Ends, Fates, Fence, Session, recollect};
 use crate::model::Side;
 use crate::model::capi::CLUSTER;
@@ -16,14 +16,6 @@ use crate::model::rules::Trait;
 use crate::model::{Catalog, Kind, Object, Snapshot, marks};
 use crate::plan::{Pins, Plan};
 use crate::protocol::{Header, Phase, Purpose, Reach, UnitRecord};
-
-/// The sides that answer.
-#[derive(Clone, Copy)]
-pub struct Seen<'a> {
-    /// With the kinds that it serves.
-    pub source: Option<(&'a Survey, &'a Catalog)>,
-    pub target: Option<&'a Survey>,
-}
 
 pub struct Unfinished {
     pub header: Header,
@@ -34,75 +26,73 @@ pub struct Unfinished {
 
 impl Unfinished {
     /// It only reads. `None` means that no journal and no mark tells of a run.
-    pub async fn find(
-        session: &Session,
-        namespace: &str,
-        mut source: Option<(&Survey, &mut Source)>,
-        target: Option<&Survey>,
-    ) -> Result<Option<Self>> {
-        let from = source.as_ref().map(|(survey, _)| *survey);
-        let target = target.filter(|_| !from.is_some_and(|source| source.is_journal_of(Purpose::Backup)));
-        let surveys = || from.into_iter().chain(target);
-        let (begun, mut records) =
-            (sides::header(from, target), recollect::records(surveys().map(|side| &side.journal)));
-        let mut plan = plan(&mut source, namespace, begun.as_ref(), &records).await?;
-        let originals = source.as_ref().map(|(_, found)| found.snapshot.clone()).unwrap_or_default();
+    pub async fn find(session: &Session, namespace: &str, sides: &mut Sides) -> Result<Option<Self>> {
+        // A backup's pauses are the source's own, whatever a target has.
+        let is_of_backup = sides.source().is_some_and(|source| source.is_journal_of(Purpose::Backup));
+        let count = if is_of_backup { 1 } else { 2 };
+        let begun = sides.header();
+        let mut records = recollect::records(sides.surveys().take(count).map(|side| &side.journal));
+        let mut plan = sides.plan(namespace, &recollect::pins(begun.as_ref(), &records)).await?;
+        let found = sides.source.as_ref().map(|source| &source.found);
+        let originals = found.map(|found| found.snapshot.clone()).unwrap_or_default();
 
         let mut header = begun.clone().unwrap_or_default();
         let mut copies = Arc::default();
-        if let Some(target) = target {
+        if let Some(target) = sides.target()
+            && !is_of_backup
+        {
             if begun.is_none() {
-                header.kinds = served_kinds(target, source.as_ref().map(|(_, found)| &found.catalog)).await?;
+                header.kinds = served_kinds(target, found.map(|found| &found.catalog)).await?;
             }
             let viewer = Viewer::new(target.api.clone(), namespace, BTreeSet::new(), &header.shared);
             copies = viewer.view(&Focus::everything(header.copied_kinds(&session.table))).await?;
         }
         if begun.is_none() {
-            header = reconstruct(header, namespace, from, target, &originals, &copies);
+            header = reconstruct(header, namespace, sides.source(), sides.target(), &originals, &copies);
         }
-        records.extend(recollect::unrecorded(&header, namespace, &records, &plan, &originals, &copies));
+        let unrecorded = recollect::unrecorded(&header, namespace, &records, &plan, &originals, &copies);
+        let knows_more = begun.is_none() || !unrecorded.is_empty();
+        records.extend(unrecorded);
         if begun.is_none() && records.is_empty() && header.shared.is_empty() {
             return Ok(None);
         }
-        if begun.is_none()
-            || records.iter().any(|record| surveys().all(|side| side.journal.unit(&record.name).is_none()))
-        {
-            plan = self::plan(&mut source, namespace, Some(&header), &records).await?;
+        if knows_more {
+            plan = sides.plan(namespace, &recollect::pins(Some(&header), &records)).await?;
         }
-        surveys().filter(|side| !side.can_be_locked()).for_each(|side| side.journal.keep_in_memory());
+        for side in sides.surveys().take(count).filter(|side| !side.can_be_locked()) {
+            side.journal.keep_in_memory();
+        }
         Ok(Some(Self { header, records, plan }))
     }
 
     /// Whether a move can go on under the same journals. Any other is first brought to its end.
-    pub fn is_resumable(&self, source: &Survey, target: &Survey) -> bool {
+    pub fn is_resumable(&self, sides: &Sides) -> bool {
+        let on_source = sides.source().and_then(|source| source.journal.header());
         self.header.purpose == Purpose::Move
-            && source.journal.header().is_some_and(|header| header.phase == Phase::Open)
-            && target.can_be_locked()
+            && on_source.is_some_and(|header| header.phase == Phase::Open)
+            && sides.target().is_some_and(Survey::can_be_locked)
     }
 
-    pub fn context<'a>(&'a self, session: &'a Session, namespace: &'a str, seen: Seen<'a>) -> Context<'a> {
-        let purpose = self.header.purpose;
-        let ends = Ends {
-            source: if purpose.restores() {
-                Reach::NoSuchSide
-            } else {
-                reach(session, Side::Source, seen.source)
-            },
-            target: if purpose == Purpose::Backup {
-                Reach::NoSuchSide
-            } else {
-                reach(session, Side::Target, seen.target)
-            },
+    pub fn context<'a>(&'a self, session: &'a Session, namespace: &'a str, sides: &'a Sides) -> Context<'a> {
+        let source = sides.source.as_ref().map(|source| (&source.survey, &source.found.catalog));
+        let mut ends = Ends {
+            source: reach(session, Side::Source, source),
+            target: reach(session, Side::Target, sides.target()),
         };
+        match self.header.purpose {
+            Purpose::Restore | Purpose::Drill => ends.source = Reach::NoSuchSide,
+            Purpose::Backup => ends.target = Reach::NoSuchSide,
+            Purpose::Move => {}
+        }
         Context::new(session, ends, namespace, self.header.clone(), &self.records, &self.plan)
     }
 
-    pub async fn abort(&self, session: &Session, namespace: &str, seen: Seen<'_>) -> Result<()> {
-        Driver::new(self.context(session, namespace, seen), Fates::new()).abort(self.records.clone()).await
+    pub async fn abort(&self, session: &Session, namespace: &str, sides: &Sides) -> Result<()> {
+        Driver::new(self.context(session, namespace, sides), Fates::new()).abort(self.records.clone()).await
     }
 
-    pub async fn recover(&self, session: &Session, namespace: &str, seen: Seen<'_>) -> Result<Fates> {
-        Driver::new(self.context(session, namespace, seen), Fates::new()).recover(self.records.clone()).await
+    pub async fn recover(&self, session: &Session, namespace: &str, sides: &Sides) -> Result<Fates> {
+        Driver::new(self.context(session, namespace, sides), Fates::new()).recover(self.records.clone()).await
     }
 }
 
@@ -114,18 +104,6 @@ fn reach<T>(session: &Session, side: Side, seen: Option<T>) -> Reach<T> {
             Reach::WrittenOff
         }
         None => Reach::Unreachable,
-    }
-}
-
-async fn plan(
-    source: &mut Option<(&Survey, &mut Source)>,
-    namespace: &str,
-    header: Option<&Header>,
-    records: &[UnitRecord],
-) -> Result<Plan> {
-    match source {
-        Some((survey, found)) => found.plan(&survey.api, namespace, &recollect::pins(header, records)).await,
-        None => Ok(Plan::default()),
     }
 }
 
@@ -170,25 +148,17 @@ fn reconstruct(
     }
 }
 
-/// Whether the source has marks of a run from this namespace.
-pub fn has_marks(source: &Source, namespace: &str) -> bool {
-    source.snapshot.iter().any(|object| recollect::is_marked_original(object, namespace))
-}
-
-/// Fails if the source is itself the target of a run whose journal is gone.
-pub fn ensure_no_copy(source: &Survey, found: &Source) -> Result<()> {
-    let mut clusters = found.snapshot.of(CLUSTER).filter(|_| source.journal.is_empty());
-    if let Some(copy) = clusters.find(|cluster| cluster.annotation(marks::COPY).is_some()) {
-        let message =
-            "is a copy that an unfinished move or restore has made on this cluster, and may not be whole";
-        bail!(Check::UnfinishedMove.error(message, "run `abort` with this cluster as --to").about(&copy.key));
-    }
-    Ok(())
+/// Tells if the source is itself the target of a run whose journal is gone.
+pub fn stray_copy(sides: &Sides) -> Option<Finding> {
+    let source = sides.source.as_ref().filter(|source| source.survey.journal.is_empty())?;
+    let copy = source.found.snapshot.of(CLUSTER).find(|cluster| cluster.annotation(marks::COPY).is_some())?;
+    let message =
+        "is a copy that an unfinished move or restore has made on this cluster, and may not be whole";
+    Some(Check::UnfinishedMove.error(message, "run `abort` with this cluster as --to").about(&copy.key))
 }
 
 /// A kill between the erasing of the journal and that of the fence leaves only the fence.
-pub async fn lower_leftover_fences(sides: &[&Survey], namespace: &str) -> Result<()> {
-    let lower =
-        async |side: &&Survey| Fence::new(side, namespace, &BTreeSet::new(), &BTreeSet::new()).lower().await;
-    try_join_all(sides.iter().map(lower)).await.map(drop)
+pub async fn lower_leftover_fences(sides: &Sides, namespace: &str) -> Result<()> {
+    let lower = async |side| Fence::new(side, namespace, &BTreeSet::new(), &BTreeSet::new()).lower().await;
+    try_join_all(sides.surveys().map(lower)).await.map(drop)
 }

@@ -35,13 +35,13 @@ pub async fn name_all(
         return Ok(name_clusters(session, &clusters, message, "run the move again to take it too"));
     }
     let unnamed = others.iter().filter(|object| !session.outcomes.has_named(&object.key));
-    left_behind::strays(unnamed, Of::Move).into_iter().for_each(|finding| session.recorder.finding(finding));
+    session.recorder.findings(left_behind::strays(unnamed, Of::Move));
     Ok(None)
 }
 
 pub fn name_clusters(session: &Session, left: &[Object], message: &str, remedy: &str) -> Option<Outcome> {
-    left.iter().for_each(|cluster| {
-        session.recorder.finding(Check::LeftBehind.error(message, remedy).about(&cluster.key))
-    });
+    for cluster in left {
+        session.recorder.finding(Check::LeftBehind.error(message, remedy).about(&cluster.key));
+    }
     (!left.is_empty()).then_some(Outcome::Failed)
 }

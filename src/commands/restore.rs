@@ -1,16 +1,17 @@
 //! `restore`: a move's checks and its target half, with a backup for the source.
 
 use std::collections::BTreeSet;
-use std::sync::Mutex;
 
 use anyhow::Result;
 use futures::future::OptionFuture;
 use k8s_openapi::jiff::Timestamp;
 use tracing::info;
 
-use super::fleet::{Pace, side_by_side};
+use super::census::Census;
+use super::fleet::{Fleet, Member};
+use super::namespace::{Preparation, Prepared};
 use super::parts::Part;
-use super::preflight::{Aim, Prepared, Restoring};
+use super::preflight::Restoring;
 use super::{Connections, Need, later, nodes, store};
 use crate::backup::Saved;
 use crate::check::backups::Later;
@@ -20,8 +21,8 @@ use crate::check::stocks::{self, Stocks};
 use crate::check::wholeness::{self, Lack};
 use crate::check::{Check, Finding, backups, identity, provider_ids, references, rollouts};
 use crate::discover::{self, kinds, twins};
-use crate::execute::Session;
 use crate::execute::nodes::Stakes;
+use crate::execute::{Session, Tasks};
 use crate::flags::{Options, Restore};
 use crate::journal::Journal;
 use crate::model::Side;
@@ -30,10 +31,10 @@ use crate::model::content::some_of;
 use crate::model::{Catalog, Key, Kind, Object};
 use crate::plan::Plan;
 use crate::protocol::ending::{Standing, Units};
+use crate::protocol::namespace::{Aim, Job};
 use crate::protocol::{Goal, Header, Purpose};
 use crate::record_file::RecordFile;
-use crate::report::{self, Outcome, rounded};
-use crate::sync::Locked;
+use crate::report::{self, Event, Outcome, rounded};
 
 pub async fn restore(flags: &Restore, options: &Options, session: &Session) -> Result<Outcome> {
     options.take_over.record.iter().try_for_each(|path| RecordFile::ensure_writable(path))?;
@@ -79,17 +80,20 @@ pub async fn restore(flags: &Restore, options: &Options, session: &Session) -> R
         hold: flags.hold,
         is_several,
     };
-    if restore.is_several && !options.dry_run {
-        return restore.several(session, connections, parts).await;
-    }
-    let pass = match (options.dry_run, flags.hold) {
-        (true, _) => Pass::Check,
-        (false, true) => Pass::Hold,
-        (false, false) => Pass::Activate,
+    let fleet = Fleet::new(options, session, connections, parts.clone())?;
+    let outcome = if options.dry_run {
+        fleet.each(async |member| restore.run(member, Pass::Check).await).await?
+    } else if is_several {
+        restore.several(session, &fleet).await?
+    } else {
+        let pass = if flags.hold { Pass::Hold } else { Pass::Activate };
+        fleet.each(async |member| restore.run(member, pass).await).await?
     };
-    let pace = if pass == Pass::Check { Pace::AllAtOnce } else { Pace::FewAtATime };
-    let run = async |session: &Session, part: &Connections| restore.run(session, part, pass).await;
-    side_by_side(options, session, connections, parts, pace, run).await
+    // With the skip, the old source may be named and silent.
+    if outcome == Outcome::Done && !options.dry_run && !flags.hold && !session.skips(Check::TwoManagers) {
+        Census::new(options, session, connections).of_parts(&parts).take().await?;
+    }
+    Ok(outcome)
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -118,63 +122,54 @@ struct Restorer<'a> {
 impl Restorer<'_> {
     /// Namespaces may share a pool, so all of them are there before any runs. From the first write on,
     /// one that fails stops only those that share a pool with it.
-    async fn several(
-        &self,
-        session: &Session,
-        connections: &Connections,
-        mut parts: Vec<Part>,
-    ) -> Result<Outcome> {
-        let options = self.options;
+    async fn several(&self, session: &Session, fleet: &Fleet<'_>) -> Result<Outcome> {
         if !self.is_resumed {
-            let check =
-                async |session: &Session, part: &Connections| self.run(session, part, Pass::Check).await;
-            match side_by_side(options, session, connections, parts.clone(), Pace::AllAtOnce, check).await? {
-                Outcome::Done => session.recorder.edit(|report| report.plan = None),
-                refused => return Ok(refused),
+            let checked = fleet.each(async |member| self.run(member, Pass::Check).await).await?;
+            if checked != Outcome::Done {
+                return Ok(checked);
             }
         }
-        let failed = Mutex::new(Vec::new());
-        let hold = async |session: &Session, part: &Connections| {
-            let held = self.run(session, part, Pass::Hold).await;
-            let held = held.inspect_err(|error| session.recorder.error(error)).unwrap_or(Outcome::Failed);
-            if held != Outcome::Done {
-                failed.locked().push(part.part.clone());
-            }
-            Ok(held)
-        };
-        let held = side_by_side(options, session, connections, parts.clone(), Pace::FewAtATime, hold).await?;
-        let failed = std::mem::take(&mut *failed.locked());
-        if self.hold {
-            return Ok(held);
+        let (mut tasks, mut holds) = (Tasks::default(), Vec::new());
+        for member in &fleet.members {
+            holds.push(member.add_to(&mut tasks, async || self.run(member, Pass::Hold).await));
         }
-        let plan_of = |part: &Part| self.saved.plan(&part.namespace, part.chosen.clone()).1;
-        let failed: Vec<_> = failed.iter().map(|part| (part.namespace.as_str(), plan_of(part))).collect();
-        parts.retain(|part| {
-            let mut others = failed.iter().filter(|(namespace, _)| *namespace != part.namespace).peekable();
-            let own = others.peek().map(|_| plan_of(part)).unwrap_or_default();
-            let shared =
-                others.find_map(|(other, plan)| backups::shared_pool((&part.namespace, &own), (other, plan)));
-            let Some(finding) = shared else { return true };
-            session.recorder.finding(finding);
-            session.ledger.conclude(&part.namespace, Standing::Unfinished);
-            false
-        });
+        let held = fleet.run(tasks).await?;
+        if self.hold || session.stop.is_cancelled() {
+            return held.worst();
+        }
+        let mut failed = Vec::new();
+        for (member, hold) in fleet.members.iter().zip(holds) {
+            if !held.has_succeeded(hold) {
+                failed.push((member.namespace(), self.pools(member)));
+            }
+        }
         if !session.has_failed_enough() {
             // What has failed is tried again, and may pass.
             session.outcomes.forget_failures();
-            session.recorder.forget_errors();
+            session.recorder.note(Event::Retrying);
         }
-        let activate =
-            async |session: &Session, part: &Connections| self.run(session, part, Pass::Activate).await;
-        // The report keeps the plan that it has.
-        let plan = session.recorder.take_plan();
-        let activated = side_by_side(options, session, connections, parts, Pace::FewAtATime, activate).await;
-        session.recorder.edit(|report| report.plan = plan);
-        activated
+        let activate = async |member: &Member| {
+            for (other, pools) in failed.iter().filter(|(other, _)| *other != member.namespace()) {
+                if let Some(pool) = self.pools(member).intersection(pools).next() {
+                    session.recorder.finding(backups::shared_pool(member.namespace(), pool, other));
+                    session.ledger.conclude(member.namespace(), Standing::Unfinished);
+                    return Ok(Outcome::NothingToDo);
+                }
+            }
+            self.run(member, Pass::Activate).await
+        };
+        fleet.each(activate).await
     }
 
-    async fn run(&self, session: &Session, part: &Connections, pass: Pass) -> Result<Outcome> {
-        let (options, namespace) = (self.options, &part.part.namespace);
+    fn pools(&self, member: &Member<'_>) -> BTreeSet<Key> {
+        backups::pools(&self.saved.plan(member.namespace(), member.connections.part.chosen.clone()).1)
+    }
+
+    async fn run(&self, member: &Member<'_>, pass: Pass) -> Result<Outcome> {
+        let Member { options, session, connections: part } = member;
+        let namespace = member.namespace();
+        let aim = if pass == Pass::Check { Aim::Check } else { Aim::Execute };
+        let mut preparation = Preparation::new(member.queue(aim).await?);
         let checking = session.until_stopped(session.scheduler.check()).await?;
         let (plan, lacks, mut findings) = plan(self.saved, part);
         if self.has_finished(session, part, &plan).await? {
@@ -183,22 +178,25 @@ impl Restorer<'_> {
         }
         let (doubts, refusals) = session.until_stopped(self.doubts(session, part, &plan, &lacks)).await?;
         findings.extend(refusals.into_iter().chain(self.findings(part, &plan)));
-        let aim = if pass == Pass::Check { Aim::Check } else { Aim::Execute };
-        let awaits_take_over = pass == Pass::Activate || self.hold;
-        let job =
-            Restoring { saved: self.saved, plan: &plan, purpose: Purpose::Restore, aim, awaits_take_over };
-        let prepared = job.prepare(options, session, part, findings, Some(checking)).await?;
-        let outcome = match prepared {
-            Prepared::Ready(target, header) => {
-                let goal = if pass == Pass::Hold { Goal::Hold } else { Goal::Finish };
-                let mut driver = target.restorer(session, namespace, *header, &plan);
-                (driver.cx.is_one_of_several, driver.cx.doubts) = (self.is_several, doubts.clone());
+        drop(checking);
+
+        let job = if pass == Pass::Hold && !self.hold { Job::RestoreAhead } else { Job::Restore };
+        let mut work = Restoring { saved: self.saved, plan: &plan, job, offline: findings };
+        let outcome = match (preparation.run(member, &mut work, aim).await?, &preparation.sides.target) {
+            (Prepared::Ready, Some(target)) if aim == Aim::Execute => {
+                let mut driver =
+                    target.restorer(session, namespace, work.opening_header(member, target), &plan);
+                driver.cx.is_one_of_several = self.is_several;
+                driver.cx.doubts.clone_from(&doubts);
                 driver.cx.backup_time = self.saved.time;
                 driver.cx.allocations = Allocations::of(&plan);
-                let restored = driver.run(goal).await?;
+                driver.cx.old_source.clone_from(&part.source);
+                let goal = if pass == Pass::Hold { Goal::Hold } else { Goal::Finish };
+                let restored = driver.run(goal, preparation.ticket).await?;
                 if restored == Units::AtRest { Outcome::Done } else { Outcome::Failed }
             }
-            Prepared::Ended(outcome) => outcome,
+            (Prepared::Ready | Prepared::Begun, _) => Outcome::Done,
+            (Prepared::Ended(outcome), _) => outcome,
         };
         // An activation looks at each Cluster as its last step before the unpause.
         let has_held = self.hold && pass == Pass::Hold && outcome != Outcome::Refused;
@@ -207,7 +205,7 @@ impl Restorer<'_> {
         }
         let matches = session.until_stopped(self.matches_nodes(session, part, &plan)).await?;
         let may_run = matches && !doubts.iter().any(|(_, doubt)| doubt.blocks());
-        doubts.into_iter().for_each(|(_, doubt)| session.recorder.finding(doubt));
+        session.recorder.findings(doubts.into_iter().map(|(_, doubt)| doubt));
         Ok(if may_run { outcome } else { outcome.max(Outcome::Refused) })
     }
 
@@ -228,7 +226,9 @@ impl Restorer<'_> {
             if clusters.is_empty() && !matches!(lack.need, wholeness::Need::State(_)) {
                 clusters.extend(plan.clusters().map(|cluster| &cluster.key));
             }
-            refusals.extend(clusters.is_empty().then(|| finding.clone()));
+            if clusters.is_empty() {
+                refusals.push(finding.clone());
+            }
             doubts.extend(clusters.into_iter().map(|cluster| (cluster.clone(), finding.clone())));
         }
         let gaps = self.saved.origin.as_ref().map_or(&[][..], |origin| &origin.gaps);
@@ -255,9 +255,10 @@ impl Restorer<'_> {
 
     async fn has_finished(&self, session: &Session, part: &Connections, plan: &Plan) -> Result<bool> {
         let namespace = &part.part.namespace;
-        let Some(target) = part.target.as_ref().filter(|_| self.is_resumed && !plan.units.is_empty()) else {
+        let Some(target) = &part.target else { return Ok(false) };
+        if !self.is_resumed || plan.units.is_empty() {
             return Ok(false);
-        };
+        }
         let (journal, clusters) = tokio::try_join!(
             Journal::stored(target, namespace),
             discover::clusters(target, Some(namespace))
@@ -362,19 +363,12 @@ async fn other_managers(
         Key::new(CLUSTER, options.scope.to_namespace.as_ref().unwrap_or(&key.namespace), &key.name)
     };
     let mut findings = Vec::new();
-    for api in connections.target.iter().chain(&connections.source) {
-        let places = wanted.iter().filter(|_| api.side == Side::Target).map(place).collect();
-        match twins::find(api, &saved.objects, &wanted, &places).await {
-            Ok(twins) => {
-                findings.extend(twins.iter().map(|(key, twin)| identity::two_managers(key, twin, api.side)))
-            }
-            Err(error) if api.side == Side::Source => {
-                let message =
-                    format!("cannot tell whether the old source still manages these Clusters: {error}");
-                findings.push(Check::TwoManagers.error(message, "if it is gone for good, leave out --from"));
-            }
-            Err(error) => return Err(error.into()),
-        }
+    if let Some(target) = &connections.target {
+        let twins = twins::find(target, &saved.objects, &wanted, &wanted.iter().map(place).collect()).await?;
+        findings.extend(twins.iter().map(|(key, twin)| identity::two_managers(key, twin, Side::Target)));
+    }
+    if let Some(source) = &connections.source {
+        findings.extend(twins::on_old_source(source, &saved.objects, &wanted).await);
     }
     Ok(findings)
 }
@@ -404,7 +398,9 @@ pub(super) fn plan(saved: &Saved, connections: &Connections) -> (Plan, Vec<Lack>
         findings.extend(backups::lost_files(&plan, &snapshot, &saved.files));
     }
     let lacks = wholeness::lacks(&plan, &snapshot);
-    plan.shared.iter_mut().for_each(|shared| shared.kept = None);
+    for shared in &mut plan.shared {
+        shared.kept = None;
+    }
     (plan, lacks, findings)
 }
 
@@ -417,9 +413,11 @@ async fn unless_on_target(finding: Finding, connections: &Connections, options: 
             return Ok(backups::supplied(secret));
         }
     }
-    let renamed =
-        options.scope.to_namespace.as_ref().filter(|_| secret.namespace == connections.part.namespace);
-    Ok(backups::to_be_supplied(&finding, renamed.unwrap_or(&secret.namespace)))
+    let namespace = match &options.scope.to_namespace {
+        Some(renamed) if secret.namespace == connections.part.namespace => renamed,
+        _ => &secret.namespace,
+    };
+    Ok(backups::to_be_supplied(&finding, namespace))
 }
 
 fn age(saved: &Saved, connections: &Connections) -> Finding {

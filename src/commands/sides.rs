@@ -1,4 +1,4 @@
-//! The two sides together: whether their journals are one move's, and their locks.
+//! The two sides together: whether their journals are one move's, what earlier runs have left, and their locks.
 
 use std::collections::BTreeSet;
 use std::pin::pin;
@@ -10,34 +10,204 @@ use futures::future::{OptionFuture, join_all};
 use tokio::time::timeout;
 
 use super::Connections;
-use crate::api::{Api, Fault};
+use super::fleet::Member;
+use super::preflight::{Departure, Destination};
+use super::recovery::Unfinished;
+use crate::api::{Api, Error, Fault};
 use crate::check::{Finding, compatibility};
 use crate::discover::{self, Source, Survey};
-use crate::execute::Session;
+use crate::execute::{Session, recollect};
 use crate::journal::{Journal, lock};
 use crate::model::Side;
-use crate::protocol::{Header, Purpose};
+use crate::plan::{Pins, Plan};
+use crate::protocol::namespace::Traces;
+use crate::protocol::{Header, Purpose, UnitRecord};
+use crate::report::Event;
 
 const LAST_REPLY: Duration = Duration::from_secs(1);
 
-/// Why the journals of these sides are not those of a move from the one to the other.
-pub fn mismatches(
-    session: &Session,
-    namespace: &str,
-    source: Option<&Survey>,
-    target: Option<&Survey>,
-) -> Vec<Finding> {
-    let [from, to] = [source, target].map(|side| side.map(|side| side.identity.as_str()));
-    if from == to {
-        return vec![compatibility::same_cluster()];
+/// One reading of a namespace. A side is missing if the command has none, or has had to do without it.
+#[derive(Default)]
+pub struct Sides {
+    pub source: Option<Departure>,
+    pub target: Option<Destination>,
+    /// The journals and the copies of other work.
+    pub obstacles: Vec<Finding>,
+    /// Only if the command has had to look for it already.
+    pub unfinished: Option<Unfinished>,
+}
+
+impl Sides {
+    /// Reads the journals of whatever work is unfinished. A side that cannot be reached, or has no part in that work,
+    /// is dropped from `connections`.
+    pub async fn of_unfinished(session: &Session, connections: &mut Connections) -> Result<Self> {
+        let namespace = &connections.part.namespace;
+        let read = async |api: &Arc<Api>| {
+            Ok(Survey::read(api, namespace, &session.ledger, async { Ok(()) }).await?.0)
+        };
+        let (mut source, mut target) = those_that_answer(session, connections, read).await?;
+        // With only --to given, kubectl's rules may find any cluster, the target included.
+        if let (Some(found), Some(target)) = (&source, &target)
+            && !connections.source_named
+            && (found.identity == target.identity
+                || target.foreign_journal(Some(&found.identity), None).is_some())
+        {
+            source = None;
+            session.disconnect(Side::Source);
+        }
+        // A backup has no target, and a restore no source.
+        if source.as_ref().is_some_and(|side| side.is_journal_of(Purpose::Backup)) {
+            target = None;
+        } else if target.as_ref().is_some_and(Survey::is_restoring) {
+            source = None;
+        }
+        let sides = Self {
+            source: source.map(|survey| Departure::of(survey, Source::default())),
+            target: target.map(Destination::of),
+            ..Self::default()
+        };
+        if let Some(finding) = sides.mismatches(session, namespace).pop() {
+            bail!(finding);
+        }
+        if sides.source.is_none() {
+            session.ledger.drop_journal(namespace, Side::Source);
+            connections.source = None;
+        }
+        if sides.target.is_none() {
+            session.ledger.drop_journal(namespace, Side::Target);
+            connections.target = None;
+        }
+        Ok(sides)
     }
-    // A backup's pauses are the source's own to put back, whatever the target.
-    let sides = source.filter(|source| !source.is_journal_of(Purpose::Backup)).into_iter().chain(target);
-    let mismatch = |side: &Survey| {
-        let found = side.foreign_journal(from, to).or_else(|| side.other_renaming(&target?.renamed()));
-        found.inspect(|_| point_to_journal(session, side, namespace, [from, to]))
-    };
-    sides.filter_map(mismatch).collect()
+
+    pub fn source(&self) -> Option<&Survey> {
+        self.source.as_ref().map(|source| &source.survey)
+    }
+
+    pub fn target(&self) -> Option<&Survey> {
+        self.target.as_ref().map(|target| &target.survey)
+    }
+
+    /// The source first.
+    pub fn surveys(&self) -> impl Iterator<Item = &Survey> {
+        self.source().into_iter().chain(self.target())
+    }
+
+    /// The source's header decides; the target's stands in when the source no longer has one.
+    pub fn header(&self) -> Option<Header> {
+        self.surveys().find_map(|side| side.journal.header())
+    }
+
+    pub fn records(&self) -> Vec<UnitRecord> {
+        recollect::records(self.surveys().map(|side| &side.journal))
+    }
+
+    pub fn traces(&self, namespace: &str) -> Traces {
+        let mut originals = self.source.iter().flat_map(|source| source.found.snapshot.iter());
+        Traces {
+            any: self.unfinished.is_some()
+                || self.surveys().any(Survey::has_traces)
+                || originals.any(|object| recollect::is_marked_original(object, namespace)),
+            header: self.header().map(|header| (header.purpose, header.phase)),
+            has_header_on_source: self.source().is_some_and(|source| source.journal.header().is_some()),
+            has_journal: self.surveys().any(|side| side.can_be_locked() && !side.journal.is_empty()),
+        }
+    }
+
+    /// The reads that RBAC has refused.
+    pub fn denied(&self) -> impl Iterator<Item = &Error> {
+        self.source.iter().flat_map(Departure::denied).chain(self.target.iter().flat_map(Destination::denied))
+    }
+
+    pub fn ensure_readable(&self) -> Result<()> {
+        match self.denied().next() {
+            Some(denial) => bail!("{denial}"),
+            None => Ok(()),
+        }
+    }
+
+    /// Reads the source's objects, under the rules that its unfinished move was begun with.
+    pub async fn read_source(&mut self, session: &Session, namespace: &str) -> Result<()> {
+        let table = session.table.resumed(&self.header().unwrap_or_default().rules);
+        if let Some(source) = &mut self.source {
+            source.found = Source::read(&source.survey.api, namespace, &table).await?;
+        }
+        Ok(())
+    }
+
+    /// That of the source's objects. It is empty if there is no source.
+    pub async fn plan(&mut self, namespace: &str, pins: &Pins) -> Result<Plan> {
+        match &mut self.source {
+            Some(source) => source.found.plan(&source.survey.api, namespace, pins).await,
+            None => Ok(Plan::default()),
+        }
+    }
+
+    /// Why the journals are not those of a move from the one side to the other. Then this run has not stopped midway.
+    pub fn mismatches(&self, session: &Session, namespace: &str) -> Vec<Finding> {
+        let [from, to] = [self.source(), self.target()].map(|side| side.map(|side| side.identity.as_str()));
+        let mut findings = Vec::new();
+        if from == to {
+            findings.push(compatibility::same_cluster());
+        } else {
+            // A backup's pauses are the source's own to put back, whatever the target.
+            let source = self.source().filter(|source| !source.is_journal_of(Purpose::Backup));
+            for side in source.into_iter().chain(self.target()) {
+                let found =
+                    side.foreign_journal(from, to).or_else(|| side.other_renaming(&self.target()?.renamed()));
+                if let Some(finding) = found {
+                    point_to_journal(session, side, namespace, [from, to]);
+                    findings.push(finding);
+                }
+            }
+        }
+        if !findings.is_empty() {
+            session.ledger.disown(namespace);
+        }
+        findings
+    }
+
+    pub fn are_locked(&self, session: &Session) -> bool {
+        self.surveys().all(|side| !side.can_be_locked() || session.locks.holds(side.api.side))
+    }
+
+    /// Takes the locks that this run lacks. Returns whether another run may have acted since the reading.
+    pub async fn lock(&self, session: &Session, namespace: &str) -> Result<bool> {
+        ensure!(!session.stop.is_cancelled(), "interrupted");
+        let acquire = async |side: &Survey| {
+            let mut acquiring = pin!(session.locks.acquire(&side.api, namespace));
+            let Some(acquired) = session.stop.run_until_cancelled(&mut acquiring).await else {
+                // A Lease that lands after the signal has to be given up too, or the next run would wait out its term.
+                let _ = timeout(LAST_REPLY, acquiring).await;
+                bail!("interrupted");
+            };
+            if let Some(held) = acquired.as_ref().err().and_then(|error| error.downcast_ref::<lock::Held>()) {
+                session.recorder.note(Event::Locked { side: held.side, holder: held.holder.clone() });
+            }
+            acquired
+        };
+        let mut is_contended = false;
+        for result in join_all(self.surveys().filter(|side| side.can_be_locked()).map(acquire)).await {
+            is_contended |= result?;
+        }
+        Ok(is_contended)
+    }
+
+    /// For a namespace that has nothing unfinished: names those that have, as far as RBAC lets on.
+    pub async fn note_other_moves(&self, member: &Member<'_>) -> Result<()> {
+        if member.is_one_of_several() {
+            return Ok(());
+        }
+        let mut namespaces = BTreeSet::new();
+        for side in self.surveys() {
+            match Journal::namespaces(&side.api).await {
+                Err(error) if matches!(error.fault, Fault::Forbidden(_)) => {}
+                found => namespaces.extend(found?.into_keys()),
+            }
+        }
+        member.session.recorder.note(Event::OtherNamespaces(namespaces.into_iter().collect()));
+        Ok(())
+    }
 }
 
 /// Offers the `status` that shows the journal which is in this run's way. With this run's flags it would
@@ -59,58 +229,9 @@ pub fn point_to_journal(session: &Session, holder: &Survey, namespace: &str, ide
         Some((from, to)) => line.in_namespace(&from).with("to-namespace", Some(&to)),
         None => line.in_namespace(&holder.api.real_namespace(namespace)).without(&["to-namespace"]),
     };
-    session.recorder.edit(|report| report.obstacles.extend((fitting != [false; 2]).then_some(line)));
-}
-
-/// The source's header decides; the target's stands in when the source no longer has one.
-pub fn header(source: Option<&Survey>, target: Option<&Survey>) -> Option<Header> {
-    source.into_iter().chain(target).find_map(|side| side.journal.header())
-}
-
-/// The source's objects, under the rules that its unfinished move was begun with.
-pub async fn read_source(
-    session: &Session,
-    source: &Survey,
-    target: Option<&Survey>,
-    namespace: &str,
-) -> Result<Source> {
-    let rules = header(Some(source), target).unwrap_or_default().rules;
-    Source::read(&source.api, namespace, &session.table.resumed(&rules)).await
-}
-
-/// Takes the locks that this run lacks. Returns whether another run may have acted since the survey.
-pub async fn lock(session: &Session, sides: &[&Survey], namespace: &str) -> Result<bool> {
-    ensure!(!session.stop.is_cancelled(), "interrupted");
-    let acquire = async |side: &&Survey| {
-        let mut acquiring = pin!(session.locks.acquire(&side.api, namespace));
-        let Some(acquired) = session.stop.run_until_cancelled(&mut acquiring).await else {
-            // A Lease that lands after the signal has to be given up too, or the next run would wait out its term.
-            let _ = timeout(LAST_REPLY, acquiring).await;
-            bail!("interrupted");
-        };
-        if let Some(held) = acquired.as_ref().err().and_then(|error| error.downcast_ref::<lock::Held>()) {
-            session.recorder.edit(|report| report.lock_holders.extend([(held.side, held.holder.clone())]));
-        }
-        acquired
-    };
-    let results = join_all(sides.iter().filter(|side| side.can_be_locked()).map(acquire)).await;
-    results.into_iter().try_fold(false, |contended, result| Ok(result? || contended))
-}
-
-pub fn lacks_lock(session: &Session, sides: &[&Survey]) -> bool {
-    sides.iter().any(|side| side.can_be_locked() && !session.locks.holds(side.api.side))
-}
-
-/// The other namespaces with an unfinished move, as far as RBAC lets on.
-pub async fn other_moves(sides: &[&Survey]) -> Result<Vec<String>> {
-    let mut namespaces = BTreeSet::new();
-    for side in sides {
-        match Journal::namespaces(&side.api).await {
-            Err(error) if matches!(error.fault, Fault::Forbidden(_)) => {}
-            found => namespaces.extend(found?.into_keys()),
-        }
+    if fitting != [false; 2] {
+        session.recorder.note(Event::Obstructed(line));
     }
-    Ok(namespaces.into_iter().collect())
 }
 
 /// What `read` finds on each side. One that cannot be reached is left out if the other answers. So is a source
@@ -134,45 +255,4 @@ pub async fn those_that_answer<T>(
         }
         (source, target) => Ok((source.transpose()?, target.transpose()?)),
     }
-}
-
-/// Reads the sides of an unfinished move. One that cannot be reached is dropped
-/// from `connections`.
-pub async fn both(
-    session: &Session,
-    connections: &mut Connections,
-) -> Result<(Option<Survey>, Option<Survey>)> {
-    let read = async |api: &Arc<Api>| {
-        Ok(Survey::read(api, &connections.part.namespace, &session.ledger, async { Ok(()) }).await?.0)
-    };
-    let (mut source, mut target) = those_that_answer(session, connections, read).await?;
-    // With only --to given, kubectl's rules may find any cluster, the target included.
-    if let Some((found, target)) = source.as_ref().zip(target.as_ref()).filter(|_| !connections.source_named)
-        && (found.identity == target.identity
-            || target.foreign_journal(Some(&found.identity), None).is_some())
-    {
-        source.take();
-        session.disconnect(Side::Source);
-    }
-    // A backup has no target, and a restore no source.
-    if source.as_ref().is_some_and(|side| side.is_journal_of(Purpose::Backup)) {
-        target.take();
-    } else if target.as_ref().is_some_and(Survey::is_restoring) {
-        source.take();
-    }
-    if let Some(finding) =
-        mismatches(session, &connections.part.namespace, source.as_ref(), target.as_ref()).pop()
-    {
-        session.ledger.disown(&connections.part.namespace);
-        bail!(finding);
-    }
-    for side in [(Side::Source, &source), (Side::Target, &target)]
-        .into_iter()
-        .filter_map(|(side, kept)| kept.is_none().then_some(side))
-    {
-        session.ledger.drop_journal(&connections.part.namespace, side);
-    }
-    connections.source = source.as_ref().map(|side| side.api.clone());
-    connections.target = target.as_ref().map(|side| side.api.clone());
-    Ok((source, target))
 }

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
-use anyhow::{Result, bail, ensure};
-use tracing::info;
+use anyhow::{Context as _, Result, bail, ensure};
 
-use super::fleet::{Pace, side_by_side};
-use super::recovery::{self, Seen, Unfinished};
-use super::{Connections, parts, preflight, sides, store};
+use super::fleet::{Fleet, Member};
+use super::namespace::{Checked, Preparation, Prepared, Work};
+use super::preflight::{self, Departure};
+use super::sides::Sides;
+use super::{Connections, parts, recovery, store};
 use crate::backup::{Backup, Taken};
 use crate::check::{Check, Finding, backups, hosts, left_behind, others, provider_ids, wholeness};
 use crate::discover::{self, Source, Survey, kinds};
@@ -16,10 +17,10 @@ use crate::execute::{Collected, Context, Driver, Ends, Fates, Session, steady};
 use crate::flags::Options;
 use crate::model::capi::{self, CLUSTER};
 use crate::model::marks;
-use crate::model::saved::Cause;
-use crate::model::saved::{Gap, Origin, Reach as GapReach};
+use crate::model::saved::{Cause, Gap, Origin, Reach as GapReach, Scope};
 use crate::plan::{Pins, Plan, Unit};
 use crate::protocol::ending::Units;
+use crate::protocol::namespace::{Aim, Facts, Job};
 use crate::protocol::{Goal, Header, Purpose, Reach};
 use crate::report::{Outcome, Step};
 use crate::sync::Locked;
@@ -52,9 +53,9 @@ pub async fn take(
     reading: Reading,
 ) -> Result<Taken> {
     let (read, parts) = (Mutex::new(BTreeMap::new()), parts::on_source(options, session, connections).await?);
-    let each = async |session: &Session, part: &Connections| {
-        let (scope, name) = (store::scope(options, connections), &part.part.namespace);
-        let result = match namespace(options, session, part, reading, scope).await {
+    let each = async |member: &Member| {
+        let name = member.namespace();
+        let result = match namespace(member, reading, store::scope(options, connections)).await {
             Ok(None) => return Ok(Outcome::NothingToDo),
             Ok(Some(taken)) => Ok(taken),
             Err(error) if options.scope.all_namespaces && !session.stop.is_cancelled() => {
@@ -68,12 +69,10 @@ pub async fn take(
             }
             Err(error) => return Err(error),
         };
-        read.locked().insert(name.clone(), result);
+        read.locked().insert(name.to_owned(), result);
         Ok(Outcome::Done)
     };
-    let pace =
-        if reading == Reading::Paused && !options.dry_run { Pace::FewAtATime } else { Pace::AllAtOnce };
-    side_by_side(options, session, connections, parts, pace, each).await?;
+    Fleet::new(options, session, connections, parts)?.each(each).await?;
     let (api, scope) = (connections.source()?, store::scope(options, connections));
     let identity = session.until_stopped(discover::identity(api)).await?;
     let mut taken = Taken::new(Origin::new(&identity, api.client.server(), scope));
@@ -89,9 +88,7 @@ pub async fn take(
             Err(gap) => taken.origin.gaps.push(gap),
         }
     }
-    for finding in lacks(session, &taken) {
-        session.recorder.finding(finding);
-    }
+    session.recorder.findings(lacks(session, &taken));
     let used: BTreeSet<_> = taken.objects.iter().map(|object| &*object.kind).collect();
     taken.origin.crds = session.until_stopped(async { Ok(kinds::portable(api, used).await?) }).await?;
     Ok(taken)
@@ -109,27 +106,33 @@ pub fn lacks(session: &Session, taken: &Taken) -> Vec<Finding> {
 }
 
 async fn namespace(
-    options: &Options,
-    session: &Session,
-    connections: &Connections,
-    mut reading: Reading,
-    scope: crate::model::saved::Scope,
+    member: &Member<'_>,
+    reading: Reading,
+    scope: Scope,
 ) -> Result<Option<(Origin, Collected)>> {
-    let (survey, source, plan, pins) = read(options, session, connections, &mut reading).await?;
-    let (namespace, catalog) = (&connections.part.namespace, &source.catalog);
+    let (session, namespace) = (&member.session, member.namespace());
+    let aim = if reading == Reading::Paused && !member.options.dry_run { Aim::Execute } else { Aim::Check };
+    let pins = Pins { chosen: member.connections.part.chosen.clone(), ..Pins::default() };
+    let mut work = Planning { reading, writes: aim == Aim::Execute, pins, plan: Plan::default() };
+    let mut preparation = Preparation::new(member.queue(aim).await?);
+    let pauses = matches!(preparation.run(member, &mut work, aim).await?, Prepared::Ready);
+    let Planning { pins, plan, .. } = work;
+    let Departure { survey, found: source, .. } =
+        preparation.sides.source.as_ref().context("there is no source")?;
+    let catalog = &source.catalog;
     if plan.units.is_empty()
-        && (pins.chosen.is_some() || plan.objects().all(|object| &object.key.namespace != namespace))
+        && (pins.chosen.is_some() || plan.objects().all(|object| object.key.namespace != namespace))
     {
         return Ok(None);
     }
     let origin =
-        Origin { unsaved: others::unsaved(&plan, &source.others), ..store::origin(scope, &survey, &source) };
+        Origin { unsaved: others::unsaved(&plan, &source.others), ..store::origin(scope, survey, source) };
     let mut collected = Collected::default();
     session.recorder.planned(&plan);
-    warnings(&plan, &source, &origin).into_iter().for_each(|finding| session.recorder.finding(finding));
-    if options.dry_run {
+    session.recorder.findings(warnings(&plan, source, &origin));
+    if member.options.dry_run {
         collected.add(plan.objects(), None);
-    } else if reading == Reading::Running {
+    } else if !pauses {
         let read = steady::running(session, &survey.api, namespace, catalog, &plan, &pins);
         let last = session.until_stopped(read).await?;
         // A move that has stalled is steady too, with half of its Cluster deleted.
@@ -158,9 +161,9 @@ async fn namespace(
             ..Header::default()
         };
         collected.add(plan.shared_objects(), None);
-        let ends = Ends { source: Reach::Seen((&survey, catalog)), target: Reach::NoSuchSide };
+        let ends = Ends { source: Reach::Seen((survey, catalog)), target: Reach::NoSuchSide };
         let driver = Driver::new(Context::new(session, ends, namespace, header, &[], &plan), Fates::new());
-        let is_read = driver.run(Goal::Finish).await? == Units::AtRest;
+        let is_read = driver.run(Goal::Finish, preparation.ticket).await? == Units::AtRest;
         ensure!(
             is_read,
             "not every Cluster of namespace {namespace} could be read, so none of them was saved"
@@ -181,72 +184,75 @@ fn may_pause(session: &Session, plan: &Plan) -> bool {
     dangers.is_empty()
 }
 
-/// Plans a namespace. One that is to be paused is locked first, and rid of an earlier backup's pauses.
-/// `reading` becomes `Running` if a pause would do harm, or the namespace is being deleted.
-async fn read(
-    options: &Options,
-    session: &Session,
-    connections: &Connections,
-    reading: &mut Reading,
-) -> Result<(Survey, Source, Plan, Pins)> {
-    let (api, namespace) = (connections.source()?, &connections.part.namespace);
-    let writes = *reading == Reading::Paused && !options.dry_run;
-    loop {
-        let read = async {
-            let _turn = session.scheduler.check().await?;
-            let _busy = session.recorder.busy("reading the source");
-            Survey::read(api, namespace, &session.ledger, Source::read(api, namespace, &session.table)).await
-        };
-        let (survey, mut source) = session.until_stopped(read).await?;
-        let earlier = survey.journal.header();
-        let is_ours = writes && survey.is_journal_of(Purpose::Backup);
+/// One namespace of a backup. It is ready only if its Clusters are to be paused.
+struct Planning {
+    reading: Reading,
+    writes: bool,
+    pins: Pins,
+    plan: Plan,
+}
+
+impl Work for Planning {
+    fn job(&self) -> Job {
+        Job::Backup
+    }
+
+    async fn read(&mut self, member: &Member<'_>) -> Result<Sides> {
+        let (session, namespace, api) = (&member.session, member.namespace(), member.connections.source()?);
+        let _busy = session.recorder.busy("reading the source");
+        let (survey, found) =
+            Survey::read(api, namespace, &session.ledger, Source::read(api, namespace, &session.table))
+                .await?;
+        let is_ours = self.writes && survey.is_journal_of(Purpose::Backup);
         if !is_ours {
             session.ledger.disown(namespace);
         }
         // A backup that pauses needs the journal's place for its own.
-        if let Some(header) = earlier.filter(|header| header.may_split_clusters() || (writes && !is_ours)) {
+        if let Some(header) = survey.journal.header()
+            && (header.may_split_clusters() || (self.writes && !is_ours))
+        {
             let message = format!(
                 "namespace {namespace} has an unfinished {}, so its Clusters may not be whole",
                 header.purpose
             );
             bail!(Check::UnfinishedMove.error(message, "finish or abort it first"));
         }
-        recovery::ensure_no_copy(&survey, &source)?;
-        let pins = Pins { chosen: connections.part.chosen.clone(), ..Pins::default() };
-        let plan = source.plan(api, namespace, &pins).await?;
-        if let Some(denial) = source.denied.0.iter().chain(survey.denied.iter().filter(|_| writes)).next() {
+        let mut source = Departure::of(survey, found);
+        if !self.writes {
+            // Then it needs neither the journal nor the lock.
+            source.survey.denied.clear();
+        }
+        let mut sides = Sides { source: Some(source), ..Sides::default() };
+        if let Some(finding) = recovery::stray_copy(&sides) {
+            bail!(finding);
+        }
+        self.plan = sides.plan(namespace, &self.pins).await?;
+        if let Some(denial) = sides.denied().next() {
             bail!(preflight::denial(denial));
         }
-        let leaving =
-            |unit: &Unit| wholeness::leaving(&unit.members, unit.clusters().any(capi::is_paused)).cloned();
-        let shared = plan.shared_objects().find(|object| marks::deleted_with(object).is_some());
-        if let Some(marked) = plan.units.iter().find_map(leaving).or(shared.map(|object| object.key.clone()))
-        {
-            let message =
-                "is marked for deletion by a move that has no journal here, so its Cluster may not be whole";
-            bail!(Check::UnfinishedMove.error(message, "finish or abort that move first").about(&marked));
-        }
-        if *reading == Reading::Paused && !is_ours && (!survey.can_be_locked() || !may_pause(session, &plan))
-        {
-            *reading = Reading::Running;
-            return Ok((survey, source, plan, pins));
-        }
-        let was_locked = !sides::lacks_lock(session, &[&survey]);
-        if writes && (sides::lock(session, &[&survey], namespace).await? || (is_ours && !was_locked)) {
-            continue;
-        }
-        if !is_ours {
-            return Ok((survey, source, plan, pins));
-        }
-        info!("putting back the pauses of an unfinished backup of {namespace}");
-        if let Some(unfinished) =
-            Unfinished::find(session, namespace, Some((&survey, &mut source)), None).await?
-        {
-            unfinished
-                .abort(session, namespace, Seen { source: Some((&survey, &source.catalog)), target: None })
-                .await?;
-        }
+        ensure_none_leaves(&self.plan)?;
+        Ok(sides)
     }
+
+    async fn check(&mut self, member: &Member<'_>, sides: &mut Sides, _: &Facts) -> Result<Checked> {
+        // A namespace that is being deleted takes no lock.
+        let pauses = self.reading == Reading::Paused
+            && sides.surveys().all(Survey::can_be_locked)
+            && may_pause(&member.session, &self.plan);
+        Ok(if pauses { Checked::Findings(Vec::new()) } else { Checked::Ended(Outcome::Done) })
+    }
+}
+
+fn ensure_none_leaves(plan: &Plan) -> Result<()> {
+    let leaving =
+        |unit: &Unit| wholeness::leaving(&unit.members, unit.clusters().any(capi::is_paused)).cloned();
+    let shared = plan.shared_objects().find(|object| marks::deleted_with(object).is_some());
+    if let Some(marked) = plan.units.iter().find_map(leaving).or(shared.map(|object| object.key.clone())) {
+        let message =
+            "is marked for deletion by a move that has no journal here, so its Cluster may not be whole";
+        bail!(Check::UnfinishedMove.error(message, "finish or abort that move first").about(&marked));
+    }
+    Ok(())
 }
 
 /// Nothing here refuses: a backup with a flaw that is named is better than none.

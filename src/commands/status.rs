@@ -1,5 +1,6 @@
 //! `status`: where each Cluster of an unfinished move stands, and what would become of it. It only reads.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -8,20 +9,19 @@ use k8s_openapi::jiff::Timestamp;
 use tracing::warn;
 
 use super::census::Census;
-use super::recovery::{Seen, Unfinished};
-use super::{Connections, Need, parts, sides, stash};
-use crate::command_line::CommandLine;
-use crate::discover::Survey;
-use crate::execute::{Session, Sight, recollect, report_outlook};
+use super::fleet::{Fleet, Member};
+use super::recovery::Unfinished;
+use super::sides::Sides;
+use super::{Connections, Need, parts, stash};
+use crate::execute::{Session, Sight, report_outlook};
 use crate::flags::{Options, Status};
-use crate::journal::lock;
-use crate::model::Catalog;
+use crate::journal::{lock, migration};
 use crate::model::Side;
 use crate::model::capi::CLUSTER;
 use crate::plan::Plan;
 use crate::protocol::ending::Standing;
-use crate::protocol::{Header, Purpose, Stage};
-use crate::report::{Outcome, Work};
+use crate::protocol::{Purpose, Stage};
+use crate::report::{Event, Outcome, Work};
 use crate::sync::Locked;
 
 pub async fn status(flags: &Status, options: &Options, session: &Session) -> Result<Outcome> {
@@ -29,15 +29,16 @@ pub async fn status(flags: &Status, options: &Options, session: &Session) -> Res
     let _busy = session.recorder.busy("reading the journals");
     let connections = stash::with_stashed_target(options, session, connections).await?;
     let parts = parts::unfinished(options, session, &connections).await?;
-    let mut work = Vec::new();
-    let show =
-        async |part: &Connections| session.until_stopped(show(session, &mut part.clone(), &mut work)).await;
-    let outcome = parts::in_turn(options, session, &connections, parts, show).await;
+    let found = RefCell::new(Vec::new());
+    let fleet = Fleet::new(options, session, &connections, parts)?;
+    let outcome = fleet.each(async |member| session.until_stopped(show(member, &found)).await).await;
+    let mut work = found.take();
+    work.sort_by(|one: &Work, other| one.namespace.cmp(&other.namespace));
     let watched = session.until_stopped(watch_locks(&connections, &mut work)).await;
     let is_at_rest = work.iter().all(|work| work.purpose.is_none() && !work.is_alive());
-    session.recorder.edit(|report| report.work = work);
+    session.recorder.note(Event::Unfinished(work));
     let outcome = watched.and(outcome)?;
-    let has_two_managers = Census { options, session, connections: &connections }.take().await?;
+    let has_two_managers = Census::new(options, session, &connections).take().await?;
 
     let unread = connections.unread.locked().first().copied();
     match unread {
@@ -61,42 +62,42 @@ async fn watch_locks(connections: &Connections, work: &mut [Work]) -> Result<()>
 }
 
 /// Adds to `found` what the namespace has unfinished.
-async fn show(session: &Session, connections: &mut Connections, found: &mut Vec<Work>) -> Result<Outcome> {
-    let (source, target) = sides::both(session, connections).await?;
-    let (namespace, recorder) = (&connections.part.namespace, &session.recorder);
-    let surveys: Vec<_> = source.iter().chain(&target).collect();
-    if let Some(denial) = surveys.iter().flat_map(|side| &side.denied).next() {
-        bail!("{denial}");
+async fn show(member: &Member<'_>, found: &RefCell<Vec<Work>>) -> Result<Outcome> {
+    let (session, namespace) = (&member.session, member.namespace());
+    let _turn = session.scheduler.check().await?;
+    let mut sides = Sides::of_unfinished(session, &mut member.connections.clone()).await?;
+    sides.ensure_readable()?;
+    for survey in sides.surveys() {
+        let side = survey.api.side;
+        if let Some(holder) = survey.lock_holder.clone() {
+            session.recorder.note(Event::Locked { side, holder });
+        }
+        if let Some(name) = survey.fence.clone() {
+            session.recorder.note(Event::Fenced { side, name });
+        }
     }
-    recorder.edit(|report| {
-        report.lock_holders =
-            surveys.iter().filter_map(|side| Some((side.api.side, side.lock_holder.clone()?))).collect();
-        report.fences.extend(surveys.iter().filter_map(|side| Some((side.api.side, side.fence.clone()?))));
-    });
-    let (source, target) = (source.as_ref(), target.as_ref());
-    let (unfinished, catalog, sight) = match read(session, namespace, source, target).await {
-        Ok((unfinished, catalog)) => (unfinished, catalog, Sight::Everything),
+    let (unfinished, sight) = match by_objects(session, namespace, &mut sides).await {
+        Ok(unfinished) => (unfinished, Sight::Everything),
         Err(error) => {
             warn!(
                 "cannot say what a rerun or an abort would do, since not all objects can be read: {error:#}"
             );
-            let (unfinished, catalog) = by_journals(source, target).unzip();
-            (unfinished, catalog.unwrap_or_default(), Sight::OnlyClusters)
+            (by_journals(&mut sides), Sight::OnlyClusters)
         }
     };
-    let locked = surveys.iter().find(|side| side.lock_holder.is_some()).map(|side| side.api.side);
-    let work = Work { namespace: namespace.clone(), locked, ..Work::default() };
+    let locked = sides.surveys().find(|side| side.lock_holder.is_some()).map(|side| side.api.side);
+    let work = Work { namespace: namespace.into(), locked, ..Work::default() };
     let Some(unfinished) = unfinished else {
-        let others = sides::other_moves(&surveys).await?;
-        recorder.edit(|report| report.other_namespaces = others);
+        sides.note_other_moves(member).await?;
         if locked.is_some() {
-            found.push(work);
+            found.borrow_mut().push(work);
         }
         return Ok(Outcome::NothingToDo);
     };
     session.ledger.conclude(namespace, Standing::Unfinished);
-    let seen = Seen { source: source.map(|source| (source, &catalog)), target };
-    report_outlook(&unfinished.context(session, namespace, seen), unfinished.records.clone(), sight).await?;
+    report_outlook(&unfinished.context(session, namespace, &sides), unfinished.records.clone(), sight)
+        .await?;
+    let is_pivot = member.connections.login.is_some();
     let Unfinished { header, records, .. } = &unfinished;
     let began = records.iter().map(|record| record.started_at).min();
     let work = Work {
@@ -105,54 +106,25 @@ async fn show(session: &Session, connections: &mut Connections, found: &mut Vec<
         held: header.purpose == Purpose::Restore
             && !records.is_empty()
             && records.iter().all(|record| record.stage() == Stage::Confirmed),
-        command_line: sides::header(source, target).map(|_| command_of(header, namespace, connections)),
+        command_line: sides.header().map(|header| migration::command(&header, namespace, is_pivot)),
         ..work
     };
-    found.push(work);
+    found.borrow_mut().push(work);
     Ok(Outcome::Done)
 }
 
-/// Earlier releases did not record it. Their restore may have had --hold, which is the safe guess.
-fn command_of(header: &Header, namespace: &str, connections: &Connections) -> CommandLine {
-    let is_fitting = |line: &&CommandLine| {
-        line.words.first().is_some_and(|word| ["move", "pivot", "restore"].contains(&word.as_str()))
-    };
-    header.command.as_ref().filter(is_fitting).cloned().unwrap_or_else(|| {
-        let words: &[&str] = match header.purpose {
-            Purpose::Restore => &["restore", "PATH-OF-THE-BACKUP"],
-            _ if connections.login.is_some() => &["pivot"],
-            _ => &["move"],
-        };
-        let chosen = header.chosen.iter().flatten().map(|name| ("cluster".into(), Some(name.clone())));
-        let renamed = header.renamed.iter().map(|(_, to)| ("to-namespace".into(), Some(to.clone())));
-        let hold = (header.purpose == Purpose::Restore).then(|| ("hold".into(), None));
-        let (words, flags) =
-            (words.iter().map(|&word| word.into()).collect(), chosen.chain(renamed).chain(hold).collect());
-        CommandLine { words, flags, ..CommandLine::default() }.in_namespace(namespace)
-    })
-}
-
-async fn read(
-    session: &Session,
-    namespace: &str,
-    source: Option<&Survey>,
-    target: Option<&Survey>,
-) -> Result<(Option<Unfinished>, Catalog)> {
-    let Some(source) = source else {
-        return Ok((Unfinished::find(session, namespace, None, target).await?, Catalog::default()));
-    };
-    let mut found = sides::read_source(session, source, target, namespace).await?;
-    if let Some(denial) = found.denied.0.first() {
-        bail!("{denial}");
-    }
-    Ok((Unfinished::find(session, namespace, Some((source, &mut found)), target).await?, found.catalog))
+async fn by_objects(session: &Session, namespace: &str, sides: &mut Sides) -> Result<Option<Unfinished>> {
+    sides.read_source(session, namespace).await?;
+    sides.ensure_readable()?;
+    Unfinished::find(session, namespace, sides).await
 }
 
 /// For a user who may read no Secrets, say.
-fn by_journals(source: Option<&Survey>, target: Option<&Survey>) -> Option<(Unfinished, Catalog)> {
-    let mut header = sides::header(source, target)?;
+fn by_journals(sides: &mut Sides) -> Option<Unfinished> {
+    let mut header = sides.header()?;
     header.kinds.retain(|kind| kind.is(CLUSTER));
-    let catalog = header.kinds.iter().map(|kind| Arc::new(kind.clone()).into()).collect();
-    let records = recollect::records(source.into_iter().chain(target).map(|side| &side.journal));
-    Some((Unfinished { header, records, plan: Plan::default() }, catalog))
+    if let Some(source) = &mut sides.source {
+        source.found.catalog = header.kinds.iter().map(|kind| Arc::new(kind.clone()).into()).collect();
+    }
+    Some(Unfinished { header, records: sides.records(), plan: Plan::default() })
 }

@@ -19,7 +19,7 @@ use crate::model::content::some_of;
 use crate::model::saved::{Holds, Origin, Scope};
 use crate::model::{Catalog, Object};
 use crate::plan::Plan;
-use crate::report::{self, BackupReport};
+use crate::report::{self, BackupReport, Event};
 use crate::repository::{Chosen, DamagedHead, Generation, Listed, RACES, Reader, Repository, Wanted, choose};
 
 pub const SEVERAL_NAMESPACES: &str =
@@ -30,9 +30,7 @@ pub async fn read(options: &Options, session: &Session, place: Option<Place>) ->
     let Some(place) = place else { return Ok(read_generation(options, session, &[]).await?.0) };
     let _busy = session.recorder.busy("reading the backup");
     let backup = session.until_stopped(read_place(options, place.clone())).await?;
-    session.recorder.edit(|report| {
-        report.backup = Some(BackupReport { place: place.to_string(), ..BackupReport::default() })
-    });
+    session.recorder.note(Event::BackupFound { place: place.to_string(), generation: None });
     Ok(backup)
 }
 
@@ -60,10 +58,8 @@ pub async fn read_generation(
     info!("reading generation {id} of {time:.0}");
     // A schedule may add a newer one before the next command is typed.
     session.edit_command_line(|line| line.with("generation", Some(id)));
-    session.recorder.edit(|report| {
-        let (place, generation) = (repository.location().to_string(), Some(id.clone()));
-        report.backup = Some(BackupReport { place, generation, ..BackupReport::default() });
-    });
+    let place = repository.location().to_string();
+    session.recorder.note(Event::BackupFound { place, generation: Some(id.clone()) });
     Ok((backup, (repository, later)))
 }
 
@@ -121,7 +117,9 @@ pub async fn generation(
 /// Takes a backup's objects in, and puts its age and its gaps in the report.
 pub fn open(session: &Session, backup: Backup, known: &Catalog) -> Result<Saved> {
     let saved = Saved::new(backup, known, &session.table)?;
-    saved.notes.iter().for_each(|note| info!("{note}"));
+    for note in &saved.notes {
+        info!("{note}");
+    }
     let (objects, clusters) = (saved.objects.iter().count(), saved.objects.of(CLUSTER).count());
     ensure!(objects > 0, "the backup holds no objects");
     let (providers, gaps) = saved
@@ -142,11 +140,10 @@ pub fn open(session: &Session, backup: Backup, known: &Catalog) -> Result<Saved>
     for finding in saved.origin.iter().flat_map(|origin| others::not_in_backup(&origin.unsaved)) {
         session.recorder.finding(finding);
     }
-    session.recorder.edit(|report| {
-        let (time, age_seconds) = (saved.time, saved.time.map(report::age));
-        let read = report.backup.take().unwrap_or_default();
-        report.backup = Some(BackupReport { time, age_seconds, objects, clusters, providers, gaps, ..read });
-    });
+    let (time, age_seconds) = (saved.time, saved.time.map(report::age));
+    let contents =
+        BackupReport { time, age_seconds, objects, clusters, providers, gaps, ..BackupReport::default() };
+    session.recorder.note(Event::BackupOpened(contents));
     Ok(saved)
 }
 

@@ -12,7 +12,7 @@ use crate::discover;
 use crate::execute::Session;
 use crate::flags::Command;
 use crate::model::content::some_of;
-use crate::report::Outcome;
+use crate::report::{Event, Outcome};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -34,10 +34,13 @@ pub async fn suggest_namespaces(command: &Command, session: &Session, result: &R
             inhabited.extend(clusters.iter().map(|cluster| cluster.key.namespace.clone()));
         }
     }
-    match is_of_both_sides {
-        _ if inhabited.is_empty() || inhabited.contains(&asked) => {}
+    if inhabited.is_empty() || inhabited.contains(&asked) {
+        return;
+    }
+    if is_of_both_sides {
         // Their `otherNamespaces` are those with an unfinished move.
-        true => warn!("namespace {asked} has no Cluster; namespaces with Clusters: {}", some_of(inhabited)),
-        false => session.recorder.edit(|report| report.other_namespaces = inhabited.into_iter().collect()),
+        warn!("namespace {asked} has no Cluster; namespaces with Clusters: {}", some_of(inhabited));
+    } else {
+        session.recorder.note(Event::OtherNamespaces(inhabited.into_iter().collect()));
     }
 }

@@ -20,7 +20,7 @@ use crate::model::content::some_of;
 use crate::model::{Catalog, Key, Object, authorities, marks};
 use crate::plan::Plan;
 use crate::record_file::RecordFile;
-use crate::report::Outcome;
+use crate::report::{Event, Outcome};
 
 pub async fn verify(verify: &Verify, options: &Options, session: &Session) -> Result<Outcome> {
     let (mut namespaces, all) = baselines(verify, options, session).await?;
@@ -53,8 +53,8 @@ pub async fn verify(verify: &Verify, options: &Options, session: &Session) -> Re
                 format!("check -n, --cluster and -l; it has the namespaces {}", some_of(all))
             ));
         }
-        let only = namespaces.keys().next().filter(|_| namespaces.len() == 1).cloned();
-        session.recorder.edit(|report| report.namespace = only.unwrap_or_default());
+        let only = if namespaces.len() == 1 { namespaces.keys().next().cloned() } else { None };
+        session.recorder.note(Event::Scope { namespace: only.unwrap_or_default(), to_namespace: None });
 
         let verifications = namespaces.iter().map(async |(namespace, baselines)| {
             let labels = namespace_labels(namespace, discover::namespace(target, namespace).await?.as_ref());

@@ -13,6 +13,7 @@ use crate::api::{Api, Labels};
 use crate::model::{Catalog, Object, Snapshot};
 use crate::plan::Plan;
 
+#[derive(Default)]
 pub struct Target {
     pub catalog: Catalog,
     pub inventory: Option<Vec<Object>>,

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::{CLUSTERS, Denied, all_of, clusters, kinds, readable};
+use super::{CLUSTERS, Denied, all_of, cluster_kind, clusters, kinds, readable};
 use crate::api::{Api, Error, Fault};
-use crate::check::identity::Identity;
+use crate::check::identity::{self, Identity};
+use crate::check::{Check, Finding};
 use crate::model::Side;
 use crate::model::{Key, Kind, Object, Snapshot, authorities, capi};
 
@@ -17,6 +18,9 @@ pub async fn find(
     wanted: &BTreeSet<Key>,
     places: &BTreeSet<Key>,
 ) -> Result<Vec<(Key, Object)>, Error> {
+    if wanted.is_empty() {
+        return Ok(Vec::new());
+    }
     let mut denied = Denied::default();
     let (mut found, is_all) = denied.or_empty(all(api, CLUSTERS).await)?;
     if !is_all {
@@ -64,6 +68,33 @@ pub async fn find(
     Ok(twins)
 }
 
+/// Why each of the `wanted` Clusters of `saved` must not run elsewhere.
+pub async fn on_old_source(api: &Api, saved: &Snapshot, wanted: &BTreeSet<Key>) -> Vec<Finding> {
+    against_old_source(find(api, saved, wanted, &BTreeSet::new()).await)
+}
+
+/// The same for one Cluster under its own name, which takes no listing.
+pub async fn original_on_old_source(api: &Api, cluster: &Key) -> Vec<Finding> {
+    let read = async {
+        let Some(kind) = cluster_kind(api).await? else { return Ok(Vec::new()) };
+        Ok(Vec::from_iter(api.get(&kind, cluster).await?.map(|original| (cluster.clone(), original))))
+    };
+    against_old_source(read.await)
+}
+
+/// A source that cannot be read may run them all.
+fn against_old_source(twins: Result<Vec<(Key, Object)>, Error>) -> Vec<Finding> {
+    match twins {
+        Ok(twins) => {
+            twins.iter().map(|(key, twin)| identity::two_managers(key, twin, Side::Source)).collect()
+        }
+        Err(error) => {
+            let message = format!("cannot tell whether the old source still manages these Clusters: {error}");
+            vec![Check::TwoManagers.error(message, "if it is gone for good, leave out --from")]
+        }
+    }
+}
+
 /// Each of `originals` that the target runs too, with what it is there.
 pub async fn running_too(
     source: &Api,
@@ -109,7 +140,11 @@ pub async fn running_too(
 }
 
 /// Those of every namespace, or else of these. Under `--to-namespace` two namespaces would go by one name.
-async fn in_reach(api: &Api, resource: &str, namespaces: &BTreeSet<&str>) -> Result<Vec<Object>, Error> {
+async fn in_reach(
+    api: &Api,
+    resource: &'static str,
+    namespaces: &BTreeSet<&str>,
+) -> Result<Vec<Object>, Error> {
     let mut denied = Denied::default();
     if api.renaming().is_none() {
         let (found, _) = denied.or_empty(all(api, resource).await)?;
@@ -133,7 +168,10 @@ async fn authority(api: &Api, cluster: &Key) -> Result<Option<Option<String>>, E
 }
 
 /// Those that can be read, and whether that is all of them.
-async fn all(api: &Api, resource: &str) -> Result<(Vec<Object>, bool), Error> {
-    let Some(definition) = kinds::named(api, resource).await? else { return Ok((Vec::new(), true)) };
-    readable(api, &definition.kind).await.map(|(objects, failed)| (objects, failed.is_empty()))
+async fn all(api: &Api, resource: &'static str) -> Result<(Vec<Object>, bool), Error> {
+    let read = async {
+        let Some(definition) = kinds::named(api, resource).await? else { return Ok((Vec::new(), true)) };
+        readable(api, &definition.kind).await.map(|(objects, failed)| (objects, failed.is_empty()))
+    };
+    api.common.recently(resource, read).await
 }

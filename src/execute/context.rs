@@ -47,6 +47,8 @@ pub struct Context<'a> {
     /// For a restore: why some Clusters are not to be unpaused.
     pub doubts: Vec<(Key, Finding)>,
     pub allocations: Allocations,
+    /// For a restore with `--from`.
+    pub old_source: Option<Arc<Api>>,
     /// For a restore: when its backup was taken.
     pub backup_time: Option<Timestamp>,
     /// For `--backup-to`.
@@ -122,6 +124,7 @@ impl<'a> Context<'a> {
             is_one_of_several: false,
             doubts: Vec::new(),
             allocations: Allocations::Elsewhere,
+            old_source: None,
             backup_time: None,
             saver: None,
             collected: Mutex::default(),

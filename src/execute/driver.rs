@@ -1,19 +1,24 @@
 //! One namespace's run as a whole: it opens the journals, gives each unit its turn, and ends.
+//!
+//! It writes only under the locks. A journal is erased only once every unit and shared object is at rest.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::rc::Rc;
+use std::sync::Mutex;
 
 use anyhow::{Result, bail, ensure};
 use futures::future::LocalBoxFuture;
 use futures::{FutureExt, StreamExt, stream};
-use tokio::sync::RwLock;
+use tokio::sync::{RwLock, Semaphore};
 use tracing::warn;
 
 use super::context::Context;
 use super::job::{Job, Look};
 use super::reading::Overview;
-use super::scheduler::Place;
+use super::scheduler::{Place, Ticket};
 use super::shared::Breadth;
+use super::tasks::{Needs, Results, Tasks};
 use super::turn::{Fate, Turn};
 use super::writes::pause;
 use super::{ending, opening, recollect};
@@ -34,6 +39,8 @@ pub struct Driver<'a> {
     fates: Mutex<Fates>,
     /// Read-locked by each committed unit, so that a shutdown can let those go first.
     finishing: RwLock<()>,
+    /// The scheduler lets every unit in that is paused already, as all of a held restore are.
+    slots: Semaphore,
 }
 
 /// How the work before the ending has gone.
@@ -45,7 +52,8 @@ struct Opened {
 impl<'a> Driver<'a> {
     /// `fates` are those of the units that this run has recovered.
     pub fn new(cx: Context<'a>, fates: Fates) -> Self {
-        Self { cx, fates: Mutex::new(fates), finishing: RwLock::default() }
+        let slots = Semaphore::new(cx.session.settings.max_paused);
+        Self { cx, fates: Mutex::new(fates), finishing: RwLock::default(), slots }
     }
 
     fn is_begun(&self, unit: &Unit) -> bool {
@@ -53,7 +61,7 @@ impl<'a> Driver<'a> {
     }
 
     /// Takes each unit of the plan to `goal`. Returns the worst outcome of those that are not stuck.
-    pub async fn run(&self, goal: Goal) -> Result<Units> {
+    pub async fn run(&self, goal: Goal, mut ticket: Ticket) -> Result<Units> {
         let cx = &self.cx;
         self.ensure_locked()?;
         let records = recollect::records(cx.journals());
@@ -64,42 +72,60 @@ impl<'a> Driver<'a> {
             let earlier = cx.journals().find_map(|journal| journal.unit(&unit.name));
             cx.session.recorder.expect(unit, earlier.as_ref());
         }
-        cx.session.scheduler.reserve(cx.namespace, units.iter().filter(|unit| self.is_begun(unit)).count());
+        cx.session
+            .scheduler
+            .keep_places(&mut ticket, units.iter().filter(|unit| self.is_begun(unit)).count());
         opening::record_on_source(cx).await?;
-        let fleet = units.len();
 
-        let open = async {
-            let opened = opening::prepare(cx).await;
-            let _ = cx.prepared.set(opened.is_ok());
-            opened
-        };
-        // The next namespace may open once the last unit of this one has its turn.
-        let opening = Arc::new(cx.session.opening.locked().take());
-        let queue: Vec<_> = units.into_iter().map(|unit| (unit, opening.clone())).collect();
-        drop(opening);
-        let turns = async {
-            opening::replicate(cx, fleet).await;
-            // The target is prepared while the first pauses settle, unless that may take long.
-            if cx.seen_source().is_none() || !opening::classes_to_await(cx).is_empty() {
-                cx.prepared.wait().await;
-            }
-            let turns = stream::iter(queue).map(async |(unit, opening)| {
-                let admission = self.admit(unit).await;
-                drop(opening);
-                self.planned_turn(unit, goal, admission.is_some()).await;
-            });
-            turns.buffer_unordered(cx.session.settings.max_paused).count().await;
-        };
+        let tasks = self.tasks(goal, units, others, ticket);
         let work = async {
-            let (opened, (), ()) = tokio::join!(open, opening::raise_fence(cx), turns);
-            let result = opened.and(self.recorded_turns(others, Goal::Abort).await);
-            Opened {
-                is_only_shared: goal == Goal::Finish && result.is_ok() && cx.plan.units.is_empty(),
-                result,
-            }
+            let result = tasks.run(&cx.session.ledger).await.and_then(Results::worst).map(drop);
+            let is_only_shared = goal == Goal::Finish && result.is_ok() && cx.plan.units.is_empty();
+            Opened { result, is_only_shared }
         };
-        self.end(work.boxed_local(), goal, if is_resumed { Breadth::Everything } else { Breadth::Planned })
-            .await
+        let breadth = if is_resumed { Breadth::Everything } else { Breadth::Planned };
+        self.end(work.boxed_local(), goal, breadth).await
+    }
+
+    /// All that comes between the source's header and the ending. `others` are units that are not in the plan.
+    fn tasks(&self, goal: Goal, units: Vec<&'a Unit>, others: Vec<UnitRecord>, ticket: Ticket) -> Tasks<'_> {
+        let (cx, count) = (&self.cx, units.len());
+        let mut tasks = Tasks::default();
+        let prepare = tasks.add_step(async || {
+            let prepared = opening::prepare(cx).await;
+            let _ = cx.prepared.set(prepared.is_ok());
+            prepared
+        });
+        let fence = tasks.add_step(async || opening::raise_fence(cx).map(Ok).await);
+        let watch = tasks.add_step(async move || opening::replicate(cx, count).map(Ok).await);
+        let leftovers = tasks.add_step(async || self.recorded_turns(others, Goal::Abort).await);
+        for earlier in [prepare, fence, watch] {
+            tasks.order(earlier, leftovers, Needs::End);
+        }
+
+        // The target is prepared while the first pauses settle, unless that may take long.
+        let needs_target = cx.seen_source().is_none() || !opening::classes_to_await(cx).is_empty();
+        let ticket = Rc::new(RefCell::new(ticket));
+        let mut turns = Vec::new();
+        for unit in units {
+            let ticket = ticket.clone();
+            turns.push(tasks.add_step(async move || {
+                let _slot = self.slots.acquire().await?;
+                let place = self.admit(unit, &ticket).await;
+                // The next namespace may open once the last unit of this one has its turn.
+                drop(ticket);
+                self.planned_turn(unit, goal, place.is_some()).boxed_local().await;
+                Ok(())
+            }));
+        }
+        for turn in turns {
+            tasks.order(watch, turn, Needs::End);
+            if needs_target {
+                tasks.order(prepare, turn, Needs::End);
+            }
+            tasks.order(turn, leftovers, Needs::End);
+        }
+        tasks
     }
 
     /// Settles what earlier runs have decided, and leaves the journals open.
@@ -137,8 +163,10 @@ impl<'a> Driver<'a> {
     fn due(&self, mut records: Vec<UnitRecord>, goal: Goal) -> (Vec<&'a Unit>, Vec<UnitRecord>) {
         let (cx, fates) = (&self.cx, self.fates.locked());
         let is_open = |name: &str| fates.get(name).is_none_or(|fate| fate.is_open());
-        for record in records.iter().filter(|record| fates.get(&record.name) == Some(&Fate::Moved)) {
-            cx.seen_target().inspect(|target| target.verifier.begin(record));
+        if let Some(target) = cx.seen_target() {
+            for record in records.iter().filter(|record| fates.get(&record.name) == Some(&Fate::Moved)) {
+                target.verifier.begin(record);
+            }
         }
         let mut units: Vec<_> = cx.plan.units.iter().filter(|unit| is_open(&unit.name)).collect();
         // Those that an earlier run left paused have waited longest.
@@ -154,10 +182,10 @@ impl<'a> Driver<'a> {
     }
 
     /// `None` if the unit is not to start. One that an earlier run has begun is paused already, and does not queue.
-    async fn admit(&self, unit: &Unit) -> Option<Place> {
+    async fn admit(&self, unit: &Unit, ticket: &RefCell<Ticket>) -> Option<Place> {
         let (cx, session) = (&self.cx, self.cx.session);
         if self.is_begun(unit) {
-            let place = session.scheduler.readmit(cx.namespace);
+            let place = session.scheduler.readmit(&mut ticket.borrow_mut());
             return self.may_start().await.then_some(place);
         }
         // Each object is created, given its field managers, marked and deleted. Only a move has a pause to keep short by that.
@@ -178,7 +206,9 @@ impl<'a> Driver<'a> {
         let unit = unit.thawed();
         let record = earlier.clone().unwrap_or_else(|| pause::record(&unit, None));
         let mut job = Job::new(unit.clone(), record, cx.plan.shared_objects().cloned().collect());
-        if let Some(target) = cx.seen_target().filter(|_| earlier.is_some()) {
+        if let Some(target) = cx.seen_target()
+            && earlier.is_some()
+        {
             job.seen.kinds.clone_from(&target.site.everything.kinds);
         }
         let look = if cx.seen_source().is_some() { Look::Exact } else { Look::Confirming };
@@ -189,7 +219,9 @@ impl<'a> Driver<'a> {
             (false, _) => turn.give_up().await,
         };
         if fate == Fate::Moved {
-            cx.journals().for_each(|journal| journal.shelve(&unit.name));
+            for journal in cx.journals() {
+                journal.shelve(&unit.name);
+            }
         }
         self.fates.locked().insert(unit.name.clone(), fate);
     }

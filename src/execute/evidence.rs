@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 use super::context::{Context, Site};
 use super::job::Job;
 use crate::check::{Finding, wholeness};
+use crate::journal::migration;
 use crate::model::capi::{self, CLUSTER, MACHINE};
 use crate::model::content::some_of;
 use crate::model::marks::{self, Group};
 use crate::model::rules::Trait;
 use crate::model::{Key, Object, Snapshot};
-use crate::plan::Plan;
 use crate::protocol::stops::{self, Particulars};
 use crate::protocol::unit::Stop;
 use crate::protocol::{
@@ -22,11 +22,13 @@ pub fn facts(cx: &Context, job: &Job) -> UnitFacts {
     UnitFacts {
         purpose: cx.header.purpose,
         source: cx.source.as_ref().map(|site| originals(site, job)),
-        target: match job.sees_target {
-            true => cx.target.as_ref().map(|target| copies(cx, &target.site, job)),
-            false => Reach::Unreachable,
+        target: if job.sees_target {
+            cx.target.as_ref().map(|target| copies(cx, &target.site, job))
+        } else {
+            Reach::Unreachable
         },
         progress: job.progress,
+        fitness: job.fitness,
         waivers: cx.waivers(job.name()),
     }
 }
@@ -63,10 +65,12 @@ fn originals(site: &Site, job: &Job) -> Originals {
         record: site.journal.stage(job.name()),
         cluster: job.record.clusters.iter().map(cluster).min().unwrap_or(SourceCluster::Absent),
         marks: marks_on(members, job.name()),
-        left: match members.iter().all(goes_last) {
-            _ if members.is_empty() => Left::Nothing,
-            true => Left::OnlyClusters,
-            false => Left::Members,
+        left: if members.is_empty() {
+            Left::Nothing
+        } else if members.iter().all(goes_last) {
+            Left::OnlyClusters
+        } else {
+            Left::Members
         },
         completeness: match &job.record.inventory {
             Some(inventory) if inventory.all().all(|key| has(&job.source, key)) => Completeness::Whole,
@@ -206,8 +210,10 @@ fn runs_only_in_part(cx: &Context, job: &Job, states: &[TargetCluster]) -> bool 
 /// The Machines that are gone from a held restore, with all that only they own. The runbook has the operator
 /// delete those whose servers are gone. A control plane left with none would start a new cluster.
 pub fn removed_by_operator(cx: &Context, job: &Job) -> BTreeSet<Key> {
-    let is_held = cx.header.purpose == Purpose::Restore && job.record.stage() == Stage::Confirmed;
-    let members = job.record.inventory.iter().filter(|_| is_held).flat_map(Inventory::members);
+    if cx.header.purpose != Purpose::Restore || job.record.stage() != Stage::Confirmed {
+        return BTreeSet::new();
+    }
+    let members = job.record.inventory.iter().flat_map(Inventory::members);
     let mut removed: BTreeSet<_> =
         members.filter(|key| key.is(MACHINE) && !has(&job.target, key)).cloned().collect();
     for cluster in job.unit.clusters() {
@@ -233,15 +239,5 @@ fn lost_on_target(cx: &Context, job: &Job) -> Option<String> {
         let lost: Vec<_> = inventory.all().filter(is_lost).collect();
         return (!lost.is_empty()).then(|| some_of(lost));
     }
-    // Journal format 1 has only a count.
-    let expected = Some(job.record.objects).filter(|&objects| objects > 0)?;
-    let copies = Plan::new(&job.target, cx.namespace, &[], &cx.pins).unit(job.name()).members;
-    let uncopied = job
-        .unit
-        .members
-        .iter()
-        .filter(|member| job.source.get(&member.key).is_some() && job.target.get(&member.key).is_none());
-    let found = copies.iter().filter(|copy| !copy.is_terminating()).chain(uncopied).count();
-    (found < expected)
-        .then(|| format!("{} of the {expected} objects that were copied to it", expected - found))
+    migration::lost_by_count(&job.record, &job.unit, (&job.source, &job.target), cx.namespace, &cx.pins)
 }

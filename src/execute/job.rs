@@ -11,7 +11,7 @@ use crate::discover::Focus;
 use crate::model::Side::{self, Source, Target, Workload};
 use crate::model::{Key, Kind, Object, Snapshot};
 use crate::plan::Unit;
-use crate::protocol::{Progress, UnitRecord};
+use crate::protocol::{Fitness, Progress, UnitRecord};
 
 /// The occasion of a look at the sides. [`Job::focus`] says what each must read, and how fresh.
 #[derive(Clone, Copy, PartialEq)]
@@ -49,6 +49,7 @@ pub struct Job {
     /// The look that the writes since the last one allow.
     pub after_writes: Option<Look>,
     pub progress: Progress,
+    pub fitness: Fitness,
     /// An earlier run has found it at rest, and it has been paused ever since.
     pub was_checked: bool,
     pub pauses: usize,
@@ -76,6 +77,7 @@ impl Job {
             look: Look::Exact,
             after_writes: None,
             progress: Progress::Nothing,
+            fitness: Fitness::Unchecked,
             was_checked: false,
             pauses: 0,
             sees_target: true,

@@ -25,6 +25,7 @@ mod scheduler;
 mod session;
 mod shared;
 pub mod steady;
+mod tasks;
 mod turn;
 mod unmark;
 mod verifier;
@@ -35,11 +36,11 @@ use std::time::Duration;
 pub use context::{Context, Ends};
 pub use driver::{Driver, Fates};
 pub use fence::Fence;
-pub use ordered::in_order;
 pub use outlook::{Sight, report_outlook};
 pub use saver::{Collected, Saver};
-pub use scheduler::Scheduler;
+pub use scheduler::{Scheduler, Ticket};
 pub use session::{Neighbours, Session, Settings};
+pub use tasks::{Needs, Results, TaskId, Tasks};
 pub use verifier::Verifier;
 
 /// How long a controller's or a webhook's cache is given to catch up.

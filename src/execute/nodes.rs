@@ -10,6 +10,7 @@ use crate::model::Object;
 use crate::model::Side;
 use crate::model::capi;
 use crate::model::content::quoted;
+use crate::report::Event;
 
 /// Whether a control plane that differs is an error, and one that cannot be read.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,9 +54,8 @@ impl Comparer<'_> {
             Stakes::Looking => is_harmless_while_paused || comparison.not_checked.is_some(),
             Stakes::StaysPaused => true,
         };
-        let weigh = |finding: Finding| match only_warns {
-            true => finding.softened(),
-            false => finding.unless_skipped(&session.settings.skipped),
+        let weigh = |finding: Finding| {
+            if only_warns { finding.softened() } else { finding.unless_skipped(&session.settings.skipped) }
         };
         let findings: Vec<_> = comparison.findings(&kubectl).into_iter().map(weigh).collect();
         let may_run = !findings.iter().any(Finding::blocks);
@@ -63,12 +63,9 @@ impl Comparer<'_> {
         if findings.is_empty() || !may_run {
             session.verified(&comparison.cluster, Check::Nodes, findings);
         } else {
-            findings.into_iter().for_each(|finding| session.recorder.finding(finding));
+            session.recorder.findings(findings);
         }
-        session.recorder.edit(|report| {
-            report.nodes.push(comparison.clone());
-            report.nodes.sort_by(|one, other| one.cluster.cmp(&other.cluster));
-        });
+        session.recorder.note(Event::NodesCompared(comparison.clone()));
         may_run
     }
 }

@@ -1,4 +1,4 @@
-//! Runs one job for each object or namespace, each as soon as those it waits for are done.
+//! Runs one job for each object or task, each as soon as those it waits for are done.
 
 use anyhow::Result;
 use futures::StreamExt;

@@ -1,5 +1,7 @@
 //! Tells the report where each unit stands, and what the next run would do with it. It only reads.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 
 use super::context::{Context, Site};
@@ -11,7 +13,7 @@ use crate::protocol::unit::{self, Action};
 use crate::protocol::{
     Goal, Left, Progress, Purpose, Reach, SourceCluster, Stage, TargetCluster, UnitFacts, UnitRecord,
 };
-use crate::report::{ClusterState, Course, Step};
+use crate::report::{ClusterState, Course, Event, Step, UnitEvent};
 
 /// Whether the user may read all that the decisions go by.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,15 +43,18 @@ pub async fn report_outlook(cx: &Context<'_>, records: Vec<UnitRecord>, sight: S
                     recorder.finding(evidence::finding(cx, &job, stop).softened());
                 }
             }
-            recorder
-                .rows(job.name(), |row| [row.next, row.on_abort] = actions.map(|first| Some(course(first))));
+            let [on_rerun, on_abort] = actions.map(course);
+            recorder.note_unit(job.name(), UnitEvent::Outlook { on_rerun, on_abort });
         }
     }
     for unit in overview.units() {
         recorder.expect(unit, None);
-        recorder.rows(&unit.name, |row| {
-            row.on_target = row.on_target.filter(|_| cx.header.purpose != Purpose::Backup)
-        });
+        if cx.header.purpose == Purpose::Backup {
+            for cluster in unit.clusters() {
+                let on_source = Some(ClusterState::of(Some(cluster)));
+                recorder.note(Event::Seen { cluster: cluster.key.clone(), on_source, on_target: None });
+            }
+        }
     }
     Ok(())
 }
@@ -64,27 +69,29 @@ pub fn note_states(cx: &Context, job: &Job, next: Option<Action>) {
     };
     let target =
         if job.sees_target { cx.target.as_ref().map(|target| &target.site) } else { Reach::Unreachable };
-    cx.session.recorder.rows(job.name(), |row| {
-        let original = job.unit.clusters().find(|cluster| cluster.key.name == row.name);
-        row.on_source = state(cx.source.as_ref(), original);
-        row.on_target = state(target, job.target.get(&cx.key_of(&row.name)));
-        let is_held = |check: &Object| {
-            capi::cluster_name(check) == Some(&row.name)
-                && check.annotation(capi::PAUSED) == Some(marks::OURS)
-        };
-        row.health_checks_paused = job.target.of(capi::HEALTH_CHECK).any(is_held);
+    let present = job.unit.clusters().map(|cluster| &cluster.key.name);
+    for name in BTreeSet::from_iter(present.chain(job.record.clusters.keys())) {
+        let cluster = cx.key_of(name);
+        let original = job.unit.clusters().find(|original| original.key == cluster);
+        let mut on_source = state(cx.source.as_ref(), original);
+        let mut on_target = state(target, job.target.get(&cluster));
         // The source is not read again after an undo has unpaused it.
         if job.progress == Progress::Unpaused && original.is_some_and(marks::paused_by_us) {
-            row.on_source = Some(ClusterState::Running);
+            on_source = Some(ClusterState::Running);
         }
-        match next {
-            Some(Action::Pause) if !row.is_restored() => row.on_source = Some(ClusterState::Paused),
-            Some(Action::Copy) if row.on_target == Some(ClusterState::Absent) => {
-                row.on_target = Some(ClusterState::Paused)
-            }
-            _ => {}
+        if next == Some(Action::Pause) && on_source.is_some() {
+            on_source = Some(ClusterState::Paused);
         }
-    });
+        if next == Some(Action::Copy) && on_target == Some(ClusterState::Absent) {
+            on_target = Some(ClusterState::Paused);
+        }
+        let is_held = |check: &Object| {
+            capi::cluster_name(check) == Some(name) && check.annotation(capi::PAUSED) == Some(marks::OURS)
+        };
+        let are_paused = job.target.of(capi::HEALTH_CHECK).any(is_held);
+        cx.session.recorder.note(Event::HealthChecks { cluster: cluster.clone(), are_paused });
+        cx.session.recorder.note(Event::Seen { cluster, on_source, on_target });
+    }
 }
 
 /// A move first settles what was decided, and without the source's journal it aborts before it starts over.
@@ -132,6 +139,7 @@ fn course(first: Action) -> Course {
         | Action::PauseAgain
         | Action::Copy
         | Action::AwaitPause
+        | Action::CheckFitness
         | Action::Commit
         | Action::Mark
         | Action::Mirror

@@ -1,7 +1,6 @@
 //! Decides when the next Cluster is paused, whatever its namespace. One that is paused while the servers
 //! are busy only waits longer, and so does every other that is paused.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +9,6 @@ use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 use tokio::time::{Instant, sleep};
 
 use crate::api::Load;
-use crate::sync::Locked;
 
 /// A unit's first requests come one at a time, so its load shows only after a moment.
 const SHORTEST_SPACING: Duration = Duration::from_millis(100);
@@ -23,8 +21,8 @@ const CHECKS_AT_A_TIME: usize = 8;
 pub struct Scheduler {
     max_paused: usize,
     paused: Arc<Semaphore>,
-    /// By namespace.
-    reserved: std::sync::Mutex<HashMap<String, Vec<OwnedSemaphorePermit>>>,
+    /// Each namespace that is open renews two locks, and has its shared objects paused.
+    open: Arc<Semaphore>,
     /// When the last unit was let through, and how many writes it needs. Units queue for it in order.
     last_start: Mutex<Option<(Instant, usize)>>,
     checks: Semaphore,
@@ -35,12 +33,20 @@ pub struct Place {
     _permit: Option<OwnedSemaphorePermit>,
 }
 
+/// What a namespace holds of the scheduler until its last unit has been admitted.
+#[derive(Default)]
+pub struct Ticket {
+    _open: Option<OwnedSemaphorePermit>,
+    /// For the units that an earlier run has left paused, so that other namespaces do not pause as many again.
+    kept: Vec<OwnedSemaphorePermit>,
+}
+
 impl Scheduler {
     pub fn new(max_paused: usize) -> Self {
         Self {
             max_paused,
             paused: Arc::new(Semaphore::new(max_paused)),
-            reserved: Default::default(),
+            open: Arc::new(Semaphore::new(max_paused)),
             last_start: Mutex::default(),
             checks: Semaphore::new(CHECKS_AT_A_TIME),
         }
@@ -63,19 +69,24 @@ impl Scheduler {
         Ok(Place { _permit: Some(permit) })
     }
 
-    /// Keeps places for as many units as an earlier run has left paused in a namespace, so that the others do
-    /// not pause as many again. It replaces that namespace's earlier count, and never waits.
-    pub fn reserve(&self, namespace: &str, units: usize) {
-        let mut reserved = self.reserved.locked();
-        let places = reserved.entry(namespace.into()).or_default();
-        places.truncate(units);
-        places.extend((places.len()..units).map_while(|_| self.paused.clone().try_acquire_owned().ok()));
+    /// Waits until one more namespace may open.
+    pub async fn queue(&self) -> Result<Ticket> {
+        Ok(Ticket { _open: Some(self.open.clone().acquire_owned().await?), kept: Vec::new() })
+    }
+
+    /// For units that are paused already, so it never waits.
+    pub fn keep_places(&self, ticket: &mut Ticket, units: usize) {
+        ticket.kept.truncate(units);
+        while ticket.kept.len() < units
+            && let Ok(permit) = self.paused.clone().try_acquire_owned()
+        {
+            ticket.kept.push(permit);
+        }
     }
 
     /// The place of a unit that is paused already. It is let in even if there is none.
-    pub fn readmit(&self, namespace: &str) -> Place {
-        let reserved = self.reserved.locked().get_mut(namespace).and_then(Vec::pop);
-        Place { _permit: reserved.or_else(|| self.paused.clone().try_acquire_owned().ok()) }
+    pub fn readmit(&self, ticket: &mut Ticket) -> Place {
+        Place { _permit: ticket.kept.pop().or_else(|| self.paused.clone().try_acquire_owned().ok()) }
     }
 
     /// To be held while a namespace is read and checked.
@@ -106,9 +117,10 @@ mod tests {
         let _second = scheduler.admit(40, || Some(idle)).await.unwrap();
         assert!(waits(Some(idle)).await, "two are paused");
         drop(first);
-        scheduler.reserve("fleet", 3);
+        let mut ticket = Ticket::default();
+        scheduler.keep_places(&mut ticket, 3);
         assert!(waits(Some(idle)).await, "an earlier run has left one paused");
-        drop(scheduler.readmit("fleet"));
+        drop(scheduler.readmit(&mut ticket));
         assert!(scheduler.admit(40, || Some(idle)).await.is_ok());
     }
 }

@@ -1,4 +1,4 @@
-//! What lasts for the whole process.
+//! What lasts for the whole process. Each namespace has a session of its own for its locks, and shares all else.
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::FutureExt;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
 use super::Scheduler;
@@ -24,7 +23,7 @@ use crate::model::{Key, Side};
 use crate::protocol::ending::Standing;
 use crate::protocol::unit::Action;
 use crate::protocol::{UnitFacts, Waivers, steps};
-use crate::report::Recorder;
+use crate::report::{Event, Recorder};
 use crate::sync::Locked;
 
 #[derive(Clone)]
@@ -68,12 +67,10 @@ pub struct Session {
     /// Whether `--record` has been written, so that more is added to it.
     pub has_recorded: Arc<AtomicBool>,
     /// As the preflight found them, by Cluster.
-    pub workloads: Mutex<HashMap<Key, Workload>>,
+    pub workloads: Arc<Mutex<HashMap<Key, Workload>>>,
     pub scheduler: Arc<Scheduler>,
     /// Only for a namespace that is worked on beside others.
     pub neighbours: Option<Arc<Neighbours>>,
-    /// Its place among the namespaces that are open, until its last unit has been admitted.
-    pub opening: Mutex<Option<OwnedSemaphorePermit>>,
     pub events: Arc<Events>,
 }
 
@@ -111,38 +108,29 @@ impl Session {
             command_line: Arc::new(Mutex::new(line)),
             stop: CancellationToken::new(),
             has_recorded: Arc::default(),
-            workloads: Mutex::default(),
+            workloads: Arc::default(),
             neighbours: None,
-            opening: Mutex::default(),
             events: Arc::default(),
         }
     }
 
-    /// For a namespace that is worked on beside others, under locks of its own.
-    pub fn beside(&self, namespace: &str, neighbours: &Arc<Neighbours>) -> Self {
+    /// For one namespace, under locks of its own. `recorder` is that namespace's.
+    pub fn for_namespace(&self, recorder: Recorder, neighbours: Option<Arc<Neighbours>>) -> Self {
         Self {
+            recorder,
+            neighbours,
+            locks: self.locks.another(),
             settings: self.settings.clone(),
             table: self.table.clone(),
-            recorder: self.recorder.for_namespace(namespace),
-            locks: self.locks.another(),
             ledger: self.ledger.clone(),
             stop: self.stop.clone(),
             has_recorded: self.has_recorded.clone(),
-            workloads: Mutex::default(),
+            workloads: self.workloads.clone(),
             scheduler: self.scheduler.clone(),
             outcomes: self.outcomes.clone(),
             command_line: self.command_line.clone(),
-            neighbours: Some(neighbours.clone()),
-            opening: Mutex::default(),
             events: self.events.clone(),
         }
-    }
-
-    /// Gives up all that it holds for a namespace, however the work there has ended.
-    pub async fn leave(&self, namespace: &str) {
-        self.scheduler.reserve(namespace, 0);
-        self.opening.locked().take();
-        self.locks.release_both().await;
     }
 
     /// Whether `--max-failures` has been reached, which it then reports.
@@ -178,7 +166,7 @@ impl Session {
     /// For a cluster that kubectl's rules have led to, and that has no part in this work.
     pub fn disconnect(&self, side: Side) {
         self.edit_command_line(|line| line.without_side(side));
-        self.recorder.disconnected(side);
+        self.recorder.note(Event::Disconnected(side));
     }
 
     pub fn workload(&self, cluster: &Key) -> Option<Workload> {

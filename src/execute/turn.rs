@@ -17,7 +17,7 @@ use crate::protocol::ending::Units;
 use crate::protocol::steps::{Need, Then, Write};
 use crate::protocol::unit::{self, Action, Rest};
 use crate::protocol::{Goal, Progress, Purpose, Stage, State, UnitFacts, Waivers};
-use crate::report::{ClusterState, Step};
+use crate::report::{Step, UnitEvent};
 
 /// Where a turn has left its unit.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,23 +67,20 @@ pub struct Turn<'t, 'a> {
     has_failed: bool,
     /// A commit was sent, and may yet land.
     may_be_committed: bool,
-    has_compared_nodes: bool,
     announced: Step,
 }
 
 impl<'t, 'a> Turn<'t, 'a> {
     pub fn new(cx: &'t Context<'a>, finishing: &'t RwLock<()>, job: Job, goal: Goal) -> Self {
-        let (has_failed, may_be_committed, announced) = (false, false, Step::NotStarted);
         Self {
             cx,
             finishing,
             first_in_line: None,
             job,
             goal,
-            has_failed,
-            may_be_committed,
-            has_compared_nodes: false,
-            announced,
+            has_failed: false,
+            may_be_committed: false,
+            announced: Step::NotStarted,
         }
     }
 
@@ -144,16 +141,8 @@ impl<'t, 'a> Turn<'t, 'a> {
         }
         if action == Action::BeginUndo && self.is_going_forward() {
             self.fail(&undo::reason(self.cx, &self.job, &facts).into());
-            (self.goal, self.has_failed) = (Goal::Abort, true);
-        }
-        let is_activation =
-            facts.purpose == Purpose::Restore && matches!(action, Action::Commit | Action::Resume);
-        if is_activation && !std::mem::replace(&mut self.has_compared_nodes, true) {
-            match restore::may_run(self.cx, &mut self.job).await {
-                Ok(true) => {}
-                Ok(false) => return Ok(Some(self.stay_paused())),
-                Err(error) => return Ok(Some(self.stuck(error))),
-            }
+            self.goal = Goal::Abort;
+            self.has_failed = true;
         }
         self.announce(&facts, action);
 
@@ -177,6 +166,11 @@ impl<'t, 'a> Turn<'t, 'a> {
             Then::Read(need) => reading::meet(cx, job, need).await?,
             Then::AwaitControllers => copy::await_quiet(cx, job).await?,
             Then::Confirm => release::await_pause(cx, job).await?,
+            // An error here is no reason to remove what is restored.
+            Then::CheckFitness => match restore::fitness(cx, job).await {
+                Ok(fitness) => job.fitness = fitness,
+                Err(error) => return Ok(Some(self.stuck(error))),
+            },
             Then::Unpaused => {
                 job.progress = Progress::Unpaused;
                 job.sees_target = true;
@@ -230,7 +224,11 @@ impl<'t, 'a> Turn<'t, 'a> {
         let journal = self.cx.deciding_journal()?;
         let error = match written {
             Err(error) if !is_refusal(&error) && self.job.record.state != State::Committed => error,
-            written => return written.inspect(|()| self.may_be_committed = false),
+            Err(error) => return Err(error),
+            Ok(()) => {
+                self.may_be_committed = false;
+                return Ok(());
+            }
         };
         let is_read = journal.read_again(self.job.name()).await.is_ok();
         match journal.unit(self.job.name()).filter(|record| is_read && record.state == State::Committed) {
@@ -243,9 +241,12 @@ impl<'t, 'a> Turn<'t, 'a> {
     async fn note_commit(&mut self) {
         if self.job.record.state != State::Committed {
             // Only the objects tell of it, so nothing says that none has been deleted.
-            (self.job.record.state, self.job.record.deleting) = (State::Committed, true);
+            self.job.record.state = State::Committed;
+            self.job.record.deleting = true;
         }
-        self.cx.seen_target().inspect(|target| target.copier.note_commit());
+        if let Some(target) = self.cx.seen_target() {
+            target.copier.note_commit();
+        }
         if self.first_in_line.is_none() {
             for (name, recorded) in &self.job.record.clusters {
                 if self.cx.header.purpose == Purpose::Move && !recorded.uid.is_empty() {
@@ -283,7 +284,9 @@ impl<'t, 'a> Turn<'t, 'a> {
             | Action::DeleteClusters => Step::Release,
             Action::Resume => Step::Resume,
             Action::Unpause | Action::RemoveCopies => Step::Undo,
-            Action::BeginUndo | Action::Erase | Action::Rest(_) | Action::Stop(_) => return,
+            Action::CheckFitness | Action::BeginUndo | Action::Erase | Action::Rest(_) | Action::Stop(_) => {
+                return;
+            }
         };
         if std::mem::replace(&mut self.announced, step) != step {
             self.cx.session.recorder.step(self.job.name(), step);
@@ -308,7 +311,8 @@ impl<'t, 'a> Turn<'t, 'a> {
 
     async fn turn_back(&mut self) -> Result<()> {
         let session = self.cx.session;
-        (self.goal, self.has_failed) = (Goal::Abort, true);
+        self.goal = Goal::Abort;
+        self.has_failed = true;
         if session.stop.is_cancelled() {
             // A committed unit that is stuck must not keep the others paused.
             drop(timeout(session.settings.grace_period / 2, self.finishing.write()).await);
@@ -320,10 +324,7 @@ impl<'t, 'a> Turn<'t, 'a> {
     fn moved(&self) -> Result<Fate> {
         writes::note_moved(self.cx, &self.job)?;
         let session = self.cx.session;
-        session.recorder.rows(self.job.name(), |row| {
-            row.on_target =
-                Some(if row.paused_by_user { ClusterState::Paused } else { ClusterState::Running });
-        });
+        session.recorder.note_unit(self.job.name(), UnitEvent::HandedOver);
         session.events.leave(self.cx, &self.job, Step::Moved);
         Ok(Fate::Moved)
     }
@@ -356,6 +357,7 @@ impl<'t, 'a> Turn<'t, 'a> {
                 (Step::Moved, Fate::Held)
             }
             Rest::Held => (Step::Held, Fate::Held),
+            Rest::Unfit => return self.stay_paused(),
             Rest::Released => (Step::Moved, Fate::Released),
         };
         if step == Step::Held {

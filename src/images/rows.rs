@@ -9,8 +9,8 @@ use super::deliver::Job;
 use super::image::{Image, Supply};
 use super::node::Node;
 use super::plan;
-use crate::report::Recorder;
 use crate::report::images::{Action, ImageReport};
+use crate::report::{Event, Recorder};
 use crate::sync::Locked;
 
 pub struct Rows<'a> {
@@ -26,7 +26,7 @@ impl<'a> Rows<'a> {
     fn edit<T>(&self, change: impl FnOnce(&mut Vec<ImageReport>) -> T) -> T {
         let mut rows = self.rows.locked();
         let result = change(&mut rows);
-        self.recorder.edit(|report| report.images.clone_from(&rows));
+        self.recorder.note(Event::Images(rows.clone()));
         result
     }
 

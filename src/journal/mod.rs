@@ -3,6 +3,7 @@
 mod format;
 mod ledger;
 pub mod lock;
+pub mod migration;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};

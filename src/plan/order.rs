@@ -11,15 +11,10 @@ use crate::model::Object;
 use crate::model::capi::{self, CLUSTER};
 use crate::model::rules::Trait;
 
-/// For each object or namespace, by index, those that wait for it. It has no cycle.
+/// For each object or task, by index, those that wait for it. It has no cycle.
 pub struct Order(pub Vec<Vec<usize>>);
 
 impl Order {
-    /// None waits for another.
-    pub fn free(count: usize) -> Self {
-        Self(vec![Vec::new(); count])
-    }
-
     /// Clusters come first, as their pause is what keeps the rest still. Objects that own each
     /// other do not wait for each other, and get those references afterwards.
     pub fn of_creation(objects: &[Object]) -> Self {

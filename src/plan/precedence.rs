@@ -9,7 +9,7 @@ use petgraph::algo::tarjan_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::EdgeRef;
 
-use super::{Order, Plan};
+use super::Plan;
 use crate::model::rules::Trait;
 use crate::model::{Key, Object, Snapshot};
 
@@ -107,11 +107,6 @@ impl Precedence {
     pub fn before(&self, place: usize) -> impl Iterator<Item = (usize, &Wait)> {
         let edges = self.0.edges_directed(NodeIndex::new(place), Direction::Incoming);
         edges.map(|edge| (edge.source().index(), edge.weight()))
-    }
-
-    pub fn order(&self) -> Order {
-        let waiters = |node| self.0.neighbors(node).map(NodeIndex::index).collect();
-        Order(self.0.node_indices().map(waiters).collect())
     }
 }
 

@@ -185,6 +185,15 @@ pub enum Left {
     Members,
 }
 
+/// Whether a restored unit may run: its Machines are its Nodes, and no other manager is feared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Fitness {
+    /// Not by this turn. An earlier run's word is no evidence.
+    Unchecked,
+    Fit,
+    Unfit,
+}
+
 /// A unit on the source.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Originals {
@@ -231,5 +240,6 @@ pub struct UnitFacts {
     pub source: Reach<Originals>,
     pub target: Reach<Copies>,
     pub progress: Progress,
+    pub fitness: Fitness,
     pub waivers: Waivers,
 }

@@ -1,5 +1,6 @@
 //! What must happen next: facts in, one action out, and for that action its [`steps`]. Nothing here reads or writes
-//! a cluster. `execute::Turn` gathers the facts and sends the writes, for every command alike.
+//! a cluster. `execute::Turn` gathers the facts and sends the writes, for every command alike. Before the first unit,
+//! [`namespace`] decides on the locks, the recovery and the checks.
 //!
 //! # The life of a unit
 //!
@@ -68,6 +69,7 @@ pub mod compressed;
 pub mod ending;
 mod facts;
 mod inventory;
+pub mod namespace;
 mod record;
 pub mod shared;
 #[cfg(test)]

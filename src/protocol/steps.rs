@@ -62,6 +62,7 @@ pub enum Then {
     AwaitControllers,
     /// The same for a unit that runs on the target, which it confirms if they have.
     Confirm,
+    CheckFitness,
     /// The unit runs on the source again.
     Unpaused,
     Moved,
@@ -111,6 +112,7 @@ pub fn of(action: Action, facts: &UnitFacts) -> Step {
         Action::PauseAgain => Step::new([Write::PauseAgain], Then::Read(Need::Now)),
         Action::Copy => Step::new([Write::Copy], Then::Decide),
         Action::AwaitPause => Step::new([], Then::Confirm),
+        Action::CheckFitness => Step::new([], Then::CheckFitness),
         Action::Commit => Step::new([Write::Save, Write::Record(home, Stage::Committed)], Then::Decide),
         Action::Mark if on_source == Stage::Deleting && on_target.is_committed() => {
             Step::new([Write::Mark(Source)], Then::Read(Need::Now))

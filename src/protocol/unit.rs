@@ -4,7 +4,7 @@
 
 use super::facts::Reach::{NoSuchSide, Seen, Unreachable, WrittenOff};
 use super::facts::{
-    Completeness, Copies, Goal, Left, Marks, Originals, Progress, Purpose, SourceCluster, Stage,
+    Completeness, Copies, Fitness, Goal, Left, Marks, Originals, Progress, Purpose, SourceCluster, Stage,
     TargetCluster, UnitFacts,
 };
 
@@ -20,6 +20,8 @@ pub enum Action {
     Copy,
     /// Confirm a unit that runs on the target already. Nothing is copied to it.
     AwaitPause,
+    /// Compare a restored unit with its Nodes, and look for another manager.
+    CheckFitness,
     /// Record it as committed: on the source if that is seen, and else on the target.
     Commit,
     /// Mark every original for deletion.
@@ -50,6 +52,8 @@ pub enum Rest {
     /// Started, and left for [`Goal::Finish`].
     Undecided,
     Held,
+    /// Restored whole and still paused, until its operator has put right what was found.
+    Unfit,
     /// Gone from the source, which is the only side that is seen.
     Released,
 }
@@ -360,10 +364,15 @@ fn backup(facts: &UnitFacts, source: Originals, goal: Goal) -> Action {
 /// A restore or a drill. The backup keeps every object, so removing a copy loses nothing.
 fn restore(facts: &UnitFacts, target: Copies, goal: Goal) -> Action {
     let is_running = matches!(target.cluster, TargetCluster::Running | TargetCluster::HandedOver);
+    let if_fit = |action| match facts.fitness {
+        Fitness::Unchecked => Action::CheckFitness,
+        Fitness::Fit => action,
+        Fitness::Unfit => Action::Rest(Rest::Unfit),
+    };
     let if_whole = |action| match target.cluster {
-        TargetCluster::Running | TargetCluster::HandedOver => action,
+        TargetCluster::Running | TargetCluster::HandedOver => if_fit(action),
         TargetCluster::Namesake => Action::Stop(Stop::NamesakeOnTarget),
-        TargetCluster::Paused | TargetCluster::Absent if is_whole(facts, target) => action,
+        TargetCluster::Paused | TargetCluster::Absent if is_whole(facts, target) => if_fit(action),
         TargetCluster::Paused | TargetCluster::Absent => Action::Stop(Stop::TargetIncomplete),
     };
     let remove = |action| match (is_running, has_own_objects(facts, target)) {
@@ -383,7 +392,7 @@ fn restore(facts: &UnitFacts, target: Copies, goal: Goal) -> Action {
         (Stage::Confirmed, Goal::Recover | Goal::Abort)
             if is_running && facts.purpose == Purpose::Restore =>
         {
-            Action::Commit
+            if_fit(Action::Commit)
         }
         (Stage::Unrecorded | Stage::Started | Stage::Confirmed, Goal::Recover | Goal::Abort) => {
             remove(Action::BeginUndo)

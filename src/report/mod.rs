@@ -3,6 +3,7 @@
 mod clusters;
 mod ending;
 pub mod escape;
+mod events;
 pub mod generations;
 pub mod graph;
 pub mod html;
@@ -21,6 +22,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use clusters::{ClusterReport, ClusterState, Course, Step};
 pub use ending::Ending;
+pub use events::{Event, UnitEvent};
 use k8s_openapi::jiff::Timestamp;
 pub use plan::PlanReport;
 pub use recorder::{Conclusion, Recorder};
@@ -209,6 +211,18 @@ pub struct DrillReport {
     /// For the HTML page: what was restored of each namespace.
     #[serde(skip)]
     pub graphs: Vec<Vec<Entry>>,
+}
+
+impl DrillReport {
+    /// Adds another namespace, which was restored at the same time.
+    fn absorb(&mut self, other: Self) {
+        self.restore_seconds = self.restore_seconds.max(other.restore_seconds);
+        self.clusters += other.clusters;
+        self.compared += other.compared;
+        self.dry_run_only.extend(other.dry_run_only);
+        self.certificates.extend(other.certificates);
+        self.graphs.extend(other.graphs);
+    }
 }
 
 #[derive(Clone, JsonSchema, Serialize)]

@@ -37,12 +37,28 @@ pub struct PlannedObject {
 }
 
 impl PlanReport {
-    /// Adds a later part of the same run. What both have taken is listed once, with its last fate.
-    pub fn absorb(&mut self, later: Self) {
+    /// Adds a later plan of the same namespace. What both have is listed once, with its last fate.
+    pub(super) fn absorb(&mut self, later: Self) {
         let again: HashSet<_> = later.shared.iter().map(|object| &object.key).collect();
         self.shared.retain(|object| !again.contains(&object.key));
+        self.units.retain(|unit| later.units.iter().all(|other| other.name != unit.name));
         self.shared.extend(later.shared);
         self.units.extend(later.units);
+    }
+
+    /// The plans of several namespaces. An object that one keeps and another moves has left the source in the end.
+    pub(super) fn join(plans: impl Iterator<Item = Self>) -> Option<Self> {
+        let mut all = plans.reduce(|mut all, next| {
+            all.shared.extend(next.shared);
+            all.units.extend(next.units);
+            all
+        })?;
+        let moved = all.shared.iter().filter(|object| object.kept.is_none());
+        let moved: HashSet<_> = moved.map(|object| object.key.clone()).collect();
+        all.shared.retain(|object| object.kept.is_none() || !moved.contains(&object.key));
+        let mut listed = HashSet::new();
+        all.shared.retain(|object| listed.insert(object.key.clone()));
+        Some(all)
     }
 }
 

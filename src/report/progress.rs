@@ -81,7 +81,9 @@ impl Progress {
         overall.set_message(tally.to_string());
         // A fleet may have hundreds that wait for their take-over, and the first line counts those.
         if step.is_at_rest() || (step == Step::TakeOver && rows.len() > 1) {
-            self.units.remove(unit).inspect(|bar| bar.finish_and_clear());
+            if let Some(bar) = self.units.remove(unit) {
+                bar.finish_and_clear();
+            }
         } else {
             let bar = self.units.entry(unit.into()).or_insert_with(|| bar(bars, SPINNER));
             bar.set_message(line);
@@ -89,7 +91,9 @@ impl Progress {
     }
 
     pub fn clear(&self) {
-        self.overall.iter().chain(self.units.values()).for_each(ProgressBar::finish_and_clear);
+        for bar in self.overall.iter().chain(self.units.values()) {
+            bar.finish_and_clear();
+        }
     }
 }
 

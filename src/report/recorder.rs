@@ -1,4 +1,4 @@
-//! Builds the report while a run goes on, so that it is whole whenever the run stops.
+//! Takes a run's [events](Event), folds them into its report, and shows on stderr those that cannot wait for the end.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
@@ -7,14 +7,12 @@ use std::time::{Duration, Instant};
 use indicatif::{MultiProgress, ProgressBar};
 use tracing::{error, info};
 
+use super::events::{Event, Fold, UnitEvent};
 use super::progress::{self, Progress};
-use super::{
-    ClusterReport, ClusterState, Outcome, PlanReport, Report, SCHEMA_VERSION, Step, Verification, log, next,
-};
+use super::{ClusterReport, ClusterState, Outcome, Report, SCHEMA_VERSION, Step, log, next};
 use crate::api::Api;
 use crate::check::{Check, Finding};
 use crate::command_line::CommandLine;
-use crate::model::Side;
 use crate::model::{Key, capi, marks};
 use crate::plan::{Plan, Unit};
 use crate::protocol::{UnitRecord, now_millis};
@@ -22,18 +20,18 @@ use crate::sync::Locked;
 
 #[derive(Clone)]
 pub struct Recorder {
+    command: &'static str,
     started: Instant,
     bars: MultiProgress,
     state: Arc<Mutex<State>>,
-    /// Whose units it is told of, if that is not the report's one namespace of the moment.
-    namespace: Option<String>,
-    /// That namespace's, until it is added to the report's.
-    plan: Arc<Mutex<Option<PlanReport>>>,
+    /// That of the units and the plans that it is told of.
+    namespace: String,
+    is_one_of_several: bool,
 }
 
 #[derive(Default)]
 struct State {
-    report: Report,
+    fold: Fold,
     apis: Vec<Arc<Api>>,
     said: HashSet<String>,
     progress: Progress,
@@ -42,9 +40,15 @@ struct State {
 
 impl Recorder {
     pub fn new(command: &'static str, bars: MultiProgress) -> Self {
-        let report = Report { schema_version: SCHEMA_VERSION, command, ..Report::default() };
-        let state = Arc::new(Mutex::new(State { report, ..State::default() }));
-        Self { started: Instant::now(), bars, state, namespace: None, plan: Arc::default() }
+        let state = Arc::default();
+        Self {
+            command,
+            started: Instant::now(),
+            bars,
+            state,
+            namespace: String::new(),
+            is_one_of_several: false,
+        }
     }
 
     /// Whoever prints the report then logs them.
@@ -53,52 +57,36 @@ impl Recorder {
     }
 
     pub fn for_namespace(&self, namespace: &str) -> Self {
-        Self { namespace: Some(namespace.into()), plan: Arc::default(), ..self.clone() }
+        Self { namespace: namespace.into(), ..self.clone() }
+    }
+
+    /// It names each unit with its namespace.
+    pub fn among_several(self) -> Self {
+        Self { is_one_of_several: true, ..self }
+    }
+
+    pub fn full_name(&self, unit: &str) -> String {
+        if self.is_one_of_several { format!("{}/{unit}", self.namespace) } else { unit.into() }
+    }
+
+    pub fn note(&self, event: Event) {
+        self.state.locked().fold.apply(event);
+    }
+
+    pub fn note_unit(&self, unit: &str, event: UnitEvent) {
+        self.note(Event::Unit { namespace: self.namespace.clone(), unit: unit.into(), event });
     }
 
     pub fn planned(&self, plan: &Plan) {
-        *self.plan.locked() = Some(plan.into());
-        if self.namespace.is_none() {
-            self.edit(|report| report.plan = self.plan.locked().take());
-        }
-    }
-
-    /// Leaves none, so that the next namespace's can be told from it.
-    pub fn take_plan(&self) -> Option<PlanReport> {
-        match self.namespace {
-            Some(_) => self.plan.locked().take(),
-            None => self.state.locked().report.plan.take(),
-        }
-    }
-
-    pub fn forget_errors(&self) {
-        self.edit(|report| report.clusters.iter_mut().for_each(|row| row.error = None));
-    }
-
-    /// With its namespace, if that is one of several.
-    pub fn full_name(&self, unit: &str) -> String {
-        self.namespace.as_ref().map_or(unit.into(), |namespace| format!("{namespace}/{unit}"))
-    }
-
-    /// It returns nothing, since nothing may be decided by the report.
-    pub fn edit(&self, change: impl FnOnce(&mut Report)) {
-        change(&mut self.state.locked().report)
+        self.note(Event::Planned { namespace: self.namespace.clone(), plan: plan.into() });
     }
 
     /// `context` is empty for a side that no kubeconfig names.
     pub fn connected(&self, api: &Arc<Api>, context: &str) {
-        let State { report, apis, .. } = &mut *self.state.locked();
-        report.servers.insert(api.side, api.client.server());
-        report.contexts.extend((!context.is_empty()).then(|| (api.side, context.into())));
-        info!("the {} is {}", api.side, report.server(api.side));
-        apis.push(api.clone());
-    }
-
-    pub fn disconnected(&self, side: Side) {
-        self.edit(|report| {
-            report.servers.remove(&side);
-            report.contexts.remove(&side);
-        });
+        self.note(Event::Connected { side: api.side, server: api.client.server(), context: context.into() });
+        let mut state = self.state.locked();
+        info!("the {} is {}", api.side, state.fold.report.server(api.side));
+        state.apis.push(api.clone());
     }
 
     pub fn sides(&self) -> Vec<Arc<Api>> {
@@ -110,6 +98,12 @@ impl Recorder {
         self.finding_once(&format!("{} {:?}", finding.message, finding.subjects), finding);
     }
 
+    pub fn findings(&self, findings: impl IntoIterator<Item = Finding>) {
+        for finding in findings {
+            self.finding(finding);
+        }
+    }
+
     /// Records only the first finding on a `topic`, which a fleet would repeat for every object.
     pub fn finding_once(&self, topic: &str, finding: Finding) {
         let mut state = self.state.locked();
@@ -119,44 +113,39 @@ impl Recorder {
         if !state.keeps_findings_quiet {
             log::finding(&finding);
         }
-        state.report.findings.push(finding);
+        state.fold.apply(Event::Found(Box::new(finding)));
     }
 
     /// Gives each of a unit's Clusters a row in the report. With a record the target may have a copy, and
     /// the run may stop before it has looked.
     pub fn expect(&self, unit: &Unit, record: Option<&UnitRecord>) {
-        let is_users_pause =
-            |name: &str| unit.clusters().any(|c| c.key.name == name && marks::paused_by_user(c));
         let recorded = record.into_iter().flat_map(|record| record.clusters.keys());
         let on_target = if record.is_some() { ClusterState::Unknown } else { ClusterState::Absent };
-        let Report { clusters: rows, namespace, command, .. } = &mut self.state.locked().report;
-        let namespace = self.namespace.as_ref().unwrap_or(namespace);
         for name in unit.clusters().map(|cluster| &cluster.key.name).chain(recorded) {
-            let is_paused =
-                unit.clusters().any(|cluster| &cluster.key.name == name && capi::is_paused(cluster));
-            let on_source = if is_paused { ClusterState::Paused } else { ClusterState::Running };
-            let row = ClusterReport {
-                on_source: Some(on_source).filter(|_| !matches!(*command, "restore" | "drill")),
-                on_target: Some(on_target).filter(|_| *command != "backup"),
-                namespace: namespace.clone(),
+            let cluster = unit.clusters().find(|cluster| &cluster.key.name == name);
+            let on_source = if cluster.is_some_and(capi::is_paused) {
+                ClusterState::Paused
+            } else {
+                ClusterState::Running
+            };
+            let was_paused =
+                record.and_then(|record| record.clusters.get(name)).is_some_and(|it| it.baseline.paused);
+            self.note(Event::Expected(ClusterReport {
+                on_source: if matches!(self.command, "restore" | "drill") { None } else { Some(on_source) },
+                on_target: if self.command == "backup" { None } else { Some(on_target) },
+                namespace: self.namespace.clone(),
                 name: name.clone(),
                 unit: unit.name.clone(),
                 step: Step::NotStarted,
                 location: Step::NotStarted.location(),
                 objects: unit.members.len().max(record.map_or(0, |record| record.objects)),
-                paused_by_user: is_users_pause(name)
-                    || record.and_then(|r| r.clusters.get(name)).is_some_and(|c| c.baseline.paused),
+                paused_by_user: was_paused || cluster.is_some_and(marks::paused_by_user),
                 health_checks_paused: false,
                 paused_seconds: None,
                 error: None,
                 next: None,
                 on_abort: None,
-            };
-            if let Err(place) =
-                rows.binary_search_by(|row| (&row.namespace, &row.name).cmp(&(namespace, name)))
-            {
-                rows.insert(place, row);
-            }
+            }));
         }
     }
 
@@ -166,44 +155,29 @@ impl Recorder {
 
     /// Notes a check after the move. It has passed unless some call brings an error.
     pub fn verified(&self, object: &Key, check: Check, mut findings: Vec<Finding>) {
-        self.edit(|Report { verified, to_namespace, .. }| {
-            // These are about the target, where an operator would not find the objects by the source's namespace.
-            for (finding, to) in
-                findings.iter_mut().filter_map(|finding| Some((finding, to_namespace.as_ref()?)))
-            {
+        // These are about the target, where an operator would not find the objects by the source's namespace.
+        if let Some(to) = &self.state.locked().fold.report.to_namespace {
+            for finding in &mut findings {
                 finding.message =
                     finding.message.replace(&format!(" {}/", object.namespace), &format!(" {to}/"));
             }
-            let place = verified.binary_search_by(|row| (&row.object, row.check).cmp(&(object, check)));
-            let place = place.unwrap_or_else(|place| {
-                verified.insert(place, Verification { object: object.clone(), check, failures: Vec::new() });
-                place
-            });
-            let failures = &mut verified[place].failures;
-            failures
-                .extend(findings.iter().filter(|found| found.blocks()).map(|found| found.message.clone()));
-            failures.sort();
-            failures.dedup();
-        });
-        findings.into_iter().for_each(|finding| self.finding(finding));
+        }
+        let failures = findings.iter().filter(|found| found.blocks()).map(|found| found.message.clone());
+        self.note(Event::Verified { object: object.clone(), check, failures: failures.collect() });
+        self.findings(findings);
     }
 
     /// Sets a unit's step without a word: it was found, not reached.
     pub fn found_at(&self, unit: &str, step: Step) {
-        self.rows(unit, |row| {
-            (row.step, row.location) = (step, step.location());
-            row.health_checks_paused &= step != Step::Moved;
-        });
+        self.note_unit(unit, UnitEvent::At(step));
     }
 
     pub fn step(&self, unit: &str, step: Step) {
         self.found_at(unit, step);
-        let State { report, progress, .. } = &mut *self.state.locked();
-        let namespace = self.namespace.as_ref().unwrap_or(&report.namespace);
-        if let Some(cluster) =
-            report.clusters.iter().find(|row| row.unit == unit && &row.namespace == namespace)
-        {
-            progress.step(&self.bars, &self.full_name(unit), cluster, &report.clusters);
+        let State { fold, progress, .. } = &mut *self.state.locked();
+        let rows = &fold.report.clusters;
+        if let Some(cluster) = rows.iter().find(|row| row.unit == unit && row.namespace == self.namespace) {
+            progress.step(&self.bars, &self.full_name(unit), cluster, rows);
         }
     }
 
@@ -220,10 +194,7 @@ impl Recorder {
     /// Notes that a unit runs again, on either side.
     pub fn unpaused(&self, record: &UnitRecord) {
         let seconds = Duration::from_millis(now_millis().saturating_sub(record.started_at)).as_secs_f64();
-        self.rows(&record.name, |row| {
-            row.objects = row.objects.max(record.objects);
-            row.paused_seconds = Some(seconds).filter(|_| !row.paused_by_user);
-        });
+        self.note_unit(&record.name, UnitEvent::Unpaused { objects: record.objects, seconds });
     }
 
     pub fn failed(&self, unit: &str, error: &anyhow::Error) {
@@ -231,17 +202,7 @@ impl Recorder {
             Some(finding) => self.finding(finding.clone()),
             None => error!("Cluster {}: {error:#}", self.full_name(unit)),
         }
-        self.rows(unit, |row| {
-            let earlier = row.error.take().map(|earlier| format!("{earlier}; then "));
-            row.error = Some(format!("{}{error:#}", earlier.unwrap_or_default()));
-        });
-    }
-
-    /// Changes the row of each of a unit's Clusters.
-    pub fn rows(&self, unit: &str, change: impl FnMut(&mut ClusterReport)) {
-        let Report { clusters, namespace, .. } = &mut self.state.locked().report;
-        let namespace = self.namespace.as_ref().unwrap_or(namespace);
-        clusters.iter_mut().filter(|row| row.unit == unit && &row.namespace == namespace).for_each(change);
+        self.note_unit(unit, UnitEvent::Failed(format!("{error:#}")));
     }
 
     pub fn error(&self, error: &anyhow::Error) {
@@ -254,18 +215,24 @@ impl Recorder {
     }
 
     pub fn finish(&self, error: Option<anyhow::Error>, conclusion: Conclusion) -> Report {
-        error.iter().for_each(|error| self.error(error));
+        if let Some(error) = &error {
+            self.error(error);
+        }
         let mut state = self.state.locked();
         state.progress.clear();
-        state.report.requests = state.apis.iter().map(|api| (api.side, api.client.requests())).collect();
-        let mut report = std::mem::take(&mut state.report);
-        report.seconds = self.started.elapsed().as_millis() as f64 / 1000.0;
-        report.error = error.map(|error| format!("{error:#}"));
-        report.outcome = conclusion.outcome;
-        report.held = conclusion.is_held;
-        report.unfinished = !conclusion.unfinished_in.is_empty();
-        report.unfinished_in = conclusion.unfinished_in;
-        report.command_line = conclusion.command_line;
+        let mut report = Report {
+            schema_version: SCHEMA_VERSION,
+            command: self.command,
+            requests: state.apis.iter().map(|api| (api.side, api.client.requests())).collect(),
+            seconds: self.started.elapsed().as_millis() as f64 / 1000.0,
+            error: error.map(|error| format!("{error:#}")),
+            outcome: conclusion.outcome,
+            held: conclusion.is_held,
+            unfinished: !conclusion.unfinished_in.is_empty(),
+            unfinished_in: conclusion.unfinished_in,
+            command_line: conclusion.command_line,
+            ..std::mem::take(&mut state.fold).finish()
+        };
         report.next_steps = next::steps(&report);
         report
     }

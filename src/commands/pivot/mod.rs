@@ -6,9 +6,9 @@ use anyhow::{Context, Result, anyhow, bail};
 use futures::future::OptionFuture;
 use tracing::warn;
 
-use super::attempt::move_part;
 use super::census::Census;
 use super::login::Login;
+use super::moving::Mover;
 use super::stash::{self, forget_stashes, with_stashed_target};
 use super::{Connections, Need, parts};
 use crate::check::compatibility;
@@ -62,11 +62,9 @@ pub async fn pivot(pivot: &Pivot, options: &Options, session: &Session) -> Resul
             stash::keep(&source, &key, &secret).await?;
         }
     }
-    let moving = parts::in_turn(options, session, &connections, parts, async |part| {
-        move_part(options, session, part, None).await
-    });
-    let census = Census { options, session, connections: &connections };
-    let moving = census.around(moving);
+    let mover = Mover { options, session, connections: &connections };
+    let census = Census::new(options, session, &connections);
+    let moving = census.around(mover.each(parts));
     let following = connections
         .login
         .as_ref()
@@ -76,7 +74,9 @@ pub async fn pivot(pivot: &Pivot, options: &Options, session: &Session) -> Resul
         moved = moving => moved,
         Some(never) = OptionFuture::from(following) => match never {},
     };
-    if let Some(login) = connections.login.as_ref().filter(|_| session.has_stopped_midway()) {
+    if let Some(login) = &connections.login
+        && session.has_stopped_midway()
+    {
         warn!(
             "if the kubeconfig of {} holds a token that expires, as on EKS, give the next run --to with one of your own",
             login.cluster

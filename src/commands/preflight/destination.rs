@@ -27,6 +27,11 @@ pub struct Destination {
 }
 
 impl Destination {
+    /// For work that runs no preflight.
+    pub fn of(survey: Survey) -> Self {
+        Self { survey, offered: Target::default(), unsteady: None, is_admin: false }
+    }
+
     pub async fn read(session: &Session, api: &Arc<Api>, namespace: &str) -> Result<Self> {
         let more = async {
             let (offered, unsteady, is_admin) =
@@ -181,7 +186,7 @@ impl Destination {
         namespace: &str,
     ) -> Header {
         header.target.clone_from(&self.survey.identity);
-        // An earlier release has recorded these kinds without their hints.
+        // The source knows more of a kind than a journal may have recorded.
         for kind in source.kinds().filter(|kind| self.offered.catalog.serves(kind)) {
             header.kinds.replace((**kind).clone());
         }

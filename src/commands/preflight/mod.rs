@@ -3,65 +3,66 @@
 mod destination;
 mod hooks;
 mod restoring;
-mod retry;
 mod trial;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 pub use destination::Destination;
 use futures::{StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
-pub use restoring::{Prepared, Restoring};
-pub use retry::{Retry, Verdict};
+pub use restoring::Restoring;
 
-use super::sides;
+use super::fleet::Member;
 use crate::api::{Api, Error, Fault};
 use crate::check::left_behind::Of;
 use crate::check::rbac::Permission;
 use crate::check::{
-    Check, Finding, fence, gitops, hosts, left_behind, others, provider_ids, providers, rbac, readiness,
-    references, rollouts, wholeness, workload,
+    Check, Finding, fence, gitops, hosts, identity, left_behind, others, provider_ids, providers, rbac,
+    readiness, references, rollouts, wholeness, workload,
 };
-use crate::discover::{self, Source, Survey, probes};
+use crate::discover::{self, Source, Survey, probes, twins};
 use crate::execute::Session;
-use crate::flags::Options;
 use crate::journal::Journal;
-use crate::model::Object;
 use crate::model::capi::ADDRESS_CLAIM;
+use crate::model::table::Table;
+use crate::model::{Object, Side};
 use crate::plan::{Pins, Plan, Unit};
 use crate::protocol::{Header, State};
 use crate::sync::Locked;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Aim {
-    /// End after the preflight, and pass over a run that has begun.
-    Check,
-    Execute,
-}
-
-pub struct Sides {
-    pub source: Survey,
-    /// On the source.
+/// The source before anything is written to it.
+pub struct Departure {
+    pub survey: Survey,
     pub found: Source,
-    /// A dry run may have none.
-    pub target: Option<Destination>,
-    pub unsteady: Option<Finding>,
-    /// Whether the user may do anything on the source.
-    pub is_admin: bool,
+    unsteady: Option<Finding>,
+    /// Whether the user may do anything.
+    is_admin: bool,
 }
 
-impl Sides {
-    pub fn surveys(&self) -> Vec<&Survey> {
-        [&self.source].into_iter().chain(self.target.iter().map(|target| &target.survey)).collect()
+impl Departure {
+    /// For work that runs no preflight.
+    pub fn of(survey: Survey, found: Source) -> Self {
+        Self { survey, found, unsteady: None, is_admin: false }
     }
 
-    fn denied(&self) -> impl Iterator<Item = &Error> {
-        self.source.denied.iter().chain(&self.found.denied.0)
+    pub async fn read(session: &Session, api: &Arc<Api>, namespace: &str, table: &Table) -> Result<Self> {
+        let more = async {
+            let (found, unsteady, is_admin) = tokio::join!(
+                Source::read(api, namespace, table),
+                unsteady(session, api),
+                probes::may_do_anything(api)
+            );
+            Ok((found?, unsteady, is_admin?))
+        };
+        let (survey, (found, unsteady, is_admin)) =
+            Survey::read(api, namespace, &session.ledger, more).await?;
+        Ok(Self { survey, found, unsteady, is_admin })
     }
 
-    pub fn is_readable(&self) -> bool {
-        self.denied().chain(self.target.iter().flat_map(Destination::denied)).next().is_none()
+    pub fn denied(&self) -> impl Iterator<Item = &Error> {
+        self.survey.denied.iter().chain(&self.found.denied.0)
     }
 }
 
@@ -97,46 +98,54 @@ pub fn undecided(plan: &Plan, journal: &Journal) -> Plan {
     Plan { units: plan.units.iter().filter(undecided).cloned().collect(), ..plan.clone() }
 }
 
-/// Every finding on a move.
+/// Every finding on a move. A dry run may have no target. `earlier` is the header of the run that began it.
 pub async fn check(
-    options: &Options,
-    session: &Session,
-    sides: &mut Sides,
+    member: &Member<'_>,
+    source: &Departure,
+    mut target: Option<&mut Destination>,
     (whole, pins): (&Plan, &Pins),
-    namespace: &str,
+    earlier: Option<Header>,
 ) -> Result<Vec<Finding>> {
-    let plan = &undecided(whole, &sides.source.journal);
-    if let Some(target) = &mut sides.target {
-        target.read_for(namespace, plan).await?;
+    let (session, namespace, Departure { survey, found, .. }) = (&member.session, member.namespace(), source);
+    let plan = &undecided(whole, &survey.journal);
+    let mut twins = Vec::new();
+    if let Some(target) = &mut target {
+        let api = target.survey.api.clone();
+        ((), twins) =
+            tokio::try_join!(target.read_for(namespace, plan), under_other_names(&api, found, plan))?;
     }
-    let sides = &*sides;
-    let Sides { source, found, .. } = sides;
+    let target = target.as_deref();
     let on_target = async {
-        let Some(target) = &sides.target else { return Ok(Vec::new()) };
-        let earlier = sides::header(Some(source), Some(&target.survey)).unwrap_or_default();
-        target
-            .check(session, plan, namespace, &Header { source: source.identity.clone(), ..earlier }, found)
-            .await
+        let Some(target) = target else { return Ok(Vec::new()) };
+        let header = Header { source: survey.identity.clone(), ..earlier.unwrap_or_default() };
+        target.check(session, plan, namespace, &header, found).await
     };
     let namespaces =
-        source.namespace.iter().map(|found| (found.key.name.clone(), Some(found.clone()))).collect();
-    let (permissions, hooks, syncers, pools, workloads, target) = tokio::try_join!(
-        permissions(sides, plan, namespace),
-        hooks::check(source, &found.catalog, plan.leaving().collect(), &namespaces),
-        syncers(&source.api, plan),
-        pools(sides, whole),
-        workloads(session, sides, plan),
+        survey.namespace.iter().map(|found| (found.key.name.clone(), Some(found.clone()))).collect();
+    let (permissions, hooks, syncers, pools, workloads, on_target) = tokio::try_join!(
+        permissions(source, plan, namespace),
+        hooks::check(survey, &found.catalog, plan.leaving().collect(), &namespaces),
+        syncers(&survey.api, plan),
+        pools(source, whole),
+        workloads(session, source, target, plan),
         on_target
     )?;
-    let mut findings =
-        [permissions, hooks, syncers, pools, workloads, target, of_source(sides, whole, plan, pins)].concat();
-    findings.extend(sides.denied().map(denial).chain(sides.unsteady.clone()));
-    findings.extend(trial::run(options, sides, plan, &findings).await?);
+    let on_source = of_source(source, whole, plan, pins);
+    let mut findings = [permissions, hooks, syncers, pools, workloads, on_target, twins, on_source].concat();
+    findings.extend(source.denied().map(denial).chain(source.unsteady.clone()));
+    findings.extend(trial::run(member.options, survey, target, plan, &findings).await?);
     Ok(sorted(session, findings))
 }
 
-fn of_source(sides: &Sides, whole: &Plan, plan: &Plan, pins: &Pins) -> Vec<Finding> {
-    let (journal, found) = (&sides.source.journal, &sides.found);
+/// The target may run a Cluster already, as after a restore with --to-namespace. No conflict of names shows that.
+async fn under_other_names(target: &Api, source: &Source, plan: &Plan) -> Result<Vec<Finding>> {
+    let wanted = plan.clusters().map(|cluster| cluster.key.clone()).collect();
+    let twins = twins::find(target, &source.snapshot, &wanted, &wanted).await?;
+    Ok(twins.iter().map(|(key, twin)| identity::two_managers(key, twin, Side::Target)).collect())
+}
+
+fn of_source(source: &Departure, whole: &Plan, plan: &Plan, pins: &Pins) -> Vec<Finding> {
+    let (journal, found) = (&source.survey.journal, &source.found);
     let mut fresh = plan.clone();
     fresh.units.retain(|unit| journal.unit(&unit.name).is_none());
     if fresh.units.is_empty() && !journal.is_empty() {
@@ -173,12 +182,12 @@ fn of_source(sides: &Sides, whole: &Plan, plan: &Plan, pins: &Pins) -> Vec<Findi
     findings
 }
 
-async fn permissions(sides: &Sides, plan: &Plan, namespace: &str) -> Result<Vec<Finding>> {
-    let needed = if sides.is_admin { Vec::new() } else { rbac::on_source(plan, namespace) };
-    let missing = probes::missing_permissions(&sides.source.api, needed);
-    let fence = if sides.is_admin { Vec::new() } else { rbac::for_fence() };
+async fn permissions(source: &Departure, plan: &Plan, namespace: &str) -> Result<Vec<Finding>> {
+    let needed = if source.is_admin { Vec::new() } else { rbac::on_source(plan, namespace) };
+    let missing = probes::missing_permissions(&source.survey.api, needed);
+    let fence = if source.is_admin { Vec::new() } else { rbac::for_fence() };
     let (missing, unfenced) =
-        tokio::try_join!(async { Ok(missing.await?) }, unfenced(&sides.source, fence, plan.leaving()))?;
+        tokio::try_join!(async { Ok(missing.await?) }, unfenced(&source.survey, fence, plan.leaving()))?;
     Ok([rbac::findings("source", missing), unfenced].concat())
 }
 
@@ -204,30 +213,37 @@ async fn syncers(source: &Api, plan: &Plan) -> Result<Vec<Finding>> {
     Ok(gitops::findings(&claims, &syncers))
 }
 
-async fn pools(sides: &Sides, plan: &Plan) -> Result<Vec<Finding>> {
-    let Sides { source, found, .. } = sides;
+async fn pools(source: &Departure, plan: &Plan) -> Result<Vec<Finding>> {
+    let Departure { survey, found, .. } = source;
     let is_global = |pool| found.snapshot.referent(pool).is_some_and(|pool| !pool.kind.namespaced);
-    let claims =
-        found.catalog.named(ADDRESS_CLAIM).filter(|_| plan.objects().flat_map(Object::pools).any(is_global));
-    let mut far =
-        match futures::future::OptionFuture::from(claims.map(|kind| source.api.list(kind, None, ""))).await {
-            Some(Err(error)) if matches!(error.fault, Fault::Forbidden(_)) => {
+    let mut far = Vec::new();
+    if let Some(kind) = found.catalog.named(ADDRESS_CLAIM)
+        && plan.objects().flat_map(Object::pools).any(is_global)
+    {
+        far = match survey.api.list(kind, None, "").await {
+            Err(error) if matches!(error.fault, Fault::Forbidden(_)) => {
                 return Ok(vec![rbac::denial(error.to_string())]);
             }
-            listed => listed.transpose()?.unwrap_or_default(),
+            listed => listed?,
         };
+    }
     far.retain(|claim| found.snapshot.get(&claim.key).is_none());
     Ok(references::split_pools(plan, found.snapshot.iter().chain(&far)))
 }
 
 /// Notes each workload cluster's health, if the move is to be verified.
-async fn workloads(session: &Session, sides: &Sides, plan: &Plan) -> Result<Vec<Finding>> {
-    let waits = sides.target.as_ref().is_some_and(|target| target.waits(session));
+async fn workloads(
+    session: &Session,
+    source: &Departure,
+    target: Option<&Destination>,
+    plan: &Plan,
+) -> Result<Vec<Finding>> {
+    let waits = target.is_some_and(|target| target.waits(session));
     let verifies = |cluster: &&Object| {
         (waits || session.settings.watches_or_records()) && !session.skips_for(Check::Workload, &cluster.key)
     };
     let read = async |cluster: &Object| match discover::workload::read(
-        &sides.source.api,
+        &source.survey.api,
         &cluster.key,
         Duration::ZERO,
     )

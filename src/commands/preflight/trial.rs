@@ -4,11 +4,11 @@
 use anyhow::Result;
 use futures::future::try_join_all;
 
-use super::{Destination, Sides};
+use super::Destination;
 use crate::api::{Api, Fault};
 use crate::check::{Check, Finding, acceptance, admission};
-use crate::discover::Target;
 use crate::discover::probes::refused_deletes;
+use crate::discover::{Survey, Target};
 use crate::flags::Options;
 use crate::model::capi::{self, CLUSTER};
 use crate::model::content::{self, compare, some_of};
@@ -51,16 +51,22 @@ pub async fn creates(destination: &Destination, plan: &Plan, earlier: &[Finding]
     Ok(findings)
 }
 
-pub async fn run(options: &Options, sides: &Sides, plan: &Plan, earlier: &[Finding]) -> Result<Vec<Finding>> {
+pub async fn run(
+    options: &Options,
+    source: &Survey,
+    target: Option<&Destination>,
+    plan: &Plan,
+    earlier: &[Finding],
+) -> Result<Vec<Finding>> {
     let mut findings =
-        if webhook_is_down(earlier) { Vec::new() } else { deletes(options, sides, plan).await? };
-    match &sides.target {
+        if webhook_is_down(earlier) { Vec::new() } else { deletes(options, source, plan).await? };
+    match target {
         _ if !options.dry_run => {}
         None => findings
             .push(Check::TargetAccepts.warning("not checked: anything on the target", "give --to as well")),
         Some(target) => findings.extend(creates(target, plan, earlier).await?),
     }
-    if options.dry_run && sides.source.has_traces() {
+    if options.dry_run && source.has_traces() {
         let message =
             "a move of this namespace is under way or has stopped; the plan shows what is left on the source";
         findings.push(Check::UnfinishedMove.warning(message, "see `capi-move status`"));
@@ -68,8 +74,7 @@ pub async fn run(options: &Options, sides: &Sides, plan: &Plan, earlier: &[Findi
     Ok(findings)
 }
 
-async fn deletes(options: &Options, sides: &Sides, plan: &Plan) -> Result<Vec<Finding>> {
-    let source = &sides.source;
+async fn deletes(options: &Options, source: &Survey, plan: &Plan) -> Result<Vec<Finding>> {
     let refused = refused_deletes(&source.api, source.admission.deletes_to_try(plan.leaving())).await?;
     let finding = |(object, reason): (Object, String)| {
         let finding = admission::refused_delete(&object, &reason);

@@ -188,7 +188,7 @@ impl<'a> Copier<'a> {
             sent = if claims == Claims::OnOwners {
                 current.and(theirs.on(OWNERS_FIELD))
             } else if pass.is_leaving(source) || (pass.batch.committed && !pass.is_shared(source)) {
-                // 0.1.0 took a guarded field from its managers on the source, and only the copy knows them.
+                // Under journal format 1, a guarded field has lost its managers on the source, and only the copy has them.
                 let guarded =
                     source.rule().guard.as_ref().map(|guard| current.at(&guard.at)).unwrap_or_default();
                 theirs.clone().and(current.on(OWNERS_FIELD)).and(current.on(FINALIZERS_FIELD)).and(guarded)

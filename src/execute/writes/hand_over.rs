@@ -11,6 +11,7 @@ use crate::execute::unmark;
 use crate::model::capi::{self, CLUSTER, HEALTH_CHECK};
 use crate::model::{Object, marks};
 use crate::protocol::{ClusterRecord, Purpose, UnitRecord};
+use crate::report::Event;
 
 fn is_marked(cx: &Context, job: &Job, copy: &Object) -> bool {
     cx.move_id.unit_of(copy) == Some(job.name())
@@ -72,9 +73,9 @@ pub async fn hold_health_checks(cx: &Context<'_>, job: &Job) -> Result<()> {
         recorded.is_some_and(|recorded| !recorded.baseline.paused && !recorded.was_deleted)
     };
     let checks: Vec<_> = job.target.of(HEALTH_CHECK).filter(will_run).collect();
-    cx.session.recorder.rows(job.name(), |row| {
-        row.health_checks_paused |= checks.iter().any(|check| capi::cluster_name(check) == Some(&row.name));
-    });
+    for name in checks.iter().filter_map(|check| capi::cluster_name(check)) {
+        cx.session.recorder.note(Event::HealthChecks { cluster: cx.key_of(name), are_paused: true });
+    }
     try_join_all(checks.into_iter().map(|check| target.site.api.edit(check, marks::pause_object))).await?;
     Ok(())
 }

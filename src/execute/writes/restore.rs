@@ -7,7 +7,8 @@ use tokio::time::sleep;
 
 use super::copy::{MOST_PASSES, inventory, note_copies};
 use super::pause;
-use crate::check::wholeness;
+use crate::check::{Check, Finding, wholeness};
+use crate::discover::twins;
 use crate::execute::context::Context;
 use crate::execute::job::{Job, Look};
 use crate::execute::nodes::{Comparer, Stakes};
@@ -16,7 +17,7 @@ use crate::model::capi::{self, CLUSTER};
 use crate::model::content::some_of;
 use crate::model::managers::{Managers, PAUSE_FIELD};
 use crate::model::{Key, authorities};
-use crate::protocol::{Inventory, Progress, Purpose};
+use crate::protocol::{Fitness, Inventory, Progress, Purpose};
 
 /// A control plane whose controller has yet to see the CA in its cache would make a new one.
 const CACHES_FILL: Duration = Duration::from_secs(1);
@@ -28,7 +29,8 @@ pub async fn begin(cx: &Context<'_>, job: &mut Job) -> Result<()> {
         recorded.pause_managers = Managers::of(cluster).on(PAUSE_FIELD);
     }
     job.record.inventory = Some(inventory(job));
-    (job.progress, job.copy_passes) = (Progress::Begun, 0);
+    job.progress = Progress::Begun;
+    job.copy_passes = 0;
     let record = job.record.clone();
     let look = cx.session.until_stopped(reading::read(cx, job, Look::Confirming));
     let (recorded, looked) = tokio::join!(cx.deciding_journal()?.write_unit(&record), look);
@@ -56,9 +58,8 @@ pub async fn copy(cx: &Context<'_>, job: &mut Job) -> Result<()> {
     cx.session.until_stopped(look).await
 }
 
-/// The last look before a restored unit runs. Returns whether each control plane's Machines are its Nodes, and no other
-/// manager is feared. If so it notes in the record what the take-over is not to expect.
-pub async fn may_run(cx: &Context<'_>, job: &mut Job) -> Result<bool> {
+/// The last look before a restored unit runs. If it is fit, this notes in the record what the take-over is not to expect.
+pub async fn fitness(cx: &Context<'_>, job: &mut Job) -> Result<Fitness> {
     let api = cx.target()?.site.api;
     let (limits, namespace) = (api.client.limits(), api.real_namespace(cx.namespace));
     let comparer = Comparer {
@@ -83,11 +84,14 @@ pub async fn may_run(cx: &Context<'_>, job: &mut Job) -> Result<bool> {
         let comparison = cx.session.until_stopped(compared).await?;
         let may_run = comparer.report(&comparison, baseline);
         let now = authorities::of(&cluster.key, objects.iter().copied());
-        let replaced = wholeness::replaced_authorities(&cluster.key, &baseline.authorities, &now).into_iter();
+        let mut dangers =
+            Vec::from_iter(wholeness::replaced_authorities(&cluster.key, &baseline.authorities, &now));
+        dangers.extend(other_managers(cx, &cluster.key).await?);
+        let dangers = dangers.into_iter().map(|found| found.unless_skipped(&cx.session.settings.skipped));
         let doubts =
             cx.doubts.iter().filter(|(about, _)| about == &cluster.key).map(|(_, doubt)| doubt.clone());
         may_all_run &= may_run;
-        for doubt in doubts.chain(replaced.map(|found| found.unless_skipped(&cx.session.settings.skipped))) {
+        for doubt in doubts.chain(dangers) {
             may_all_run &= !doubt.blocks();
             cx.session.recorder.finding(doubt);
         }
@@ -97,8 +101,21 @@ pub async fn may_run(cx: &Context<'_>, job: &mut Job) -> Result<bool> {
     let removed = evidence::removed_by_operator(cx, job);
     record.inventory =
         record.inventory.map(|all| Inventory::new(all.members() - &removed, all.shared().clone()));
-    if may_all_run {
-        job.record = record;
+    if !may_all_run {
+        return Ok(Fitness::Unfit);
     }
-    Ok(may_all_run)
+    job.record = record;
+    Ok(Fitness::Fit)
+}
+
+/// The old source may have been unpaused since the restore began.
+async fn other_managers(cx: &Context<'_>, cluster: &Key) -> Result<Vec<Finding>> {
+    match &cx.old_source {
+        Some(old_source) if !cx.session.skips_for(Check::TwoManagers, cluster) => {
+            cx.session
+                .until_stopped(async { Ok(twins::original_on_old_source(old_source, cluster).await) })
+                .await
+        }
+        _ => Ok(Vec::new()),
+    }
 }

@@ -20,7 +20,10 @@ pub fn for_unit(reading: &Reading, unit: usize, step: Step) -> Plan {
     }
     let then = match step.then {
         // Each decision of the model goes by a new reading.
-        steps::Then::Decide | steps::Then::Read(_) | steps::Then::AwaitControllers => Then::DecideAgain,
+        steps::Then::Decide
+        | steps::Then::Read(_)
+        | steps::Then::AwaitControllers
+        | steps::Then::CheckFitness => Then::DecideAgain,
         steps::Then::Confirm => Then::Confirmed,
         steps::Then::Unpaused => Then::Unpaused,
         steps::Then::Undone | steps::Then::Rest(Rest::Untouched) => Then::Undone,

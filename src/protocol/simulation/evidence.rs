@@ -7,7 +7,7 @@ use super::world::{A, B, Cluster, Shared, Side, World};
 use crate::protocol::ending::MoveFacts;
 use crate::protocol::shared::{Counterpart, Original, SharedFacts};
 use crate::protocol::{
-    Completeness, Copies, Left, Marks, Originals, Phase, Progress, Reach, SourceCluster, Stage,
+    Completeness, Copies, Fitness, Left, Marks, Originals, Phase, Progress, Reach, SourceCluster, Stage,
     TargetCluster, UnitFacts, Waivers,
 };
 
@@ -26,6 +26,8 @@ impl Reading<'_> {
             source: self.reach(Side::Source, || self.originals(unit)),
             target: self.reach(Side::Target, || self.copies(unit)),
             progress: self.run.progress,
+            // The model has no Nodes.
+            fitness: Fitness::Fit,
             waivers: self.waivers,
         }
     }
