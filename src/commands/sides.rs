@@ -214,7 +214,7 @@ impl Sides {
 /// be refused for the same reason. `identities` are those of its source and its target.
 pub fn point_to_journal(session: &Session, holder: &Survey, namespace: &str, identities: [Option<&str>; 2]) {
     let Some(Header { source, target, renamed, purpose, .. }) = holder.journal.header() else { return };
-    let own = [Some(source.as_str()).filter(|_| !purpose.restores()), Some(target.as_str())];
+    let own = [if purpose.restores() { None } else { Some(source.as_str()) }, Some(target.as_str())];
     let fits =
         |given: [Option<&str>; 2]| [0, 1].map(|side| given[side].is_some() && given[side] == own[side]);
     let mut line = session.command_line().as_command("status");

@@ -164,9 +164,12 @@ pub fn parts(options: &Options, saved: &Saved) -> Result<Vec<Part>> {
         .filter(is_asked)
         .filter(is_root)
         .filter(|root| !root.key.is_secret() || clusters.is_empty());
-    let more =
-        roots.filter(|_| !scope.is_narrowed() && (scope.to_namespace.is_none() || clusters.is_empty()));
-    let parts = parts::of(scope, &clusters, more.map(|root| root.key.namespace.clone()));
+    let more = if !scope.is_narrowed() && (scope.to_namespace.is_none() || clusters.is_empty()) {
+        roots.map(|root| root.key.namespace.clone()).collect()
+    } else {
+        Vec::new()
+    };
+    let parts = parts::of(scope, &clusters, more);
     if parts.is_empty() {
         let known =
             format!("check -n and -l; these namespaces have Clusters: {}", some_of(saved.namespaces()));

@@ -35,7 +35,10 @@ pub async fn verify(verify: &Verify, options: &Options, session: &Session) -> Re
         )?;
         let Some(cluster_kind) = catalog.named(CLUSTER) else { bail!(discover::not_managing(target)) };
         // A record holds no labels, so a Cluster that has gone stays in, and fails.
-        for (namespace, baselines) in namespaces.iter_mut().filter(|_| scope.is_narrowed()) {
+        for (namespace, baselines) in &mut namespaces {
+            if !scope.is_narrowed() {
+                break;
+            }
             let live = target.list(cluster_kind, Some(namespace), "").await?;
             let is_chosen = |name: &String| match live.iter().find(|cluster| &cluster.key.name == name) {
                 Some(cluster) => scope.chooses(cluster),
@@ -112,7 +115,8 @@ async fn check_wholeness(
     // A Machine that is being deleted outlives its server and its bootstrap config.
     let is_staying = |key: &Key| found.snapshot.get(key).is_some_and(|object| !object.is_terminating());
     let mut blamed: BTreeMap<(Key, Check), Vec<Finding>> = BTreeMap::new();
-    for unit in plan.units.iter().filter(|_| denial.is_none()) {
+    let whole_in_sight = if denial.is_none() { &plan.units[..] } else { &[] };
+    for unit in whole_in_sight {
         for cluster in unit.clusters().map(|cluster| &cluster.key) {
             blamed.insert((cluster.clone(), Check::Reference), Vec::new());
             let (before, now) = (
@@ -131,11 +135,10 @@ async fn check_wholeness(
         if denial.is_some() && !is_seen_to_lack(target, &found.catalog, &lack.key).await? {
             continue;
         }
-        let remedy = match lack.key.is_secret() {
-            true => "create it on the target, from the old management cluster or your own records",
-            false => {
-                "find out why it is missing before you create it: a controller may make a new server for it"
-            }
+        let remedy = if lack.key.is_secret() {
+            "create it on the target, from the old management cluster or your own records"
+        } else {
+            "find out why it is missing before you create it: a controller may make a new server for it"
         };
         // A shared object answers for itself, so that its gap fails no Cluster that does not use it.
         let (finding, clusters) = (lack.finding("the target", remedy), lack.clusters(plan));

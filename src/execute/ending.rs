@@ -37,7 +37,10 @@ pub async fn settle(cx: &Context<'_>, ending: Ending, breadth: Breadth) -> Resul
 
 /// A new header would claim to know that no unit was committed, so a side without one gets none.
 async fn enter(cx: &Context<'_>, phase: Phase) -> Result<()> {
-    for site in cx.sites().filter(|_| phase != cx.header.phase) {
+    if phase == cx.header.phase {
+        return Ok(());
+    }
+    for site in cx.sites() {
         if let Some(header) = site.journal.header() {
             site.journal.write_header(&Header { phase, ..header }).await?;
         }

@@ -64,7 +64,10 @@ pub async fn prepare(cx: &Context<'_>) -> Result<()> {
 
     let shared: Vec<_> = cx.plan.shared_objects().cloned().collect();
     // Each unit saves them again, but there may be none.
-    if let Some(saver) = cx.saver.as_ref().filter(|_| cx.plan.units.is_empty() && !shared.is_empty()) {
+    if let Some(saver) = &cx.saver
+        && cx.plan.units.is_empty()
+        && !shared.is_empty()
+    {
         saver.save(shared.iter(), None).await?;
     }
     let prepare = async {

@@ -17,9 +17,10 @@ use crate::protocol::Purpose;
 
 /// Whether the source would let `objects` be marked, be taken off what they own in `view`, and be deleted.
 pub async fn removal(cx: &Context<'_>, group: Group<'_>, objects: &[Object], view: &Snapshot) -> Result<()> {
-    let Some(source) = cx.seen_source().filter(|_| !cx.session.skips(Check::SourceDelete)) else {
+    let Some(source) = cx.seen_source() else { return Ok(()) };
+    if cx.session.skips(Check::SourceDelete) {
         return Ok(());
-    };
+    }
     let has_no_effect = |stored: &Object| {
         marks::for_deletion(stored, group).is_some() || stored.finalizers().next().is_some()
     };
@@ -54,13 +55,14 @@ async fn deletes(source: &Site<'_>, objects: &[Object]) -> Result<Vec<(Object, S
 
 /// Whether the target would let these copies be unmarked and unpaused, and their health checks be held.
 pub async fn hand_over(cx: &Context<'_>, copies: impl Iterator<Item = &Object>) -> Result<()> {
-    let is_due = cx.header.purpose != Purpose::Drill && !cx.session.skips(Check::TargetAccepts);
-    let Some(target) = cx.seen_target().filter(|_| is_due) else {
+    let Some(target) = cx.seen_target() else { return Ok(()) };
+    if cx.header.purpose == Purpose::Drill || cx.session.skips(Check::TargetAccepts) {
         return Ok(());
-    };
+    }
     let probes = copies.map(|copy| {
         let is_held = copy.is(HEALTH_CHECK) && target.verifier.holds_health_checks();
-        let patch = marks::removal(copy).or(marks::pause_object(copy).filter(|_| is_held));
+        let pause = if is_held { marks::pause_object(copy) } else { None };
+        let patch = marks::removal(copy).or(pause);
         refusal(&target.site, copy, patch, |stored| marks::paused_by_us(copy) && capi::is_paused(stored))
     });
     let refused = try_join_all(probes).await?.into_iter().flatten();
@@ -81,9 +83,10 @@ async fn refusal<'o>(
     patch: Option<Value>,
     has_no_effect: impl Fn(&Object) -> bool,
 ) -> Result<Option<(&'o Object, String)>> {
-    let Some(patch) = patch.filter(|_| site.survey.admission.may_refuse_update(object)) else {
+    let Some(patch) = patch else { return Ok(None) };
+    if !site.survey.admission.may_refuse_update(object) {
         return Ok(None);
-    };
+    }
     match site.api.probe_edit(object, &patch).await {
         Ok(stored) => Ok(stored
             .filter(has_no_effect)
@@ -100,6 +103,6 @@ fn report(cx: &Context, findings: impl Iterator<Item = Finding>) -> Result<()> {
     let mut findings =
         findings.filter(|found| found.clone().unless_skipped(&cx.session.settings.skipped).blocks());
     let Some(first) = findings.next() else { return Ok(()) };
-    findings.for_each(|finding| cx.session.recorder.finding(finding));
+    cx.session.recorder.findings(findings);
     bail!(first)
 }

@@ -35,7 +35,7 @@ pub async fn mark(site: &Site<'_>, group: Group<'_>, objects: &[Object]) -> Resu
     }
     let patch = |seen: &Object, now: &Object| {
         let is_edited = now.is(CLUSTER) && now.generation() != seen.generation();
-        marks::for_deletion(now, group).filter(|_| !is_edited && !is_claimed(seen, now))
+        if is_edited || is_claimed(seen, now) { None } else { marks::for_deletion(now, group) }
     };
     let marked = objects.iter().map(|seen| site.api.edit(seen, move |now| patch(seen, now)));
     Ok(try_join_all(marked).await?.into_iter().flatten().collect())
@@ -108,7 +108,8 @@ async fn delete(api: &Api, group: Group<'_>, cover: Cover, seen: &Object, mut cu
             bail!(Changed(seen.key.clone()));
         }
         let has_finalizer = |object: &Object| object.finalizers().next().is_some();
-        let strip = |now: &Object| finalizers::take(now).filter(|_| marks::deleted_with(now).is_some());
+        let strip =
+            |now: &Object| if marks::deleted_with(now).is_some() { finalizers::take(now) } else { None };
         let next = if has_finalizer(&current) && current.is_terminating() {
             api.edit(&current, strip).await?.filter(has_finalizer)
         } else if has_finalizer(&current) && !may_be_seen_terminating(&current, group, cover, races) {

@@ -31,9 +31,10 @@ impl Collected {
     pub fn add<'a>(&mut self, objects: impl IntoIterator<Item = &'a Object>, record: Option<&UnitRecord>) {
         let none = Managers::default();
         for object in objects {
-            let recorded = record
-                .and_then(|record| record.clusters.get(&object.key.name))
-                .filter(|_| object.is(CLUSTER));
+            let recorded = match record {
+                Some(record) if object.is(CLUSTER) => record.clusters.get(&object.key.name),
+                _ => None,
+            };
             self.objects
                 .extend([stored_form(object, recorded.map_or(&none, |recorded| &recorded.pause_managers))]);
             if marks::paused_by_user(object) {

@@ -264,7 +264,9 @@ impl Terms {
                 Err(_) => debug!("no answer to the lock's renewal on the {}", api.side),
             }
         }
-        self.sides.locked().iter().for_each(|side| side.client.gate.lose());
+        for side in self.sides.locked().iter() {
+            side.client.gate.lose();
+        }
         self.lost.cancel();
     }
 

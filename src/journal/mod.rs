@@ -207,7 +207,9 @@ impl Journal {
     }
 
     async fn delete(&self, stored: Option<Object>) -> Result<()> {
-        if let Some(stored) = stored.filter(|_| !self.is_in_memory()) {
+        if let Some(stored) = stored
+            && !self.is_in_memory()
+        {
             self.api.delete(&stored).await?;
         }
         Ok(())

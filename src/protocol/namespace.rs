@@ -104,7 +104,7 @@ pub fn next(facts: &Facts, job: Job, aim: Aim) -> Action {
     if facts.is_obstructed {
         return Action::Refuse;
     }
-    if executes && facts.traces.any && !facts.holds_locks {
+    if executes && (facts.traces.any || facts.recovery == Recovery::Resumed) && !facts.holds_locks {
         return Action::Lock;
     }
     if needs_recovery(facts, job, aim) {
@@ -188,6 +188,7 @@ mod tests {
     fn broken_rule(facts: &Facts, job: Job, aim: Aim, action: Action) -> Option<&'static str> {
         let writes = action == Action::Recover || (action == Action::Go && aim == Aim::Execute);
         let is_of_move = matches!(facts.traces.header, Some((Purpose::Move, _)));
+        let has_traces = facts.traces.any || facts.recovery == Recovery::Resumed;
         let rules = [
             ("only reads", aim != Aim::Execute && matches!(action, Action::Lock | Action::Recover)),
             ("locked", writes && !facts.holds_locks),
@@ -198,7 +199,7 @@ mod tests {
             ("a backup settles no move", action == Action::Recover && job == Job::Backup && is_of_move),
             (
                 "a refusal writes nothing",
-                action == Action::Lock && !facts.traces.any && facts.verdict != Verdict::Passed,
+                action == Action::Lock && !has_traces && facts.verdict != Verdict::Passed,
             ),
         ];
         rules.into_iter().find(|(_, is_broken)| *is_broken).map(|(rule, _)| rule)

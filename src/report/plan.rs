@@ -140,10 +140,12 @@ impl PlanReport {
 impl PlannedObject {
     fn show(&self, f: &mut Formatter, verb: &str) -> Result {
         let (key, cause) = (escape::line(&self.key.to_string()), &self.cause);
-        match self.kept.filter(|_| verb == "move") {
-            Some(reason) => writeln!(f, "  copy  {key}  (kept: {reason})\n          {cause}"),
-            None if matches!(cause.rule, Rule::Cluster | Rule::Owned) => writeln!(f, "  {verb}  {key}"),
-            None => writeln!(f, "  {verb}  {key}  ({cause})"),
+        match self.kept {
+            Some(reason) if verb == "move" => {
+                writeln!(f, "  copy  {key}  (kept: {reason})\n          {cause}")
+            }
+            _ if matches!(cause.rule, Rule::Cluster | Rule::Owned) => writeln!(f, "  {verb}  {key}"),
+            _ => writeln!(f, "  {verb}  {key}  ({cause})"),
         }
     }
 }

@@ -170,12 +170,18 @@ impl World {
     }
 
     /// These controllers ignore the pause: they put their finalizers back, and destroy what they see terminate.
+    /// With no fence at all, a move counts on Cluster API's own not to destroy anything of a paused Cluster.
     fn reconcile(&mut self, side: usize) {
         let is_fenced = self.has_fence(side, self.lag);
         for (place, wanted) in &self.wanted {
             let Some(object) = self.sides[side].objects.get(place) else { continue };
             if object["metadata"]["deletionTimestamp"].is_string() {
-                self.broken.get_or_insert((Broken::Destroyed, format!("{place:?}")));
+                let is_spared = self.fenced_at[side].is_none()
+                    && text(&object["apiVersion"]).starts_with("cluster.x-k8s.io/")
+                    && CLUSTERS.iter().any(|name| place.2.starts_with(name) && self.is_paused(side, name));
+                if !is_spared {
+                    self.broken.get_or_insert((Broken::Destroyed, format!("{place:?}")));
+                }
             } else if finalizers(object) != finalizers(wanted)
                 && !(is_fenced && is_marked(object))
                 && self.random.bool()
@@ -214,6 +220,10 @@ impl World {
             .objects
             .get(&place("clusters", cluster))
             .is_some_and(|it| it["spec"]["paused"] != true)
+    }
+
+    fn is_paused(&self, side: usize, cluster: &str) -> bool {
+        self.sides[side].objects.contains_key(&place("clusters", cluster)) && !self.runs(side, cluster)
     }
 
     fn note(&mut self, broken: Broken, what: impl std::fmt::Debug) {

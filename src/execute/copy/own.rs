@@ -229,7 +229,7 @@ impl<'a> Writer<'a> {
             Some(existing) if pass.is_shared(source) || pass.is_leaving(source) => owners.added_to(existing),
             _ => owners.references.clone(),
         };
-        let kept = existing.filter(|_| pass.is_leaving(source) || pass.batch.committed);
+        let kept = if pass.is_leaving(source) || pass.batch.committed { existing } else { None };
         let copy = content::copy(source, finalizers::of(kept.into_iter().chain([source])), references, marks);
         let copy = hosts::carry_status(source).map_or(copy.clone(), |patch| copy.patched(&patch));
         guard::set(&copy).map_or(copy.clone(), |patch| copy.patched(&patch))
@@ -238,7 +238,10 @@ impl<'a> Writer<'a> {
 
 /// The status to carry, if the copy lacks a field of it. The rest tells of the source's controller alone.
 fn missing_status(source: &Object, copy: &Object) -> Option<Value> {
-    let mut status = source.at("/status").as_object().filter(|_| source.has(Trait::CarriesStatus))?.clone();
+    if !source.has(Trait::CarriesStatus) {
+        return None;
+    }
+    let mut status = source.at("/status").as_object()?.clone();
     status.retain(|name, _| {
         !["conditions", "observedGeneration", "v1beta2", "deprecated"].contains(&name.as_str())
     });

@@ -81,7 +81,7 @@ impl<'b> Pass<'b> {
 
     /// `None` for a shared object.
     pub fn unit_of(&self, source: &Object) -> Option<&'b str> {
-        self.batch.unit.filter(|_| !self.is_shared(source))
+        if self.is_shared(source) { None } else { self.batch.unit }
     }
 
     /// Whether the original may have lost finalizers and owners on its way out, which its copy keeps.

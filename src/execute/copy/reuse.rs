@@ -47,8 +47,11 @@ pub async fn found(
     };
     // An add-on that came with an earlier move must not act on a Cluster that is half there.
     let pause = |now: &Object| {
-        marks::pause_object(now)
-            .filter(|_| now.has(Trait::PausedByAnnotation) && now.has(Trait::AlwaysShared))
+        if now.has(Trait::PausedByAnnotation) && now.has(Trait::AlwaysShared) {
+            marks::pause_object(now)
+        } else {
+            None
+        }
     };
     if pause(&found).is_some() {
         pass.note_written(&found.key);
@@ -66,7 +69,7 @@ pub async fn changed_copy(
     owners: &Owners,
 ) -> Result<Synced> {
     let is_untouched = copy.annotation(marks::DIGEST) == Some(&digest(source));
-    if let Some(finding) = conflicts::of_shared(source, copy).filter(|_| !is_untouched) {
+    if !is_untouched && let Some(finding) = conflicts::of_shared(source, copy) {
         bail!(finding.unskippable());
     }
     attach(api, pass, copy, owners).await

@@ -63,7 +63,9 @@ impl Reading {
         keys.extend(plan.shared_objects().map(|object| object.key.clone()));
 
         let mut unneeded = BTreeSet::new();
-        if let Some(site) = cx.seen_target().filter(|_| reach == Reach::Seen(())) {
+        if let Some(site) = cx.seen_target()
+            && reach == Reach::Seen(())
+        {
             unneeded = match ending {
                 Ending::Forward | Ending::ForwardSoFar => {
                     spares(cx, site, &plan, &source, &mut target).await?

@@ -63,7 +63,9 @@ impl<'s, 'a> Settlement<'s, 'a> {
                 Ok(Then::Update(change)) => {
                     let due =
                         self.reading.entries.iter_mut().zip(&actions).filter(|&(_, &its)| its == action);
-                    due.for_each(|(entry, _)| change(&mut entry.facts));
+                    for (entry, _) in due {
+                        change(&mut entry.facts);
+                    }
                     continue;
                 }
                 Ok(Then::LookAgain) => {}
@@ -127,7 +129,7 @@ impl<'s, 'a> Settlement<'s, 'a> {
                 Then::Update(|facts| facts.target = Reach::Seen(Counterpart::Found))
             }
             Action::Stop => {
-                due.iter().for_each(|entry| cx.session.recorder.finding(stops::of_shared(&entry.key)));
+                cx.session.recorder.findings(due.iter().map(|entry| stops::of_shared(&entry.key)));
                 bail!(
                     "{} stays paused: it must run on one side only, and it is not yet decided which",
                     some_of(due.iter().map(|entry| &entry.key))
@@ -161,10 +163,10 @@ impl<'s, 'a> Settlement<'s, 'a> {
         let bystanders: Vec<_> = others.filter_map(|entry| entry.original.clone()).collect();
         let batch = Batch { shared: originals, bystanders: &bystanders, ..Batch::default() };
         target.copier.note_commit();
-        Ok(match target.copier.sync(&batch, &self.reading.target).await?.written.is_empty() {
-            true => Then::Update(|facts| facts.is_confirmed = true),
-            false => Then::LookAgain,
-        })
+        if target.copier.sync(&batch, &self.reading.target).await?.written.is_empty() {
+            return Ok(Then::Update(|facts| facts.is_confirmed = true));
+        }
+        Ok(Then::LookAgain)
     }
 
     async fn await_unblocked(&self, source: &Site<'_>, originals: &[Object]) -> Result<()> {
@@ -225,7 +227,10 @@ impl<'s, 'a> Settlement<'s, 'a> {
                 && entry.facts.source == Reach::Seen(Original::Absent)
                 && entry.facts.target == Reach::Seen(Counterpart::Copy)
         };
-        let orphans = self.reading.entries.iter().filter(|_| is_first_look).filter(is_orphan);
+        if !is_first_look {
+            return;
+        }
+        let orphans = self.reading.entries.iter().filter(is_orphan);
         for copy in orphans.filter_map(|entry| entry.counterpart.as_ref()) {
             self.cx.session.recorder.finding(interference::outlived(copy));
         }

@@ -100,7 +100,7 @@ pub async fn pause(cx: &Context<'_>, job: &mut Job) -> Result<Reply> {
     for cluster in job.unit.members.iter_mut().filter(|member| member.is(CLUSTER)) {
         // The record was made for this generation.
         let generation = cluster.generation();
-        let pause = |now: &Object| marks::pause(now).filter(|_| now.generation() == generation);
+        let pause = |now: &Object| if now.generation() == generation { marks::pause(now) } else { None };
         match api.edit(cluster, pause).await? {
             Some(paused) if capi::is_paused(&paused) => *cluster = paused,
             _ => all_paused = false,
@@ -222,10 +222,8 @@ async fn nudge(cx: &Context<'_>, job: &Job, object: &Object) -> Result<()> {
     // An old `True` is rewritten only for a second reason to be paused.
     let needs_reason = is_stale(object, &job.record.stale_answers) && !object.is(CLUSTER);
     let stamp = now_millis().to_string();
-    let nudge = |now: &Object| match needs_reason {
-        true => marks::pause_object(now),
-        false => marks::nudge(now, &stamp),
-    };
+    let nudge =
+        |now: &Object| if needs_reason { marks::pause_object(now) } else { marks::nudge(now, &stamp) };
     cx.source()?.api.edit(object, nudge).await?;
     Ok(())
 }

@@ -30,9 +30,11 @@ pub async fn pause_again(cx: &Context<'_>, job: &mut Job) -> Result<()> {
 
 async fn put_pause_back(cx: &Context<'_>, clusters: impl Iterator<Item = &Object>) -> Result<()> {
     // Without our mark, an undo would take the pause for its user's.
-    let pause = |now: &Object| match marks::paused_by_us(now) {
-        true => (!capi::is_paused(now)).then(|| json!({ "spec": { "paused": true } })),
-        false => marks::pause(now),
+    let pause = |now: &Object| {
+        if marks::paused_by_us(now) && !capi::is_paused(now) {
+            return Some(json!({ "spec": { "paused": true } }));
+        }
+        marks::pause(now)
     };
     for cluster in clusters.filter(|cluster| !capi::is_paused(cluster)) {
         let message =
