@@ -12,7 +12,7 @@ use capi_move_e2e::wire::Side;
 use serde_json::json;
 
 use crate::backups::backup;
-use crate::case::{Case, object};
+use crate::case::{Case, is_copying, object};
 use crate::lab::Lab;
 use crate::repositories::offline;
 use crate::restores::NO_NODES;
@@ -23,6 +23,7 @@ crate::tests![
     a_rerun_goes_on_with_the_backup_that_it_began_with,
     a_namesake_is_not_taken_for_a_restored_cluster,
     a_cluster_is_found_under_another_name,
+    a_cluster_that_the_old_source_takes_up_again_stays_paused,
     a_held_cluster_whose_ca_was_replaced_stays_paused,
     abort_gives_up_no_cluster_that_it_was_not_asked_to,
 ];
@@ -131,9 +132,27 @@ async fn a_cluster_is_found_under_another_name() -> Result<()> {
     restore(&case, &format!("--to-namespace {renamed}")).await?.exits(0);
     let alias = format!("as Cluster {renamed}/alpha, which has its servers");
     restore(&case, "").await?.exits(1).says(&format!("managed by the target {alias}"));
+    case.run("").await?.exits(1).says(&format!("managed by the target {alias}"));
     // The same with the sides swapped, where it is the old source that runs it.
     let swapped = format!("{onto_source} --to-namespace {renamed} --from {}", case.kubeconfigs[1].display());
     offline(&case, &swapped).await?.exits(1).says(&format!("managed by the old source {alias}"));
+    Ok(())
+}
+
+async fn a_cluster_that_the_old_source_takes_up_again_stays_paused() -> Result<()> {
+    let case = saved(Vec::new()).await?;
+    let pause = async |case: &Case, is_paused: bool| {
+        case.patch_source("Cluster/alpha", json!({"spec": {"paused": is_paused}})).await.map(drop)
+    };
+    pause(&case, true).await?;
+    case.once(is_copying, move |case| async move { pause(&case, false).await });
+    let line = format!("restore {} {NO_NODES} -o json", case.path("backup"));
+    assert_eq!(case.run(&line).await?.exits(3).errors(), ["two-managers"]);
+    assert!(case.is_paused(Side::Target, "Cluster/alpha").await?);
+
+    pause(&case, true).await?;
+    case.run(&line).await?.exits(0);
+    assert!(!case.is_paused(Side::Target, "Cluster/alpha").await?);
     Ok(())
 }
 
