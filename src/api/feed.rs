@@ -138,12 +138,17 @@ impl Watch {
     pub async fn next<K: Keeper>(&mut self, store: &Mutex<Store<K>>) -> Result<Shown, Error> {
         loop {
             let event = tokio::select! {
-                           biased;
-                           Some(version) = self.accepted.recv() => return Ok(Shown::Watching { version }),
-                           Some(event) = self.events.next() => event,
-            else => return Err(self.feed.error(Fault::Network("it has ended".into()))),
-                       };
-            let event = event.map_err(|error| self.feed.explain(error))?;
+                biased;
+                Some(version) = self.accepted.recv() => return Ok(Shown::Watching { version }),
+                event = self.events.next() => event,
+            };
+            let event = event.ok_or_else(|| self.feed.error(Fault::Network("it has ended".into())))?;
+            let event = event.map_err(|error| self.feed.explain(error));
+            // kube lists again if an event says that the version has expired, but not if the reply's status does.
+            if event.as_ref().is_err_and(|error| error.fault == Fault::Expired) {
+                *self = self.feed.watch();
+            }
+            let event = event?;
             if let Some(shown) = self.apply(event, store).map_err(|fault| self.feed.error(fault))? {
                 return Ok(shown);
             }

@@ -13,7 +13,7 @@ use super::sides::Sides;
 use super::{Connections, Need, parts, stash};
 use crate::check::Check;
 use crate::discover;
-use crate::execute::{Session, Ticket};
+use crate::execute::{Needs, Session, Tasks, Ticket};
 use crate::flags::Options;
 use crate::flags::scope::Scope;
 use crate::model::content::some_of;
@@ -26,11 +26,19 @@ pub async fn abort(options: &Options, session: &Session) -> Result<Outcome> {
     let connections = &stash::with_stashed_target(options, session, connections).await?;
     let parts = parts::unfinished(options, session, connections).await?;
     let fleet = Fleet::new(options, session, connections, parts)?;
-    let aborting = fleet.each(async |member| {
-        let outcome = give_up(member, Some(&options.scope)).await?;
-        stash::forget_stashes(options, &member.connections).await;
-        Ok(outcome)
-    });
+    let (mut tasks, mut previous) = (Tasks::default(), None);
+    for member in &fleet.members {
+        let task = member.add_to(&mut tasks, async || {
+            let outcome = give_up(member, Some(&options.scope)).await?;
+            stash::forget_stashes(options, &member.connections).await;
+            Ok(outcome)
+        });
+        // Two namespaces may share objects, and no plan is at hand to say which.
+        if let Some(previous) = previous.replace(task) {
+            tasks.order(previous, task, Needs::End);
+        }
+    }
+    let aborting = async { fleet.run(tasks).await?.worst() };
     let outcome = Census::new(options, session, connections).around(aborting).await?;
     connections.unless_source_refused(outcome)
 }

@@ -11,7 +11,6 @@ use futures::future::try_join_all;
 
 use super::Connections;
 use super::parts::Part;
-use crate::check::Finding;
 use crate::execute::{Neighbours, Results, Session, TaskId, Tasks, Ticket, namespaces};
 use crate::flags::Options;
 use crate::journal::lock::Held;
@@ -73,11 +72,8 @@ impl<'a> Fleet<'a> {
     }
 
     pub async fn run(&self, tasks: Tasks<'_>) -> Result<Results> {
-        let results = tasks.run(&self.session.ledger).await?;
-        // A task that an edge has kept from starting has had no way to say so.
-        for error in results.errors().filter(|error| error.is::<Finding>()) {
-            self.session.recorder.error(error);
-        }
+        let results =
+            tasks.run(&self.session.ledger, |finding| self.session.recorder.finding(finding)).await?;
         let unneeded = std::mem::take(&mut *self.neighbours.unneeded_namespaces.locked());
         if let Some(target) = &self.connections.target {
             try_join_all(unneeded.iter().map(|name| namespaces::remove_if_empty(target, name))).await?;

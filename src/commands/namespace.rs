@@ -218,6 +218,7 @@ impl Preparation {
             Some(_) => Verdict::Refused,
         };
         if self.verdict != Verdict::MayPass {
+            self.waiting_since = None;
             member.session.recorder.findings(findings);
         }
     }

@@ -169,8 +169,8 @@ impl Restorer<'_> {
         let Member { options, session, connections: part } = member;
         let namespace = member.namespace();
         let aim = if pass == Pass::Check { Aim::Check } else { Aim::Execute };
-        let mut preparation = Preparation::new(member.queue(aim).await?);
-        let checking = session.until_stopped(session.scheduler.check()).await?;
+        // The checks queue too, since each holds its plan in memory.
+        let mut preparation = Preparation::new(session.until_stopped(session.scheduler.queue()).await?);
         let (plan, lacks, mut findings) = plan(self.saved, part);
         if self.has_finished(session, part, &plan).await? {
             info!("namespace {namespace} is restored already");
@@ -178,7 +178,6 @@ impl Restorer<'_> {
         }
         let (doubts, refusals) = session.until_stopped(self.doubts(session, part, &plan, &lacks)).await?;
         findings.extend(refusals.into_iter().chain(self.findings(part, &plan)));
-        drop(checking);
 
         let job = if pass == Pass::Hold && !self.hold { Job::RestoreAhead } else { Job::Restore };
         let mut work = Restoring { saved: self.saved, plan: &plan, job, offline: findings };

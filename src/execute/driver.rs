@@ -79,7 +79,7 @@ impl<'a> Driver<'a> {
 
         let tasks = self.tasks(goal, units, others, ticket);
         let work = async {
-            let result = tasks.run(&cx.session.ledger).await.and_then(Results::worst).map(drop);
+            let result = tasks.run(&cx.session.ledger, drop).await.and_then(Results::worst).map(drop);
             let is_only_shared = goal == Goal::Finish && result.is_ok() && cx.plan.units.is_empty();
             Opened { result, is_only_shared }
         };

@@ -60,7 +60,8 @@ impl<'a> Tasks<'a> {
         self.0.add_edge(earlier, later, needs);
     }
 
-    pub async fn run(self, ledger: &Ledger) -> Result<Results> {
+    /// `tell` learns at once why a task is not to start.
+    pub async fn run(self, ledger: &Ledger, tell: impl Fn(Finding)) -> Result<Results> {
         let graph = &self.0;
         ensure!(!is_cyclic_directed(graph), "this is a bug: the run's tasks wait for each other");
         // Tasks that are let go at the same moment start in the order in which they were added.
@@ -73,9 +74,12 @@ impl<'a> Tasks<'a> {
         let start = async |index| {
             let id = NodeIndex::new(index);
             let Some(work) = graph[id].work.take() else { return Ok(()) };
-            let result = match self.ensure_needs_are_met(id, ledger) {
-                Ok(()) => work().await,
-                Err(error) => Err(error),
+            let result = match self.obstacle(id, ledger) {
+                None => work().await,
+                Some(finding) => {
+                    tell(finding.clone());
+                    Err(finding.clone().into())
+                }
             };
             graph[id].result.get_or_init(|| result);
             Ok(())
@@ -85,7 +89,7 @@ impl<'a> Tasks<'a> {
         Ok(Results(tasks.into_iter().map(|task| task.weight.result.into_inner()).collect()))
     }
 
-    fn ensure_needs_are_met(&self, task: TaskId, ledger: &Ledger) -> Result<()> {
+    fn obstacle(&self, task: TaskId, ledger: &Ledger) -> Option<&Finding> {
         let mut obstacle = None;
         for edge in self.0.edges_directed(task, Direction::Incoming) {
             let has_succeeded = is_success(self.0[edge.source()].result.get());
@@ -99,10 +103,7 @@ impl<'a> Tasks<'a> {
                 Needs::End | Needs::SuccessOr(_) | Needs::RestOr(..) => {}
             }
         }
-        match obstacle {
-            Some(finding) => Err(finding.clone().into()),
-            None => Ok(()),
-        }
+        obstacle
     }
 }
 
@@ -161,8 +162,9 @@ mod tests {
         tasks.order(a, e, Needs::RestOr("other".into(), finding("e needs rest")));
         tasks.order(e, f, Needs::SuccessOr(finding("f needs e")));
 
-        let results = tasks.run(&ledger).await.unwrap();
-        assert_eq!(*started.borrow(), "gaef");
+        let results = tasks.run(&ledger, |_| started.borrow_mut().push('!')).await.unwrap();
+        assert_eq!(started.borrow().replace('!', ""), "gaef");
+        assert_eq!(started.borrow().matches('!').count(), 3);
         let errors: Vec<_> = results.errors().map(ToString::to_string).collect();
         assert_eq!(errors.len(), 4, "{errors:?}");
         for (error, expected) in errors.iter().zip(["b needs g", "c needs b", "d needs rest", "g has failed"])
@@ -178,6 +180,6 @@ mod tests {
         let [one, other] = [(); 2].map(|()| tasks.add(async || Ok(Outcome::Done)));
         tasks.order(one, other, Needs::End);
         tasks.order(other, one, Needs::End);
-        assert!(tasks.run(&Ledger::default()).await.is_err());
+        assert!(tasks.run(&Ledger::default(), drop).await.is_err());
     }
 }
