@@ -17,7 +17,7 @@ const SIDES: [&str; 4] = ["from", "from-context", "to", "to-context"];
 /// With the sides, what `status` and `abort` need to find the same work.
 const PLACE: [&str; 4] = ["namespace", "all-namespaces", "to-namespace", "profile"];
 /// With those, what a journal keeps, and all that is believed of one. None of them runs a program.
-const RECORDED: [&str; 25] = [
+const RECORDED: [&str; 26] = [
     "cluster",
     "selector",
     "include-kind",
@@ -25,6 +25,7 @@ const RECORDED: [&str; 25] = [
     "skip-check",
     "canary",
     "hold",
+    "hand-over-gitops",
     "max-failures",
     "max-paused",
     "concurrency",
@@ -155,6 +156,15 @@ impl CommandLine {
         line.words = recorded.words;
         line.flags.extend(recorded.flags);
         line
+    }
+
+    /// The flags by which clusterctl reaches the target, each after a space.
+    pub fn clusterctl_flags(&self) -> String {
+        let [file, context] = flags_of(Side::Target).map(|flag| self.value(flag));
+        let flag = |name: &str, value: Option<&str>| {
+            value.map(|it| format!(" --{name} {}", quoted(it))).unwrap_or_default()
+        };
+        flag("kubeconfig", file) + &flag("kubeconfig-context", context)
     }
 
     /// How kubectl reaches a side, with a placeholder if the flags do not say.

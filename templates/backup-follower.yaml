@@ -16,7 +16,7 @@ kind: ClusterRole
 metadata:
   name: capi-move-follower
 rules:
-  - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, list]}
   - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get, list, watch]}
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get, list, watch]}
   - apiGroups:

@@ -39,11 +39,21 @@ jobs:
           echo "$tools" >>"$GITHUB_PATH"
       - name: Allow for several nodes on one kernel
         run: sudo sysctl fs.inotify.max_user_instances=8192 fs.inotify.max_user_watches=1048576
+      # Upstream keeps this image for a limited time only. Once it has gone, set CAPD_IMAGE to a copy.
+      - name: Get the Docker provider's image
+        env:
+          COPY: ${{ vars.CAPD_IMAGE }}
+        run: |
+          image=$(clusterctl init list-images --infrastructure "docker:$CAPI_VERSION" | grep capd-manager)
+          docker pull "${COPY:-$image}"
+          docker tag "${COPY:-$image}" "$image"
+          echo "IMAGES=$image" >>"$GITHUB_ENV"
       - name: Make the bootstrap cluster
         env:
           KUBECONFIG: e2e/config/kind.kubeconfig
         run: |
           kind create cluster --config e2e/config/kind-cluster.yaml --wait 5m
+          kind load docker-image --name capi-move-e2e "$IMAGES"
           clusterctl init --wait-providers \
             --core "cluster-api:$CAPI_VERSION" --infrastructure "docker:$CAPI_VERSION" \
             --bootstrap "kubeadm:$CAPI_VERSION" --control-plane "kubeadm:$CAPI_VERSION"

@@ -9,7 +9,7 @@ variables:
   CLUSTER_TOPOLOGY: "true"
   KUBERNETES_VERSION: v1.34.0
   POD_CIDR: 10.244.0.0/16
-# The nodes pull the released providers. List here any that you have built yourself.
+# The nodes pull the released providers. List here, or in $IMAGES, any that they cannot.
 images: []
 optionalImages: []
 # kind's node image brings a network plugin, and its manifest.
@@ -24,6 +24,7 @@ initCommand: >-
 disasterCommand: >-
   kind delete cluster --name capi-move-e2e
   && kind create cluster --config kind-cluster.yaml --wait 5m
+  && for image in $IMAGES; do kind load docker-image --name capi-move-e2e "$image"; done
 intervals:
   provision: 20m
   takeOver: 10m

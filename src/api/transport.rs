@@ -100,7 +100,6 @@ fn kube_config(endpoint: &Endpoint, credentials: &Credentials) -> Result<Config>
         auth.token = credentials.token.clone().map(Into::into);
         auth.username.clone_from(&user.username);
         auth.password.clone_from(&user.password);
-        auth.auth_provider.clone_from(&user.auth_provider);
     }
     Ok(config)
 }

@@ -1,5 +1,7 @@
 //! Which webhooks and policies a write would meet.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value, json};
 
 use super::{Check, Finding};
@@ -57,6 +59,20 @@ impl Admission {
             .filter(|webhook| selects(&webhook["namespaceSelector"], namespace))
             .flat_map(|webhook| items(&webhook["rules"]))
             .any(|rule| covers(rule, kind, "CREATE"))
+    }
+
+    /// What serves a provider's own webhooks for a kind. Those are named after its API group, and a policy engine's are not.
+    pub fn provider_servers(&self, kind: &Kind) -> BTreeSet<String> {
+        let mut servers = BTreeSet::new();
+        for webhook in &self.webhooks {
+            let (name, client) = (text(&webhook["name"]), &webhook["clientConfig"]);
+            let is_own = kind.is_custom() && (name.ends_with(&kind.group) || name.ends_with(capi::CORE));
+            if is_own && items(&webhook["rules"]).iter().any(|rule| covers(rule, kind, "CREATE")) {
+                let (service, host) = (&client["service"], text(&client["url"]).split('/').nth(2));
+                servers.insert(format!("{} {} {host:?}", service["namespace"], service["name"]));
+            }
+        }
+        servers
     }
 }
 

@@ -1,121 +1,312 @@
-//! Flux and Argo CD would lift the pause, or create the deleted Cluster again on the source.
+//! Whether Flux or Argo CD would make a Cluster again on either side, and what becomes of them after a move.
+//!
+//! A syncer may run only on the side that has all of its Clusters. Anywhere else it would create the missing ones, with
+//! new certificate authorities and new servers.
 
-use std::collections::BTreeMap;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
+use super::syncers::{Claim, Claims, Syncer, Tool};
 use super::{Check, Finding};
-use crate::model::content::some_of;
-use crate::model::{Key, Object, text};
+use crate::model::capi::CLUSTER;
+use crate::model::content::{quoted, some_of};
+use crate::model::{Key, Kind, Object, Side};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Tool {
-    Kustomization,
-    HelmRelease,
-    Application,
+/// What a side has of Flux and Argo CD.
+#[derive(Clone, Default)]
+pub struct Installed {
+    pub syncers: Vec<Syncer>,
+    pub application_sets: Vec<Object>,
+    /// The tools whose objects RBAC hides.
+    pub hidden: Vec<Tool>,
 }
 
-/// The object that an object says it is synced by.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Claim {
+/// What applies some of a plan's objects, on both sides.
+pub struct Pair<'a> {
+    pub claim: &'a Claim,
+    objects: &'a [&'a Key],
+    pub on_source: Vec<&'a Syncer>,
+    pub on_target: Vec<&'a Syncer>,
+}
+
+/// A pair as the journal has it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PairRecord {
+    pub claim: Claim,
+    pub applies_clusters: bool,
+    pub on_source: Vec<Address>,
+    pub on_target: Vec<Address>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Address {
     pub tool: Tool,
-    namespace: Option<String>,
-    name: String,
-    /// Argo CD's default label is also Helm's, so alone it proves nothing.
-    certain: bool,
+    pub kind: Kind,
+    pub key: Key,
 }
 
-impl Tool {
-    pub fn resource(self) -> &'static str {
-        match self {
-            Self::Kustomization => "kustomizations.kustomize.toolkit.fluxcd.io",
-            Self::HelmRelease => "helmreleases.helm.toolkit.fluxcd.io",
-            Self::Application => "applications.argoproj.io",
-        }
-    }
+/// A kubectl command for the operator.
+#[derive(Clone)]
+pub struct Advice {
+    pub purpose: String,
+    pub side: Side,
+    pub arguments: String,
 }
 
-/// The objects under each claim.
-pub fn claims<'a>(leaving: impl Iterator<Item = &'a Object>) -> BTreeMap<Claim, Vec<&'a Key>> {
-    let mut claims: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for object in leaving {
-        let flux = [(Tool::Kustomization, "kustomize"), (Tool::HelmRelease, "helm")]
-            .map(|(tool, prefix)| flux(object, tool, prefix));
-        for claim in flux.into_iter().chain([argo(object)]).flatten() {
-            claims.entry(claim).or_default().push(&object.key);
-        }
-    }
-    claims
+/// Which side has the Clusters that a syncer applies.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Whereabouts {
+    Source,
+    Target,
+    /// Or a side could not be read.
+    Both,
 }
 
-fn flux(object: &Object, tool: Tool, prefix: &str) -> Option<Claim> {
-    let field = |name: &str| format!("{prefix}.toolkit.fluxcd.io/{name}");
-    let says = |name: &str, value: &str| {
-        let set = object.annotation(&field(name)).or(object.label(&field(name)));
-        set.is_some_and(|set| set.eq_ignore_ascii_case(value))
-    };
-    if tool == Tool::Kustomization && (says("reconcile", "disabled") || says("ssa", "ignore")) {
-        return None;
-    }
-    let name = object.label(&field("name"))?.into();
-    Some(Claim { tool, namespace: object.label(&field("namespace")).map(Into::into), name, certain: true })
-}
-
-fn argo(object: &Object) -> Option<Claim> {
-    // The id names the object it was put on, and does not count on one that inherited it.
-    let tracked = (object.annotation("argocd.argoproj.io/tracking-id"))
-        .filter(|id| id.ends_with(&format!("/{}", object.key.name)))
-        .and_then(|id| id.split(':').next());
-    let own = tracked.or(object.label("argocd.argoproj.io/instance"));
-    let instance = own.or(object.label("app.kubernetes.io/instance"))?;
-    let written = object.thawed().managed_fields().any(|entry| text(&entry["manager"]).starts_with("argocd"));
-    let (namespace, name) =
-        instance.split_once('_').map_or((None, instance), |(ns, name)| (Some(ns.into()), name));
-    Some(Claim { tool: Tool::Application, namespace, name: name.into(), certain: own.is_some() || written })
-}
-
-pub fn findings(claims: &BTreeMap<Claim, Vec<&Key>>, syncers: &[Object]) -> Vec<Finding> {
-    let finding = |(claim, keys): (&Claim, &Vec<&Key>)| {
-        let mut named = syncers.iter().filter(|syncer| claim.means(syncer)).peekable();
-        let objects = some_of(keys);
-        if named.peek().is_none() {
-            let owner = if claim.tool == Tool::Application { "Argo CD" } else { "Flux" };
-            let message = format!(
-                "cannot tell whether {owner}'s {:?} {} still syncs {objects}: it cannot be read on the source",
-                claim.tool, claim.name
-            );
-            return claim.certain.then(|| Check::Gitops.warning(message, "suspend it wherever it runs"));
-        }
-        let active = named.find(|syncer| is_active(claim.tool, syncer))?;
-        let Key { namespace, name, .. } = &active.key;
-        let remedy = match claim.tool {
-            Tool::Kustomization => format!("run `flux suspend kustomization {name} -n {namespace}`"),
-            Tool::HelmRelease => format!("run `flux suspend helmrelease {name} -n {namespace}`"),
-            Tool::Application => format!(
-                "run `argocd app set {namespace}/{name} --sync-policy none`, and let a running sync end"
-            ),
+pub fn pairs<'a>(claims: &'a Claims, source: &'a Installed, target: &'a Installed) -> Vec<Pair<'a>> {
+    let mut pairs = Vec::new();
+    for (claim, objects) in claims {
+        let on_source: Vec<_> = source.syncers.iter().filter(|syncer| claim.means(syncer)).collect();
+        let is_counterpart = |syncer: &&Syncer| {
+            claim.means(syncer)
+                || objects.iter().any(|key| key.is(CLUSTER) && syncer.lists(key))
+                || on_source.iter().any(|own| own.has_folder_of(syncer))
         };
-        let message = format!("syncs {objects}, and would lift the pause or create them again");
-        Some(Check::Gitops.error(message, remedy).about(&active.key))
+        let on_target: Vec<_> = target.syncers.iter().filter(is_counterpart).collect();
+        if claim.certain || !on_source.is_empty() || !on_target.is_empty() {
+            pairs.push(Pair { claim, objects, on_source, on_target });
+        }
+    }
+    pairs
+}
+
+impl<'a> Pair<'a> {
+    /// One that applies only classes or credentials may well run on both sides.
+    fn applies_clusters(&self) -> bool {
+        self.objects.iter().any(|key| key.is(CLUSTER))
+    }
+
+    /// Those that must not be live during a move.
+    pub fn in_the_way(&self) -> Vec<(Side, &'a Syncer)> {
+        let mut all: Vec<_> = self.on_source.iter().map(|syncer| (Side::Source, *syncer)).collect();
+        if self.applies_clusters() {
+            all.extend(self.on_target.iter().map(|syncer| (Side::Target, *syncer)));
+        }
+        all
+    }
+
+    /// `None` if neither side has anything to suspend or to resume.
+    pub fn record(&self) -> Option<PairRecord> {
+        if self.in_the_way().is_empty() {
+            return None;
+        }
+        let addresses = |syncers: &[&Syncer]| {
+            let address = |it: &&Syncer| Address {
+                tool: it.tool,
+                kind: (*it.object.kind).clone(),
+                key: it.object.key.clone(),
+            };
+            syncers.iter().map(address).collect()
+        };
+        Some(PairRecord {
+            claim: self.claim.clone(),
+            applies_clusters: self.applies_clusters(),
+            on_source: addresses(&self.on_source),
+            on_target: addresses(&self.on_target),
+        })
+    }
+
+    pub fn of_move(&self, [source, target]: [&Installed; 2], hands_over: bool) -> Vec<Finding> {
+        let mut findings = Vec::from_iter(self.hidden_on(target));
+        // A syncer on the target may be the one that applies to the source.
+        if self.on_source.is_empty() && !self.on_target.iter().any(|syncer| syncer.is_remote()) {
+            findings.push(self.out_of_sight("source"));
+        }
+        for (side, syncer) in self.in_the_way().into_iter().filter(|(_, syncer)| syncer.is_live()) {
+            let sets = if side == Side::Source { &source.application_sets } else { &target.application_sets };
+            let mut finding = live(side, syncer, &some_of(self.objects));
+            if let Some(set) = syncer.resuming_set(sets) {
+                finding.remedy = format!(
+                    "{set} would lift a suspension. Add argocd.argoproj.io/skip-reconcile to its \
+                     spec.preservedFields.annotations, where that is kept, and run this again"
+                );
+            } else if syncer.tool == Tool::Application && syncer.is_busy() {
+                finding.remedy = "wait until its sync has ended, and run this again".into();
+            } else if hands_over {
+                continue;
+            } else if !syncer.is_suspended() {
+                finding.remedy += ". Or add --hand-over-gitops, which suspends it on both sides and resumes it on the target";
+            }
+            findings.push(finding);
+        }
+        findings
+    }
+
+    /// The source is gone, and a target is meant to get Flux or Argo CD only afterwards.
+    pub fn of_restore(&self, target: &Installed) -> Vec<Finding> {
+        let (claim, objects) = (self.claim, some_of(self.objects));
+        let mut findings = Vec::from_iter(self.hidden_on(target));
+        for (side, syncer) in self.in_the_way().into_iter().filter(|(_, syncer)| syncer.is_live()) {
+            findings.push(live(side, syncer, &objects));
+        }
+        if findings.is_empty() && self.applies_clusters() {
+            findings.push(Check::Gitops.warning(
+                format!("{claim} applied {objects}, and is not in the backup"),
+                "let it sync to the target only once every Cluster that it applies has been restored and runs there, \
+                 or it would create the others anew. If it runs on a third cluster, keep it suspended until then",
+            ));
+        }
+        findings
+    }
+
+    /// The commands that suspend what is live.
+    pub fn suspensions(&self) -> Vec<Advice> {
+        let mut advice = Vec::new();
+        for (side, syncer) in self.in_the_way() {
+            if syncer.is_live() && !syncer.is_suspended() && !syncer.is_busy() {
+                let purpose = format!("To suspend {} on the {side}", syncer.object.key);
+                advice.push(patching(purpose, side, syncer, &syncer.plain_suspension()));
+            }
+        }
+        advice
+    }
+
+    fn hidden_on(&self, target: &Installed) -> Option<Finding> {
+        let is_hidden = self.applies_clusters() && target.hidden.contains(&self.claim.tool);
+        if is_hidden { Some(self.out_of_sight("target")) } else { None }
+    }
+
+    fn out_of_sight(&self, side: &str) -> Finding {
+        let (claim, objects) = (self.claim, some_of(self.objects));
+        let message =
+            format!("cannot tell whether {claim} applies {objects} to the {side}: it cannot be read there");
+        if !self.applies_clusters() {
+            return Check::Gitops.warning(message, "suspend it wherever it runs");
+        }
+        let remedy = "suspend it wherever it runs, or it creates the Cluster again; then skip this check to say so. \
+                      Resume it only once it points at the target, and all of its Clusters are there";
+        let clusters = self.objects.iter().copied().filter(|key| key.is(CLUSTER));
+        Check::OtherWriter.error(message, remedy).concerning(clusters)
+    }
+}
+
+/// `objects` are what it applies, in words.
+pub fn live(side: Side, syncer: &Syncer, objects: &str) -> Finding {
+    let Key { namespace, name, .. } = &syncer.object.key;
+    let remedy = match syncer.tool {
+        _ if syncer.is_suspended() => "wait until the sync that it has begun has ended".into(),
+        Tool::Kustomization => {
+            format!("run `flux suspend kustomization {name} -n {namespace}` on the {side}")
+        }
+        Tool::HelmRelease => format!("run `flux suspend helmrelease {name} -n {namespace}` on the {side}"),
+        Tool::Application => format!("annotate it with argocd.argoproj.io/skip-reconcile=true on the {side}"),
     };
-    claims.iter().filter_map(finding).collect()
+    let message = match side {
+        Side::Target => format!(
+            "is live on the target, and would create {objects} there as new, with new keys and servers"
+        ),
+        _ => format!("syncs {objects} on the source, and would lift the pause or create them again"),
+    };
+    Check::Gitops.error(message, remedy).about(&syncer.object.key)
 }
 
-impl Claim {
-    fn means(&self, syncer: &Object) -> bool {
-        syncer.kind.resource() == self.tool.resource()
-            && syncer.key.name == self.name
-            && self.namespace.as_ref().is_none_or(|namespace| namespace == &syncer.key.namespace)
+/// For a backup, which holds what was applied and not what applied it.
+pub fn not_in_backup(claims: &Claims) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (claim, objects) in claims.iter().filter(|(claim, _)| claim.certain) {
+        let message = format!("the backup does not hold {claim}, which applies {}", some_of(objects));
+        findings.push(
+            Check::Gitops.warning(
+                message,
+                "keep it in Git, and set it up only after a restore, as docs/gitops.md says",
+            ),
+        );
+    }
+    findings
+}
+
+impl PairRecord {
+    /// `clusters` are all that each side has, if it could be read. `has_moved` decides for a scope with no Cluster.
+    pub fn whereabouts(
+        &self,
+        clusters: [Option<&[Object]>; 2],
+        namespace: &str,
+        has_moved: bool,
+    ) -> Whereabouts {
+        let [Some(source), Some(target)] = clusters else { return Whereabouts::Both };
+        let has_own = source.iter().chain(target).any(|cluster| self.claim.is_on(cluster));
+        // One that applies only parts of Clusters goes with those of the namespace.
+        let counts = |cluster: &Object| {
+            if has_own { self.claim.is_on(cluster) } else { cluster.key.namespace == namespace }
+        };
+        match (source.iter().any(counts), target.iter().any(counts)) {
+            (true, true) => Whereabouts::Both,
+            (false, true) => Whereabouts::Target,
+            (false, false) if has_moved => Whereabouts::Target,
+            (true | false, false) => Whereabouts::Source,
+        }
+    }
+
+    /// What is left for the operator at the end of a run. `syncers` are as they are then.
+    pub fn advice(&self, whereabouts: Whereabouts, syncers: &[(Side, Syncer)]) -> Vec<Advice> {
+        if whereabouts == Whereabouts::Both {
+            let purpose = format!(
+                "Keep {} suspended on both sides until one side has all of its Clusters. To see those on the source",
+                self.claim
+            );
+            return vec![Advice { purpose, side: Side::Source, arguments: "get clusters -A".into() }];
+        }
+        let home = if whereabouts == Whereabouts::Target { Side::Target } else { Side::Source };
+        let mut advice = Vec::new();
+        for (side, syncer) in syncers {
+            let key = &syncer.object.key;
+            if *side == home {
+                let Some(patch) = syncer.resumption() else { continue };
+                let purpose = match home {
+                    Side::Target if syncer.is_remote() => {
+                        format!("Only once {key} applies to the target, to resume it")
+                    }
+                    Side::Target => format!("To resume {key} on the target, and only there"),
+                    _ => format!("Only if you give up the move, to resume {key} on the source"),
+                };
+                advice.push(patching(purpose, home, syncer, &patch));
+            } else if syncer.is_suspended() {
+                let purpose = format!(
+                    "Never resume {key} on the {side} while its Clusters are on the {home}. To look at it"
+                );
+                advice.push(Advice {
+                    purpose,
+                    side: *side,
+                    arguments: format!("get {} -o yaml", address(syncer)),
+                });
+            } else if *side == Side::Source {
+                let purpose = format!(
+                    "To keep anyone from syncing {key} on the source, where it would create its objects again"
+                );
+                advice.push(patching(purpose, *side, syncer, &syncer.plain_suspension()));
+            }
+        }
+        if home == Side::Target && self.on_target.is_empty() {
+            let purpose = format!(
+                "The target does not have {}; you may set it up there now. To see what it would sync",
+                self.claim
+            );
+            advice.push(Advice { purpose, side: home, arguments: "get clusters -A --show-labels".into() });
+        }
+        advice
     }
 }
 
-fn is_active(tool: Tool, syncer: &Object) -> bool {
-    if tool != Tool::Application {
-        return syncer.at("/spec/suspend") != true;
-    }
-    let automated = syncer.at("/spec/syncPolicy/automated");
-    let skipped = syncer.annotation("argocd.argoproj.io/skip-reconcile") == Some("true");
-    let running =
-        syncer.at("/operation").is_object() || syncer.at("/status/operationState/phase") == "Running";
-    !skipped && (running || (automated.is_object() && automated["enabled"] != false))
+fn address(syncer: &Syncer) -> String {
+    let Key { namespace, name, .. } = &syncer.object.key;
+    format!("{} {} -n {}", syncer.tool.resource(), quoted(name), quoted(namespace))
+}
+
+/// Flux undoes what kubectl's own field manager has written to an object that it applies.
+fn patching(purpose: String, side: Side, syncer: &Syncer, patch: &Value) -> Advice {
+    let patch = quoted(&patch.to_string());
+    let arguments = format!("patch {} --field-manager by-hand --type merge -p {patch}", address(syncer));
+    Advice { purpose, side, arguments }
 }
 
 #[cfg(test)]
@@ -123,66 +314,82 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::check::Severity::{self, Error, Warning};
-    use crate::model::Kind;
+    use crate::check::samples::assert_findings;
+    use crate::check::syncers::claims;
+    use crate::check::syncers::tests::syncer;
     use crate::model::samples::object;
 
-    fn severity(cluster: &Object, syncers: &[Object]) -> Option<Severity> {
-        findings(&claims([cluster].into_iter()), syncers).first().map(|finding| finding.severity)
+    fn synced(kind: &str) -> Object {
+        object(kind, "a").labelled("kustomize.toolkit.fluxcd.io/name", "site")
     }
 
-    fn syncer(tool: Tool) -> Object {
-        let (plural, group) = tool.resource().split_once('.').unwrap();
-        let kind = Kind::new(&format!("{group}/v1"), &format!("{tool:?}"), plural);
-        Object::new(&kind, json!({"metadata": {"name": "site", "namespace": "ops"}}))
+    fn having(syncers: &[&Syncer]) -> Installed {
+        Installed { syncers: syncers.iter().copied().cloned().collect(), ..Installed::default() }
+    }
+
+    fn of_move(object: &Object, source: &Installed, target: &Installed, hands_over: bool) -> Vec<Finding> {
+        let claims = claims([object].into_iter());
+        pairs(&claims, source, target)
+            .iter()
+            .flat_map(|pair| pair.of_move([source, target], hands_over))
+            .collect()
     }
 
     #[test]
-    fn flux_refuses_until_suspended_and_warns_when_out_of_sight() {
-        for (tool, prefix) in [(Tool::Kustomization, "kustomize"), (Tool::HelmRelease, "helm")] {
-            let cluster =
-                object("Cluster", "a").labelled(&format!("{prefix}.toolkit.fluxcd.io/name"), "site");
-            assert_eq!(severity(&cluster, &[syncer(tool)]), Some(Error));
-            assert_eq!(severity(&cluster, &[syncer(tool).with("/spec/suspend", true)]), None);
-            assert_eq!(severity(&cluster, &[]), Some(Warning));
+    fn a_live_syncer_on_either_side_refuses_unless_it_is_handed_over() {
+        let live = syncer(Tool::Kustomization).patched(json!({"spec": {"path": "./fleet"}}));
+        let suspended = having(&[&live.patched(live.plain_suspension())]);
+        let renamed = live.patched(json!({"metadata": {"name": "other"}}));
+        let unrelated = renamed.patched(json!({"spec": {"path": "./apps"}}));
+        let id = "fleet_a_cluster.x-k8s.io_Cluster";
+        let listing = unrelated.patched(json!({"status": {"inventory": {"entries": [{"id": id}]}}}));
+        let (cluster, none) = (synced("Cluster"), having(&[]));
+        assert_findings(of_move(&cluster, &having(&[&live]), &none, false), &["error gitops: on the source"]);
+        for counterpart in [&live, &renamed, &listing] {
+            let target = having(&[counterpart]);
+            assert_findings(
+                of_move(&cluster, &suspended, &target, false),
+                &["error gitops: live on the target"],
+            );
+            assert_findings(of_move(&cluster, &having(&[&live]), &target, true), &[]);
+            assert_findings(of_move(&synced("ClusterClass"), &suspended, &target, false), &[]);
         }
+        assert_findings(of_move(&cluster, &suspended, &having(&[&unrelated]), false), &[]);
     }
 
     #[test]
-    fn argo_refuses_only_while_it_syncs_by_itself() {
-        let tracked =
-            object("Cluster", "a").annotated("argocd.argoproj.io/tracking-id", "ops_site:g/Cluster:fleet/a");
-        let manual = syncer(Tool::Application);
-        let automated = [manual.with("/spec/syncPolicy/automated", json!({}))];
-        assert_eq!(severity(&tracked, &automated), Some(Error));
-        assert_eq!(
-            severity(&tracked, &[automated[0].with("/spec/syncPolicy/automated/enabled", false)]),
-            None
+    fn what_cannot_be_seen_takes_the_operators_word() {
+        let (none, hidden) = (having(&[]), Installed { hidden: Tool::ALL.into(), ..Installed::default() });
+        let live = syncer(Tool::Kustomization);
+        let suspended = live.patched(live.plain_suspension());
+        let hub = having(&[&suspended.patched(json!({"spec": {"kubeConfig": {"secretRef": {}}}}))]);
+        assert_findings(
+            of_move(&synced("Cluster"), &none, &none, true),
+            &["error other-writer: to the source"],
         );
-        assert_eq!(
-            severity(&tracked, &[manual.with("/status/operationState/phase", "Running")]),
-            Some(Error)
+        assert_findings(
+            of_move(&synced("Cluster"), &having(&[&suspended]), &hidden, true),
+            &["error other-writer: to the target"],
         );
-        assert_eq!(severity(&tracked, &[manual]), None);
-        assert_eq!(severity(&tracked, &[]), Some(Warning));
+        assert_findings(of_move(&synced("Cluster"), &none, &hub, false), &[]);
+        assert_findings(of_move(&synced("Secret"), &none, &none, false), &["warning gitops: cannot tell"]);
         let maybe_helm = object("Cluster", "a").labelled("app.kubernetes.io/instance", "site");
-        assert_eq!(severity(&maybe_helm, &automated), Some(Error));
-        assert_eq!(severity(&maybe_helm, &[]), None);
+        assert_findings(of_move(&maybe_helm, &none, &none, false), &[]);
+        let argo = having(&[&syncer(Tool::Application)]);
+        assert_findings(of_move(&maybe_helm, &argo, &none, false), &["error gitops: on the source"]);
     }
 
     #[test]
-    fn only_the_syncer_that_an_object_names_counts_and_only_if_it_applies_the_object() {
-        let field = |name| format!("kustomize.toolkit.fluxcd.io/{name}");
-        let cluster =
-            object("Cluster", "a").labelled(&field("name"), "site").labelled(&field("namespace"), "ops");
-        let active = [syncer(Tool::Kustomization)];
-        let others = [
-            active[0].with("/metadata/name", "other"),
-            active[0].with("/metadata/namespace", "other"),
-            syncer(Tool::HelmRelease),
-        ];
-        assert_eq!(severity(&cluster, &others), Some(Warning));
-        assert_eq!(severity(&cluster.annotated(&field("reconcile"), "Disabled"), &active), None);
-        assert_eq!(severity(&cluster.labelled(&field("ssa"), "Ignore"), &active), None);
+    fn a_syncer_is_at_home_only_where_all_of_its_clusters_are() {
+        let (own, other) = ([synced("Cluster")], [object("Cluster", "b")]);
+        let claim = Claim::all_on(&own[0]).next().unwrap();
+        let record =
+            PairRecord { claim, applies_clusters: true, on_source: Vec::new(), on_target: Vec::new() };
+        let found = |source, target| record.whereabouts([source, target], "fleet", true);
+        assert_eq!(found(Some(&other), Some(&own)), Whereabouts::Target);
+        assert_eq!(found(Some(&own), Some(&other)), Whereabouts::Source);
+        assert_eq!(found(Some(&own), Some(&own)), Whereabouts::Both);
+        assert_eq!(found(Some(&other), Some(&other)), Whereabouts::Both);
+        assert_eq!(found(None, Some(&own)), Whereabouts::Both);
     }
 }

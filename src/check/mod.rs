@@ -13,6 +13,7 @@ pub mod gitops;
 pub mod hosts;
 pub mod identity;
 pub mod infrastructure;
+pub mod installation;
 pub mod interference;
 pub mod left_behind;
 pub mod nodes;
@@ -29,10 +30,12 @@ mod samples;
 pub mod secrets;
 mod skips;
 pub mod stocks;
+pub mod syncers;
 pub mod take_over;
 pub mod webhooks;
 pub mod wholeness;
 pub mod workload;
+pub mod writers;
 
 use std::fmt;
 
@@ -59,6 +62,8 @@ pub enum Check {
     Provider,
     #[value(skip)]
     KindServed,
+    Controllers,
+    Extension,
     #[value(skip)]
     Namespace,
     Webhook,
@@ -69,6 +74,7 @@ pub enum Check {
     InFlight,
     WillRoll,
     Gitops,
+    OtherWriter,
     Reference,
     Authority,
     OtherKind,
@@ -180,6 +186,7 @@ impl Check {
             Self::ApiStable,
             Self::Rbac,
             Self::Provider,
+            Self::Controllers,
             Self::Webhook,
             Self::OtherKind,
             Self::Steady,

@@ -26,7 +26,7 @@ fn patches(class: &Object) -> Vec<Finding> {
             patch["external"].is_object().then(|| {
                 Check::WillRoll.warning(
                     format!("has an external patch, {name}, which cannot be checked"),
-                    "make sure that the target runs the same extension, and that it ignores the Cluster's UID",
+                    "make sure that the extension ignores the Cluster's UID, which a move changes",
                 )
             })
         }

@@ -99,10 +99,14 @@ pub async fn carry_out(
 
 pub fn settings(command: &Command, options: &Options) -> Settings {
     let (limits, take_over) = (&options.limits, &options.take_over);
-    let (stable_for, observe, provider_timeout) = match command {
-        Command::Pivot(pivot) => (Duration::from_secs(5), Duration::from_secs(30), pivot.provider_timeout),
-        _ => (Duration::from_millis(400), Duration::ZERO, Duration::ZERO),
+    let is_pivot = matches!(command, Command::Pivot(_));
+    let (stable_for, observe) = if is_pivot {
+        (Duration::from_secs(5), Duration::from_secs(30))
+    } else {
+        (Duration::from_millis(400), Duration::ZERO)
     };
+    let installs = is_pivot || (options.init_command.is_some() && !options.dry_run);
+    let provider_timeout = if installs { options.provider_timeout } else { Duration::ZERO };
     Settings {
         max_paused: limits.max_paused.get().into(),
         max_failures: limits.max_failures.map(NonZeroUsize::get),

@@ -10,6 +10,7 @@ mod drill;
 mod fleet;
 mod graph;
 mod images;
+mod init;
 mod later;
 mod login;
 mod move_namespace;

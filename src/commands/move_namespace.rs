@@ -10,8 +10,9 @@ use super::preflight::{self, Departure, Destination};
 use super::recovery::{self, Unfinished};
 use super::sides::Sides;
 use super::{abort, remainder, store};
+use crate::check::gitops::PairRecord;
 use crate::check::left_behind::{self, Of};
-use crate::check::{Check, Finding};
+use crate::check::{Check, Finding, writers};
 use crate::discover::{Source, Survey};
 use crate::execute::{Context, Driver, Ends, Saver, Session, Ticket, recollect};
 use crate::model::Side;
@@ -41,6 +42,7 @@ struct Checks {
     rules: Overrides,
     plan: Plan,
     saver: Option<Arc<Saver>>,
+    gitops: Vec<PairRecord>,
 }
 
 impl Default for NamespaceMove {
@@ -118,15 +120,18 @@ impl NamespaceMove {
 
     async fn execute(self, member: &Member<'_>) -> Result<Outcome> {
         let (session, namespace) = (&member.session, member.namespace());
-        let (Preparation { sides, fates, ticket, .. }, Checks { plan, saver, .. }) =
+        let (Preparation { sides, fates, ticket, .. }, Checks { plan, saver, gitops, .. }) =
             (self.preparation, self.checks);
         let (source, target) =
             sides.source.as_ref().zip(sides.target.as_ref()).context("a move needs both sides")?;
         let (chosen, catalog) = (member.connections.part.chosen.clone(), &source.found.catalog);
         let is_whole_namespace = chosen.is_none() && !member.options.scope.all_namespaces;
 
-        let begun =
+        let mut begun =
             Header { source: source.survey.identity.clone(), chosen, ..sides.header().unwrap_or_default() };
+        begun.hands_over_gitops |= member.options.hand_over_gitops;
+        begun.gitops.retain(|earlier| gitops.iter().all(|pair| pair.claim != earlier.claim));
+        begun.gitops.extend(gitops);
         let header = target.opening_header(session, begun, catalog, &plan, namespace);
         let ends =
             Ends { source: Reach::Seen((&source.survey, catalog)), target: Reach::Seen(&target.survey) };
@@ -211,8 +216,16 @@ impl Work for Checks {
         }
 
         let _busy = session.recorder.busy("running the checks");
-        let findings =
-            preflight::check(member, source, sides.target.as_mut(), (plan, &pins), earlier).await?;
+        let hands_over =
+            options.hand_over_gitops || earlier.as_ref().is_some_and(|header| header.hands_over_gitops);
+        let undecided = preflight::undecided(plan, &source.survey.journal);
+        let (mut findings, (of_gitops, gitops)) = tokio::try_join!(
+            preflight::check(member, source, sides.target.as_mut(), (plan, &pins), earlier),
+            preflight::gitops::of_move(member, &undecided, hands_over)
+        )?;
+        findings.extend(of_gitops.into_iter().chain(writers::of_move(&undecided)));
+        let findings = preflight::sorted(session, findings);
+        self.gitops = gitops;
         let move_id = MoveId::new(&source.survey.identity, namespace);
         let mut on_target = sides.target.iter().flat_map(|target| target.offered.snapshot.iter());
         if may_have_copies && on_target.any(|object| move_id.has_made(object)) {

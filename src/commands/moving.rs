@@ -12,19 +12,24 @@ use super::census::Census;
 use super::fleet::Fleet;
 use super::move_namespace::{NamespaceMove, footprint_of_begun};
 use super::parts::{self, Part};
-use super::{Connections, Need, canary, remainder};
+use super::{Connections, Need, canary, init, remainder};
 use crate::check::Check;
 use crate::discover::{self, Source};
 use crate::execute::{Needs, Results, Session, TaskId, Tasks};
 use crate::flags::Options;
+use crate::journal::Journal;
 use crate::model::Side;
 use crate::plan::Pins;
 use crate::plan::precedence::{Footprint, Precedence, Wait};
+use crate::protocol::Purpose;
 use crate::report::Outcome;
 
 pub async fn move_scope(options: &Options, session: &Session) -> Result<Outcome> {
     let connections = &Connections::open(options, session, Need::Always).await?;
     let mover = Mover { options, session, connections };
+    if options.init_command.is_some() && !options.dry_run {
+        session.until_stopped(mover.initialize()).await?;
+    }
     let outcome = if options.dry_run {
         mover.move_all().await?
     } else {
@@ -47,6 +52,19 @@ pub(super) struct Mover<'a> {
 type Unmoved = Vec<(String, Option<Footprint>)>;
 
 impl<'a> Mover<'a> {
+    /// A move that has begun has had its providers, and must not wait for them with Clusters paused.
+    async fn initialize(&self) -> Result<()> {
+        let Self { options, session, connections } = *self;
+        let (source, target) = (connections.source()?, connections.target()?);
+        let providers = init::providers_of(source, target).await?;
+        let namespace = if options.scope.all_namespaces { None } else { Some(&*connections.part.namespace) };
+        if Journal::headers(source, namespace).await?.iter().any(|header| header.purpose == Purpose::Move) {
+            return Ok(());
+        }
+        init::run_command(options, &providers, None).await?;
+        init::await_providers(options, session, target).await
+    }
+
     async fn move_all(&self) -> Result<Outcome> {
         let Self { options, session, connections } = *self;
         let mut outcome = Outcome::NothingToDo;

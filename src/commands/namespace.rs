@@ -230,7 +230,7 @@ fn patience(member: &Member<'_>, check: Check) -> Duration {
     match check {
         Check::Provisioning | Check::InFlight | Check::Deleting => limits.wait_ready,
         Check::Webhook => limits.webhook_timeout.max(providers),
-        Check::Provider | Check::KindServed => providers,
+        Check::Provider | Check::KindServed | Check::Controllers | Check::Extension => providers,
         Check::Namespace => NAMESPACE_DELETION,
         _ => Duration::ZERO,
     }

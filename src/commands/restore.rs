@@ -12,7 +12,7 @@ use super::fleet::{Fleet, Member};
 use super::namespace::{Preparation, Prepared};
 use super::parts::Part;
 use super::preflight::Restoring;
-use super::{Connections, Need, later, nodes, store};
+use super::{Connections, Need, init, later, nodes, store};
 use crate::backup::Saved;
 use crate::check::backups::Later;
 use crate::check::baseline::Baseline;
@@ -51,6 +51,11 @@ pub async fn restore(flags: &Restore, options: &Options, session: &Session) -> R
             (backup, Some(newer))
         }
     };
+    if options.init_command.is_some() && !options.dry_run && begun.is_empty() {
+        let providers = backup.origin.as_ref().map_or(&[][..], |origin| &origin.providers);
+        session.until_stopped(init::run_command(options, providers, None)).await?;
+        session.until_stopped(init::await_providers(options, session, connections.target()?)).await?;
+    }
     let saved = &store::open(session, backup, &known_kinds(session, connections).await?)?;
     let later = match (&flags.place, newer) {
         (Some(place), _) => later::neighbours(options, session, place, saved).await,
@@ -189,6 +194,7 @@ impl Restorer<'_> {
                 driver.cx.doubts.clone_from(&doubts);
                 driver.cx.backup_time = self.saved.time;
                 driver.cx.allocations = Allocations::of(&plan);
+                driver.cx.origin = self.saved.origin.as_ref();
                 driver.cx.old_source.clone_from(&part.source);
                 let goal = if pass == Pass::Hold { Goal::Hold } else { Goal::Finish };
                 let restored = driver.run(goal, preparation.ticket).await?;

@@ -11,7 +11,9 @@ use super::preflight::{self, Departure};
 use super::sides::Sides;
 use super::{Connections, parts, recovery, store};
 use crate::backup::{Backup, Taken};
-use crate::check::{Check, Finding, backups, hosts, left_behind, others, provider_ids, wholeness};
+use crate::check::{
+    Check, Finding, backups, gitops, hosts, left_behind, others, provider_ids, syncers, wholeness, writers,
+};
 use crate::discover::{self, Source, Survey, kinds};
 use crate::execute::{Collected, Context, Driver, Ends, Fates, Session, steady};
 use crate::flags::Options;
@@ -261,6 +263,8 @@ fn warnings(plan: &Plan, source: &Source, origin: &Origin) -> Vec<Finding> {
         backups::health(plan),
         provider_ids::with_uids(plan),
         others::not_in_backup(&origin.unsaved),
+        gitops::not_in_backup(&syncers::claims(plan.objects())),
+        writers::not_in_backup(plan),
         others::unseen(&source.others),
         left_behind::findings(plan, source.seen(), left_behind::Of::Backup),
     ];

@@ -186,11 +186,15 @@ pub fn scope(options: &Options, connections: &Connections) -> Scope {
 /// It has yet to be told of its CRDs, and which Clusters their users have paused.
 pub fn origin(scope: Scope, survey: &Survey, source: &Source) -> Origin {
     let kinds = source.catalog.kinds().map(|kind| (**kind).clone()).collect();
-    Origin {
+    let mut origin = Origin {
         providers: source.providers(),
         kinds,
         ..Origin::new(&survey.identity, survey.api.client.server(), scope)
+    };
+    if let Some(namespace) = &survey.namespace {
+        origin.note_labels(namespace);
     }
+    origin
 }
 
 /// For --backup-to, once its place is known to take this move's units.

@@ -7,16 +7,18 @@ use anyhow::Result;
 
 use super::{Source, catalog, inventory};
 use crate::api::Api;
-use crate::model::Catalog;
 use crate::model::capi::CLUSTER;
 use crate::model::saved::{Origin, Provider};
 use crate::model::table::Table;
+use crate::model::{Catalog, Kind, Object};
 
 pub struct Definitions {
     pub catalog: Catalog,
     /// Where the infrastructure providers keep their Secrets.
     pub provider_namespaces: BTreeSet<String>,
     providers: Vec<Provider>,
+    /// As far as RBAC lets on.
+    namespaces: Vec<Object>,
 }
 
 impl Definitions {
@@ -28,7 +30,8 @@ impl Definitions {
         }
         source.find_controllers(api).await?;
         let provider_namespaces = source.provider_namespaces().into_iter().map(Into::into).collect();
-        Ok(Self { provider_namespaces, providers: source.providers(), catalog: source.catalog })
+        let namespaces = source.denied.or_empty(api.list(&Kind::namespace(), None, "").await)?;
+        Ok(Self { provider_namespaces, providers: source.providers(), namespaces, catalog: source.catalog })
     }
 
     pub fn has_clusters(&self) -> bool {
@@ -37,6 +40,10 @@ impl Definitions {
 
     pub fn describe(&self, origin: &Origin) -> Origin {
         let kinds = self.catalog.kinds().map(|kind| (**kind).clone()).collect();
-        Origin { providers: self.providers.clone(), kinds, ..origin.clone() }
+        let mut origin = Origin { providers: self.providers.clone(), kinds, ..origin.clone() };
+        for namespace in &self.namespaces {
+            origin.note_labels(namespace);
+        }
+        origin
     }
 }

@@ -6,6 +6,7 @@ mod definitions;
 pub mod everywhere;
 pub mod gitops;
 mod guessed;
+mod inventory;
 pub mod kinds;
 mod lister;
 pub mod others;
@@ -25,6 +26,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 pub use definitions::Definitions;
 use futures::future::try_join_all;
+pub use inventory::inventory;
 pub use owners::OutsideOwners;
 use serde_json::Value;
 pub use source::{Source, not_managing};
@@ -150,11 +152,6 @@ pub async fn work_under_way(api: &Arc<Api>, namespace: &str) -> Result<Option<St
     let header = journal.header().filter(Header::may_split_clusters);
     Ok(header
         .map(|header| format!("it has an unfinished {}, so its Clusters may not be whole", header.purpose)))
-}
-
-/// clusterctl's record of the installed providers, where it has kept one.
-async fn inventory(api: &Api) -> Result<Option<Vec<Object>>, Error> {
-    api.common.recently("providers", all_of(api, "providers.clusterctl.cluster.x-k8s.io", None)).await
 }
 
 /// Collects the reads that RBAC refused, so that all of them can be reported at once.

@@ -103,11 +103,7 @@ impl Source {
     }
 
     pub fn providers(&self) -> Vec<Provider> {
-        let provider = |entry: &Object| {
-            let field = |name| text(entry.at(name)).to_owned();
-            Provider { name: field("/providerName"), r#type: field("/type"), version: field("/version") }
-        };
-        self.inventory.iter().flatten().map(provider).collect()
+        self.inventory.iter().flatten().map(Provider::of).collect()
     }
 
     pub(super) async fn find_controllers(&mut self, api: &Api) -> Result<()> {

@@ -19,6 +19,7 @@ use crate::discover::{self, Focus, Survey, Viewer};
 use crate::journal::Journal;
 use crate::model::capi::CLUSTER;
 use crate::model::marks::MoveId;
+use crate::model::saved::Origin;
 use crate::model::{Catalog, Key, Kind, Object, Side, Snapshot};
 use crate::plan::{Pins, Plan};
 use crate::protocol::ending::Standing;
@@ -47,6 +48,8 @@ pub struct Context<'a> {
     /// For a restore: why some Clusters are not to be unpaused.
     pub doubts: Vec<(Key, Finding)>,
     pub allocations: Allocations,
+    /// For a restore: what its backup says of itself.
+    pub origin: Option<&'a Origin>,
     /// For a restore with `--from`.
     pub old_source: Option<Arc<Api>>,
     /// For a restore: when its backup was taken.
@@ -124,6 +127,7 @@ impl<'a> Context<'a> {
             is_one_of_several: false,
             doubts: Vec::new(),
             allocations: Allocations::Elsewhere,
+            origin: None,
             old_source: None,
             backup_time: None,
             saver: None,

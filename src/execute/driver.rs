@@ -103,8 +103,10 @@ impl<'a> Driver<'a> {
             tasks.order(earlier, leftovers, Needs::End);
         }
 
-        // The target is prepared while the first pauses settle, unless that may take long.
-        let needs_target = cx.seen_source().is_none() || !opening::classes_to_await(cx).is_empty();
+        // The target is prepared while the first pauses settle, unless that may take long or a syncer could lift them.
+        let needs_target = cx.seen_source().is_none()
+            || cx.header.hands_over_gitops
+            || !opening::classes_to_await(cx).is_empty();
         let ticket = Rc::new(RefCell::new(ticket));
         let mut turns = Vec::new();
         for unit in units {

@@ -5,7 +5,7 @@ use futures::future::try_join_all;
 
 use super::context::{Context, Site};
 use super::shared::{Breadth, Settlement};
-use super::{dependents, namespaces};
+use super::{dependents, gitops, namespaces};
 use crate::model::Side;
 use crate::protocol::ending::Ending;
 use crate::protocol::{Header, Phase, Purpose};
@@ -55,6 +55,9 @@ pub async fn lower_fences_in_reach(cx: &Context<'_>) -> Result<()> {
 }
 
 pub async fn erase(cx: &Context<'_>, ending: Ending) -> Result<()> {
+    if ending.erases_journal() {
+        gitops::settle(cx, ending == Ending::Forward).await?;
+    }
     match ending {
         Ending::Forward => {
             // After a kill, only the records would say what has been deleted.

@@ -9,6 +9,7 @@ mod ending;
 mod events;
 mod evidence;
 mod fence;
+mod gitops;
 mod job;
 pub mod namespaces;
 pub mod nodes;

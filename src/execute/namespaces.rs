@@ -5,14 +5,23 @@ use futures::future::try_join_all;
 use serde_json::{Value, json};
 use tracing::warn;
 
+use super::Context;
 use crate::api::{Api, Error, Fault, Request, UnknownFields};
 use crate::discover;
 use crate::discover::kinds::{self, Served};
 use crate::model::managers::OUR_MANAGER;
+use crate::model::saved::given_labels;
 use crate::model::{Kind, Object, items};
 
-pub async fn ensure(api: &Api, name: &str) -> Result<()> {
-    let namespace = Object::new(&Kind::namespace(), json!({ "metadata": { "name": name } }));
+/// Its labels decide which policies and controllers reach it, Pod Security's among them.
+pub async fn ensure(cx: &Context<'_>, name: &str) -> Result<()> {
+    let labels = match cx.seen_source() {
+        Some(source) => discover::namespace(source.api, name).await?.as_ref().map(given_labels),
+        None => cx.origin.and_then(|origin| origin.namespace_labels.get(name)).cloned(),
+    };
+    let api = cx.target()?.site.api;
+    let namespace =
+        Object::new(&Kind::namespace(), json!({ "metadata": { "name": name, "labels": labels } }));
     match api.create(&namespace, OUR_MANAGER, UnknownFields::Refuse).await {
         Err(error) if error.fault != Fault::AlreadyExists => Err(error.into()),
         _ => Ok(()),

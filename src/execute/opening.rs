@@ -9,7 +9,7 @@ use tracing::{debug, info};
 
 use super::context::{Context, Site, Target};
 use super::copy::Batch;
-use super::{CATCH_UP, POLL, namespaces, probes};
+use super::{CATCH_UP, POLL, gitops, namespaces, probes};
 use crate::check::pause::blocks_move;
 use crate::model::marks::{self, Group};
 use crate::model::rules::Trait;
@@ -58,9 +58,10 @@ pub async fn raise_fence(cx: &Context<'_>) {
 pub async fn prepare(cx: &Context<'_>) -> Result<()> {
     let Some(target) = cx.seen_target() else { return Ok(()) };
     let api = target.site.api;
-    try_join_all(cx.header.created_namespaces.iter().map(|name| namespaces::ensure(api, name))).await?;
+    try_join_all(cx.header.created_namespaces.iter().map(|name| namespaces::ensure(cx, name))).await?;
     cx.session.locks.acquire(api, cx.namespace).await?;
     target.site.journal.write_header(&cx.header).await?;
+    gitops::suspend(cx).await?;
 
     let shared: Vec<_> = cx.plan.shared_objects().cloned().collect();
     // Each unit saves them again, but there may be none.

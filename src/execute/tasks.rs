@@ -116,10 +116,6 @@ impl Results {
         is_success(self.0[task.index()].as_ref())
     }
 
-    pub fn errors(&self) -> impl Iterator<Item = &anyhow::Error> {
-        self.0.iter().flatten().filter_map(|result| result.as_ref().err())
-    }
-
     /// The first error, or else the worst outcome.
     pub fn worst(self) -> Result<Outcome> {
         let mut worst = Outcome::NothingToDo;
@@ -165,7 +161,8 @@ mod tests {
         let results = tasks.run(&ledger, |_| started.borrow_mut().push('!')).await.unwrap();
         assert_eq!(started.borrow().replace('!', ""), "gaef");
         assert_eq!(started.borrow().matches('!').count(), 3);
-        let errors: Vec<_> = results.errors().map(ToString::to_string).collect();
+        let errors: Vec<_> =
+            results.0.iter().flatten().filter_map(|it| it.as_ref().err()).map(ToString::to_string).collect();
         assert_eq!(errors.len(), 4, "{errors:?}");
         for (error, expected) in errors.iter().zip(["b needs g", "c needs b", "d needs rest", "g has failed"])
         {

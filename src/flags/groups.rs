@@ -19,8 +19,9 @@ pub const SCOPE: Group = &["namespace", "cluster", "include-kind", "leave-kind",
 pub const FLEET: Group = &["all-namespaces", "selector"];
 pub const WRITING: Group = &["max-paused", "max-failures", "grace-period", "lock-term"];
 pub const PAUSING: Group = &["pause-timeout", "block-move-timeout"];
-pub const LEAVING: Group = &["wait-ready", "backup-to"];
+pub const LEAVING: Group = &["wait-ready", "backup-to", "hand-over-gitops"];
 pub const ARRIVING: Group = &["webhook-timeout", "stable-for"];
+pub const INSTALLING: Group = &["init-command", "provider-timeout"];
 pub const TAKE_OVER: Group = &["wait", "no-wait", "take-over-timeout", "observe"];
 pub const RECORD: Group = &["record"];
 pub const REPOSITORY: Group = &["repo", "identity", "passphrase-file"];
@@ -42,6 +43,7 @@ pub const MOVING: &[Group] = &[
     PAUSING,
     LEAVING,
     ARRIVING,
+    INSTALLING,
     TAKE_OVER,
     RECORD,
     WRITING_A_BACKUP,

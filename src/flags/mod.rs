@@ -72,7 +72,7 @@ pub enum Command {
     Backups(Backups),
     /// Restore a backup, finish a restore that has stopped, or unpause one that --hold has left paused
     #[command(takes = &[SOURCE, TARGET, READING_A_BACKUP, SCOPE, FLEET, DRY_RUN, OUTPUT, RETRIES])]
-    #[command(takes = &[WRITING, ARRIVING, TAKE_OVER, RECORD], mut_arg("from", |from| from.help(OLD_SOURCE)))]
+    #[command(takes = &[WRITING, ARRIVING, INSTALLING, TAKE_OVER, RECORD], mut_arg("from", |from| from.help(OLD_SOURCE)))]
     #[command(group = ArgGroup::new("backup").args(["place", "repo"]).required(true))]
     Restore(Restore),
     /// Rehearse a restore on a scratch management cluster or on this machine, and remove it again
@@ -152,12 +152,6 @@ pub struct Pivot {
     /// Pull the images that the Docker engine lacks
     #[arg(long)]
     pub pull: bool,
-    /// A shell command that installs the providers, run with KUBECONFIG set to the Cluster's
-    #[arg(long, value_name = "COMMAND")]
-    pub init_command: Option<String>,
-    /// How long to wait for the Cluster's kubeconfig and infrastructure, and then for the providers
-    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration)]
-    pub provider_timeout: Duration,
 }
 
 #[derive(Args, Default)]

@@ -43,17 +43,26 @@ pub struct Options {
     #[arg(default_value = "false", default_missing_value = "true", value_parser = go_bool)]
     #[arg(action = clap::ArgAction::Set, hide_default_value = true)]
     pub dry_run: bool,
+    /// Suspend Flux or Argo CD on both sides, move, and resume it on the target alone
+    #[arg(long, conflicts_with = "to_namespace", help_heading = "Safety")]
+    pub hand_over_gitops: bool,
+    /// A shell command that installs the providers first. KUBECONFIG is the target's, and CAPI_MOVE_PROVIDERS has the source's providers as flags for `clusterctl init`
+    #[arg(long, value_name = "COMMAND", help_heading = "An empty target")]
+    pub init_command: Option<String>,
+    /// How long to wait for the providers after --init-command; a pivot always waits, and as long for its Cluster's kubeconfig
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration, help_heading = "An empty target")]
+    pub provider_timeout: Duration,
     /// Save each Cluster here before it leaves the source
     #[arg(long, value_name = "PATH", help_heading = "Safety")]
     pub backup_to: Option<PathBuf>,
     /// Back up to this directory, and keep the other namespaces that it holds
     #[arg(long, value_name = "DIRECTORY", help_heading = "As in clusterctl")]
     #[arg(conflicts_with_all = ["canary", "backup_to", "wait_ready", "to_namespace", "record"])]
-    #[arg(conflicts_with_all = ["wait", "no_wait", "take_over_timeout", "observe"])]
+    #[arg(conflicts_with_all = ["wait", "no_wait", "take_over_timeout", "observe", "hand_over_gitops", "init_command"])]
     pub to_directory: Option<OsString>,
     /// Restore this directory to --to, or else to kubectl's current cluster
     #[arg(long, value_name = "DIRECTORY", help_heading = "As in clusterctl")]
-    #[arg(conflicts_with_all = ["canary", "backup_to", "wait_ready", "recipient", "recipients_file"])]
+    #[arg(conflicts_with_all = ["canary", "backup_to", "wait_ready", "recipient", "recipients_file", "hand_over_gitops"])]
     pub from_directory: Option<OsString>,
     /// Go on although this check fails. NAME:KIND or NAME:KIND/[NAMESPACE/]OBJECT narrows it, and each finding prints its own form; may be repeated
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = SkipParser, help_heading = "Safety")]

@@ -2,12 +2,12 @@
 
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::OptionFuture;
 use secrecy::ExposeSecret;
 
-use super::{Endpoint, exec};
+use super::{Endpoint, exec, oidc};
 use crate::files;
 
 #[derive(Default, PartialEq)]
@@ -53,8 +53,10 @@ impl Endpoint {
         let key = data_or_file("client-key", key, user.client_key.as_deref())?;
         ensure!(certificate.is_none() || key.is_some(), "the client certificate has no client-key");
         let identity = certificate.zip(key);
-        if let Some(provider) = user.auth_provider.as_ref().filter(|p| p.name != "oidc") {
-            bail!("kubectl has dropped the {} auth-provider; use its exec plugin", provider.name);
+        if let Some(provider) = &user.auth_provider {
+            let name = &provider.name;
+            ensure!(name == "oidc", "kubectl has dropped the {name} auth-provider; use its exec plugin");
+            return Ok(Credentials { identity, ..oidc::credentials(&provider.config).await? });
         }
         match &user.exec {
             Some(plugin) if token.is_none() && identity.is_none() => exec::run(plugin, self).await,
@@ -67,7 +69,7 @@ fn read_text(path: &str) -> Result<String> {
     files::read_text(path, files::SETTINGS).with_context(|| format!("cannot read {path}"))
 }
 
-fn data_or_file(field: &str, data: Option<&str>, path: Option<&str>) -> Result<Option<Vec<u8>>> {
+pub(super) fn data_or_file(field: &str, data: Option<&str>, path: Option<&str>) -> Result<Option<Vec<u8>>> {
     match data {
         Some(data) => (BASE64_STANDARD.decode(data.split_whitespace().collect::<String>()).ok())
             .with_context(|| format!("{field}-data is not base64"))

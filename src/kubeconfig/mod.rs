@@ -6,6 +6,7 @@
 mod credentials;
 mod exec;
 mod file;
+mod oidc;
 mod proxy;
 #[cfg(test)]
 mod tests;

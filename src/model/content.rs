@@ -96,7 +96,8 @@ pub fn digest(object: &Object) -> String {
 /// The paths that keep an object which the target already had from standing in for ours.
 /// The target may have more labels and annotations, but no more of anything else.
 pub fn conflicts(source: &Object, existing: &Object) -> Vec<String> {
-    let [wanted, actual] = [source, existing].map(|object| {
+    let completed = completion(source, existing).map(|patch| existing.patched(&patch));
+    let [wanted, actual] = [source, completed.as_ref().unwrap_or(existing)].map(|object| {
         let mut value = comparable(object);
         remove_annotation(&mut value, LAST_APPLIED);
         value
@@ -104,6 +105,24 @@ pub fn conflicts(source: &Object, existing: &Object) -> Vec<String> {
     let Difference { mut lost, added, .. } = as_converted(source, wanted, &actual);
     lost.extend(added.into_iter().filter(|path| !path.starts_with("metadata.")));
     lost
+}
+
+/// The patch that gives the target's own Secret or ConfigMap the labels and annotations that only ours has. Providers
+/// label the ones that they use, so one that was made ahead of the move lacks those.
+pub fn completion(source: &Object, existing: &Object) -> Option<Value> {
+    if !source.key.group.is_empty() {
+        return None;
+    }
+    let (mut wanted, mut patch) = (comparable(source), None);
+    remove_annotation(&mut wanted, LAST_APPLIED);
+    for field in ["labels", "annotations"] {
+        for (name, value) in wanted["metadata"][field].as_object().into_iter().flatten() {
+            if existing.metadata()[field].get(name).is_none() {
+                patch.get_or_insert(Value::Null)["metadata"][field][name] = value.clone();
+            }
+        }
+    }
+    patch
 }
 
 /// A name from outside, made safe for a terminal.

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::{Inventory, Phase, Purpose, Stage};
 use crate::check::baseline::Baseline;
+use crate::check::gitops::PairRecord;
 use crate::command_line::CommandLine;
 use crate::model::capi::CLUSTER;
 use crate::model::managers::Managers;
@@ -48,6 +49,12 @@ pub struct Header {
     /// Which backup a restore was begun with: a generation's ID, or the time in a manifest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backup: Option<String>,
+    /// What applies the objects, on each side. Only a move has any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gitops: Vec<PairRecord>,
+    /// The move suspends and resumes those, whatever the flags of the run that ends it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub hands_over_gitops: bool,
     /// That of the last run, which `status` offers to the next operator. Nothing is decided by it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<CommandLine>,

@@ -11,6 +11,7 @@ use super::{
     BackupReport, ClusterReport, ClusterState, Course, DrillReport, PlanReport, Report, Step, Verification,
     Work,
 };
+use crate::check::gitops::Advice;
 use crate::check::nodes::Comparison;
 use crate::check::{Check, Finding};
 use crate::command_line::CommandLine;
@@ -43,6 +44,11 @@ pub enum Event {
     },
     /// Another run's journal is in the way, which this `status` shows.
     Obstructed(CommandLine),
+    /// It replaces any earlier advice on the topic.
+    Advised {
+        topic: String,
+        advice: Vec<Advice>,
+    },
     OtherNamespaces(Vec<String>),
     Unfinished(Vec<Work>),
     Found(Box<Finding>),
@@ -157,6 +163,9 @@ impl Fold {
                 report.fences.insert(side, name);
             }
             Event::Obstructed(status) => report.obstacles.push(status),
+            Event::Advised { topic, advice } => {
+                report.advice.insert(topic, advice);
+            }
             Event::OtherNamespaces(namespaces) => report.other_namespaces = namespaces,
             Event::Unfinished(work) => report.work = work,
             Event::Found(finding) => report.findings.push(*finding),

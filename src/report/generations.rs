@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::rounded;
 use super::text::columns;
 use crate::backup::Saved;
+use crate::check::installation;
 use crate::model::capi::{self, CLUSTER, MACHINE};
 use crate::model::content::count;
 use crate::model::content::some_of;
@@ -59,6 +60,8 @@ pub struct Shown {
     #[serde(flatten)]
     row: GenerationRow,
     providers: Vec<Provider>,
+    /// The `clusterctl init` line that installs those, if they are known.
+    init_command: Option<String>,
     saved_clusters: Vec<SavedCluster>,
     not_whole: Vec<Gap>,
 }
@@ -136,6 +139,8 @@ impl Shown {
         Self {
             row: GenerationRow::new(listed, origin),
             providers: origin.map(|origin| origin.providers.clone()).unwrap_or_default(),
+            init_command: origin
+                .and_then(|origin| installation::init_line(&origin.providers, saved.objects.iter())),
             saved_clusters: saved.objects.of(CLUSTER).map(cluster).collect(),
             not_whole: origin.map(|origin| origin.gaps.clone()).unwrap_or_default(),
         }
@@ -206,9 +211,12 @@ impl Display for Shown {
         match self.providers[..] {
             [] => writeln!(
                 f,
-                "The source had no clusterctl inventory, so its providers' versions are not known."
+                "The source had no clusterctl inventory and no Cluster API Operator, so its providers' versions are not known."
             )?,
             _ => columns(f, ["PROVIDER", "TYPE", "VERSION"], self.providers.iter().map(provider))?,
+        }
+        if let Some(line) = &self.init_command {
+            writeln!(f, "\nTo install them on a new management cluster:\n  {line}")?;
         }
         writeln!(f)?;
         let cluster = |cluster: &SavedCluster| {

@@ -32,6 +32,7 @@ use serde::Serialize;
 pub use text::rounded;
 pub use work::Work;
 
+use crate::check::gitops::Advice;
 use crate::check::nodes::Comparison;
 use crate::check::{Check, Finding};
 use crate::command_line::CommandLine;
@@ -110,6 +111,9 @@ pub struct Report {
     /// For each journal that was in this run's way, the `status` that shows it.
     #[serde(skip)]
     pub obstacles: Vec<CommandLine>,
+    /// What is left to do about each Flux or Argo CD object.
+    #[serde(skip)]
+    pub advice: BTreeMap<String, Vec<Advice>>,
     pub seconds: f64,
     pub requests: BTreeMap<Side, u64>,
 }

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::{ClusterReport, ClusterState, Course, Outcome, Report, Step, Work};
 use crate::check::Check;
+use crate::check::gitops::Advice;
 use crate::command_line::{CommandLine, WITHHELD, placeholder};
 use crate::model::Side;
 use crate::model::content::quoted;
@@ -38,6 +39,9 @@ pub fn steps(report: &Report) -> Vec<NextStep> {
     let mut next = Steps { report, line: &report.command_line, steps: Vec::new() };
     // With no side there is only the command line to put right, and it may hold a kubeconfig's content.
     if !report.servers.is_empty() && report.command != "backups" {
+        for Advice { purpose, side, arguments } in report.advice.values().flatten() {
+            next.add_text(purpose, format!("{} {arguments}", next.line.kubectl(*side)));
+        }
         match report.outcome {
             _ if !report.work.is_empty() => {
                 for work in &report.work {
@@ -118,7 +122,7 @@ impl Steps<'_> {
         if *dry_run && (servers.contains_key(&Side::Target) || *command == "backup") {
             self.add("To do it", &self.line.without(&["dry-run"]));
         } else if *held {
-            self.add(UNPAUSE_RESTORE, &self.line.without(&["hold"]));
+            self.add(UNPAUSE_RESTORE, &self.line.without(&["hold", "init-command"]));
             self.add_abort(UNDO_RESTORE);
         } else if self.line.names(Side::Target) && self.report.at(Step::Moved).next().is_some() {
             self.add_look_at_target("To look at the result");
@@ -160,11 +164,11 @@ impl Steps<'_> {
                 self.add_abort("Or, only to unpause them");
             }
             "restore" => {
-                self.add(&format!("To finish the restore{when}"), line);
+                self.add(&format!("To finish the restore{when}"), &line.without(&["init-command"]));
                 self.add_abort(UNDO_RESTORE);
             }
             _ => {
-                // A pivot that has begun to move does not run that again.
+                // A move that has begun does not run that again.
                 self.add(&format!("To finish the move{when}"), &line.without(&["init-command"]));
                 let can_be_undone =
                     |cluster: &ClusterReport| cluster.location == Side::Source && !cluster.step.is_at_rest();

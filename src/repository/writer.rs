@@ -142,13 +142,16 @@ impl<'r> Writer<'r> {
         objects: Vec<Object>,
         paused_by_user: BTreeSet<Key>,
     ) -> Result<()> {
-        self.send(label, Origin { paused_by_user, ..self.origin.clone() }, objects).await
+        let origin = Origin { paused_by_user, namespace_labels: Default::default(), ..self.origin.clone() };
+        self.send(label, origin, objects).await
     }
 
-    /// Stores the kinds, CRDs and providers of `origin`.
+    /// Stores the kinds, CRDs, providers and namespaces' labels of `origin`.
     pub async fn store_definitions(&self, origin: &Origin) -> Result<Label> {
         let names: Vec<_> = origin.crds.iter().filter_map(|crd| crd["metadata"]["name"].as_str()).collect();
-        let content = short(&json!([origin.kinds, origin.crds, origin.providers]).to_string());
+        let mut definitions = vec![json!(origin.kinds), json!(origin.crds), json!(origin.providers)];
+        definitions.extend(origin.namespace_labels.iter().map(|labels| json!(labels)));
+        let content = short(&json!(definitions).to_string());
         let label = Label { content, objects: 0, ..Label::of_shared(&origin.source, "", &names) };
         self.send(&label, origin.clone(), Vec::new()).await.map(|()| label)
     }

@@ -87,7 +87,9 @@ impl<'a> Trial<'a> {
             "--cluster",
             &self.name,
         ]);
-        pivot.args(self.config.images.iter().flat_map(|image| ["--image", image]));
+        let more = self.config.variable("IMAGES").unwrap_or_default();
+        let images = self.config.images.iter().map(String::as_str).chain(more.split_whitespace());
+        pivot.args(images.flat_map(|image| ["--image", image]));
         pivot.args(self.config.optional_images.iter().flat_map(|image| ["--optional-image", image]));
         pivot.args(["--init-command", &self.config.init_command]).args(self.take_over_flags());
         pivot.arg("--record").arg(self.record());

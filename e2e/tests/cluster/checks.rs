@@ -110,7 +110,7 @@ async fn flux_must_be_suspended() -> Result<()> {
     let case = Case::new().await?;
     let labels = json!({"kustomize.toolkit.fluxcd.io/name": "site", "kustomize.toolkit.fluxcd.io/namespace": case.namespace});
     case.patch_source("Cluster/alpha", json!({"metadata": {"labels": labels}})).await?;
-    case.run("--dry-run").await?.exits(0).says("cannot tell whether Flux");
+    case.run("--dry-run").await?.exits(1).says("cannot tell whether Flux");
     case.source().create(&case.namespace, object("Kustomization/site", &[])).await?;
     case.run("").await?.exits(1).says("flux suspend kustomization site");
     case.patch_source("Kustomization/site", json!({"spec": {"suspend": true}})).await?;

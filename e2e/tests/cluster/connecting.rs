@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use capi_move_e2e::certificates::Authority;
 use capi_move_e2e::client::ADMIN_TOKEN;
+use capi_move_e2e::plane::free_port;
 use capi_move_e2e::server::Server;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
@@ -20,6 +21,7 @@ use crate::run::Run;
 crate::tests![
     one_list_with_two_contexts_serves_both_sides,
     a_client_certificate_works_from_files_and_from_a_plugin,
+    an_expired_oidc_token_is_renewed_by_a_public_client_at_a_private_issuer,
     a_wrong_authority_or_token_fails_at_once,
     a_proxy_is_used_when_named_but_never_for_loopback_by_the_environment,
     api_warnings_are_shown_unless_hidden,
@@ -38,6 +40,32 @@ async fn dry_run(case: &Case, config: &Value, environment: &[(&str, &str)]) -> R
     let mut command = case.bare_command(&format!("--dry-run --from {}", path.display()))?;
     command.envs(environment.iter().copied());
     case.execute(command).await
+}
+
+async fn an_expired_oidc_token_is_renewed_by_a_public_client_at_a_private_issuer() -> Result<()> {
+    let (case, port, authority) = (Case::new().await?, free_port(), Authority::new()?);
+    let issuer = format!("https://127.0.0.1:{port}");
+    let answer = move |request: http::Request<bytes::Bytes>| async move {
+        let reply = match &request.body()[..] {
+            b"" => json!({"token_endpoint": format!("https://127.0.0.1:{port}/token")}),
+            b"grant_type=refresh_token&refresh_token=right&client_id=cli" => json!({"id_token": ADMIN_TOKEN}),
+            _ => return Ok(http::Response::builder().status(400).body("a secret".into())?),
+        };
+        Ok(http::Response::new(reply.to_string().into()))
+    };
+    let _server = Server::of_requests(port, Some(authority.server_config()?), answer).await?;
+    let run = async |token: &str, pem: String| {
+        let settings = json!({
+            "idp-issuer-url": issuer, "client-id": "cli", "id-token": "expired", "refresh-token": token,
+            "idp-certificate-authority-data": BASE64_STANDARD.encode(pem),
+        });
+        let user = json!({"auth-provider": {"name": "oidc", "config": settings}});
+        dry_run(&case, &config(&case, json!({}), Some(user)), &[]).await
+    };
+    run("right", authority.pem()).await?.exits(0);
+    run("right", Authority::new()?.pem()).await?.exits(1).says("cannot renew the oidc token");
+    assert!(!run("wrong", authority.pem()).await?.exits(1).says("log in again").mentions("a secret"));
+    Ok(())
 }
 
 async fn one_list_with_two_contexts_serves_both_sides() -> Result<()> {

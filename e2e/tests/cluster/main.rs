@@ -21,6 +21,7 @@ mod finalizers;
 mod fleets;
 mod following;
 mod formats;
+mod gitops;
 mod guesses;
 mod hosts;
 mod identities;
@@ -55,6 +56,7 @@ mod sharing;
 mod skips;
 mod sweeps;
 mod take_over;
+mod targets;
 mod terminal;
 mod two_managers;
 mod unreadable;
@@ -91,6 +93,8 @@ fn main() -> Result<std::process::ExitCode> {
         unreadable::TESTS,
         following::TESTS,
         drills::TESTS,
+        gitops::TESTS,
+        targets::TESTS,
         buckets::TESTS,
         nodes::TESTS,
         sweeps::TESTS,

@@ -36,6 +36,7 @@ async fn the_captured_cluster_moves_and_is_restored_whole() -> Result<()> {
     case.kill_at(|call| call.is(Side::Source, "DELETE", "/machines/")).await?;
     case.run("").await?.exits(0);
     case.ensure_moved().await?;
+    case.target().patch(&case.namespace, "Cluster/alpha", json!({"spec": {"paused": true}})).await?;
     secrets_of_files_are_copied_and_kept(&case.lab).await?;
     clusterctls_backup_is_restored(&case.lab).await
 }

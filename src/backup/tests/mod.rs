@@ -60,6 +60,7 @@ pub fn origin() -> Origin {
         crds: Vec::new(),
         gaps: Vec::new(),
         unsaved: [].into(),
+        namespace_labels: [].into(),
         paused_by_user: [object("Cluster", "a").key.clone()].into(),
     }
 }

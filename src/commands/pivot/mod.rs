@@ -2,7 +2,7 @@
 
 mod prepare;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use futures::future::OptionFuture;
 use tracing::warn;
 
@@ -10,9 +10,8 @@ use super::census::Census;
 use super::login::Login;
 use super::moving::Mover;
 use super::stash::{self, forget_stashes, with_stashed_target};
-use super::{Connections, Need, parts};
-use crate::check::compatibility;
-use crate::discover::{self, workload};
+use super::{Connections, Need, init, parts};
+use crate::discover::workload;
 use crate::execute::Session;
 use crate::flags::{Options, Pivot};
 use crate::journal::Journal;
@@ -34,7 +33,7 @@ pub async fn pivot(pivot: &Pivot, options: &Options, session: &Session) -> Resul
     let begun = !Journal::stored(&source, &namespace).await?.is_empty();
     if is_here && (!begun || connections.target.is_none()) {
         let prepare = async {
-            let cluster = prepare::await_cluster(pivot, options, session, &source, &key).await?;
+            let cluster = prepare::await_cluster(options, session, &source, &key).await?;
             if !options.has_target() {
                 let found =
                     workload::secret_of(&source, &key).await?.context("its kubeconfig Secret has gone")?;
@@ -44,18 +43,15 @@ pub async fn pivot(pivot: &Pivot, options: &Options, session: &Session) -> Resul
                     (Some(login.connect(options, session).await?), Some(login));
             }
             let target = connections.target()?;
-            let (from, to) = tokio::try_join!(discover::identity(&source), discover::identity(target))?;
-            if from == to {
-                bail!(compatibility::same_cluster());
-            }
+            let providers = init::providers_of(&source, target).await?;
             prepare::load_images(pivot, options, session, &source, &cluster).await?;
             if options.dry_run {
                 return Ok(None);
             }
             // Each of these steps may outlast a token.
             let secret = || OptionFuture::from(connections.login.as_ref().map(|login| login.read()));
-            prepare::initialize(pivot, options, secret().await.as_ref()).await?;
-            prepare::await_providers(pivot, session, target).await?;
+            init::run_command(options, &providers, secret().await.as_ref()).await?;
+            init::await_providers(options, session, target).await?;
             Ok(secret().await)
         };
         if let Some(secret) = session.until_stopped(prepare).await? {

@@ -8,12 +8,16 @@ use futures::future::try_join_all;
 
 use super::{denial, hooks, unfenced, unsteady};
 use crate::api::{Api, Error, Fault};
-use crate::check::{Finding, acceptance, compatibility, conflicts, provider_ids, providers, rbac};
-use crate::discover::{OutsideOwners, Source, Survey, Target, probes};
+use crate::check::admission::Admission;
+use crate::check::{
+    Finding, acceptance, compatibility, conflicts, installation, provider_ids, providers, rbac,
+};
+use crate::discover::{self, OutsideOwners, Source, Survey, Target, probes};
 use crate::execute::{Context, Driver, Ends, Fates, Session};
 use crate::model::capi::CLUSTER;
 use crate::model::marks::{Group, MoveId};
 use crate::model::rules::Trait;
+use crate::model::saved::Provider;
 use crate::model::{Catalog, Object};
 use crate::plan::Plan;
 use crate::protocol::{Header, Purpose, Reach};
@@ -24,6 +28,19 @@ pub struct Destination {
     unsteady: Option<Finding>,
     /// Whether the user may do anything.
     is_admin: bool,
+}
+
+/// What the target is compared with: a source, or what a backup knows of one.
+pub struct Provenance<'a> {
+    pub catalog: &'a Catalog,
+    pub providers: Vec<Provider>,
+    pub admission: Option<&'a Admission>,
+}
+
+impl<'a> Provenance<'a> {
+    pub fn of_source(survey: &'a Survey, found: &'a Source) -> Self {
+        Self { catalog: &found.catalog, providers: found.providers(), admission: Some(&survey.admission) }
+    }
 }
 
 impl Destination {
@@ -74,9 +91,14 @@ impl Destination {
         plan: &Plan,
         namespace: &str,
         header: &Header,
-        source: &Source,
+        source: Provenance<'_>,
     ) -> Result<Vec<Finding>> {
         let (offered, api) = (&self.offered, &self.survey.api);
+        let flags = session.command_line().clusterctl_flags();
+        // All else that could be found would only hide the cause.
+        if self.is_empty() {
+            return Ok(vec![installation::empty_target(&source.providers, plan, &flags)]);
+        }
         let permissions = async {
             let served = source
                 .catalog
@@ -119,8 +141,19 @@ impl Destination {
             }
         }
         if offered.denied.0.is_empty() {
-            findings
-                .extend(compatibility::providers(source.inventory.as_deref(), offered.inventory.as_deref()));
+            let installed: Option<Vec<_>> =
+                offered.inventory.as_ref().map(|all| all.iter().map(Provider::of).collect());
+            findings.extend(installation::providers(&source.providers, installed.as_deref(), &flags));
+            // No controller is to act on a drill's copies.
+            if header.purpose != Purpose::Drill {
+                findings.extend(installation::controllers(
+                    plan,
+                    source.admission,
+                    &source.providers,
+                    &self.survey.admission,
+                ));
+                findings.extend(self.extensions(plan).await?);
+            }
             findings.extend(compatibility::kinds(plan, &offered.catalog));
             findings.extend(compatibility::namespaces(&offered.namespaces));
             let shared: BTreeSet<_> = plan.shared_objects().map(|object| &object.key).collect();
@@ -132,6 +165,22 @@ impl Destination {
             findings.extend(self.namesakes(plan, header, namespace).into_iter().filter_map(conflict));
         }
         Ok(findings)
+    }
+
+    fn is_empty(&self) -> bool {
+        self.offered.catalog.named(CLUSTER).is_none() && self.denied().next().is_none()
+    }
+
+    async fn extensions(&self, plan: &Plan) -> Result<Vec<Finding>> {
+        if installation::classes_with_extensions(plan).is_empty() {
+            return Ok(Vec::new());
+        }
+        match discover::all_of(&self.survey.api, installation::EXTENSION_CONFIGS, None).await {
+            Err(error) if matches!(error.fault, Fault::Forbidden(_)) => {
+                Ok(vec![rbac::denial(error.to_string())])
+            }
+            configs => Ok(installation::extensions(plan, &configs?.unwrap_or_default())),
+        }
     }
 
     fn namesakes<'a>(

@@ -1,6 +1,7 @@
 //! Gathers what the checks need, and runs them all.
 
 mod destination;
+pub mod gitops;
 mod hooks;
 mod restoring;
 mod trial;
@@ -9,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-pub use destination::Destination;
+pub use destination::{Destination, Provenance};
 use futures::{StreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
 pub use restoring::Restoring;
@@ -19,8 +20,8 @@ use crate::api::{Api, Error, Fault};
 use crate::check::left_behind::Of;
 use crate::check::rbac::Permission;
 use crate::check::{
-    Check, Finding, fence, gitops, hosts, identity, left_behind, others, provider_ids, providers, rbac,
-    readiness, references, rollouts, wholeness, workload,
+    Check, Finding, fence, hosts, identity, left_behind, others, provider_ids, providers, rbac, readiness,
+    references, rollouts, wholeness, workload,
 };
 use crate::discover::{self, Source, Survey, probes, twins};
 use crate::execute::Session;
@@ -118,20 +119,19 @@ pub async fn check(
     let on_target = async {
         let Some(target) = target else { return Ok(Vec::new()) };
         let header = Header { source: survey.identity.clone(), ..earlier.unwrap_or_default() };
-        target.check(session, plan, namespace, &header, found).await
+        target.check(session, plan, namespace, &header, Provenance::of_source(survey, found)).await
     };
     let namespaces =
         survey.namespace.iter().map(|found| (found.key.name.clone(), Some(found.clone()))).collect();
-    let (permissions, hooks, syncers, pools, workloads, on_target) = tokio::try_join!(
+    let (permissions, hooks, pools, workloads, on_target) = tokio::try_join!(
         permissions(source, plan, namespace),
         hooks::check(survey, &found.catalog, plan.leaving().collect(), &namespaces),
-        syncers(&survey.api, plan),
         pools(source, whole),
         workloads(session, source, target, plan),
         on_target
     )?;
     let on_source = of_source(source, whole, plan, pins);
-    let mut findings = [permissions, hooks, syncers, pools, workloads, on_target, twins, on_source].concat();
+    let mut findings = [permissions, hooks, pools, workloads, on_target, twins, on_source].concat();
     findings.extend(source.denied().map(denial).chain(source.unsteady.clone()));
     findings.extend(trial::run(member.options, survey, target, plan, &findings).await?);
     Ok(sorted(session, findings))
@@ -205,12 +205,6 @@ async fn unfenced(
         return Ok(Vec::new());
     };
     Ok(fence::missing(&side.api.side.to_string(), reason, removed))
-}
-
-async fn syncers(source: &Api, plan: &Plan) -> Result<Vec<Finding>> {
-    let claims = gitops::claims(plan.leaving());
-    let syncers = discover::gitops::syncers(source, &claims.keys().cloned().collect()).await?;
-    Ok(gitops::findings(&claims, &syncers))
 }
 
 async fn pools(source: &Departure, plan: &Plan) -> Result<Vec<Finding>> {

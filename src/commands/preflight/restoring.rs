@@ -1,18 +1,15 @@
 //! The preflight of a restore or a drill.
 
 use anyhow::Result;
-use serde_json::json;
 
-use super::{Destination, sorted, trial, undecided};
+use super::{Destination, Provenance, gitops, sorted, trial, undecided};
 use crate::backup::Saved;
-use crate::check::{Check, Finding};
+use crate::check::{Check, Finding, writers};
 use crate::commands::fleet::Member;
 use crate::commands::namespace::{Checked, Work};
 use crate::commands::nodes;
 use crate::commands::sides::{self, Sides};
-use crate::discover::{Source, Survey};
-use crate::model::saved::Provider;
-use crate::model::{Kind, Object};
+use crate::discover::Survey;
 use crate::plan::Plan;
 use crate::protocol::namespace::{Facts, Job, Recovery};
 use crate::protocol::{Header, Purpose, Stage};
@@ -63,10 +60,14 @@ impl Work for Restoring<'_> {
             }
             let (plan, header) = (self.left_to_copy(&target.survey), self.header(&target.survey));
             target.read_for(namespace, &plan).await?;
-            findings.extend(target.check(session, &plan, namespace, &header, &self.source()).await?);
+            findings.extend(target.check(session, &plan, namespace, &header, self.source()).await?);
             if member.options.dry_run {
                 findings.extend(trial::creates(target, &plan, &findings).await?);
             }
+        }
+        if self.job != Job::Drill {
+            findings.extend(gitops::of_restore(member, self.plan).await?);
+            findings.extend(writers::not_in_backup(self.plan));
         }
         Ok(Checked::Findings(sorted(session, findings)))
     }
@@ -120,18 +121,9 @@ impl Restoring<'_> {
             .or_else(|| target.other_renaming(&target.renamed()))
     }
 
-    /// The backup's kinds and providers, as a source would show its own.
-    fn source(&self) -> Source {
-        let kind = Kind::new("clusterctl.cluster.x-k8s.io/v1alpha3", "Provider", "providers");
-        let entry = |provider: &Provider| {
-            let metadata = json!({ "name": format!("{} ({})", provider.name, provider.r#type) });
-            Object::new(
-                &kind,
-                json!({"metadata": metadata, "providerName": provider.name, "type": provider.r#type, "version": provider.version}),
-            )
-        };
-        let inventory = self.saved.origin.as_ref().map(|origin| origin.providers.iter().map(entry).collect());
-        Source { catalog: self.saved.catalog.clone(), inventory, ..Source::default() }
+    fn source(&self) -> Provenance<'_> {
+        let providers = self.saved.origin.as_ref().map(|origin| origin.providers.clone());
+        Provenance { catalog: &self.saved.catalog, providers: providers.unwrap_or_default(), admission: None }
     }
 }
 

@@ -8,7 +8,7 @@ use super::pass::{Pass, Synced};
 use crate::api::Api;
 use crate::check::{Check, Finding, conflicts};
 use crate::execute::Session;
-use crate::model::content::digest;
+use crate::model::content::{completion, digest};
 use crate::model::managers::has_our_manager;
 use crate::model::rules::Trait;
 use crate::model::{Object, marks};
@@ -57,6 +57,13 @@ pub async fn found(
         pass.note_written(&found.key);
     }
     let found = api.edit(&found, pause).await?.unwrap_or(found);
+    // One that differs is used as it is, under a skip.
+    let complete =
+        |now: &Object| if conflict(source, now).is_none() { completion(source, now) } else { None };
+    if complete(&found).is_some() {
+        pass.note_written(&found.key);
+    }
+    let found = api.edit(&found, complete).await?.unwrap_or(found);
     attach(api, pass, &found, owners).await
 }
 

@@ -15,7 +15,7 @@ use crate::discover;
 use crate::execute::context::Context;
 use crate::execute::copy::Batch;
 use crate::execute::job::{Job, Look};
-use crate::execute::{probes, reading, remove};
+use crate::execute::{gitops, probes, reading, remove};
 use crate::model::content::{conflicts, counted, some_of};
 use crate::model::managers::has_our_manager;
 use crate::model::marks::{self, Group};
@@ -83,6 +83,7 @@ pub async fn before_commit(cx: &Context<'_>, job: &mut Job) -> Result<()> {
     note_copies(cx, job, &copied.copies);
     let record = job.record.clone();
     if copied.written.is_empty() && job.quiet_for() >= SETTLE && job.copy_passes > 0 {
+        gitops::ensure_still(cx).await?;
         records::update(cx, &record).await?;
         job.progress = Progress::Confirmed;
         return Ok(());

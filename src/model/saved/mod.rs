@@ -6,4 +6,4 @@ mod origin;
 
 pub use gap::{Cause, Flaw, Gap, Holds, Reach};
 pub use label::{Label, disguise};
-pub use origin::{Origin, Provider, Scope};
+pub use origin::{Origin, Provider, Scope, given_labels};

@@ -1,6 +1,6 @@
 //! What a backup was taken of, and when.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use anyhow::{Result, ensure};
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::Gap;
 use crate::model::content::some_of;
 use crate::model::digest::short;
-use crate::model::{Key, Kind};
+use crate::model::{Key, Kind, Object, text};
 
 #[derive(Clone, Debug, Default, PartialEq, JsonSchema, Serialize, Deserialize)]
 pub struct Scope {
@@ -21,6 +21,8 @@ pub struct Scope {
     pub clusters: Vec<String>,
     pub selector: Option<String>,
 }
+
+pub type Labels = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, PartialEq, JsonSchema, Serialize, Deserialize)]
 pub struct Provider {
@@ -46,9 +48,27 @@ pub struct Origin {
     /// Objects of kinds that are not saved, which a saved object owns or refers to.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unsaved: BTreeSet<Key>,
+    /// Of each namespace that has any, for a restore that has to create it.
+    #[serde(default, rename = "namespaceLabels", skip_serializing_if = "BTreeMap::is_empty")]
+    pub namespace_labels: BTreeMap<String, Labels>,
     /// Kept with each object's entry, so a key that is not among the objects is dropped.
     #[serde(skip)]
     pub paused_by_user: BTreeSet<Key>,
+}
+
+impl Provider {
+    /// Of an entry of clusterctl's inventory.
+    pub fn of(entry: &Object) -> Self {
+        let field = |name| text(entry.at(name)).to_owned();
+        Self { name: field("/providerName"), r#type: field("/type"), version: field("/version") }
+    }
+}
+
+/// Those that a namespace was given, and not the one that the server sets.
+pub fn given_labels(namespace: &Object) -> Labels {
+    let labels = namespace.metadata()["labels"].as_object().into_iter().flatten();
+    let given = labels.filter(|(name, _)| *name != "kubernetes.io/metadata.name");
+    given.map(|(name, value)| (name.clone(), text(value).into())).collect()
 }
 
 impl Scope {
@@ -94,7 +114,15 @@ impl Origin {
             crds,
             gaps,
             unsaved,
+            namespace_labels: BTreeMap::new(),
             paused_by_user,
+        }
+    }
+
+    pub fn note_labels(&mut self, namespace: &Object) {
+        let labels = given_labels(namespace);
+        if !labels.is_empty() && self.scope.namespace.as_ref().is_none_or(|own| own == &namespace.key.name) {
+            self.namespace_labels.insert(namespace.key.name.clone(), labels);
         }
     }
 
@@ -127,6 +155,7 @@ impl Origin {
         );
         self.providers = later.providers;
         self.unsaved.extend(later.unsaved);
+        self.namespace_labels.extend(later.namespace_labels);
         self.crds
             .retain(|own| later.crds.iter().all(|crd| crd["metadata"]["name"] != own["metadata"]["name"]));
         self.crds.extend(later.crds);

@@ -1,0 +1,141 @@
+//! Keeps Flux and Argo CD still while Clusters move, and at the end leaves each running only where its Clusters are.
+//!
+//! The header names the syncers before any is changed, and is erased only after they are settled. So any later run
+//! finds them. Without `--hand-over-gitops` this writes nothing, and gives the same steps as commands.
+
+use anyhow::Result;
+use futures::future::OptionFuture;
+use serde_json::Value;
+use tokio::time::Instant;
+use tracing::{debug, info};
+
+use super::POLL;
+use super::context::{Context, Site};
+use crate::check::gitops::{self, PairRecord, Whereabouts};
+use crate::check::syncers::Syncer;
+use crate::discover;
+use crate::model::{Object, Side};
+use crate::report::Event;
+
+/// Before the first pause and the first copy.
+pub async fn suspend(cx: &Context<'_>) -> Result<()> {
+    if !cx.header.hands_over_gitops {
+        return Ok(());
+    }
+    for pair in &cx.header.gitops {
+        for (side, syncer) in in_the_way(cx, pair).await? {
+            // On the source not even a sync by hand must be left possible.
+            let change = |now: &Syncer| {
+                if side == Side::Source || now.is_live() || now.is_suspended() {
+                    now.suspension(cx.namespace)
+                } else {
+                    None
+                }
+            };
+            edit(cx, side, &syncer, "suspended", change).await?;
+        }
+    }
+    let started = Instant::now();
+    while started.elapsed() < cx.session.settings.pause_timeout && !live(cx).await?.is_empty() {
+        cx.session.pause_for(POLL * 5).await?;
+    }
+    ensure_still(cx).await
+}
+
+/// Before each commit. What applies a syncer may have lifted its suspension.
+pub async fn ensure_still(cx: &Context<'_>) -> Result<()> {
+    for (side, syncer) in live(cx).await? {
+        cx.session.tolerate(gitops::live(side, &syncer, "objects of this move"))?;
+    }
+    Ok(())
+}
+
+/// When every unit is at rest.
+pub async fn settle(cx: &Context<'_>, has_moved: bool) -> Result<()> {
+    for pair in &cx.header.gitops {
+        let mut syncers = read(cx, pair).await?;
+        // First, so that of two namespaces that end together, the one that finds itself last sees what both have done.
+        for (side, syncer) in &mut syncers {
+            *syncer = edit(cx, *side, syncer, "", |now| now.release(cx.namespace)).await?;
+        }
+        let (on_source, on_target) = tokio::join!(clusters(cx, Side::Source), clusters(cx, Side::Target));
+        let whereabouts =
+            pair.whereabouts([on_source.as_deref(), on_target.as_deref()], cx.namespace, has_moved);
+        if cx.header.hands_over_gitops {
+            for (side, syncer) in &mut syncers {
+                *syncer = hand_over(cx, *side, syncer, whereabouts).await?;
+            }
+        }
+        let advice = pair.advice(whereabouts, &syncers);
+        cx.session.recorder.note(Event::Advised { topic: pair.claim.to_string(), advice });
+    }
+    Ok(())
+}
+
+async fn hand_over(
+    cx: &Context<'_>,
+    side: Side,
+    syncer: &Syncer,
+    whereabouts: Whereabouts,
+) -> Result<Syncer> {
+    match (side, whereabouts) {
+        (Side::Source, Whereabouts::Source) => {
+            edit(cx, side, syncer, "resumed", |now| if now.is_released() { now.resumption() } else { None })
+                .await
+        }
+        (Side::Source, Whereabouts::Target) => edit(cx, side, syncer, "", Syncer::unmarking).await,
+        // One that applies to another cluster may still point at the source.
+        (Side::Target, Whereabouts::Target) if !syncer.is_remote() => {
+            edit(cx, side, syncer, "resumed", |now| if now.is_held() { None } else { now.resumption() }).await
+        }
+        _ => Ok(syncer.clone()),
+    }
+}
+
+/// `verb` is for the log, unless it is empty.
+async fn edit(
+    cx: &Context<'_>,
+    side: Side,
+    syncer: &Syncer,
+    verb: &str,
+    change: impl Fn(&Syncer) -> Option<Value>,
+) -> Result<Syncer> {
+    let of = |object| Syncer { tool: syncer.tool, object };
+    let edited = cx.site(side)?.api.edit(&syncer.object, |now| change(&of(now.clone()))).await?;
+    let edited = edited.map_or_else(|| syncer.clone(), of);
+    if !verb.is_empty() && edited.is_suspended() != syncer.is_suspended() {
+        info!("{verb} {} on the {side}", syncer.object.key);
+    }
+    Ok(edited)
+}
+
+async fn clusters(cx: &Context<'_>, side: Side) -> Option<Vec<Object>> {
+    let listed = OptionFuture::from(cx.site(side).ok().map(Site::all_clusters)).await?;
+    listed.inspect_err(|error| debug!("{error:#}")).ok()
+}
+
+async fn live(cx: &Context<'_>) -> Result<Vec<(Side, Syncer)>> {
+    let mut live = Vec::new();
+    for pair in &cx.header.gitops {
+        live.extend(in_the_way(cx, pair).await?.into_iter().filter(|(_, syncer)| syncer.is_live()));
+    }
+    Ok(live)
+}
+
+async fn in_the_way(cx: &Context<'_>, pair: &PairRecord) -> Result<Vec<(Side, Syncer)>> {
+    let mut syncers = read(cx, pair).await?;
+    syncers.retain(|(side, _)| *side == Side::Source || pair.applies_clusters);
+    Ok(syncers)
+}
+
+/// Those on the sides that are seen.
+async fn read(cx: &Context<'_>, pair: &PairRecord) -> Result<Vec<(Side, Syncer)>> {
+    let mut syncers = Vec::new();
+    for site in cx.sites() {
+        let side = site.api.side;
+        for address in if side == Side::Source { &pair.on_source } else { &pair.on_target } {
+            syncers.extend(discover::gitops::syncer(site.api, address).await?.map(|syncer| (side, syncer)));
+        }
+    }
+    Ok(syncers)
+}
