@@ -183,7 +183,7 @@ async fn load_one(
     let mut created = if managers.is_some() || object["apiVersion"] == "v1" {
         client.create(namespace, object).await?
     } else {
-        let path = format!("{}?fieldManager=lab-topology", client.path(namespace, &own)?);
+        let path = format!("{}?fieldManager=capi-topology", client.path(namespace, &own)?);
         client.call(Method::PATCH, &path, "application/apply-patch+yaml", &object).await?
     };
     if let Some(finalizers) = finalizers {

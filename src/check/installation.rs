@@ -129,7 +129,7 @@ pub fn providers(source: &[Provider], target: Option<&[Provider]>, flags: &str) 
 }
 
 /// A provider's webhooks are served by its controllers. So a target that has none of one's, for any kind of the plan,
-/// has only its CRDs. The source of a restore is known only to have had `providers`.
+/// has only its CRDs. A backup does not tell of webhooks. It has `providers` that the target is not known to have.
 pub fn controllers(
     plan: &Plan,
     source: Option<&Admission>,

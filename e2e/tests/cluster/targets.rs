@@ -50,7 +50,7 @@ async fn an_empty_target_is_one_error_and_is_filled_with_kubectl() -> Result<()>
         anyhow::Ok(case.execute(command).await?.says(&format!("installing {flags}")))
     };
     case.stop_audit("the target's kinds come only with the command").await?;
-    with_init(&format!("{restore} --hold")).await?.exits(0);
+    with_init(&format!("{restore} --hold --skip-check controllers")).await?.exits(0);
     case.run_alone("abort", Side::Target).await?.exits(0);
 
     // The CRDs are there now, and one of the source's providers has a webhook.
@@ -95,8 +95,8 @@ async fn a_created_namespace_keeps_its_labels() -> Result<()> {
 
 async fn an_equal_secret_is_reused_and_gets_its_labels() -> Result<()> {
     let case = Case::new().await?;
-    let original = case.on_source("Secret/alpha-ca").await?;
-    assert!(original["metadata"]["labels"].is_object());
+    let labels = json!({"metadata": {"labels": {"cluster.x-k8s.io/cluster-name": "alpha"}}});
+    let original = case.patch_source("Secret/alpha-ca", labels).await?;
     let ahead = json!({"kind": "Secret", "metadata": {"name": "alpha-ca"}, "type": original["type"], "data": original["data"]});
     let ahead = case.target().create(&case.namespace, ahead).await?;
     case.run("").await?.exits(0);

@@ -146,10 +146,11 @@ impl Destination {
             findings.extend(installation::providers(&source.providers, installed.as_deref(), &flags));
             // No controller is to act on a drill's copies.
             if header.purpose != Purpose::Drill {
+                let unlisted = if installed.is_none() { &source.providers[..] } else { &[] };
                 findings.extend(installation::controllers(
                     plan,
                     source.admission,
-                    &source.providers,
+                    unlisted,
                     &self.survey.admission,
                 ));
                 findings.extend(self.extensions(plan).await?);
