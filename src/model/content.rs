@@ -307,7 +307,10 @@ mod tests {
         let secret = object("Secret", "s").with("/data/a", "MQ==");
         assert!(conflicts(&secret, &secret.labelled("extra", "")).is_empty());
         assert_eq!(conflicts(&secret, &secret.with("/data/b", "Mg==")), ["data.b"]);
-        assert_eq!(conflicts(&secret.labelled("mine", ""), &secret), ["metadata.labels.mine"]);
+        let (labelled, class) = (secret.labelled("mine", ""), object("ClusterClass", "c"));
+        assert!(conflicts(&labelled, &secret).is_empty());
+        assert_eq!(conflicts(&labelled, &secret.labelled("mine", "other")), ["metadata.labels.mine"]);
+        assert_eq!(conflicts(&class.labelled("mine", "1"), &class), ["metadata.labels.mine"]);
     }
 
     #[test]
