@@ -161,10 +161,13 @@ impl CommandLine {
     /// The flags by which clusterctl reaches the target, each after a space.
     pub fn clusterctl_flags(&self) -> String {
         let [file, context] = flags_of(Side::Target).map(|flag| self.value(flag));
-        let flag = |name: &str, value: Option<&str>| {
-            value.map(|it| format!(" --{name} {}", quoted(it))).unwrap_or_default()
+        // It takes no list, and with no flag at all it would act on whatever cluster is current.
+        let file = match file {
+            Some(file) if !file.contains(':') => quoted(file),
+            _ => placeholder(Side::Target),
         };
-        flag("kubeconfig", file) + &flag("kubeconfig-context", context)
+        let context = context.map(|name| format!(" --kubeconfig-context {}", quoted(name)));
+        format!(" --kubeconfig {file}{}", context.unwrap_or_default())
     }
 
     /// How kubectl reaches a side, with a placeholder if the flags do not say.

@@ -12,6 +12,8 @@ use crate::model::capi::CLUSTER;
 use crate::model::content::{quoted, some_of};
 use crate::model::{Key, Kind, Object, Side};
 
+const HIDDEN: &str = "this user may not list its kind there";
+
 /// What a side has of Flux and Argo CD.
 #[derive(Clone, Default)]
 pub struct Installed {
@@ -66,12 +68,12 @@ pub enum Whereabouts {
 pub fn pairs<'a>(claims: &'a Claims, source: &'a Installed, target: &'a Installed) -> Vec<Pair<'a>> {
     let mut pairs = Vec::new();
     for (claim, objects) in claims {
-        let on_source: Vec<_> = source.syncers.iter().filter(|syncer| claim.means(syncer)).collect();
-        let is_counterpart = |syncer: &&Syncer| {
-            claim.means(syncer)
-                || objects.iter().any(|key| key.is(CLUSTER) && syncer.lists(key))
-                || on_source.iter().any(|own| own.has_folder_of(syncer))
+        let applies = |syncer: &&Syncer| {
+            claim.means(syncer) || objects.iter().any(|key| key.is(CLUSTER) && syncer.lists(key))
         };
+        let on_source: Vec<_> = source.syncers.iter().filter(applies).collect();
+        let is_counterpart =
+            |syncer: &&Syncer| applies(syncer) || on_source.iter().any(|own| own.has_folder_of(syncer));
         let on_target: Vec<_> = target.syncers.iter().filter(is_counterpart).collect();
         if claim.certain || !on_source.is_empty() || !on_target.is_empty() {
             pairs.push(Pair { claim, objects, on_source, on_target });
@@ -116,11 +118,17 @@ impl<'a> Pair<'a> {
         })
     }
 
-    pub fn of_move(&self, [source, target]: [&Installed; 2], hands_over: bool) -> Vec<Finding> {
+    /// The move itself will suspend those on the sides that are `handed_over`.
+    pub fn of_move(&self, [source, target]: [&Installed; 2], handed_over: &[Side]) -> Vec<Finding> {
         let mut findings = Vec::from_iter(self.hidden_on(target));
         // A syncer on the target may be the one that applies to the source.
         if self.on_source.is_empty() && !self.on_target.iter().any(|syncer| syncer.is_remote()) {
-            findings.push(self.out_of_sight("source"));
+            let why = if source.hidden.contains(&self.claim.tool) {
+                HIDDEN
+            } else {
+                "that has no such object, so it may run on another cluster"
+            };
+            findings.push(self.out_of_sight(Side::Source, why));
         }
         for (side, syncer) in self.in_the_way().into_iter().filter(|(_, syncer)| syncer.is_live()) {
             let sets = if side == Side::Source { &source.application_sets } else { &target.application_sets };
@@ -132,9 +140,9 @@ impl<'a> Pair<'a> {
                 );
             } else if syncer.tool == Tool::Application && syncer.is_busy() {
                 finding.remedy = "wait until its sync has ended, and run this again".into();
-            } else if hands_over {
+            } else if handed_over.contains(&side) {
                 continue;
-            } else if !syncer.is_suspended() {
+            } else if !syncer.is_suspended() && handed_over.is_empty() {
                 finding.remedy += ". Or add --hand-over-gitops, which suspends it on both sides and resumes it on the target";
             }
             findings.push(finding);
@@ -142,13 +150,20 @@ impl<'a> Pair<'a> {
         findings
     }
 
+    pub fn of_target(&self, target: &Installed) -> Vec<Finding> {
+        let mut findings = Vec::from_iter(self.hidden_on(target));
+        for (side, syncer) in self.in_the_way() {
+            if side == Side::Target && syncer.is_live() {
+                findings.push(live(side, syncer, &some_of(self.objects)));
+            }
+        }
+        findings
+    }
+
     /// The source is gone, and a target is meant to get Flux or Argo CD only afterwards.
     pub fn of_restore(&self, target: &Installed) -> Vec<Finding> {
         let (claim, objects) = (self.claim, some_of(self.objects));
-        let mut findings = Vec::from_iter(self.hidden_on(target));
-        for (side, syncer) in self.in_the_way().into_iter().filter(|(_, syncer)| syncer.is_live()) {
-            findings.push(live(side, syncer, &objects));
-        }
+        let mut findings = self.of_target(target);
         if findings.is_empty() && self.applies_clusters() {
             findings.push(Check::Gitops.warning(
                 format!("{claim} applied {objects}, and is not in the backup"),
@@ -173,13 +188,12 @@ impl<'a> Pair<'a> {
 
     fn hidden_on(&self, target: &Installed) -> Option<Finding> {
         let is_hidden = self.applies_clusters() && target.hidden.contains(&self.claim.tool);
-        if is_hidden { Some(self.out_of_sight("target")) } else { None }
+        if is_hidden { Some(self.out_of_sight(Side::Target, HIDDEN)) } else { None }
     }
 
-    fn out_of_sight(&self, side: &str) -> Finding {
+    fn out_of_sight(&self, side: Side, why: &str) -> Finding {
         let (claim, objects) = (self.claim, some_of(self.objects));
-        let message =
-            format!("cannot tell whether {claim} applies {objects} to the {side}: it cannot be read there");
+        let message = format!("cannot tell whether {claim} applies {objects} to the {side}: {why}");
         if !self.applies_clusters() {
             return Check::Gitops.warning(message, "suspend it wherever it runs");
         }
@@ -203,7 +217,7 @@ pub fn live(side: Side, syncer: &Syncer, objects: &str) -> Finding {
     };
     let message = match side {
         Side::Target => format!(
-            "is live on the target, and would create {objects} there as new, with new keys and servers"
+            "is live on the target. By its name, its folder or its status it applies {objects}, and would create that there as new, with new keys and servers"
         ),
         _ => format!("syncs {objects} on the source, and would lift the pause or create them again"),
     };
@@ -226,20 +240,41 @@ pub fn not_in_backup(claims: &Claims) -> Vec<Finding> {
 }
 
 impl PairRecord {
-    /// `clusters` are all that each side has, if it could be read. `has_moved` decides for a scope with no Cluster.
+    /// A rerun sees only what is left on the source, and so may find less.
+    pub fn absorb(&mut self, other: Self) {
+        self.applies_clusters |= other.applies_clusters;
+        for (own, more) in [(&mut self.on_source, other.on_source), (&mut self.on_target, other.on_target)] {
+            own.retain(|address| more.iter().all(|again| again.key != address.key));
+            own.extend(more);
+        }
+    }
+
+    /// `clusters` are all that each side has, if it is seen. `has_moved` decides for a scope with no Cluster.
     pub fn whereabouts(
         &self,
         clusters: [Option<&[Object]>; 2],
+        syncers: &[(Side, Syncer)],
         namespace: &str,
         has_moved: bool,
     ) -> Whereabouts {
         let [Some(source), Some(target)] = clusters else { return Whereabouts::Both };
         let has_own = source.iter().chain(target).any(|cluster| self.claim.is_on(cluster));
         // One that applies only parts of Clusters goes with those of the namespace.
-        let counts = |cluster: &Object| {
+        let is_claimed = |cluster: &Object| {
             if has_own { self.claim.is_on(cluster) } else { cluster.key.namespace == namespace }
         };
-        match (source.iter().any(counts), target.iter().any(counts)) {
+        let on = |side| syncers.iter().filter(move |(its, _)| *its == side).map(|(_, syncer)| syncer);
+        // The target's may apply more than the source's does.
+        let is_missed =
+            |cluster: &Object| is_claimed(cluster) || on(Side::Target).any(|it| it.lists(&cluster.key));
+        // The target may have Clusters of its own, under a syncer that only has the same name.
+        let is_foreign = |cluster: &Object| {
+            has_own
+                && on(Side::Source).next().is_some()
+                && on(Side::Source).all(|it| it.has_list() && !it.lists(&cluster.key))
+        };
+        let has_arrived = |cluster: &Object| is_claimed(cluster) && !is_foreign(cluster);
+        match (source.iter().any(is_missed), target.iter().any(has_arrived)) {
             (true, true) => Whereabouts::Both,
             (false, true) => Whereabouts::Target,
             (false, false) if has_moved => Whereabouts::Target,
@@ -247,51 +282,79 @@ impl PairRecord {
         }
     }
 
-    /// What is left for the operator at the end of a run. `syncers` are as they are then.
-    pub fn advice(&self, whereabouts: Whereabouts, syncers: &[(Side, Syncer)]) -> Vec<Advice> {
-        if whereabouts == Whereabouts::Both {
-            let purpose = format!(
-                "Keep {} suspended on both sides until one side has all of its Clusters. To see those on the source",
-                self.claim
-            );
-            return vec![Advice { purpose, side: Side::Source, arguments: "get clusters -A".into() }];
+    /// The side that a syncer applies to. One on the target that applies to another cluster may point at the source.
+    pub fn served_by(&self, side: Side, syncer: &Syncer) -> Option<Side> {
+        match side {
+            Side::Target if syncer.is_remote() && self.on_source.is_empty() => Some(Side::Source),
+            Side::Target if syncer.is_remote() => None,
+            side => Some(side),
         }
-        let home = if whereabouts == Whereabouts::Target { Side::Target } else { Side::Source };
+    }
+
+    /// What is left for the operator at the end of a run. `syncers` are as they are then, on the sides that are `seen`.
+    /// `renamed` is the namespace on the target, if that is another.
+    pub fn advice(
+        &self,
+        whereabouts: Whereabouts,
+        syncers: &[(Side, Syncer)],
+        seen: &[Side],
+        renamed: Option<&str>,
+    ) -> Vec<Advice> {
+        let home = match whereabouts {
+            Whereabouts::Source => Side::Source,
+            Whereabouts::Target => Side::Target,
+            Whereabouts::Both => return self.while_parted(syncers, seen),
+        };
         let mut advice = Vec::new();
         for (side, syncer) in syncers {
-            let key = &syncer.object.key;
-            if *side == home {
-                let Some(patch) = syncer.resumption() else { continue };
-                let purpose = match home {
-                    Side::Target if syncer.is_remote() => {
-                        format!("Only once {key} applies to the target, to resume it")
-                    }
-                    Side::Target => format!("To resume {key} on the target, and only there"),
-                    _ => format!("Only if you give up the move, to resume {key} on the source"),
-                };
-                advice.push(patching(purpose, home, syncer, &patch));
+            let (side, key, served) = (*side, &syncer.object.key, self.served_by(*side, syncer));
+            let resuming = |purpose| syncer.resumption().map(|patch| patching(purpose, side, syncer, &patch));
+            advice.extend(if home == Side::Source && served == Some(home) {
+                resuming(format!("Only if you give up the move, to resume {key} on the {side}"))
+            } else if home == Side::Target && side == home {
+                resuming(match renamed {
+                    Some(name) => format!("Only once Git names the namespace {name}, to resume {key} on the target"),
+                    None if served != Some(home) => format!("Only once {key} applies to the target, to resume it"),
+                    None => format!("To resume {key} on the target, and only there"),
+                })
+            } else if side == Side::Source && let Some(patch) = syncer.retirement() {
+                let purpose = format!("To keep {key} on the source from ever creating its objects again");
+                Some(patching(purpose, side, syncer, &patch))
             } else if syncer.is_suspended() {
                 let purpose = format!(
-                    "Never resume {key} on the {side} while its Clusters are on the {home}. To look at it"
+                    "Never resume {key} on the {side} while it applies Clusters that are on the {home}, and do not delete it \
+                     while Git would bring it back. To look at it"
                 );
-                advice.push(Advice {
-                    purpose,
-                    side: *side,
-                    arguments: format!("get {} -o yaml", address(syncer)),
-                });
-            } else if *side == Side::Source {
-                let purpose = format!(
-                    "To keep anyone from syncing {key} on the source, where it would create its objects again"
-                );
-                advice.push(patching(purpose, *side, syncer, &syncer.plain_suspension()));
-            }
+                Some(Advice { purpose, side, arguments: format!("get {} -o yaml", address(syncer)) })
+            } else {
+                None
+            });
         }
         if home == Side::Target && self.on_target.is_empty() {
+            let when =
+                renamed.map_or("now".into(), |name| format!("only once Git names the namespace {name}"));
             let purpose = format!(
-                "The target does not have {}; you may set it up there now. To see what it would sync",
+                "The target does not have {}. Set it up there {when}. To see what it would sync",
                 self.claim
             );
             advice.push(Advice { purpose, side: home, arguments: "get clusters -A --show-labels".into() });
+        }
+        advice
+    }
+
+    fn while_parted(&self, syncers: &[(Side, Syncer)], seen: &[Side]) -> Vec<Advice> {
+        let Some(&side) = seen.first() else { return Vec::new() };
+        let purpose = format!(
+            "Keep {} suspended on both sides until one side has all of its Clusters. To see those on the {side}",
+            self.claim
+        );
+        let mut advice = vec![Advice { purpose, side, arguments: "get clusters -A".into() }];
+        if seen.len() == 1 {
+            for (_, syncer) in syncers {
+                let purpose =
+                    format!("Only once the {side} has them all, to resume {} there", syncer.object.key);
+                advice.extend(syncer.resumption().map(|patch| patching(purpose, side, syncer, &patch)));
+            }
         }
         advice
     }
@@ -331,7 +394,9 @@ mod tests {
         let claims = claims([object].into_iter());
         pairs(&claims, source, target)
             .iter()
-            .flat_map(|pair| pair.of_move([source, target], hands_over))
+            .flat_map(|pair| {
+                pair.of_move([source, target], if hands_over { &[Side::Source, Side::Target] } else { &[] })
+            })
             .collect()
     }
 
@@ -380,16 +445,62 @@ mod tests {
     }
 
     #[test]
+    fn a_command_that_resumes_says_what_has_to_be_true_first() {
+        let live = syncer(Tool::Kustomization);
+        let suspended = live.patched(live.plain_suspension());
+        let hub = suspended.patched(json!({"spec": {"kubeConfig": {"secretRef": {}}}}));
+        let first = |syncer: &Syncer, whereabouts, seen: &[Side], renamed| {
+            let (cluster, installed) = (synced("Cluster"), having(&[syncer]));
+            let record =
+                pairs(&claims([&cluster].into_iter()), &having(&[]), &installed)[0].record().unwrap();
+            let advice = record.advice(whereabouts, &[(Side::Target, syncer.clone())], seen, renamed);
+            advice
+                .into_iter()
+                .find(|it| it.arguments.starts_with("patch"))
+                .map(|it| it.purpose)
+                .unwrap_or_default()
+        };
+        let both = [Side::Source, Side::Target];
+        assert!(
+            first(&suspended, Whereabouts::Target, &both, Some("new"))
+                .starts_with("Only once Git names the namespace new")
+        );
+        assert!(first(&hub, Whereabouts::Target, &both, None).contains("applies to the target"));
+        assert!(first(&hub, Whereabouts::Source, &both, None).starts_with("Only if you give up"));
+        assert!(
+            first(&suspended, Whereabouts::Both, &both[1..], None)
+                .starts_with("Only once the target has them all")
+        );
+        assert_eq!(first(&suspended, Whereabouts::Both, &both, None), "");
+        assert_eq!(first(&suspended, Whereabouts::Source, &both, None), "");
+    }
+
+    #[test]
     fn a_syncer_is_at_home_only_where_all_of_its_clusters_are() {
         let (own, other) = ([synced("Cluster")], [object("Cluster", "b")]);
         let claim = Claim::all_on(&own[0]).next().unwrap();
         let record =
             PairRecord { claim, applies_clusters: true, on_source: Vec::new(), on_target: Vec::new() };
-        let found = |source, target| record.whereabouts([source, target], "fleet", true);
+        let found = |source, target| record.whereabouts([source, target], &[], "fleet", true);
         assert_eq!(found(Some(&other), Some(&own)), Whereabouts::Target);
         assert_eq!(found(Some(&own), Some(&other)), Whereabouts::Source);
         assert_eq!(found(Some(&own), Some(&own)), Whereabouts::Both);
         assert_eq!(found(Some(&other), Some(&other)), Whereabouts::Both);
         assert_eq!(found(None, Some(&own)), Whereabouts::Both);
+
+        let listing = |side, name: &str| {
+            let entries = json!([{"id": format!("fleet_{name}_cluster.x-k8s.io_Cluster")}]);
+            [(
+                side,
+                syncer(Tool::Kustomization).patched(json!({"status": {"inventory": {"entries": entries}}})),
+            )]
+        };
+        let wider =
+            record.whereabouts([Some(&other), Some(&own)], &listing(Side::Target, "b"), "fleet", true);
+        assert_eq!(wider, Whereabouts::Both);
+        let targets_own = [own[0].with("/metadata/name", "theirs")];
+        let undone =
+            record.whereabouts([Some(&own), Some(&targets_own)], &listing(Side::Source, "a"), "fleet", false);
+        assert_eq!(undone, Whereabouts::Source);
     }
 }

@@ -145,10 +145,11 @@ impl Syncer {
                 object.at("/operation").is_object() || object.at("/status/operationState/phase") == "Running";
             return is_running && !self.is_suspended();
         }
-        let is_progressing = |it: &Value| {
-            it["type"] == "Reconciling" && it["status"] == "True" && it["reason"] == "Progressing"
+        let has = |name: &str, field: &str, value: &str| {
+            items(object.at("/status/conditions")).iter().any(|it| it["type"] == name && it[field] == value)
         };
-        items(object.at("/status/conditions")).iter().any(is_progressing)
+        // A HelmRelease that waits for a dependency says both, for as long as it is suspended.
+        has("Reconciling", "reason", "Progressing") && !has("Ready", "status", "False")
     }
 
     /// Whether it may apply something with nobody asking it to.
@@ -182,6 +183,11 @@ impl Syncer {
             || items(self.object.at("/status/resources")).iter().any(is_it)
     }
 
+    /// Whether its status has a list of what it applies.
+    pub fn has_list(&self) -> bool {
+        ["/status/inventory/entries", "/status/resources"].iter().any(|list| self.object.at(list).is_array())
+    }
+
     /// Whether the two apply the same folder of the same repository. A chart is no sign: many releases share one.
     pub fn has_folder_of(&self, other: &Self) -> bool {
         let fields = match self.tool {
@@ -207,12 +213,23 @@ impl Syncer {
         if sets.iter().any(preserves) { None } else { Some(owner.key(&self.object.key.namespace)) }
     }
 
-    /// The patch that suspends it, with no mark of ours.
+    /// The patch that suspends it, for no move in particular.
     pub fn plain_suspension(&self) -> Value {
-        match self.tool {
+        let mut patch = match self.tool {
             Tool::Application => json!({"metadata": {"annotations": {SKIP_RECONCILE: "true"}}}),
             Tool::Kustomization | Tool::HelmRelease => json!({"spec": {"suspend": true}}),
+        };
+        if self.follows_parent() {
+            patch["metadata"]["annotations"][RECONCILE] = "disabled".into();
+            patch["metadata"]["annotations"][KEPT_FROM_PARENT] = "true".into();
         }
+        patch
+    }
+
+    /// Whether a Kustomization applies it, and so lifts its suspension if Git says so.
+    fn follows_parent(&self) -> bool {
+        let has_parent = Claim::all_on(&self.object).any(|claim| claim.tool == Tool::Kustomization);
+        has_parent && self.object.annotation(RECONCILE).is_none()
     }
 
     /// The patch that suspends it for the move of a namespace. One that its user has suspended stays the user's.
@@ -225,12 +242,6 @@ impl Syncer {
         holders.insert(namespace);
         let mut patch = self.plain_suspension();
         patch["metadata"]["annotations"][SUSPENDED_FOR] = Vec::from_iter(holders).join(",").into();
-        // A Kustomization that applies this one would put back a `suspend: false` that is in Git.
-        let has_parent = Claim::all_on(&self.object).any(|claim| claim.tool == Tool::Kustomization);
-        if has_parent && self.object.annotation(RECONCILE).is_none() {
-            patch["metadata"]["annotations"][RECONCILE] = "disabled".into();
-            patch["metadata"]["annotations"][KEPT_FROM_PARENT] = "true".into();
-        }
         Some(patch)
     }
 
@@ -253,17 +264,21 @@ impl Syncer {
         self.holders().is_some_and(|holders| !holders.is_empty())
     }
 
-    /// The patch that makes our suspension its user's, so that no later abort lifts it.
-    pub fn unmarking(&self) -> Option<Value> {
-        self.holders()?;
-        Some(json!({"metadata": {"annotations": {SUSPENDED_FOR: null, KEPT_FROM_PARENT: null}}}))
+    /// The patch that suspends it for good: neither a later abort nor a change in Git lifts that.
+    pub fn retirement(&self) -> Option<Value> {
+        if self.is_suspended() && !self.follows_parent() && self.holders().is_none() {
+            return None;
+        }
+        let mut patch = self.plain_suspension();
+        patch["metadata"]["annotations"][SUSPENDED_FOR] = Value::Null;
+        Some(patch)
     }
 
     pub fn resumption(&self) -> Option<Value> {
         if !self.is_suspended() && self.holders().is_none() {
             return None;
         }
-        let mut patch = self.unmarking().unwrap_or_default();
+        let mut patch = json!({"metadata": {"annotations": {SUSPENDED_FOR: null, KEPT_FROM_PARENT: null}}});
         if self.object.annotation(KEPT_FROM_PARENT).is_some() {
             patch["metadata"]["annotations"][RECONCILE] = Value::Null;
         }
@@ -328,6 +343,13 @@ pub(super) mod tests {
     }
 
     #[test]
+    fn a_release_that_waits_for_a_dependency_is_not_busy() {
+        let conditions =
+            json!([{"type": "Reconciling", "reason": "Progressing"}, {"type": "Ready", "status": "False"}]);
+        assert!(!syncer(Tool::HelmRelease).patched(json!({"status": {"conditions": conditions}})).is_busy());
+    }
+
+    #[test]
     fn a_suspension_lasts_until_the_last_namespace_has_let_go_and_then_leaves_no_trace() {
         for tool in Tool::ALL {
             let labels = json!({"metadata": {"labels": {"kustomize.toolkit.fluxcd.io/name": "parent"}}});
@@ -350,6 +372,10 @@ pub(super) mod tests {
 
             let by_user = before.patched(before.plain_suspension());
             assert!(by_user.suspension("a").is_none() && !by_user.is_released());
+            let by_git = by_user.patched(json!({"metadata": {"annotations": {RECONCILE: null}}}));
+            let retired = by_git.patched(by_git.retirement().unwrap());
+            assert!(retired.retirement().is_none() && retired.object.annotation(RECONCILE).is_some());
+            assert!(retired.patched(retired.resumption().unwrap()).object.annotation_names().is_empty());
         }
     }
 

@@ -31,6 +31,7 @@ const HARMLESS: [&str; 10] = [
 const DEFINING: [&str; 4] = ["f:infrastructureRef", "f:controlPlaneRef", "f:topology", "f:clusterNetwork"];
 /// cert-manager owns the Secret of a Certificate only if it is told to, and always says this.
 const ISSUED_FOR: &str = "cert-manager.io/certificate-name";
+const CERTIFICATE: (&str, &str) = ("cert-manager.io", "Certificate");
 
 pub fn of_move(plan: &Plan) -> Vec<Finding> {
     let finding = |(writer, keys): (String, Vec<&Key>)| {
@@ -70,6 +71,7 @@ fn writers(plan: &Plan) -> BTreeMap<String, Vec<&Key>> {
         }
         if let Some(name) = member.annotation(ISSUED_FOR)
             && found.is_empty()
+            && !plan.objects().any(|object| object.key == Key::new(CERTIFICATE, &member.key.namespace, name))
         {
             found.push(format!("Certificate {}/{}", member.key.namespace, shown(name)));
         }

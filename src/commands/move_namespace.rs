@@ -130,8 +130,12 @@ impl NamespaceMove {
         let mut begun =
             Header { source: source.survey.identity.clone(), chosen, ..sides.header().unwrap_or_default() };
         begun.hands_over_gitops |= member.options.hand_over_gitops;
-        begun.gitops.retain(|earlier| gitops.iter().all(|pair| pair.claim != earlier.claim));
-        begun.gitops.extend(gitops);
+        for pair in gitops {
+            match begun.gitops.iter_mut().find(|earlier| earlier.claim == pair.claim) {
+                Some(earlier) => earlier.absorb(pair),
+                None => begun.gitops.push(pair),
+            }
+        }
         let header = target.opening_header(session, begun, catalog, &plan, namespace);
         let ends =
             Ends { source: Reach::Seen((&source.survey, catalog)), target: Reach::Seen(&target.survey) };
@@ -218,10 +222,16 @@ impl Work for Checks {
         let _busy = session.recorder.busy("running the checks");
         let hands_over =
             options.hand_over_gitops || earlier.as_ref().is_some_and(|header| header.hands_over_gitops);
+        let handed_over: &[Side] = match &sides.target {
+            _ if !hands_over => &[],
+            // To install the providers would set off a syncer that waits for them.
+            Some(target) if target.is_empty() => &[Side::Source],
+            _ => &[Side::Source, Side::Target],
+        };
         let undecided = preflight::undecided(plan, &source.survey.journal);
         let (mut findings, (of_gitops, gitops)) = tokio::try_join!(
             preflight::check(member, source, sides.target.as_mut(), (plan, &pins), earlier),
-            preflight::gitops::of_move(member, &undecided, hands_over)
+            preflight::gitops::of_move(member, &undecided, handed_over)
         )?;
         findings.extend(of_gitops.into_iter().chain(writers::of_move(&undecided)));
         let findings = preflight::sorted(session, findings);

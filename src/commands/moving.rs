@@ -12,7 +12,7 @@ use super::census::Census;
 use super::fleet::Fleet;
 use super::move_namespace::{NamespaceMove, footprint_of_begun};
 use super::parts::{self, Part};
-use super::{Connections, Need, canary, init, remainder};
+use super::{Connections, Need, canary, init, preflight, remainder};
 use crate::check::Check;
 use crate::discover::{self, Source};
 use crate::execute::{Needs, Results, Session, TaskId, Tasks};
@@ -61,6 +61,8 @@ impl<'a> Mover<'a> {
         if Journal::headers(source, namespace).await?.iter().any(|header| header.purpose == Purpose::Move) {
             return Ok(());
         }
+        let clusters = discover::readable_clusters(source, namespace).await?;
+        preflight::gitops::before_installing(session, Some(source), target, &clusters).await?;
         init::run_command(options, &providers, None).await?;
         init::await_providers(options, session, target).await
     }

@@ -11,9 +11,10 @@ use super::census::Census;
 use super::fleet::{Fleet, Member};
 use super::namespace::{Preparation, Prepared};
 use super::parts::Part;
-use super::preflight::Restoring;
+use super::preflight::{Restoring, gitops};
 use super::{Connections, Need, init, later, nodes, store};
-use crate::backup::Saved;
+use crate::api::Api;
+use crate::backup::{Backup, Saved};
 use crate::check::backups::Later;
 use crate::check::baseline::Baseline;
 use crate::check::nodes::Allocations;
@@ -52,9 +53,7 @@ pub async fn restore(flags: &Restore, options: &Options, session: &Session) -> R
         }
     };
     if options.init_command.is_some() && !options.dry_run && begun.is_empty() {
-        let providers = backup.origin.as_ref().map_or(&[][..], |origin| &origin.providers);
-        session.until_stopped(init::run_command(options, providers, None)).await?;
-        session.until_stopped(init::await_providers(options, session, connections.target()?)).await?;
+        session.until_stopped(install(options, session, connections.target()?, &backup)).await?;
     }
     let saved = &store::open(session, backup, &known_kinds(session, connections).await?)?;
     let later = match (&flags.place, newer) {
@@ -99,6 +98,17 @@ pub async fn restore(flags: &Restore, options: &Options, session: &Session) -> R
         Census::new(options, session, connections).of_parts(&parts).take().await?;
     }
     Ok(outcome)
+}
+
+/// It comes before the backup is opened, since one of clusterctl's needs the target's CRDs for that.
+async fn install(options: &Options, session: &Session, target: &Api, backup: &Backup) -> Result<()> {
+    let kind = Kind::new(&format!("{}/v1beta2", CLUSTER.0), CLUSTER.1, "clusters");
+    let clusters = backup.objects.iter().filter(|(_, json)| json["kind"] == CLUSTER.1);
+    let clusters: Vec<_> = clusters.map(|(_, json)| Object::new(&kind, json.clone())).collect();
+    gitops::before_installing(session, None, target, &clusters).await?;
+    let providers = backup.origin.as_ref().map_or(&[][..], |origin| &origin.providers);
+    init::run_command(options, providers, None).await?;
+    init::await_providers(options, session, target).await
 }
 
 #[derive(Clone, Copy, PartialEq)]

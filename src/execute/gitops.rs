@@ -4,15 +4,15 @@
 //! finds them. Without `--hand-over-gitops` this writes nothing, and gives the same steps as commands.
 
 use anyhow::Result;
-use futures::future::OptionFuture;
 use serde_json::Value;
 use tokio::time::Instant;
-use tracing::{debug, info};
+use tracing::info;
 
 use super::POLL;
-use super::context::{Context, Site};
+use super::context::Context;
+use crate::api::is_refusal;
 use crate::check::gitops::{self, PairRecord, Whereabouts};
-use crate::check::syncers::Syncer;
+use crate::check::syncers::{Syncer, Tool};
 use crate::discover;
 use crate::model::{Object, Side};
 use crate::report::Event;
@@ -22,24 +22,30 @@ pub async fn suspend(cx: &Context<'_>) -> Result<()> {
     if !cx.header.hands_over_gitops {
         return Ok(());
     }
-    for pair in &cx.header.gitops {
-        for (side, syncer) in in_the_way(cx, pair).await? {
-            // On the source not even a sync by hand must be left possible.
-            let change = |now: &Syncer| {
-                if side == Side::Source || now.is_live() || now.is_suspended() {
-                    now.suspension(cx.namespace)
-                } else {
-                    None
-                }
-            };
-            edit(cx, side, &syncer, "suspended", change).await?;
-        }
-    }
     let started = Instant::now();
-    while started.elapsed() < cx.session.settings.pause_timeout && !live(cx).await?.is_empty() {
+    loop {
+        for pair in &cx.header.gitops {
+            for (side, syncer) in in_the_way(cx, pair).await? {
+                edit(cx, side, &syncer, "suspended", |now| suspension(cx, side, now)).await?;
+            }
+        }
+        if started.elapsed() > cx.session.settings.pause_timeout || live(cx).await?.is_empty() {
+            return ensure_still(cx).await;
+        }
         cx.session.pause_for(POLL * 5).await?;
     }
-    ensure_still(cx).await
+}
+
+fn suspension(cx: &Context<'_>, side: Side, syncer: &Syncer) -> Option<Value> {
+    // Once it is suspended, its status would no longer tell when that sync has ended.
+    if syncer.tool == Tool::Application && syncer.is_busy() {
+        return None;
+    }
+    // One that syncs only when it is asked to may stay so on the target, but not on the source.
+    if side == Side::Target && !syncer.is_live() && !syncer.is_suspended() {
+        return None;
+    }
+    syncer.suspension(cx.namespace)
 }
 
 /// Before each commit. What applies a syncer may have lifted its suspension.
@@ -58,15 +64,18 @@ pub async fn settle(cx: &Context<'_>, has_moved: bool) -> Result<()> {
         for (side, syncer) in &mut syncers {
             *syncer = edit(cx, *side, syncer, "", |now| now.release(cx.namespace)).await?;
         }
-        let (on_source, on_target) = tokio::join!(clusters(cx, Side::Source), clusters(cx, Side::Target));
-        let whereabouts =
-            pair.whereabouts([on_source.as_deref(), on_target.as_deref()], cx.namespace, has_moved);
+        let (on_source, on_target) =
+            tokio::try_join!(clusters(cx, Side::Source), clusters(cx, Side::Target))?;
+        let clusters = [on_source.as_deref(), on_target.as_deref()];
+        let whereabouts = pair.whereabouts(clusters, &syncers, cx.namespace, has_moved);
         if cx.header.hands_over_gitops {
             for (side, syncer) in &mut syncers {
-                *syncer = hand_over(cx, *side, syncer, whereabouts).await?;
+                *syncer = hand_over(cx, pair, *side, syncer, whereabouts).await?;
             }
         }
-        let advice = pair.advice(whereabouts, &syncers);
+        let seen: Vec<_> = cx.sites().map(|site| site.api.side).collect();
+        let renamed = cx.header.renamed.as_ref().map(|(_, to)| to.as_str());
+        let advice = pair.advice(whereabouts, &syncers, &seen, renamed);
         cx.session.recorder.note(Event::Advised { topic: pair.claim.to_string(), advice });
     }
     Ok(())
@@ -74,19 +83,21 @@ pub async fn settle(cx: &Context<'_>, has_moved: bool) -> Result<()> {
 
 async fn hand_over(
     cx: &Context<'_>,
+    pair: &PairRecord,
     side: Side,
     syncer: &Syncer,
     whereabouts: Whereabouts,
 ) -> Result<Syncer> {
-    match (side, whereabouts) {
-        (Side::Source, Whereabouts::Source) => {
+    match (whereabouts, pair.served_by(side, syncer)) {
+        (Whereabouts::Source, Some(Side::Source)) => {
             edit(cx, side, syncer, "resumed", |now| if now.is_released() { now.resumption() } else { None })
                 .await
         }
-        (Side::Source, Whereabouts::Target) => edit(cx, side, syncer, "", Syncer::unmarking).await,
-        // One that applies to another cluster may still point at the source.
-        (Side::Target, Whereabouts::Target) if !syncer.is_remote() => {
+        (Whereabouts::Target, Some(Side::Target)) => {
             edit(cx, side, syncer, "resumed", |now| if now.is_held() { None } else { now.resumption() }).await
+        }
+        (Whereabouts::Target, _) if side == Side::Source => {
+            edit(cx, side, syncer, "", Syncer::retirement).await
         }
         _ => Ok(syncer.clone()),
     }
@@ -109,9 +120,13 @@ async fn edit(
     Ok(edited)
 }
 
-async fn clusters(cx: &Context<'_>, side: Side) -> Option<Vec<Object>> {
-    let listed = OptionFuture::from(cx.site(side).ok().map(Site::all_clusters)).await?;
-    listed.inspect_err(|error| debug!("{error:#}")).ok()
+/// `None` if the side is not seen, or RBAC hides some.
+async fn clusters(cx: &Context<'_>, side: Side) -> Result<Option<Vec<Object>>> {
+    let Ok(site) = cx.site(side) else { return Ok(None) };
+    match site.all_clusters().await {
+        Err(error) if is_refusal(&error) => Ok(None),
+        listed => listed.map(Some),
+    }
 }
 
 async fn live(cx: &Context<'_>) -> Result<Vec<(Side, Syncer)>> {

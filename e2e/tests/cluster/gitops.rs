@@ -160,6 +160,8 @@ async fn by_the_flag(lab: &Arc<Lab>, kind: (&str, &str)) -> Result<()> {
 
 async fn a_lifted_suspension_undoes_the_move(lab: &Arc<Lab>) -> Result<()> {
     let synced = Synced::new(lab, KINDS[0], &["alpha"]).await?;
+    let installing = synced.case.run(&format!("{FLAG} --init-command true")).await?.exits(1).says("[gitops]");
+    assert!(!installing.mentions("running the init command"));
     synced.case.once(is_copying, async |case| {
         let resume = json!({"spec": {"suspend": false}});
         case.source().patch(&format!("ops-{}", case.namespace), "Kustomization/site", resume).await.map(drop)
@@ -176,6 +178,8 @@ async fn a_restore_waits_for_the_target(lab: &Arc<Lab>) -> Result<()> {
     let restore = format!("restore {folder} {NO_NODES} -o json");
     let refused = case.run_alone(&restore, Target).await?.exits(1);
     assert_eq!(refused.errors(), ["gitops"]);
+    let installing = case.run_alone(&format!("{restore} --init-command true"), Target).await?.exits(1);
+    assert!(installing.errors() == ["gitops"] && !installing.mentions("running the init command"));
     assert_eq!(synced.follow(&refused, "To suspend").await?, 1);
     case.run_alone(&restore, Target).await?.exits(0).says("only once every Cluster that it applies");
     Ok(())

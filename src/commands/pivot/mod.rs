@@ -10,7 +10,7 @@ use super::census::Census;
 use super::login::Login;
 use super::moving::Mover;
 use super::stash::{self, forget_stashes, with_stashed_target};
-use super::{Connections, Need, init, parts};
+use super::{Connections, Need, init, parts, preflight};
 use crate::discover::workload;
 use crate::execute::Session;
 use crate::flags::{Options, Pivot};
@@ -47,6 +47,9 @@ pub async fn pivot(pivot: &Pivot, options: &Options, session: &Session) -> Resul
             prepare::load_images(pivot, options, session, &source, &cluster).await?;
             if options.dry_run {
                 return Ok(None);
+            }
+            if options.init_command.is_some() {
+                preflight::gitops::before_installing(session, Some(&source), target, &[cluster]).await?;
             }
             // Each of these steps may outlast a token.
             let secret = || OptionFuture::from(connections.login.as_ref().map(|login| login.read()));

@@ -168,7 +168,7 @@ impl Destination {
         Ok(findings)
     }
 
-    fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.offered.catalog.named(CLUSTER).is_none() && self.denied().next().is_none()
     }
 

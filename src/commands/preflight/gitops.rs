@@ -3,13 +3,14 @@
 use anyhow::Result;
 use futures::future::OptionFuture;
 
-use crate::api::Fault;
+use crate::api::{Api, Fault};
 use crate::check::gitops::{self, Installed, Pair, PairRecord};
 use crate::check::syncers::{self, Claims};
 use crate::check::{Finding, rbac};
 use crate::commands::fleet::Member;
 use crate::discover;
-use crate::model::Side;
+use crate::execute::Session;
+use crate::model::{Object, Side};
 use crate::plan::Plan;
 use crate::report::Event;
 
@@ -17,19 +18,19 @@ use crate::report::Event;
 pub async fn of_move(
     member: &Member<'_>,
     plan: &Plan,
-    hands_over: bool,
+    handed_over: &[Side],
 ) -> Result<(Vec<Finding>, Vec<PairRecord>)> {
     let claims = syncers::claims(plan.leaving());
     let (source, target) =
         tokio::try_join!(installed(member, Side::Source, &claims), installed(member, Side::Target, &claims))?;
     let (mut findings, mut records) = (Vec::new(), Vec::new());
     for pair in gitops::pairs(&claims, &source, &target) {
-        findings.extend(pair.of_move([&source, &target], hands_over));
+        findings.extend(pair.of_move([&source, &target], handed_over));
         records.extend(pair.record());
-        if hands_over {
+        if handed_over.contains(&Side::Target) {
             findings.extend(refused_changes(member, &pair).await?);
         } else {
-            advise(member, &pair);
+            advise(&member.session, &pair);
         }
     }
     Ok((findings, records))
@@ -41,9 +42,31 @@ pub async fn of_restore(member: &Member<'_>, plan: &Plan) -> Result<Vec<Finding>
     let mut findings = Vec::new();
     for pair in gitops::pairs(&claims, &source, &target) {
         findings.extend(pair.of_restore(&target));
-        advise(member, &pair);
+        advise(&member.session, &pair);
     }
     Ok(findings)
+}
+
+/// A syncer that has failed for lack of CRDs creates its Clusters as soon as the providers are there.
+pub async fn before_installing(
+    session: &Session,
+    source: Option<&Api>,
+    target: &Api,
+    clusters: &[Object],
+) -> Result<()> {
+    let claims = syncers::claims(clusters.iter());
+    if claims.is_empty() {
+        return Ok(());
+    }
+    let source =
+        OptionFuture::from(source.map(discover::gitops::installed)).await.transpose()?.unwrap_or_default();
+    let target = discover::gitops::installed(target).await?;
+    for pair in gitops::pairs(&claims, &source, &target) {
+        for finding in pair.of_target(&target) {
+            session.tolerate(finding).inspect_err(|_| advise(session, &pair))?;
+        }
+    }
+    Ok(())
 }
 
 async fn installed(member: &Member<'_>, side: Side, claims: &Claims<'_>) -> Result<Installed> {
@@ -55,11 +78,8 @@ async fn installed(member: &Member<'_>, side: Side, claims: &Claims<'_>) -> Resu
     Ok(installed.transpose()?.unwrap_or_default())
 }
 
-fn advise(member: &Member<'_>, pair: &Pair<'_>) {
-    member
-        .session
-        .recorder
-        .note(Event::Advised { topic: pair.claim.to_string(), advice: pair.suspensions() });
+fn advise(session: &Session, pair: &Pair<'_>) {
+    session.recorder.note(Event::Advised { topic: pair.claim.to_string(), advice: pair.suspensions() });
 }
 
 /// The resumption comes after the point of no return, so whether it may be written is found out now.
