@@ -30,6 +30,7 @@ pub mod secrets;
 mod skips;
 pub mod stocks;
 pub mod take_over;
+pub mod ties;
 pub mod webhooks;
 pub mod wholeness;
 pub mod workload;

@@ -55,8 +55,10 @@ mod sharing;
 mod skips;
 mod sweeps;
 mod take_over;
+mod tenants;
 mod terminal;
 mod two_managers;
+mod unknown_hosts;
 mod unreadable;
 mod upstream;
 mod watcher;
@@ -135,6 +137,8 @@ fn main() -> Result<std::process::ExitCode> {
         caches::TESTS,
         references::TESTS,
         guesses::TESTS,
+        tenants::TESTS,
+        unknown_hosts::TESTS,
         skips::TESTS,
         outputs::TESTS,
         terminal::TESTS,

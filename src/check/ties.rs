@@ -1,0 +1,1 @@
+//! Ties between objects that are no reference.
