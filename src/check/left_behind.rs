@@ -8,7 +8,7 @@ use crate::model::capi::{self, CLUSTER};
 use crate::model::content::some_of;
 use crate::model::guesses::{self, Names};
 use crate::model::rules::Trait;
-use crate::model::{Key, Kind, Object, Snapshot, mentions};
+use crate::model::{Key, Kind, Object, Snapshot, marks, mentions, references};
 use crate::plan::Plan;
 
 /// These describe the management cluster itself, and the target has its own.
@@ -23,11 +23,20 @@ pub struct Seen<'a> {
     pub others: &'a Others,
 }
 
+impl<'a> Seen<'a> {
+    /// Every object of the namespace or of none, and those of others that name one here. Unrelated Secrets are left out.
+    pub fn all_whole(self) -> impl Iterator<Item = &'a Object> {
+        let unread = self.others.neighbours.iter().filter(move |far| self.snapshot.get(&far.key).is_none());
+        self.snapshot.iter().chain(&self.others.objects).chain(unread)
+    }
+}
+
 /// What is left out of.
 #[derive(Clone, Copy)]
 pub enum Of {
     Move,
     Backup,
+    Restore,
 }
 
 impl Of {
@@ -35,6 +44,7 @@ impl Of {
         match self {
             Self::Move => "stays on the source",
             Self::Backup => "is not in the backup",
+            Self::Restore => "is not restored",
         }
     }
 }
@@ -46,6 +56,7 @@ pub fn findings(plan: &Plan, seen: Seen, of: Of) -> Vec<Finding> {
     let planned: HashSet<_> = plan.objects().map(|object| &object.key).collect();
     let mut findings = tied(plan, of);
     findings.extend(not_copied(plan, seen, &names, &planned, of));
+    findings.extend(not_followed(plan, snapshot, &planned));
 
     let leaving = Leaving(plan.leaving().collect());
     let planned_uids: HashSet<_> = plan.objects().map(Object::uid).collect();
@@ -70,6 +81,9 @@ pub fn findings(plan: &Plan, seen: Seen, of: Of) -> Vec<Finding> {
         }
     }
 
+    let data = snapshot.iter().chain(outlines).filter(|o| o.kind.is_data() && !planned.contains(&o.key));
+    findings.extend(called_after_clusters(plan, data.filter(|object| !named.contains(&object.key)), of));
+
     let known: HashSet<_> = plan.known_uids().collect();
     let is_unowned = |object: &&Object| object.owners().all(|owner| !known.contains(owner.uid()));
     let of_unmoved_kinds = (snapshot.iter().filter(|object| object.has(Trait::Left)))
@@ -79,6 +93,74 @@ pub fn findings(plan: &Plan, seen: Seen, of: Of) -> Vec<Finding> {
     findings
         .extend(strays(plan.strays.iter().chain(of_unmoved_kinds).filter(|o| !named.contains(&o.key)), of));
     findings
+}
+
+/// What the backup has in another namespace, and an object of the plan names without leave to take it.
+pub fn not_restored(plan: &Plan, saved: &Snapshot) -> Vec<Finding> {
+    let planned: HashSet<_> = plan.objects().map(|object| &object.key).collect();
+    let names: Names = saved.iter().filter(|object| object.key.namespace != plan.namespace).collect();
+    let seen = Seen { snapshot: saved, outlines: &[], others: &Others::default() };
+    let mut findings = not_copied(plan, seen, &names, &planned, Of::Restore);
+    findings.extend(not_followed(plan, saved, &planned));
+    findings
+}
+
+/// What a patch or a variable names outside the namespace. The fields of other kinds are among the weak guesses.
+fn not_followed(plan: &Plan, snapshot: &Snapshot, planned: &HashSet<&Key>) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for object in plan.objects().filter(|object| object.key.group == capi::CORE) {
+        let mut named = references::not_followed(&object.thawed());
+        for link in object.links().iter().filter(|link| link.at.is_none()) {
+            if let Some(global) = snapshot.get(&link.key.cluster_scoped()) {
+                named.push((global.key.clone(), "a patch or a variable".into()));
+            }
+        }
+        named.retain(|(key, _)| !planned.contains(key) && !planned.contains(&key.cluster_scoped()));
+        for (key, at) in named {
+            let message = format!(
+                "is not taken, though {} names it in {}: that field reaches nothing outside its namespace",
+                object.key,
+                at.escape_debug()
+            );
+            let remedy = "if the Cluster needs it, make sure that the target has it";
+            findings.push(Check::LeftBehind.warning(message, remedy).about(&key));
+        }
+    }
+    findings
+}
+
+/// A provider may find a Secret by its name alone, as MicroK8s does `<cluster>-jointoken`.
+fn called_after_clusters<'a>(plan: &Plan, data: impl Iterator<Item = &'a Object>, of: Of) -> Vec<Finding> {
+    let moving: HashSet<_> = plan.clusters().map(|cluster| cluster.key.name.as_str()).collect();
+    let staying = plan.staying.iter().flat_map(|unit| unit.clusters());
+    let staying: HashSet<_> = staying.map(|cluster| cluster.key.name.as_str()).collect();
+    let mut by_cluster: BTreeMap<&str, Vec<&Key>> = BTreeMap::new();
+    for object in data {
+        let is_anothers = object.owners().next().is_some()
+            || object.label(capi::CLUSTER_NAME).is_some()
+            || object.label(marks::JOURNAL).is_some();
+        if is_anothers || object.key.namespace != plan.namespace {
+            continue;
+        }
+        // The longest first, since `prod-eu-token` is not called after `prod` if there is a `prod-eu`.
+        let name = object.key.name.as_str();
+        let mut prefixes = name.rmatch_indices('-').filter_map(|(end, _)| name.get(..end));
+        let cluster = prefixes.find(|prefix| moving.contains(prefix) || staying.contains(prefix));
+        if let Some(cluster) = cluster.filter(|cluster| moving.contains(cluster)) {
+            by_cluster.entry(cluster).or_default().push(&object.key);
+        }
+    }
+    let finding = |(cluster, keys): (&str, Vec<&Key>)| {
+        let all = keys.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        let message = format!(
+            "each of these {}, though it is called after Cluster {cluster}, and a provider may look for it by that \
+             name: {all}",
+            of.fate()
+        );
+        let remedy = format!("to take it along, label it {}", capi::MOVE);
+        Check::LeftBehind.warning(message, remedy).concerning(keys)
+    };
+    by_cluster.into_iter().map(finding).collect()
 }
 
 /// Of a kind that moves or could, whether it is a provider's or Cluster API's.
@@ -142,9 +224,11 @@ fn not_copied(plan: &Plan, seen: Seen, names: &Names, planned: &HashSet<&Key>, o
     }
     let finding = |(referent, places): (&Object, BTreeSet<String>)| {
         let message = format!("{}, though it may be what is named by {}", of.fate(), some_of(places));
-        let is_afar = seen.others.namesakes.iter().any(|namesake| namesake.key == referent.key);
-        let how =
-            if is_afar { "otherwise copy it yourself".into() } else { how_to_take(&referent.kind, false) };
+        let how = if referent.kind.namespaced && referent.key.namespace != plan.namespace {
+            "otherwise copy it yourself, or declare that field as a reference in a --profile".into()
+        } else {
+            how_to_take(&referent.kind, false)
+        };
         let remedy = format!("nothing, if that field means something else; {how}");
         Check::LeftBehind.warning(message, remedy).about(&referent.key)
     };
@@ -259,6 +343,45 @@ mod tests {
                 "warning left-behind: BareMetalHost fleet/h stays",
             ],
         );
+    }
+
+    #[test]
+    fn what_a_tenant_names_outside_its_namespace_is_named_and_not_taken() {
+        let outside =
+            [object("Secret", "x").with("/metadata/namespace", "kube-system"), object("GlobalIdentity", "x")];
+        let cluster = object("Cluster", "a");
+        let variable = |value| cluster.with("/spec/topology/variables", json!([{ "value": value }]));
+        let host = of_group("metal3.io", "BareMetalHost", "h").owned_by(&cluster);
+        let machine = of_group(INFRASTRUCTURE, "BoxMachine", "m").owned_by(&cluster);
+        for (tenants, named) in [
+            (host.with("/spec/bmc/credentialsName", "kube-system/x"), "Secret kube-system/x"),
+            (machine.with("/spec/credentialsName", "kube-system/x"), "Secret kube-system/x"),
+            (variable(json!({"secretName": "kube-system/x"})), "Secret kube-system/x"),
+            (
+                variable(json!({"secretRef": {"name": "x", "namespace": "kube-system"}})),
+                "Secret kube-system/x",
+            ),
+            (variable(json!({"identityRef": {"kind": "GlobalIdentity", "name": "x"}})), "GlobalIdentity x"),
+        ] {
+            let objects = [&outside[..], &[cluster.clone(), tenants]].concat();
+            let (plan, snapshot) = (plan_with(&objects, &Pins::default()), snapshot(&objects));
+            assert!(plan.shared.is_empty());
+            let expected = format!("warning left-behind: {named}");
+            let seen = Seen { snapshot: &snapshot, outlines: &[], others: &Others::default() };
+            assert_findings(findings(&plan, seen, Of::Move), &[&expected]);
+            assert_findings(not_restored(&plan, &snapshot), &[&expected]);
+        }
+    }
+
+    #[test]
+    fn a_loose_secret_is_named_if_it_is_called_after_a_cluster_that_moves() {
+        let mut objects =
+            Vec::from(["a-jointoken", "a-b-jointoken", "ab-token", "a"].map(|name| object("Secret", name)));
+        objects
+            .extend([object("Cluster", "a-b"), object("Secret", "a-tls").owned_by(&object("Issuer", "i"))]);
+        let findings = found(json!({}), &objects, &[], &choosing("a"));
+        assert!(findings[0].message.ends_with("that name: Secret fleet/a-jointoken"), "{findings:?}");
+        assert_findings(findings, &["warning left-behind: called after Cluster a,"]);
     }
 
     #[test]

@@ -16,6 +16,8 @@ pub struct Others {
     pub kinds: Vec<Arc<Kind>>,
     /// Objects of other namespaces that a field may name, and that are not to be copied.
     pub namesakes: Vec<Object>,
+    /// The providers' objects in other namespaces that name something in this one.
+    pub neighbours: Vec<Object>,
     /// The fields whose guesses RBAC has kept from being looked up.
     pub unread: Vec<String>,
     /// Cluster-scoped kinds that could not be listed.

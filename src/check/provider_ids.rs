@@ -10,7 +10,7 @@ use crate::model::{Key, Object, Renaming, items, text};
 use crate::plan::Plan;
 
 /// The length of a UID, as an API server makes them.
-const UID_LENGTH: usize = 36;
+pub(super) const UID_LENGTH: usize = 36;
 
 /// Each Machine and MachinePool, with each of its provider IDs.
 fn provider_ids(plan: &Plan) -> Vec<(&Key, String)> {

@@ -1,13 +1,13 @@
 //! What the provider table refuses, and what it warns of.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use super::{Check, Finding};
 use crate::model::capi::{self, CLUSTER, CLUSTER_CLASS};
 use crate::model::content::some_of;
 use crate::model::guesses::{self, Names};
 use crate::model::mentions::{self, Mention};
-use crate::model::rules::{Guard, Trait, applies};
+use crate::model::rules::{Trait, applies};
 use crate::model::{Key, Object, Renaming};
 use crate::plan::Plan;
 
@@ -22,25 +22,6 @@ pub fn refusals(object: &Object) -> Vec<Finding> {
         .filter(|refusal| applies(&object.thawed(), &refusal.when, &refusal.unless))
         .map(|refusal| Check::ProviderRule.error(&refusal.because, &refusal.remedy));
     hosted.into_iter().chain(ruled).map(|finding| finding.about(&object.key)).collect()
-}
-
-/// A kept object that stands for a real resource has a controller on each side afterwards. For a host that is an error.
-pub fn managed_twice(plan: &Plan) -> Vec<Finding> {
-    let kept = plan
-        .shared
-        .iter()
-        .filter(|shared| shared.kept.is_some() && !shared.is_host)
-        .map(|shared| &shared.object);
-    let finding = |object: &Object| {
-        let message = "will be managed on both sides, and deleting either may delete what it stands for";
-        let Guard { at, value, .. } = object.rule().guard.as_ref()?;
-        let field = at.trim_start_matches('/').replace('/', ".").replace("~1", "/");
-        let remedy = format!(
-            "before you delete the source's, set its {field} to {value}, so that its controller leaves the real resource alone"
-        );
-        Some(Check::ProviderRule.warning(message, remedy).about(&object.key))
-    };
-    kept.filter_map(finding).collect()
 }
 
 const FIND_BY_UID: &str =
@@ -74,7 +55,7 @@ fn doubtful_namespaces(object: &Object, planned: &Names, from: &str) -> Vec<Find
             (true, false) => format!(
                 "gets the new namespace in {at}, though nothing in the move has the name that is given there"
             ),
-            (false, true) => {
+            (false, true) if !guesses::names_holder(mention) => {
                 format!("keeps the old namespace in {at}, though that may name an object of the move")
             }
             _ => return None,
@@ -84,6 +65,32 @@ fn doubtful_namespaces(object: &Object, planned: &Names, from: &str) -> Vec<Find
     let object = &object.thawed();
     let mentions = mentions::of(object, &|namespace, _| namespace == Some(from));
     mentions.iter().filter(|mention| mention.link().is_none()).filter_map(finding).collect()
+}
+
+/// Many providers name or tag real resources after the namespace, and nothing in their objects shows that.
+fn untried_providers(plan: &Plan, to: &str) -> Option<Finding> {
+    let parts = plan
+        .clusters()
+        .flat_map(|cluster| [capi::infrastructure_of(cluster), capi::control_plane_of(cluster)]);
+    let parts: HashSet<_> = parts.flatten().collect();
+    let is_untried = |object: &&Object| {
+        parts.contains(&object.key)
+            && !object.has(Trait::BearsRenaming)
+            && object.rule().named_after_namespace.is_none()
+    };
+    let untried: Vec<_> = plan.objects().filter(is_untried).map(|object| &object.key).collect();
+    if untried.is_empty() {
+        return None;
+    }
+    let message = format!(
+        "it is not known whether the provider of {} names or tags real resources after the namespace. If it does, \
+         it will not find them from {to}, and may make new ones",
+        some_of(untried)
+    );
+    Some(
+        Check::Renamed
+            .warning(message, "leave out --to-namespace, or try it first on a Cluster that you can lose"),
+    )
 }
 
 pub fn renamed(plan: &Plan, Renaming { from, to, native }: &Renaming) -> Vec<Finding> {
@@ -123,6 +130,7 @@ pub fn renamed(plan: &Plan, Renaming { from, to, native }: &Renaming) -> Vec<Fin
             format!("leave out --to-namespace, unless the provider may make that anew for {to}"),
         )
     }));
+    findings.extend(untried_providers(plan, to));
     findings
 }
 
@@ -149,17 +157,22 @@ mod tests {
     }
 
     #[test]
-    fn a_guarded_object_is_managed_twice_only_if_it_is_kept() {
-        let image = |name| of_group("openstack.k-orc.cloud", "Image", name);
-        let reference = json!({"apiGroup": "openstack.k-orc.cloud", "kind": "Image", "name": "kept"});
-        let cluster = object("Cluster", "a").with("/spec/imageRef", reference).with("/spec/secretName", "s");
-        let objects = [
-            cluster,
-            image("kept"),
-            image("leaving").labelled(crate::model::capi::MOVE, ""),
-            object("Secret", "s"),
-        ];
-        assert_findings(managed_twice(&plan(&objects)), &["warning provider-rule: Image fleet/kept"]);
+    fn a_new_namespace_warns_for_each_provider_that_is_not_known_to_bear_it() {
+        let renaming = Renaming { from: "fleet".into(), to: "new".into(), native: [].into() };
+        for (group, kind, expected) in [
+            (
+                INFRASTRUCTURE,
+                "BoxCluster",
+                &["warning renamed: whether the provider of BoxCluster fleet/x"][..],
+            ),
+            (INFRASTRUCTURE, "AWSCluster", &["warning renamed: derives any network"]),
+            ("controlplane.cluster.x-k8s.io", "KubeadmControlPlane", &[]),
+        ] {
+            let naming = json!({"apiGroup": group, "kind": kind, "name": "x"});
+            let objects =
+                [object("Cluster", "a").with("/spec/controlPlaneRef", naming), of_group(group, kind, "x")];
+            assert_findings(renamed(&plan(&objects), &renaming), expected);
+        }
     }
 
     #[test]
@@ -167,12 +180,12 @@ mod tests {
         let renaming = Renaming { from: "fleet".into(), to: "new".into(), native: [].into() };
         let cluster = object("Cluster", "a");
         let own = |kind, name| of_group(INFRASTRUCTURE, kind, name).owned_by(&cluster);
-        let spec = json!({"claim": {"name": "c", "namespace": "fleet"}, "credentials": "fleet/path", "template": "fleet/image"});
-        let objects = [own("BoxMachine", "m").with("/spec", spec), own("BoxClaim", "c"), cluster.clone()];
+        let spec = json!({"blob": {"name": "c", "namespace": "fleet"}, "credentials": "fleet/path", "template": "fleet/image"});
+        let objects = [own("BoxMachine", "m").with("/spec", spec), own("BoxBlob", "c"), cluster.clone()];
         assert_findings(
             renamed(&plan(&objects), &renaming),
             &[
-                "warning renamed: keeps the old namespace in /spec/claim",
+                "warning renamed: keeps the old namespace in /spec/blob",
                 "warning renamed: gets the new namespace in /spec/credentials",
             ],
         );

@@ -19,7 +19,9 @@ use crate::check::baseline::Baseline;
 use crate::check::nodes::Allocations;
 use crate::check::stocks::{self, Stocks};
 use crate::check::wholeness::{self, Lack};
-use crate::check::{Check, Finding, backups, identity, provider_ids, references, rollouts};
+use crate::check::{
+    Check, Finding, backups, identity, left_behind, provider_ids, references, rollouts, ties,
+};
 use crate::discover::{self, kinds, twins};
 use crate::execute::nodes::Stakes;
 use crate::execute::{Session, Tasks};
@@ -52,6 +54,8 @@ pub async fn restore(flags: &Restore, options: &Options, session: &Session) -> R
         }
     };
     let saved = &store::open(session, backup, &known_kinds(session, connections).await?)?;
+    let kinds: BTreeSet<_> = saved.objects.iter().map(|object| &object.kind).collect();
+    session.table.ensure_rows_fit(&Vec::from_iter(kinds))?;
     let later = match (&flags.place, newer) {
         (Some(place), _) => later::neighbours(options, session, place, saved).await,
         (None, Some((repository, newer))) => {
@@ -270,7 +274,9 @@ impl Restorer<'_> {
     /// All else that can be found without the target's own checks.
     fn findings(&self, part: &Connections, plan: &Plan) -> Vec<Finding> {
         let (Part { namespace, chosen, .. }, scope) = (&part.part, &self.options.scope);
-        let mut findings = [self.general.clone(), provider_ids::with_uids(plan)].concat();
+        let mut findings =
+            [self.general.clone(), provider_ids::with_uids(plan), ties::findings(plan)].concat();
+        findings.extend(left_behind::not_restored(plan, &self.saved.objects));
         let is_ours =
             |finding: &&Finding| finding.object.iter().all(|key| plan.clusters().any(|own| &own.key == key));
         let managers = self.managers.iter().filter(is_ours).cloned();

@@ -22,6 +22,7 @@ pub struct Definitions {
 impl Definitions {
     pub async fn read(api: &Arc<Api>, table: &Table) -> Result<Self> {
         let (catalog, inventory) = tokio::try_join!(catalog(api, table, |_| true), inventory(api))?;
+        table.ensure_rows_fit(&Vec::from_iter(catalog.kinds()))?;
         let mut source = Source { catalog, inventory, ..Source::default() };
         for kind in source.catalog.kinds().filter(|kind| !kind.namespaced) {
             source.snapshot.extend(source.denied.or_empty(api.list(kind, None, "").await)?);

@@ -50,7 +50,7 @@ impl Asked {
                     if !is_open {
                         continue;
                     }
-                    let Some(ground) = guesses::ground(&mention, kind) else { continue };
+                    let Some(ground) = guesses::ground_to_copy(&mention, kind) else { continue };
                     let (key, may_be_copied) = (kind.key(far, mention.name), moves && ground != Ground::Weak);
                     if source.snapshot.get(&key).is_none() && self.0.insert((key.clone(), may_be_copied)) {
                         let (may_be_secret, place) = (mention.may_be_secret(), mention.place());

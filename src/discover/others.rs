@@ -10,7 +10,7 @@ use crate::api::{Api, Error, Fault, Request};
 use crate::check::others::Others;
 use crate::model::rules::Trait;
 use crate::model::table::Table;
-use crate::model::{Catalog, Kind, Object, Snapshot};
+use crate::model::{Catalog, Kind, Object, Snapshot, capi, mentions};
 
 pub async fn read(
     api: &Api,
@@ -47,6 +47,29 @@ async fn list(api: &Api, kind: &Arc<Kind>, namespace: &str) -> Result<Vec<Object
     }
     let trimmed = |object: Object| object.with_metadata("managedFields", Value::Null);
     Ok(api.objects(kind, request).await?.into_iter().map(trimmed).collect())
+}
+
+/// The providers' objects in other namespaces that name something in this one, and whether some could not be read.
+pub async fn neighbours(api: &Api, namespace: &str, catalog: &Catalog) -> (Vec<Object>, bool) {
+    let names_ours = |object: &Object| {
+        let is_ours = |given: Option<&str>, _: &str| given == Some(namespace);
+        object.key.namespace != namespace
+            && (object.links().iter().any(|link| link.key.namespace == namespace)
+                || !mentions::of(&object.thawed(), &is_ours).is_empty())
+    };
+    let list = async |kind: &Arc<Kind>| {
+        let request = Request::list(kind, None).divisible().impatient().muted();
+        let mut objects = api.frozen_objects(kind, request).await.ok()?;
+        objects.retain(names_ours);
+        Some(objects)
+    };
+    // Cluster API's own kinds reach into another namespace only for a class, and all Clusters are known.
+    let is_providers = |kind: &&Arc<Kind>| {
+        kind.namespaced && kind.is_custom() && kind.group != capi::CORE && !kind.is_ruled(Trait::MadeOnSight)
+    };
+    let listings = join_all(catalog.kinds().filter(is_providers).map(list)).await;
+    let is_blind = listings.iter().any(Option::is_none);
+    (listings.into_iter().flatten().flatten().collect(), is_blind)
 }
 
 /// For the follower, which watches only the kinds of `catalog`: the outlines of all other objects that one of

@@ -18,7 +18,7 @@ use crate::model::rules::{Relation, Trait};
 use crate::model::saved::Provider;
 use crate::model::table::Table;
 use crate::model::{Catalog, Definition, Key, Kind, Object, Snapshot, text};
-use crate::plan::{Pins, Plan};
+use crate::plan::{Pins, Plan, loans};
 
 #[derive(Default)]
 pub struct Source {
@@ -33,6 +33,8 @@ pub struct Source {
     pub outlines: Vec<Object>,
     pub others: Others,
     pub denied: Denied,
+    /// Whether a move is planned, which must spare what stays on the source. A backup deletes nothing.
+    pub is_for_move: bool,
 }
 
 impl Source {
@@ -81,6 +83,7 @@ impl Source {
         }
         source.others = others?;
         let known: Vec<_> = served.kinds.iter().chain(source.catalog.kinds()).collect();
+        table.ensure_rows_fit(&known)?;
         source.others.unknown_names = table.unknown_names(&known);
         let global = served.kinds.iter().filter(|kind| !kind.namespaced).map(|kind| table.attach(kind));
         source.read_ruled_kinds(api, namespace, global.collect(), table).await?;
@@ -169,8 +172,34 @@ impl Source {
         Ok(())
     }
 
-    /// Plans, reading what the plan refers to in other namespaces until it needs no more.
     pub async fn plan(&mut self, api: &Arc<Api>, namespace: &str, pins: &Pins) -> Result<Plan> {
+        let mut plan = self.plan_with_referents(api, namespace, pins).await?;
+        if !self.is_for_move {
+            return Ok(plan);
+        }
+        // Where all namespaces move whole, the one that borrows an object goes before the one that deletes it.
+        let all_move = api.common.is_shared() && pins.chosen.is_none();
+        let mut is_blind = false;
+        if !all_move && !self.elsewhere.is_empty() {
+            (self.others.neighbours, is_blind) = others::neighbours(api, namespace, &self.catalog).await;
+        }
+        let mut pins = pins.clone();
+        // What is kept may need more in turn.
+        loop {
+            let mut lent = loans::of(&plan, &pins, self.seen().all_whole());
+            if is_blind {
+                lent.extend(loans::unseen(&plan));
+            }
+            if lent.is_subset(&pins.lent) {
+                return Ok(plan);
+            }
+            pins.lent.extend(lent);
+            plan = Plan::new(&self.snapshot, namespace, &self.elsewhere, &pins);
+        }
+    }
+
+    /// Reads what the plan refers to in other namespaces, until it needs no more.
+    async fn plan_with_referents(&mut self, api: &Arc<Api>, namespace: &str, pins: &Pins) -> Result<Plan> {
         let (mut asked, mut guessed) = (BTreeSet::new(), guessed::Asked::default());
         loop {
             let completed = Lister::new(api, namespace)

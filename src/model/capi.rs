@@ -22,6 +22,8 @@ pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
 pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
 pub const PROVIDER: &str = "cluster.x-k8s.io/provider";
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
+/// On an infrastructure object that a system other than its provider runs.
+pub const MANAGED_BY: &str = "cluster.x-k8s.io/managed-by";
 pub const CONVERSION_DATA: &str = "cluster.x-k8s.io/conversion-data";
 /// Followed by a version, it labels the CRDs that meet that contract.
 pub const CONTRACT: &str = "cluster.x-k8s.io/v1";

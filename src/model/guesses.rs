@@ -13,6 +13,9 @@ const REFERENCE_WORDS: [&str; 4] = ["ref", "refs", "reference", "references"];
 const NAME_WORDS: [&str; 4] = ["name", "names", "from", "selector"];
 /// What follows one of these says how a map is keyed, as in `secretsByRegion`.
 const PREPOSITIONS: [&str; 3] = ["by", "per", "for"];
+const HOLDER_NOUNS: [&str; 5] = ["consumer", "machine", "claim", "claimant", "holder"];
+const HOLDER_FIELDS: [&str; 7] =
+    ["consumer", "claimedBy", "reservedBy", "usedBy", "allocatedTo", "assignedTo", "boundTo"];
 
 /// Why a field is taken to name an object.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -70,7 +73,7 @@ impl<'a> Names<'a> {
                 if referent.key == object.key {
                     return None;
                 }
-                let ground = ground(&mention, &referent.kind)?;
+                let ground = ground_to_copy(&mention, &referent.kind)?;
                 let namespace = if referent.kind.namespaced { namespace } else { None };
                 let ground = match namespace {
                     // A cluster-scoped object has no namespace for its Secret to share.
@@ -82,8 +85,13 @@ impl<'a> Names<'a> {
                 };
                 Some(Guess { at: mention.at.clone(), ground, referent })
             };
-            let (weak, good): (Vec<_>, Vec<_>) =
+            let (weak, mut good): (Vec<_>, Vec<_>) =
                 self.called(mention.name).filter_map(guess).partition(|guess| guess.ground == Ground::Weak);
+            // A template, a ConfigMap and every other template are often all called after their Cluster.
+            let is_spelled_out = |guess: &Guess| spells_out_template(&mention, &guess.referent.kind);
+            if good.iter().any(is_spelled_out) {
+                good.retain(is_spelled_out);
+            }
             all.extend(if good.is_empty() { weak } else { good });
         }
         all
@@ -126,8 +134,45 @@ pub fn has_reference_form(mention: &Mention) -> bool {
     Field::of(mention).says_reference || is_source || ["namespace", "key"].iter().any(has_part)
 }
 
+/// Whoever may write an object must not get another namespace's Secret into a backup by naming it. So a guess
+/// leaves the namespace only where the CRD says that the provider follows it there.
+pub fn ground_to_copy(mention: &Mention, kind: &Kind) -> Option<Ground> {
+    let (ground, referrer) = (ground(mention, kind)?, mention.object);
+    let is_own = mention.namespace.is_none_or(|namespace| namespace == referrer.key.namespace);
+    // No tenant writes a cluster-scoped object.
+    if is_own || !referrer.kind.namespaced || !kind.namespaced {
+        return Some(ground);
+    }
+    let takes_namespace =
+        mention.namespace_at.is_some() || referrer.kind.hints.0.is_joined_at(&mention.fields);
+    let is_described = described(mention) == Some(&kind.name) && takes_namespace;
+    Some(if is_described { ground } else { Ground::Weak })
+}
+
+/// As `firewallTemplateRef` does a BoxFirewallTemplate.
+fn spells_out_template(mention: &Mention, kind: &Kind) -> bool {
+    let field = Field::of(mention);
+    field.ends_with("template") && field.words.len() > 1 && singular_words(&kind.name).ends_with(&field.words)
+}
+
+/// Whether the field is one in which a host records what it is given to, such as `consumerRef` or `reservedBy`.
+pub fn names_holder(mention: &Mention) -> bool {
+    if let Some(kind) = mention.kind() {
+        return is_holder_kind(kind);
+    }
+    let field = Field::of(mention);
+    let is_noun = field.words.last().is_some_and(|noun| HOLDER_NOUNS.contains(&noun.as_str()));
+    let last = mention.fields.last().unwrap_or(&"");
+    HOLDER_FIELDS.contains(last) || (is_noun && (field.says_name || has_reference_form(mention)))
+}
+
+/// Whether an object of this kind may be what a host is given to.
+pub fn is_holder_kind(kind: &str) -> bool {
+    (kind.ends_with("Machine") || kind.ends_with("Claim")) && kind != "PersistentVolumeClaim"
+}
+
 /// Why `mention` would name an object of this kind, if one has that name.
-pub fn ground(mention: &Mention, kind: &Kind) -> Option<Ground> {
+fn ground(mention: &Mention, kind: &Kind) -> Option<Ground> {
     let ground = match mention.kind() {
         Some(spelled) => {
             let is_its_group = kind.is_data() || mention.group().is_none_or(|group| group == kind.group);
@@ -328,27 +373,25 @@ mod tests {
         for (spec, expected) in [
             (json!({"anything": {"kind": "ConfigMap", "name": "x"}}), "ConfigMap"),
             (json!({"loginSecret": {"kind": "ConfigMap", "name": "x"}}), "ConfigMap"),
-            (json!({"a": [{"kind": "Record", "name": "x", "namespace": "far"}]}), "far/Record"),
+            (json!({"a": [{"kind": "Record", "name": "x", "namespace": "fleet"}]}), "Record"),
             (json!({"a": {"apiVersion": "other.test/v1", "kind": "Record", "name": "x"}}), ""),
             (json!({"identityRef": {"kind": "Record", "name": "x"}}), "Record"),
             (json!({"credentialsRef": x}), "Secret"),
-            (json!({"principalSecret": far}), "far/Secret"),
+            (json!({"principalSecret": x}), "Secret"),
             (json!({"endpointCAsecret": x}), "Secret"),
             (json!({"cloudCreds": "x"}), "Secret"),
-            (json!({"credentialsName": "far/x"}), "far/Secret"),
-            (json!({"secretName": "x", "secretNamespace": "far"}), "far/Secret"),
-            (json!({"credentialsRef": "x", "credentialsNamespace": "far"}), "far/Secret"),
-            (json!({"loginSecretRef": x, "loginSecretNamespace": "far"}), "far/Secret"),
+            (json!({"credentialsName": "fleet/x"}), "Secret"),
             (json!({"tls": {"type": "Secret", "name": "x"}}), "Secret"),
             (json!({"authKind": "ConfigMap", "authName": "x"}), "ConfigMap"),
             (json!({"imagePullSecrets": [x, "x"]}), "Secret Secret"),
             (json!({"mirrors": {"a.test/b": {"authSecret": x}}}), "Secret"),
             (json!({"secretsByRegion": {"north": "x"}}), "Secret"),
             (json!({"credentials": {"north": x}}), "Secret"),
-            (json!({"passFrom": {"secretKeyRef": far}}), "far/Secret"),
+            (json!({"passFrom": {"secretKeyRef": x}}), "Secret"),
             (json!({"manifestsConfigMapReference": x}), "ConfigMap"),
             (json!({"configMaps": {"north": x}}), "ConfigMap"),
             (json!({"proxyConfigTemplateRef": x}), "ConfigMap BoxMachineTemplate"),
+            (json!({"machineTemplateRef": x}), "BoxMachineTemplate"),
             (json!({"templateName": "x"}), "ConfigMap BoxMachineTemplate"),
             (json!({"networkRef": x}), "BoxNetwork"),
             (json!({"storageNetworkName": "x"}), "BoxNetwork"),
@@ -359,6 +402,36 @@ mod tests {
             (json!({"recordRef": x}), "Record"),
         ] {
             assert_eq!(guessed(&with_spec(spec.clone())), expected, "{spec}");
+        }
+    }
+
+    #[test]
+    fn a_guess_leaves_its_namespace_only_where_the_crd_describes_that() {
+        let far = json!({"name": "x", "namespace": "far"});
+        for (field, spec) in [
+            ("principalSecret", json!({ "principalSecret": far })),
+            ("secretName", json!({"secretName": "x", "secretNamespace": "far"})),
+            ("credentialsRef", json!({"credentialsRef": "x", "credentialsNamespace": "far"})),
+            ("loginSecretRef", json!({"loginSecretRef": {"name": "x"}, "loginSecretNamespace": "far"})),
+            ("passFrom/secretKeyRef", json!({"passFrom": {"secretKeyRef": far}})),
+            ("a", json!({"a": [{"kind": "Secret", "name": "x", "namespace": "far"}]})),
+        ] {
+            let referrer = with_spec(spec);
+            assert_eq!(guessed(&referrer), "far/Secret?", "{field}");
+            assert_eq!(guessed(&described(&referrer, &format!("/spec/{field}"), "Secret")), "far/Secret");
+        }
+        for field in ["credentialsName", "tokenSecretName"] {
+            let referrer = with_spec(json!({ field: "far/x" }));
+            assert!(referrer.links().is_empty());
+            for (description, expected) in [
+                ("", "far/Secret?"),
+                ("The name of a Secret.", "far/Secret?"),
+                ("The name of a Secret, as <namespace>/<name>.", "far/Secret"),
+            ] {
+                let spec = json!({"properties": { field: {"type": "string", "description": description} }});
+                let hints = crate::model::hints::Hints::of_schema(&json!({"properties": {"spec": spec}}));
+                assert_eq!(guessed(&referrer.of_kind(&referrer.kind.with_hints(hints))), expected);
+            }
         }
     }
 

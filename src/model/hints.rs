@@ -1,7 +1,7 @@
 //! What a cluster tells of a kind's references beyond its objects. Journals and backups store this
 //! with the kind, so that a later run finds the same references without that cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -33,6 +33,9 @@ pub struct Hints {
     /// By path, the kind that a field's description says it names. `*` is any key of a map.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub fields: BTreeMap<String, String>,
+    /// The paths of the strings whose description says that they hold `namespace/name`.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub joined: BTreeSet<String>,
     /// Where the Secrets of a cluster-scoped kind are, if its objects do not say.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub controller_namespace: Option<String>,
@@ -61,7 +64,12 @@ impl Hints {
         }
         if schema["type"] == "string" || name.is_object() {
             let kind = [outer, description, text(&name["description"])].into_iter().find_map(kind_in);
-            self.fields.extend(kind.map(|kind| (at.into(), kind)));
+            if let Some(kind) = kind {
+                self.fields.insert(at.into(), kind);
+                if tells_of_joined_name(outer) || tells_of_joined_name(description) {
+                    self.joined.insert(at.into());
+                }
+            }
         }
         for (inner, field) in schema["properties"].as_object().into_iter().flatten() {
             if !["name", "namespace", "kind", "key"].contains(&inner.as_str()) {
@@ -72,14 +80,24 @@ impl Hints {
 
     /// `fields` are the names that lead to a value, without the indices of lists.
     pub fn kind_at(&self, fields: &[&str]) -> Option<&str> {
-        let leads_there = |pattern: &str| {
-            let mut fields = fields.iter();
-            path::segments(pattern)
-                .all(|segment| fields.next().is_some_and(|field| segment == "*" || &segment == field))
-                && fields.next().is_none()
-        };
-        self.fields.iter().find(|(pattern, _)| leads_there(pattern)).map(|(_, kind)| kind.as_str())
+        self.fields.iter().find(|(pattern, _)| leads_to(pattern, fields)).map(|(_, kind)| kind.as_str())
     }
+
+    pub fn is_joined_at(&self, fields: &[&str]) -> bool {
+        self.joined.iter().any(|pattern| leads_to(pattern, fields))
+    }
+}
+
+fn leads_to(pattern: &str, fields: &[&str]) -> bool {
+    let mut fields = fields.iter();
+    path::segments(pattern)
+        .all(|segment| fields.next().is_some_and(|field| segment == "*" || &segment == field))
+        && fields.next().is_none()
+}
+
+/// As in "namespace/name" and "<namespace>/<secret>".
+fn tells_of_joined_name(description: &str) -> bool {
+    description.to_lowercase().replace(['>', ']', '}', ' '], "").contains("namespace/")
 }
 
 fn kind_in(description: &str) -> Option<String> {

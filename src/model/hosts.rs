@@ -7,7 +7,7 @@
 use serde_json::Value;
 
 use super::rules::{Trait, applies};
-use super::{Object, marks, path};
+use super::{Object, capi, finalizers, guesses, marks, mentions, path};
 
 /// The state in a status, or in the annotation's copy of one. A kind whose row does not say where the state is
 /// has one as soon as it has a status.
@@ -26,6 +26,32 @@ fn saved_status(host: &Object) -> Option<&str> {
 /// Whether it stands for a server that is handed out, and not for a pool of addresses.
 pub fn is_host(object: &Object) -> bool {
     object.has(Trait::Exclusive) && !object.key.kind.ends_with("Pool")
+}
+
+/// Whether it is a host that no row knows, and that is in use: it names a machine or a claim that does not own it.
+pub fn is_held(object: &Object) -> bool {
+    let is_cluster_apis = object.owners().any(|owner| owner.key("").group == capi::CORE);
+    if is_cluster_apis || !may_be_managed(object) || object.rule().is_known() {
+        return false;
+    }
+    let is_no_owner = |_: Option<&str>, name: &str| object.owners().all(|owner| owner.name != name);
+    mentions::with_status(&object.thawed(), &is_no_owner).iter().any(guesses::names_holder)
+}
+
+/// Whether its kind may stand for something real. Other kinds are only read, and pools have a check of their own.
+pub fn may_be_managed(object: &Object) -> bool {
+    const NOT_RUN: [&str; 4] = ["Class", "FailureDomain", "DeploymentZone", "Pool"];
+    let is_other = guesses::is_only_read(object) || NOT_RUN.iter().any(|end| object.key.kind.ends_with(end));
+    object.rule().guard.is_some() || (object.kind.is_custom() && mentions::may_have_any(object) && !is_other)
+}
+
+/// Whether a controller acts on something real for it. A finalizer shows that one has something to clean up.
+pub fn has_controller(object: &Object) -> bool {
+    let object = &object.thawed();
+    match &object.rule().guard {
+        Some(guard) => applies(object, &None, &guard.unless),
+        None => !finalizers::of([object]).is_empty(),
+    }
 }
 
 /// Whether it is of a kind whose status travels in an annotation.

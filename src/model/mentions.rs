@@ -41,6 +41,16 @@ impl<'a> Mention<'a> {
         group.or(filled(&self.value["apiVersion"]).map(group_of)).filter(|group| !group.is_empty())
     }
 
+    pub fn is_in_status(&self) -> bool {
+        self.fields.first() == Some(&"status")
+    }
+
+    /// Whether `other` is where this says that it is. A cluster-scoped object may leave the namespace open.
+    pub fn may_reach(&self, other: &Object) -> bool {
+        let own = self.object.kind.namespaced.then_some(self.object.key.namespace.as_str());
+        !other.kind.namespaced || self.namespace.or(own).is_none_or(|meant| meant == other.key.namespace)
+    }
+
     /// For a message. The keys of a map are its user's text.
     pub fn place(&self) -> String {
         format!("{} in {}", self.object.key, self.at.escape_debug())

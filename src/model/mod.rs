@@ -3,6 +3,7 @@
 pub mod authorities;
 pub mod capi;
 mod catalog;
+pub mod claims;
 pub mod content;
 mod conversion;
 pub mod crd;
@@ -30,6 +31,7 @@ pub mod saved;
 pub mod selector;
 mod side;
 mod snapshot;
+pub mod status;
 pub mod table;
 
 pub use catalog::{Catalog, Definition};

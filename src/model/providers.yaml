@@ -11,6 +11,7 @@ providers:
     # These describe the management cluster itself. Deleting an Operator's removes a provider.
     - {group: operator.cluster.x-k8s.io, kinds: ["*"], traits: [left]}
     - {group: clusterctl.cluster.x-k8s.io, kinds: ["*"], traits: [left]}
+    - {group: controlplane.cluster.x-k8s.io, kinds: [KubeadmControlPlane], traits: [bears-renaming]}
 
   resource-sets:
     - group: addons.cluster.x-k8s.io
@@ -47,8 +48,8 @@ providers:
       traits: [root, exclusive]
       references:
         - {at: /spec/consumerRef, relation: belongs-to}
-        - {at: /spec/bmc/credentialsName, kind: Secret, required: true}
-        - {at: /spec/preprovisioningNetworkDataName, kind: Secret}
+        - {at: /spec/bmc/credentialsName, kind: Secret, required: true, local: true}
+        - {at: /spec/preprovisioningNetworkDataName, kind: Secret, local: true}
         - &user-data {at: /spec/userData, kind: Secret}
         - &meta-data {at: /spec/metaData, kind: Secret}
         - &network-data {at: /spec/networkData, kind: Secret}
@@ -73,7 +74,7 @@ providers:
       kinds: [BMCEventSubscription]
       traits: [acts-while-paused]
       references:
-        - {at: /spec/hostName, kind: BareMetalHost, relation: belongs-to}
+        - {at: /spec/hostName, kind: BareMetalHost, relation: belongs-to, local: true}
         - {at: /spec/httpHeadersRef, kind: Secret}
     - group: infrastructure.cluster.x-k8s.io
       kinds: [Metal3Machine]
@@ -98,8 +99,8 @@ providers:
       references:
         - {at: /spec/metaData/ipAddressesFromPool, group: ipam.metal3.io, kind: IPPool}
         - {at: /spec/metaData/ipAddressesFromIPPool, group: ipam.metal3.io, kind: IPPool}
-        - {at: /spec/networkData/networks/ipv4/ipAddressFromIPPool, group: ipam.metal3.io, kind: IPPool}
-        - {at: /spec/networkData/networks/ipv6/ipAddressFromIPPool, group: ipam.metal3.io, kind: IPPool}
+        - {at: /spec/networkData/networks/ipv4/ipAddressFromIPPool, group: ipam.metal3.io, kind: IPPool, local: true}
+        - {at: /spec/networkData/networks/ipv6/ipAddressFromIPPool, group: ipam.metal3.io, kind: IPPool, local: true}
     - group: ipam.metal3.io
       kinds: [IPClaim]
       references: [{at: /spec/pool, kind: IPPool, relation: allocates-from, required: true}]
@@ -115,8 +116,11 @@ providers:
       kinds: ["*"]
       traits: [included]
       references:
-        - {at: /metadata/annotations/serviceoperator.azure.com~1credential-from, kind: Secret, required: true}
-      guard: {at: /metadata/annotations/serviceoperator.azure.com~1reconcile-policy, value: skip}
+        - {at: /metadata/annotations/serviceoperator.azure.com~1credential-from, kind: Secret, required: true, local: true}
+      guard:
+        at: &policy /metadata/annotations/serviceoperator.azure.com~1reconcile-policy
+        value: skip
+        unless: {at: *policy, is: skip}
     - group: infrastructure.cluster.x-k8s.io
       kinds: [AzureClusterIdentity]
       references:
@@ -155,7 +159,7 @@ providers:
     - group: openstack.k-orc.cloud
       kinds: ["*"]
       traits: [included, acts-while-paused]
-      references: [{at: /spec/cloudCredentialsRef/secretName, kind: Secret, required: true}]
+      references: [{at: /spec/cloudCredentialsRef/secretName, kind: Secret, required: true, local: true}]
       guard: {at: /spec/managedOptions, value: {onDelete: detach}, unless: {at: /spec/managementPolicy, is: unmanaged}}
 
   tinkerbell:
@@ -183,7 +187,7 @@ providers:
       traits: [included, exclusive, acts-while-paused]
     - group: infrastructure.cluster.x-k8s.io
       kinds: [TinkerbellMachine]
-      references: [{at: /spec/hardwareName, group: tinkerbell.org, kind: Hardware, required: true}]
+      references: [{at: /spec/hardwareName, group: tinkerbell.org, kind: Hardware, required: true, local: true}]
     - group: infrastructure.cluster.x-k8s.io
       kinds: [TinkerbellCluster]
       references: [{at: /spec/templateOverrideRef, group: tinkerbell.org, kind: Template}]
@@ -232,6 +236,11 @@ providers:
 
   k0smotron:
     - {group: "*.cluster.x-k8s.io", kinds: [K0s*, RemoteMachine, RemoteCluster], traits: [sleeps-through-unpause]}
+    # Only its status says that it is reserved, and for which machine.
+    - group: infrastructure.cluster.x-k8s.io
+      kinds: [PooledRemoteMachine]
+      traits: [root, exclusive, carries-status]
+      references: [{at: /status/machineRef, kind: RemoteMachine, relation: belongs-to}]
     # A controller joins as a Node only if it is told to be a worker too.
     - group: cluster.x-k8s.io
       kinds: [Machine]

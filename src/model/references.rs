@@ -29,14 +29,12 @@ pub fn of(object: &Object) -> Vec<Link> {
     for reference in object.rule().references.iter().filter(|r| applies(object, &r.when, &r.unless)) {
         let found = path::find(object.json(), &reference.at).into_iter();
         let found = found.filter_map(|(at, value)| link(object, reference, at, value));
+        let found = found.filter(|link| !(reference.local && is_far(object, link)));
         links.extend(found.map(|link| Link { is_ruled: true, ..link }));
     }
-    if capi::is_cluster_api_group(&object.key.group) {
-        let mut walk = Walk { object, pointer: "/spec".into(), fields: vec!["spec"], links: Vec::new() };
-        walk.visit(object.at("/spec"));
-        walk.links.retain(|found| links.iter().all(|ruled| ruled.at != found.at));
-        links.append(&mut walk.links);
-    }
+    let mut conventional = Walk::through(object).links;
+    conventional.retain(|found| links.iter().all(|ruled| ruled.at != found.at));
+    links.append(&mut conventional);
     let class = if object.is(capi::CLUSTER) { capi::class_of(object) } else { None };
     let at = Some("/spec/topology/classRef".into());
     links.extend(class.map(|key| Link {
@@ -55,15 +53,35 @@ pub fn of(object: &Object) -> Vec<Link> {
     links
 }
 
+/// What its fields name in other namespaces in the form of a convention, where no provider would follow them:
+/// in a patch, a variable, or a string that is to hold a name alone. Each comes with the field's pointer.
+pub fn not_followed(object: &Object) -> Vec<(Key, String)> {
+    Walk::through(object).not_followed
+}
+
+fn is_far(object: &Object, link: &Link) -> bool {
+    object.kind.namespaced && link.key.namespace != object.key.namespace
+}
+
 struct Walk<'a> {
     object: &'a Object,
     pointer: String,
     /// The names along `pointer`, without the indices of lists.
     fields: Vec<&'a str>,
     links: Vec<Link>,
+    not_followed: Vec<(Key, String)>,
 }
 
 impl<'a> Walk<'a> {
+    fn through(object: &'a Object) -> Self {
+        let (links, not_followed) = Default::default();
+        let mut walk = Self { object, pointer: "/spec".into(), fields: vec!["spec"], links, not_followed };
+        if capi::is_cluster_api_group(&object.key.group) {
+            walk.visit(object.at("/spec"));
+        }
+        walk
+    }
+
     fn visit(&mut self, value: &'a Value) {
         let depth = self.pointer.len();
         if let Value::Array(items) = value {
@@ -73,7 +91,11 @@ impl<'a> Walk<'a> {
                 self.pointer.truncate(depth);
             }
         } else if let Some(found) = self.link(value) {
-            self.links.push(found);
+            if is_far(self.object, &found) && (found.at.is_none() || value.is_string()) {
+                self.not_followed.push((found.key, self.pointer.clone()));
+            } else {
+                self.links.push(found);
+            }
         } else {
             // A name with its namespace beside it is left to the guesses, which read both.
             let is_whole = |(inner, field): &(&String, &Value)| {

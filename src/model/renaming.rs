@@ -62,8 +62,15 @@ fn translate(object: &Object, old: &str, new: &str, except: &BTreeSet<Key>) -> O
     let is_meant = |namespace: Option<&str>, name: &str| {
         namespace == Some(old) && !except.iter().any(|native| native.name == name)
     };
-    let mut guessed = mentions::of(object, &is_meant);
-    guessed.retain(|mention| guesses::is_reference(mention) && !mention.is_declared());
+    let mut guessed = mentions::with_status(object, &is_meant);
+    guessed.retain(|mention| {
+        let is_reference = if mention.is_in_status() {
+            guesses::names_holder(mention)
+        } else {
+            guesses::is_reference(mention) || guesses::names_holder(mention)
+        };
+        is_reference && !mention.is_declared()
+    });
     for at in guessed.iter().filter_map(|mention| mention.namespace_at.as_deref()) {
         rename(at);
     }

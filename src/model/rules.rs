@@ -70,6 +70,8 @@ pub enum Trait {
     DeletableOnceMarked,
     /// A control plane that runs, and keeps its data, in the management cluster.
     Hosted,
+    /// Its provider names nothing after the namespace.
+    BearsRenaming,
 }
 
 /// A field that names another object. What the field says overrides what is given here.
@@ -84,6 +86,9 @@ pub struct Reference {
     pub relation: Relation,
     #[serde(default)]
     pub required: bool,
+    /// The provider looks only in the object's own namespace, whatever the field says.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub local: bool,
     pub when: Option<When>,
     pub unless: Option<When>,
 }
@@ -194,6 +199,13 @@ impl Rule {
         self.status_annotation = more.status_annotation.clone().or(self.status_annotation.take());
         self.state = more.state.clone().or(self.state.take());
         self.named_after_namespace = more.named_after_namespace.clone().or(self.named_after_namespace.take());
+    }
+
+    /// Whether a row says more of the kind than whether it moves.
+    pub fn is_known(&self) -> bool {
+        let mut rest = self.clone();
+        rest.traits.retain(|&other| other != Trait::Included && other != Trait::Left);
+        rest != Self::default()
     }
 
     pub fn reads_status(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -27,6 +27,8 @@ pub struct Table {
 #[derive(Clone)]
 struct Row {
     provider: String,
+    /// Its place among the provider's rows in a profile, from 1. A built-in row has none.
+    number: Option<usize>,
     group: String,
     kinds: Vec<String>,
     rule: Rule,
@@ -51,6 +53,9 @@ impl Table {
         table
             .add_profile(include_str!("providers.yaml"))
             .context("the built-in provider table is damaged")?;
+        for row in &mut table.rows {
+            row.number = None;
+        }
         table.built_in.clone_from(&table.rows);
         Ok(table)
     }
@@ -76,7 +81,7 @@ impl Table {
             for (index, fields) in rows.into_iter().enumerate() {
                 let row =
                     Row::parse(&provider, fields).with_context(|| format!("row {} of {provider}", index + 1));
-                self.rows.push(row?);
+                self.rows.push(Row { number: Some(index + 1), ..row? });
             }
         }
         Ok(())
@@ -91,6 +96,26 @@ impl Table {
     pub fn unknown_names(&self, kinds: &[&Arc<Kind>]) -> Vec<String> {
         let unknown = self.flagged.iter().filter(|flag| !kinds.iter().any(|kind| means(flag, kind)));
         unknown.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Fails if a profile's row misspells one of these kinds, and so would do nothing. A row for a provider
+    /// that is not installed is no mistake, since one profile may serve several management clusters.
+    pub fn ensure_rows_fit(&self, kinds: &[&Arc<Kind>]) -> Result<()> {
+        for row in &self.rows {
+            let Some(number) = row.number else { continue };
+            for (group, name) in row.named_kinds() {
+                if let Some(meant) = misspelled(group, name, kinds) {
+                    bail!(
+                        "row {number} of {} in the profile has the kind {name:?} in the group {group:?}, which does \
+                         not exist. Write the kind as {:?} and the group as {:?}",
+                        row.provider,
+                        meant.name,
+                        meant.group
+                    );
+                }
+            }
+        }
+        Ok(())
     }
 
     /// The table under which an unfinished move was begun.
@@ -141,7 +166,35 @@ fn matches(pattern: &str, name: &str) -> bool {
     }
 }
 
+/// The kind that is meant, if none has this group and name but for a version, a plural or the letter case.
+fn misspelled<'a>(group: &str, name: &str, kinds: &[&'a Arc<Kind>]) -> Option<&'a Arc<Kind>> {
+    if kinds.iter().any(|kind| matches(group, &kind.group) && matches(name, &kind.name)) {
+        return None;
+    }
+    let is_version =
+        |part: &str| part.strip_prefix('v').is_some_and(|rest| rest.starts_with(char::is_numeric));
+    let (group, name) = (group.to_lowercase(), name.to_lowercase());
+    let bare = Vec::from_iter(group.split('.').filter(|part| !is_version(part))).join(".");
+    kinds.iter().copied().find(|kind| {
+        let names = [kind.name.to_lowercase(), kind.plural.clone(), kind.resource()];
+        matches(&bare, &kind.group) && names.iter().any(|own| matches(&name, own))
+    })
+}
+
 impl Row {
+    /// The group and the name of each kind that it is for, or refers to.
+    fn named_kinds(&self) -> Vec<(&str, &str)> {
+        let mut named: Vec<_> = self.kinds.iter().map(|kind| (self.group.as_str(), kind.as_str())).collect();
+        for reference in &self.rule.references {
+            let Some(kind) = &reference.kind else { continue };
+            let is_data = ["secret", "configmap"].contains(&kind.to_lowercase().trim_end_matches('s'));
+            named.push((if is_data { "" } else { reference.group.as_ref().unwrap_or(&self.group) }, kind));
+        }
+        let ordered = self.rule.created_before.iter().chain(&self.rule.created_after);
+        named.extend(ordered.map(|kind| ("*", kind.as_str())));
+        named
+    }
+
     fn parse(provider: &str, mut fields: Map<String, Value>) -> Result<Self> {
         let mut take = |name: &str| fields.remove(name).unwrap_or_default();
         let group = serde_json::from_value(take("group")).context("it needs a `group`")?;
@@ -159,7 +212,16 @@ impl Row {
             rule.state.is_none() || rule.status_annotation.is_some(),
             "`state` needs a `statusAnnotation`"
         );
-        Ok(Self { provider: provider.into(), group, kinds, rule })
+        let row = Self { provider: provider.into(), number: None, group, kinds, rule };
+        for (group, kind) in row.named_kinds() {
+            ensure!(!group.contains('/'), "the group {group:?} has a version: leave that out");
+            ensure!(!group.contains(char::is_uppercase), "the group {group:?} must be in lower case");
+            ensure!(
+                !kind.starts_with(char::is_lowercase),
+                "the kind {kind:?} must be written as in an object's `kind`: singular, and with its capitals"
+            );
+        }
+        Ok(row)
     }
 }
 
@@ -226,6 +288,10 @@ mod tests {
             ("token: [hunter2".into(), "not valid YAML"),
             ("format: 1\nwithout: [nobody]".into(), "no built-in provider"),
             ("format: 1\nproviders: {mine: [{group: g}]}".into(), "`kinds`"),
+            (row("").replace("group: g", "group: g/v1"), "row 1 of mine: the group \"g/v1\" has a version"),
+            (row("").replace("group: g", "group: G"), "lower case"),
+            (row("").replace("[K]", "[records]"), "row 1 of mine: the kind \"records\""),
+            (row("references: [{at: /spec/x, kind: secret}]"), "the kind \"secret\""),
             (row("trait: []"), "row 1 of mine"),
             (row("traits: [rooted]"), "rooted"),
             (row("references: [{at: spec.x}]"), "JSON pointer"),
@@ -233,6 +299,24 @@ mod tests {
         ] {
             let error = format!("{:#}", with(&profile).err().unwrap());
             assert!(error.contains(cause) && !error.contains("hunter2"), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_row_that_misspells_a_kind_is_named_and_one_for_an_absent_provider_is_not() {
+        let kinds = [&Kind::new("dns.test/v1", "MailRecord", "mailrecords"), &Kind::secret()];
+        for (row, is_wrong) in [
+            ("group: dns.test, kinds: [MailRecord, Zone]", false),
+            ("group: other.test, kinds: [MailRecords]", false),
+            ("group: dns.test, kinds: [MailRecords]", true),
+            ("group: dns.test, kinds: [Mailrecord]", true),
+            ("group: v1.dns.test, kinds: ['*']", true),
+            ("group: dns.test, kinds: ['*'], references: [{at: /spec/x, kind: Secrets}]", true),
+            ("group: dns.test, kinds: ['*'], createdAfter: [MailRecords]", true),
+        ] {
+            let table = with(&format!("format: 1\nproviders: {{mine: [{{{row}}}]}}")).unwrap();
+            let error = table.ensure_rows_fit(&kinds).err().map(|error| error.to_string());
+            assert_eq!(error.is_some_and(|error| error.starts_with("row 1 of mine")), is_wrong, "{row}");
         }
     }
 

@@ -41,7 +41,7 @@ pub struct Entry {
 /// The plan as a forest, with the objects that are tied to it and left. `others` are the
 /// objects of kinds that do not move.
 pub fn forest(source: &Snapshot, others: &[Object], plan: &Plan, pins: &Pins) -> Vec<Entry> {
-    let layout = Layout::new(source, pins);
+    let layout = Layout::new(source, &plan.namespace, pins);
     let graph = &layout.graph;
     let mut waiting: HashMap<_, _> = plan.objects().map(|object| (&object.key, None)).collect();
     waiting.extend(plan.shared.iter().map(|shared| (&shared.object.key, shared.kept)));

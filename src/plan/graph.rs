@@ -49,7 +49,14 @@ impl<'a> Graph<'a> {
 
     /// The objects that a node's fields name, as far as they are here.
     pub fn referents(&self, node: Node) -> impl Iterator<Item = (&'a Link, Node)> {
-        self.object(node).links().iter().filter_map(move |link| Some((link, self.referent(node, &link.key)?)))
+        self.object(node).links().iter().filter_map(move |link| {
+            // A patch or a variable reaches no cluster-scoped object, such as another tenant's identity.
+            let referent = match link.at {
+                Some(_) => self.referent(node, &link.key)?,
+                None => self.node(&link.key)?,
+            };
+            Some((link, referent))
+        })
     }
 
     /// A cluster-scoped object may leave its Secret's namespace to its controller, and own it.

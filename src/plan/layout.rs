@@ -8,7 +8,7 @@ use super::{Pins, links};
 use crate::model::capi::{self, CLUSTER};
 use crate::model::guesses::{self, Guess, Names};
 use crate::model::rules::{Relation, Trait};
-use crate::model::{Object, Snapshot, hosts};
+use crate::model::{Object, Snapshot, hosts, marks};
 
 pub struct Layout<'a> {
     pub graph: Graph<'a>,
@@ -24,6 +24,8 @@ pub struct Layout<'a> {
     hosts: Flags,
     /// The hosts that belong to no Cluster, and all under them.
     pub under_spare_host: Flags,
+    /// The objects of no unit that a controller runs, so that they must not be live on both sides.
+    pub managed: Flags,
     addons: Vec<Node>,
     guesses: HashMap<Node, Vec<(Guess<'a>, Node)>>,
 }
@@ -36,7 +38,7 @@ pub enum Follow {
 }
 
 impl<'a> Layout<'a> {
-    pub fn new(source: &'a Snapshot, pins: &'a Pins) -> Self {
+    pub fn new(source: &'a Snapshot, namespace: &str, pins: &'a Pins) -> Self {
         let mut graph = links::graph(source);
         let clusters = units::group(&graph, pins);
         links::link_pools(&mut graph);
@@ -55,8 +57,14 @@ impl<'a> Layout<'a> {
         // What a Cluster's host owns together with a spare one is shared, unless a journal has it as the Cluster's.
         spares.retain(|&host| !pins.shared.contains(&graph.object(host).key));
         let co_owned = below(&graph, spares);
+        // A unit's members are deleted, and nothing outside the namespace is, or that is lent to what stays.
+        let must_stay = |object: &Object| {
+            let is_spared = object.key.namespace != namespace || pins.lent.contains(&object.key);
+            is_spared && !object.is(CLUSTER) && marks::deleted_with(object).is_none()
+        };
         let unit = |node: Node| match homes[node.index()] {
             _ if global.has(node) || common.has(node) || co_owned.has(node) => None,
+            _ if must_stay(graph.object(node)) => None,
             Home::Unit(unit) if !pins.shared.contains(&graph.object(node).key) => Some(unit),
             _ => None,
         };
@@ -83,7 +91,20 @@ impl<'a> Layout<'a> {
             }
         }
         let addons = graph.nodes(|object| object.has(Trait::AlwaysShared));
-        Self { graph, moving, homes, units, global, common, hosts, under_spare_host, addons, guesses }
+        let managed = managed(&graph, |node| units[node.index()].is_none() && !common.has(node));
+        Self {
+            graph,
+            moving,
+            homes,
+            units,
+            global,
+            common,
+            hosts,
+            under_spare_host,
+            managed,
+            addons,
+            guesses,
+        }
     }
 
     pub fn unit(&self, node: Node) -> Option<&'a str> {
@@ -153,6 +174,23 @@ fn hosts(graph: &Graph) -> Flags {
     let mut hosts = graph.nodes(hosts::is_host);
     hosts.retain(|host| !pools.contains(host));
     graph.reach(hosts, |_, _| {})
+}
+
+/// A free host may have nothing to show that it is one, but for another of its kind that is in use.
+fn managed(graph: &Graph, is_loose: impl Fn(Node) -> bool) -> Flags {
+    let mut loose = graph.nodes(hosts::may_be_managed);
+    loose.retain(|&node| is_loose(node));
+    let kinds: HashSet<_> = loose.iter().map(|&node| graph.object(node).kind.resource()).collect();
+    let mut of_hosts = HashSet::new();
+    if !kinds.is_empty() {
+        let kin = graph.edges.node_weights().filter(|object| kinds.contains(&object.kind.resource()));
+        of_hosts.extend(kin.filter(|object| hosts::is_held(object)).map(|host| host.kind.resource()));
+    }
+    loose.retain(|&node| {
+        let object = graph.object(node);
+        hosts::has_controller(object) || of_hosts.contains(&object.kind.resource())
+    });
+    graph.reach(loose, |_, _| {})
 }
 
 /// A host or a pool is never copied on a guess, since both sides would then hand it out.

@@ -1,9 +1,10 @@
 //! The owner graph, with the ties that Cluster API and the provider table imply.
 
 use super::graph::{Flags, Graph, Tie};
-use crate::model::capi::{self, CLUSTER_CLASS};
+use crate::model::capi::{self, CLUSTER, CLUSTER_CLASS};
+use crate::model::guesses::Names;
 use crate::model::rules::{Relation, Trait};
-use crate::model::{Object, Snapshot};
+use crate::model::{Object, Snapshot, claims};
 
 pub fn graph(source: &Snapshot) -> Graph<'_> {
     let mut graph = Graph::new(source.iter().filter(|object| !object.has(Trait::Left)));
@@ -26,7 +27,36 @@ pub fn graph(source: &Snapshot) -> Graph<'_> {
             }
         }
     }
+    link_claims(&mut graph);
     graph
+}
+
+/// Puts a host under the machine that it names, and any other object of no Cluster under the part of one that
+/// it names. Left on the source, its controller would see that part deleted.
+fn link_claims(graph: &mut Graph) {
+    let housed = graph.under(graph.nodes(|object| object.is(CLUSTER)), |_| true);
+    let common = graph.under(graph.nodes(|object| object.has(Trait::AlwaysShared)), |_| true);
+    let mut loose = graph.nodes(|object| object.kind.namespaced && claims::may_make_any(object));
+    loose.retain(|&node| !housed.has(node) && !common.has(node));
+    if loose.is_empty() {
+        return;
+    }
+    let moving = moving(graph);
+    let parts = graph.edges.node_indices().filter(|&node| housed.has(node));
+    let names: Names = parts.map(|node| graph.object(node)).collect();
+    for node in loose {
+        let object = graph.object(node);
+        for claim in claims::of(object, &names) {
+            // A status is its controller's word. It tells whose a host is, but only its user can say that it moves.
+            let counts = !claim.is_in_status || moving.has(node);
+            if counts
+                && claim.named.key.namespace == object.key.namespace
+                && let Some(upper) = graph.node(&claim.named.key)
+            {
+                graph.link(upper, node, Tie::NamedBy);
+            }
+        }
+    }
 }
 
 /// Puts each pool that goes with its claims under them.

@@ -6,6 +6,7 @@ pub mod explain;
 mod graph;
 mod layout;
 mod links;
+pub mod loans;
 mod order;
 pub mod precedence;
 #[cfg(test)]
@@ -24,10 +25,12 @@ pub use selection::Kept;
 use selection::Selection;
 
 use crate::model::capi::CLUSTER;
+use crate::model::rules::Trait;
 use crate::model::{Key, Kind, Object, Snapshot};
 
 #[derive(Clone, Default)]
 pub struct Plan {
+    pub namespace: String,
     /// In the order of their names.
     pub units: Vec<Unit>,
     /// Copied before the units, and removed after them.
@@ -40,6 +43,10 @@ pub struct Plan {
     pub staying: Vec<Unit>,
     /// The UIDs of the hosts that stay, and of all under them. A later move attaches them as owners.
     pub staying_with_hosts: Vec<String>,
+    /// The shared objects that a controller runs, other than hosts and pools.
+    pub managed: BTreeSet<Key>,
+    /// The shared objects that are kept for a user which a later look at the namespace would not show.
+    pub lent: BTreeSet<Key>,
     pub causes: Arc<HashMap<Key, Cause>>,
 }
 
@@ -66,6 +73,8 @@ pub struct Pins {
     pub shared: BTreeSet<Key>,
     /// The shared objects that are in the move only because something refers to them.
     pub borrowed: BTreeSet<Key>,
+    /// The objects that something which stays on the source owns or needs.
+    pub lent: BTreeSet<Key>,
     /// The unit of each Cluster, by name.
     pub units: BTreeMap<String, String>,
     /// The Clusters to move beside those, unless it is all of them.
@@ -103,9 +112,9 @@ impl Unit {
 impl Plan {
     /// Plans a move from `namespace`. `staying` are Clusters that are known not to move.
     pub fn new(source: &Snapshot, namespace: &str, staying: &[Object], pins: &Pins) -> Self {
-        let layout = layout::Layout::new(source, pins);
+        let layout = layout::Layout::new(source, namespace, pins);
         let selection = Selection::new(&layout, namespace, staying, pins);
-        let mut plan = Self::default();
+        let mut plan = Self { namespace: namespace.into(), ..Self::default() };
         let mut units: BTreeMap<&str, Vec<Object>> = BTreeMap::new();
         for node in layout.graph.edges.node_indices() {
             let object = layout.graph.object(node).clone();
@@ -115,6 +124,12 @@ impl Plan {
             if let Some(unit) = layout.unit(node) {
                 units.entry(unit).or_default().push(object);
             } else if selection.takes(node) {
+                if layout.managed.has(node) && !object.has(Trait::Exclusive) {
+                    plan.managed.insert(object.key.clone());
+                }
+                if pins.lent.contains(&object.key) {
+                    plan.lent.insert(object.key.clone());
+                }
                 plan.shared.push(Shared {
                     object,
                     kept: selection.reason_to_keep(node),
@@ -168,7 +183,7 @@ impl Plan {
     pub fn borrowed(&self) -> impl Iterator<Item = &Key> {
         self.shared
             .iter()
-            .filter(|shared| shared.kept == Some(Kept::Borrowed))
+            .filter(|shared| shared.kept == Some(Kept::Borrowed) || self.lent.contains(&shared.object.key))
             .map(|shared| &shared.object.key)
     }
 

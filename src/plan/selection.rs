@@ -60,7 +60,6 @@ pub struct Selection<'a> {
     /// What Clusters in other namespaces, whose objects are not read, may be using.
     used_from_afar: Flags,
     has_neighbours: bool,
-    has_other_clusters: bool,
 }
 
 impl<'a> Selection<'a> {
@@ -91,11 +90,17 @@ impl<'a> Selection<'a> {
                 layout.common.has(node) || exclusive.has(node) || layout.is_under_a_cluster(node);
             !(has_known_users || is_anothers || named_by_staying.has(node))
         };
+        let chosen_members = layout.nodes(|node| is_in(&chosen, node));
+        let needed_by_chosen = layout.needs(chosen_members, Follow::GuessesToo);
         // The last Cluster takes what is left, as a move of the whole namespace would have.
         let roots = layout.nodes(|node| match layout.unit(node) {
             Some(unit) => !unchosen.contains(unit),
             None if pins.shared.contains(&graph.object(node).key) => true,
-            None => layout.is_moving(node) && (unchosen.is_empty() || is_untied(node)),
+            None if !layout.is_moving(node) => false,
+            None if unchosen.is_empty() => true,
+            // A copy just in case would give a network or a spare host two controllers.
+            None if layout.managed.has(node) => needed_by_chosen.has(node),
+            None => is_untied(node),
         });
         // An object of another namespace may have been read only because of a guess, whatever its labels.
         let guessed = layout.needs(layout.guessed(), Follow::GuessesToo);
@@ -125,7 +130,6 @@ impl<'a> Selection<'a> {
             pools: below(graph, pools),
             used_from_afar: layout.needs([identities, used.clone()].concat(), Follow::GuessesToo),
             has_neighbours: remaining().any(|cluster| cluster.key.namespace == namespace),
-            has_other_clusters: remaining().next().is_some(),
             classes_in_use: below(graph, used),
             foreign_classes: below(graph, foreign),
             layout,
@@ -159,20 +163,19 @@ impl<'a> Selection<'a> {
             || self.is_guessed(node)
             || self.guessed_afar.contains(&node)
             || !(self.layout.is_moving(node) || self.pins.shared.contains(key));
-        let (exclusive, needed) = (self.exclusive.has(node), self.needed_by_staying.has(node));
+        let exclusive = self.exclusive.has(node) || self.layout.managed.has(node);
+        let needed = self.needed_by_staying.has(node);
         let reasons = [
             (borrowed, Kept::Borrowed),
             (self.layout.global.has(node), Kept::ClusterScoped),
             (self.foreign_classes.has(node), Kept::ForeignClass),
             (self.classes_in_use.has(node), Kept::ClassInUse),
-            (
-                (self.has_other_clusters || !key.is_secret()) && key.namespace != self.namespace,
-                Kept::MaybeUsedFromAfar,
-            ),
+            (key.namespace != self.namespace, Kept::MaybeUsedFromAfar),
             (self.pools.has(node) && needed, Kept::PoolInUse),
             (needed, Kept::InUse),
             (self.needed_by_staying_hosts.has(node), Kept::UsedByHost),
             (self.used_from_afar.has(node), Kept::MaybeUsedFromAfar),
+            (self.pins.lent.contains(key), Kept::MaybeInUse),
             (self.has_neighbours && !exclusive && !self.is_in_class(node), Kept::MaybeInUse),
         ];
         reasons.into_iter().find_map(|(holds, reason)| holds.then_some(reason))
@@ -283,12 +286,16 @@ mod tests {
     }
 
     #[test]
-    fn only_a_secret_leaves_another_namespace_and_only_with_the_last_cluster() {
+    fn nothing_leaves_another_namespace() {
         let far = |kind, name| object(kind, name).labelled(MOVE, "").with("/metadata/namespace", "provider");
         let objects = [far("Secret", "key"), far("ConfigMap", "map")];
-        assert_eq!(fates(&objects), "key:shared map:kept");
-        let other = object("Cluster", "b").with("/metadata/namespace", "other");
-        assert_eq!(fates_with(&objects, &[other], &Pins::default()), "key:kept map:kept");
+        assert_eq!(fates(&objects), "key:kept map:kept");
+        let naming = json!({"kind": "Box", "name": "box", "namespace": "other"});
+        let adopted = object("Box", "box").with("/metadata/namespace", "other");
+        assert_eq!(
+            fates(&[object("Cluster", "a").with("/spec/infrastructureRef", naming), adopted]),
+            "a:a box:kept"
+        );
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! What a run is to take, and how a dry run shows that.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt::{Formatter, Result};
 
 use schemars::JsonSchema;
@@ -16,6 +16,9 @@ use crate::plan::{Cause, Kept, Order, Plan, Rule};
 pub struct PlanReport {
     pub shared: Vec<PlannedObject>,
     pub units: Vec<PlannedUnit>,
+    /// The namespaces that were planned.
+    #[serde(skip)]
+    scope: BTreeSet<String>,
 }
 
 #[derive(Clone, JsonSchema, Serialize)]
@@ -44,6 +47,7 @@ impl PlanReport {
         self.units.retain(|unit| later.units.iter().all(|other| other.name != unit.name));
         self.shared.extend(later.shared);
         self.units.extend(later.units);
+        self.scope.extend(later.scope);
     }
 
     /// The plans of several namespaces. An object that one keeps and another moves has left the source in the end.
@@ -51,6 +55,7 @@ impl PlanReport {
         let mut all = plans.reduce(|mut all, next| {
             all.shared.extend(next.shared);
             all.units.extend(next.units);
+            all.scope.extend(next.scope);
             all
         })?;
         let moved = all.shared.iter().filter(|object| object.kept.is_none());
@@ -75,13 +80,26 @@ impl From<&Plan> for PlanReport {
                 .map(|index| planned(&unit.members[index].key, None))
                 .collect(),
         });
-        Self { shared: shared.collect(), units: units.collect() }
+        Self { shared: shared.collect(), units: units.collect(), scope: [plan.namespace.clone()].into() }
     }
 }
 
 impl PlanReport {
     pub(super) fn kept(&self) -> impl Iterator<Item = &PlannedObject> {
         self.shared.iter().filter(|object| object.kept.is_some())
+    }
+
+    /// Names all that is taken from outside the scope, however much: a tenant's field may have led to it.
+    pub(super) fn show_outside(&self, f: &mut Formatter) -> Result {
+        let outside: Vec<_> =
+            self.shared.iter().filter(|object| !self.scope.contains(&object.key.namespace)).collect();
+        if !outside.is_empty() {
+            writeln!(f, "From outside the scope:")?;
+        }
+        for PlannedObject { key, cause, .. } in outside {
+            writeln!(f, "  {}  ({cause})", escape::line(&key.to_string()))?;
+        }
+        Ok(())
     }
 
     /// A row for each Cluster. `command` is the one that has planned it.
@@ -118,6 +136,7 @@ impl PlanReport {
             for (reason, keys) in by_reason {
                 writeln!(f, "Kept on the source, since {reason}: {}.", escape::line(&some_of(keys)))?;
             }
+            self.show_outside(f)?;
             return writeln!(f, "Add -v 1 to list each object, and why it is taken.");
         }
         if !self.shared.is_empty() {

@@ -98,7 +98,8 @@ async fn whatever_stays_is_named_in_any_scope() -> Result<()> {
     case.once(Call::is_commit, async |case| {
         case.source().create(&case.namespace, object("Rack/late", &[])).await.map(drop)
     });
-    (case.run("").await?.exits(0))
+    assert_eq!(case.run("-o json").await?.exits(1).errors(), ["shared-host"; 2]);
+    (case.run("--skip-check shared-host").await?.exits(0))
         .says(&format!("Host {own}/used stays on the source, though it names LabMachine {own}/alpha-cp in /spec/consumerRef"))
         .says(&format!("it also names Secret {own}/bmc"))
         .says(&format!("Host {own}/spare"))

@@ -247,10 +247,17 @@ async fn openstack() -> Result<()> {
     ];
     needs(("openstack", "Image/own on Source: it lacks its guard"), objects, async |trial, case| {
         case.expect_to_stay(&["Image/base"]).await;
-        trial.ends("--include-kind Image", 0, "managed on both sides").await?;
+        // Without the rows nothing refuses this, and the audit sees the harm.
+        trial.ends("--include-kind Image", 1, "would be run by both management clusters").await?;
+        let label = json!({"metadata": {"labels": {"clusterctl.cluster.x-k8s.io/move-hierarchy": ""}}});
+        case.patch_source("Image/base", label).await?;
+        case.remember().await?;
+        case.expect_to_stay(&[]).await;
+        trial.ends("", 0, "").await?;
+        trial.ensure_deleted_with("/images/base", "detach")?;
         ensure!(case.created("Image/own")?["spec"]["managedOptions"]["onDelete"] == "detach");
         trial.ensure_deleted_with("/images/own", "detach")?;
-        case.ensure_moved_and_kept(&["Image/base", "Secret/cloud"]).await
+        case.ensure_moved_and_kept(&["Secret/cloud"]).await
     })
     .await
 }

@@ -20,7 +20,7 @@ use crate::check::left_behind::Of;
 use crate::check::rbac::Permission;
 use crate::check::{
     Check, Finding, fence, gitops, hosts, identity, left_behind, others, provider_ids, providers, rbac,
-    readiness, references, rollouts, wholeness, workload,
+    readiness, references, rollouts, ties, wholeness, workload,
 };
 use crate::discover::{self, Source, Survey, probes, twins};
 use crate::execute::Session;
@@ -54,7 +54,7 @@ impl Departure {
                 unsteady(session, api),
                 probes::may_do_anything(api)
             );
-            Ok((found?, unsteady, is_admin?))
+            Ok((Source { is_for_move: true, ..found? }, unsteady, is_admin?))
         };
         let (survey, (found, unsteady, is_admin)) =
             Survey::read(api, namespace, &session.ledger, more).await?;
@@ -164,8 +164,9 @@ fn of_source(source: &Departure, whole: &Plan, plan: &Plan, pins: &Pins) -> Vec<
         fresh.objects().flat_map(providers::refusals).collect(),
         rollouts::classes(&fresh),
         references::parted_units(&fresh, pins),
-        providers::managed_twice(plan),
         hosts::on_both_sides(&fresh),
+        hosts::forsaken(&fresh, whole, found.seen()),
+        ties::findings(&fresh),
         plan.units.iter().flat_map(hosts::endangered_by_pause).collect(),
         provider_ids::with_uids(&fresh),
         providers::named_after_uid(&fresh),

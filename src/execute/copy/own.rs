@@ -17,7 +17,7 @@ use crate::model::content::{self, Difference, compare, essential_difference};
 use crate::model::managers::{self, Managers, OUR_MANAGER, has_our_manager};
 use crate::model::marks::{self, MoveId};
 use crate::model::rules::Trait;
-use crate::model::{Key, Object, Snapshot, finalizers, guard, hosts};
+use crate::model::{Key, Object, Snapshot, finalizers, guard, hosts, status};
 use crate::protocol::Purpose;
 use crate::sync::Locked;
 
@@ -114,7 +114,7 @@ impl<'a> Writer<'a> {
         owners: &Owners,
     ) -> Result<Synced> {
         let mut synced = self.write_content(pass, source, existing, owners).await?;
-        if let Some(status) = missing_status(source, &synced.copy) {
+        if let Some(status) = self.missing_status(source, &synced.copy) {
             // A backup does not say who wrote it, and this is the name that controllers have by default.
             let manager = managers::of_status(source).unwrap_or("manager".into());
             let written = self.api.set_status(&synced.copy, status, &manager).await;
@@ -124,6 +124,17 @@ impl<'a> Writer<'a> {
             })?;
         }
         Ok(synced)
+    }
+
+    /// The status to carry, if the copy lacks a field of it.
+    fn missing_status(&self, source: &Object, copy: &Object) -> Option<Value> {
+        if !status::is_carried(source) {
+            return None;
+        }
+        // The client renames whole objects, and this is sent as a patch.
+        let renamed = self.api.renaming().map(|renaming| renaming.outward(source));
+        let status = status::to_carry(renamed.as_ref().unwrap_or(source));
+        status.keys().any(|name| copy.at("/status")[name].is_null()).then(|| status.into())
     }
 
     async fn write_content(
@@ -234,18 +245,6 @@ impl<'a> Writer<'a> {
         let copy = hosts::carry_status(source).map_or(copy.clone(), |patch| copy.patched(&patch));
         guard::set(&copy).map_or(copy.clone(), |patch| copy.patched(&patch))
     }
-}
-
-/// The status to carry, if the copy lacks a field of it. The rest tells of the source's controller alone.
-fn missing_status(source: &Object, copy: &Object) -> Option<Value> {
-    if !source.has(Trait::CarriesStatus) {
-        return None;
-    }
-    let mut status = source.at("/status").as_object()?.clone();
-    status.retain(|name, _| {
-        !["conditions", "observedGeneration", "v1beta2", "deprecated"].contains(&name.as_str())
-    });
-    status.keys().any(|name| copy.at("/status")[name].is_null()).then(|| status.into())
 }
 
 /// What the webhooks did to our last write is no reason to write again.
