@@ -18,8 +18,29 @@ const ECHOES: [&str; 2] = [CONVERSION_DATA, "kubectl.kubernetes.io/last-applied-
 pub fn findings(plan: &Plan) -> Vec<Finding> {
     let mut findings = old_uids(plan);
     findings.extend(dropped_statuses(plan));
+    findings.extend(unknown_hosts(plan));
     findings.extend(plan.objects().filter_map(managed_outside));
     findings
+}
+
+/// A status can only be written once its object exists, and a host's controller may not heed the Cluster's pause.
+fn unknown_hosts(plan: &Plan) -> Option<Finding> {
+    let has_state = |object: &&Object| {
+        hosts::is_held(object)
+            && !object.kind.status_is_data
+            && !status::to_carry(&object.thawed()).is_empty()
+    };
+    let held: Vec<_> = plan.objects().filter(has_state).map(|host| &host.key).collect();
+    if held.is_empty() {
+        return None;
+    }
+    let message = format!(
+        "each of these looks like a host in use, and gets its status a moment after its copy is made. A controller \
+         that sees it before then may take it for a new host: {}",
+        some_of(&held)
+    );
+    let remedy = "if the target has a controller that provisions such hosts, stop it until they have arrived";
+    Some(Check::ProviderRule.warning(message, remedy).concerning(held))
 }
 
 fn managed_outside(object: &Object) -> Option<Finding> {
@@ -62,7 +83,9 @@ fn old_uids(plan: &Plan) -> Vec<Finding> {
             at.escape_debug(),
             some_of(&holders)
         );
-        let remedy = "if a controller finds that object by this UID, put the new UID there after the move";
+        // Outscale keeps the old one in a label on purpose, since its cloud resources are tagged with that.
+        let remedy = "leave it as it is, unless its provider's documentation says to change it: real resources may be \
+                      tagged with the old UID";
         findings.push(Check::Renamed.warning(message, remedy).concerning(holders));
     }
     findings
@@ -227,7 +250,11 @@ mod tests {
                 &["error provider-rule: only /status/hostRef says which BoxHost"][..],
             ),
             (machine.with("/spec/hostRef/name", "h"), host.clone(), &[]),
-            (machine.clone(), host.with("/status/machineRef/name", "m"), &[]),
+            (
+                machine.clone(),
+                host.with("/status/machineRef/name", "m"),
+                &["warning provider-rule: a host in use"],
+            ),
             (machine.clone(), host.labelled("machine", "m"), &[]),
             (machine.clone(), host.owned_by(&machine), &[]),
         ] {

@@ -279,6 +279,16 @@ providers:
     # Without status.infraId, the provider builds the cluster's network again.
     - {group: infrastructure.cluster.x-k8s.io, kinds: [VCDCluster], traits: [carries-status]}
 
+  infoblox:
+    - group: ipam.cluster.x-k8s.io
+      kinds: [InfobloxInstance]
+      references: [{at: /spec/credentialsSecretRef, kind: Secret, required: true}]
+
+  scaleway:
+    - group: infrastructure.cluster.x-k8s.io
+      kinds: [ScalewayCluster, ScalewayManagedCluster]
+      namedAfterNamespace: the tags of its cloud resources
+
   digitalocean:
     - group: infrastructure.cluster.x-k8s.io
       kinds: [DOCluster]

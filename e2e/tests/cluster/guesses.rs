@@ -95,10 +95,10 @@ async fn whatever_stays_is_named_in_any_scope() -> Result<()> {
     let own = &case.namespace;
     let machine = json!({"kind": "LabMachine", "name": "alpha-cp", "namespace": own});
     case.source().create("", with(object("Binding/one", &[]), &["spec", "machine"], machine)).await?;
+    assert_eq!(case.run("-o json").await?.exits(1).errors(), ["shared-host"; 2]);
     case.once(Call::is_commit, async |case| {
         case.source().create(&case.namespace, object("Rack/late", &[])).await.map(drop)
     });
-    assert_eq!(case.run("-o json").await?.exits(1).errors(), ["shared-host"; 2]);
     (case.run("--skip-check shared-host").await?.exits(0))
         .says(&format!("Host {own}/used stays on the source, though it names LabMachine {own}/alpha-cp in /spec/consumerRef"))
         .says(&format!("it also names Secret {own}/bmc"))

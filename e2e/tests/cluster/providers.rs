@@ -81,20 +81,21 @@ async fn needs(
     more: Vec<Value>,
     test: impl AsyncFn(&Trial, &Arc<Case>) -> Result<()>,
 ) -> Result<()> {
-    let run = async |profile: String| {
+    let run = async |profile: String, skip: &str| {
         let case = Case::on(
             Lab::of_providers().await?,
             [fleet::shared()?, fleet::cluster("alpha")?, more.clone()].concat(),
         )
         .await?;
         std::fs::write(case.path("profile"), profile)?;
-        anyhow::Ok(
-            test(&Trial { flags: format!("--profile {}", case.path("profile")), case: case.clone() }, &case)
-                .await,
-        )
+        let flags = format!("--profile {} {skip}", case.path("profile"));
+        anyhow::Ok(test(&Trial { flags, case: case.clone() }, &case).await)
     };
-    let (ruled, unruled) =
-        tokio::try_join!(run("format: 1".into()), run(format!("format: 1\nwithout: [{provider}]")))?;
+    // Without the rows, the general rules refuse some of these moves before the harm can show.
+    let (ruled, unruled) = tokio::try_join!(
+        run("format: 1".into(), ""),
+        run(format!("format: 1\nwithout: [{provider}]"), "--skip-check shared-host")
+    )?;
     let error = unruled.err().map_or("it passes".into(), |error| format!("{error:#}"));
     ensure!(error.contains(harm), "without the rows of {provider}, expected {harm:?}, but: {error}");
     ruled
@@ -247,7 +248,6 @@ async fn openstack() -> Result<()> {
     ];
     needs(("openstack", "Image/own on Source: it lacks its guard"), objects, async |trial, case| {
         case.expect_to_stay(&["Image/base"]).await;
-        // Without the rows nothing refuses this, and the audit sees the harm.
         trial.ends("--include-kind Image", 1, "would be run by both management clusters").await?;
         let label = json!({"metadata": {"labels": {"clusterctl.cluster.x-k8s.io/move-hierarchy": ""}}});
         case.patch_source("Image/base", label).await?;

@@ -143,7 +143,7 @@ async fn each_tie_that_is_no_reference_is_seen() -> Result<()> {
         .says(&format!("has the finalizer {finalizer}, with the UID of LabCluster"))
         .says("point that system at the target");
     assert_eq!(case.on_target("LabCluster/alpha").await?["status"]["ready"], true);
-    case.ensure_moved().await?;
+    assert_eq!(case.states().await?.map(|side| side.0.len()), [0, case.before()[0].0.len()]);
 
     case.target().patch(&case.namespace, "Secret/login", json!({"metadata": {"finalizers": null}})).await?;
     case.target().delete(&case.namespace, "Secret/login").await?;

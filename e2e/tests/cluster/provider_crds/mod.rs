@@ -102,6 +102,7 @@ async fn try_provider(lab: &Arc<Lab>, provider: &str) -> Result<()> {
     for object in sample.objects.iter().filter(|object| object.fate == Fate::Named) {
         ensure!(run.stderr.contains(&object.shown()), "{} stays in silence", object.id);
     }
+    ensure_no_needless_warning(&sample, provider, &run.json())?;
     take_outside_copies(&sample).await?;
     // Dependents first, or the garbage collector may be quicker.
     for object in Vec::from_iter(sample.outside()).into_iter().rev() {
@@ -132,6 +133,20 @@ async fn try_provider(lab: &Arc<Lab>, provider: &str) -> Result<()> {
     Ok(())
 }
 
+/// The general rules for ties must say nothing of a healthy cluster whose objects are all accounted for.
+fn ensure_no_needless_warning(sample: &Sample, provider: &str, report: &Value) -> Result<()> {
+    let has_named = sample.objects.iter().any(|object| object.fate == Fate::Named);
+    for finding in items(&report["findings"]).iter().filter(|finding| finding["severity"] == "warning") {
+        let is_needless = match text(&finding["check"]) {
+            "left-behind" => !has_named,
+            "renamed" => provider != "digitalocean",
+            check => check == "provider-rule",
+        };
+        ensure!(!is_needless, "it warns: {}", finding["message"]);
+    }
+    Ok(())
+}
+
 /// Outside the namespace, the target has what travels and nothing else. It is deleted again for the next run.
 async fn take_outside_copies(sample: &Sample) -> Result<()> {
     for object in sample.outside() {
@@ -153,7 +168,13 @@ async fn is_found_without_its_rows(sample: &Sample, provider: &str) -> Result<()
     }
     let profile = sample.case.path("profile");
     std::fs::write(&profile, format!("format: 1\nwithout: [{provider}]"))?;
-    let run = sample.case.run_alone(&format!("--dry-run --profile {profile} -o json"), Side::Source).await?;
+    let mut flags = format!("--dry-run --profile {profile} -o json");
+    if provider == "sidero" {
+        // Its ServerBinding stays, and names a machine that goes.
+        assert_eq!(sample.case.run_alone(&flags, Side::Source).await?.exits(1).errors(), ["shared-host"]);
+        flags += " --skip-check shared-host:ServerBinding";
+    }
+    let run = sample.case.run_alone(&flags, Side::Source).await?;
     let report = succeeded(run)?.json();
     let members = items(&report["plan"]["units"]).iter().flat_map(|unit| items(&unit["objects"]));
     let planned: Vec<_> = items(&report["plan"]["shared"]).iter().chain(members).collect();
