@@ -248,6 +248,7 @@ mod tests {
             objects
         };
         assert_eq!(fates_with(&of_a("two"), &[], &choosing("a")), "a:a a:a one:shared");
+        assert_eq!(crate::plan::samples::names(&plan_with(&of_a("two"), &choosing("a")).strays), "idle");
         assert_findings(
             on_both_sides(&plan_with(&of_a("one"), &choosing("a"))),
             &["error shared-host: since a Cluster that stays uses it"],

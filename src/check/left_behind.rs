@@ -172,15 +172,23 @@ pub fn is_providers(kind: &Kind) -> bool {
 pub fn strays<'a>(objects: impl Iterator<Item = &'a Object>, of: Of) -> Vec<Finding> {
     let mut kinds: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
     for object in objects {
-        kinds.entry(&object.kind).or_default().insert(&object.key);
+        let is_labelled = (object.moves_by_label() || object.moves_hierarchy()) && !object.has(Trait::Left);
+        kinds.entry((&object.kind, is_labelled)).or_default().insert(&object.key);
     }
-    let finding = |(kind, keys): (&std::sync::Arc<Kind>, BTreeSet<&Key>)| {
+    let mut findings = Vec::new();
+    for ((kind, is_labelled), keys) in kinds {
         let all = keys.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
         let message =
             format!("each of these {}, as nothing in the move owns it or refers to it: {all}", of.fate());
-        Check::LeftBehind.warning(message, how_to_take(kind, kind.is_ruled(Trait::Left))).concerning(keys)
-    };
-    kinds.into_iter().map(finding).collect()
+        let remedy =
+            if is_labelled && (capi::is_cluster_api_group(&kind.group) || kind.is_ruled(Trait::Included)) {
+                "it is marked to move already, so a run for the whole namespace takes it".into()
+            } else {
+                how_to_take(kind, kind.is_ruled(Trait::Left))
+            };
+        findings.push(Check::LeftBehind.warning(message, remedy).concerning(keys));
+    }
+    findings
 }
 
 fn how_to_take(kind: &Kind, needs_flag: bool) -> String {

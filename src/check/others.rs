@@ -18,6 +18,8 @@ pub struct Others {
     pub namesakes: Vec<Object>,
     /// The providers' objects in other namespaces that name something in this one.
     pub neighbours: Vec<Object>,
+    /// The kinds that could not be listed for those.
+    pub unread_afar: Vec<String>,
     /// The fields whose guesses RBAC has kept from being looked up.
     pub unread: Vec<String>,
     /// Cluster-scoped kinds that could not be listed.
@@ -138,6 +140,16 @@ pub fn unseen(others: &Others) -> Vec<Finding> {
                 )
             },
             "allow listing them, if a provider keeps its hosts there",
+        ),
+        warning(
+            &others.unread_afar,
+            &|names| {
+                format!(
+                    "not checked: whether a Cluster of another namespace needs something that this move deletes, as \
+                     {names} cannot be listed there"
+                )
+            },
+            "allow listing them in all namespaces, if Clusters use each other's Secrets or identities",
         ),
         warning(
             &others.unknown_names,

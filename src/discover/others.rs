@@ -49,8 +49,8 @@ async fn list(api: &Api, kind: &Arc<Kind>, namespace: &str) -> Result<Vec<Object
     Ok(api.objects(kind, request).await?.into_iter().map(trimmed).collect())
 }
 
-/// The providers' objects in other namespaces that name something in this one, and whether some could not be read.
-pub async fn neighbours(api: &Api, namespace: &str, catalog: &Catalog) -> (Vec<Object>, bool) {
+/// The providers' objects in other namespaces that name something in this one, and the kinds that could not be read.
+pub async fn neighbours(api: &Api, namespace: &str, catalog: &Catalog) -> (Vec<Object>, Vec<String>) {
     let names_ours = |object: &Object| {
         let is_ours = |given: Option<&str>, _: &str| given == Some(namespace);
         object.key.namespace != namespace
@@ -59,17 +59,22 @@ pub async fn neighbours(api: &Api, namespace: &str, catalog: &Catalog) -> (Vec<O
     };
     let list = async |kind: &Arc<Kind>| {
         let request = Request::list(kind, None).divisible().impatient().muted();
-        let mut objects = api.frozen_objects(kind, request).await.ok()?;
+        let mut objects = api.frozen_objects(kind, request).await.map_err(|_| kind.resource())?;
         objects.retain(names_ours);
-        Some(objects)
+        Ok::<_, String>(objects)
     };
     // Cluster API's own kinds reach into another namespace only for a class, and all Clusters are known.
     let is_providers = |kind: &&Arc<Kind>| {
         kind.namespaced && kind.is_custom() && kind.group != capi::CORE && !kind.is_ruled(Trait::MadeOnSight)
     };
-    let listings = join_all(catalog.kinds().filter(is_providers).map(list)).await;
-    let is_blind = listings.iter().any(Option::is_none);
-    (listings.into_iter().flatten().flatten().collect(), is_blind)
+    let (mut found, mut unread) = (Vec::new(), Vec::new());
+    for listing in join_all(catalog.kinds().filter(is_providers).map(list)).await {
+        match listing {
+            Ok(objects) => found.extend(objects),
+            Err(kind) => unread.push(kind),
+        }
+    }
+    (found, unread)
 }
 
 /// For the follower, which watches only the kinds of `catalog`: the outlines of all other objects that one of

@@ -179,15 +179,15 @@ impl Source {
         }
         // Where all namespaces move whole, the one that borrows an object goes before the one that deletes it.
         let all_move = api.common.is_shared() && pins.chosen.is_none();
-        let mut is_blind = false;
         if !all_move && !self.elsewhere.is_empty() {
-            (self.others.neighbours, is_blind) = others::neighbours(api, namespace, &self.catalog).await;
+            (self.others.neighbours, self.others.unread_afar) =
+                others::neighbours(api, namespace, &self.catalog).await;
         }
         let mut pins = pins.clone();
         // What is kept may need more in turn.
         loop {
             let mut lent = loans::of(&plan, &pins, self.seen().all_whole());
-            if is_blind {
+            if !self.others.unread_afar.is_empty() {
                 lent.extend(loans::unseen(&plan));
             }
             if lent.is_subset(&pins.lent) {

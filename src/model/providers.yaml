@@ -1,7 +1,7 @@
 # The built-in provider table, in the format of a profile. docs/providers.md explains each field,
 # and names the source that each row was checked against. A reference has a row only if it is required,
-# has another relation than `needs`, names a host, a pool or a guarded kind, or is not plainly a reference
-# without its CRD, which a backup by clusterctl does not have. The general rules find the others.
+# has another relation than `needs`, names a host, a pool or a guarded kind, may leave its namespace, or is not plainly
+# a reference without its CRD, which a backup by clusterctl does not have. The general rules find the others.
 format: 1
 providers:
   core:
@@ -283,6 +283,17 @@ providers:
     - group: ipam.cluster.x-k8s.io
       kinds: [InfobloxInstance]
       references: [{at: /spec/credentialsSecretRef, kind: Secret, required: true}]
+
+  # These two may name another namespace, and their CRDs do not say what they refer to.
+  nutanix:
+    - group: infrastructure.cluster.x-k8s.io
+      kinds: [NutanixCluster]
+      references: [{at: /spec/prismCentral/additionalTrustBundle, kind: ConfigMap}]
+
+  rke2:
+    - group: controlplane.cluster.x-k8s.io
+      kinds: [RKE2ControlPlane]
+      references: [{at: /spec/serverConfig/auditPolicySecret, kind: Secret}]
 
   scaleway:
     - group: infrastructure.cluster.x-k8s.io

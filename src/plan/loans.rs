@@ -92,4 +92,12 @@ mod tests {
             assert!(fates.contains(fate), "expected {fate} beside {}, and found {fates}", user.key);
         }
     }
+
+    #[test]
+    fn where_other_namespaces_cannot_be_read_only_what_is_labelled_is_kept() {
+        let cluster = object("Cluster", "a");
+        let own = object("Secret", "own").owned_by(&cluster).labelled(capi::MOVE, "");
+        let plan = plan(&[object("Secret", "loose").labelled(capi::MOVE, ""), own, cluster]);
+        assert_eq!(Vec::from_iter(unseen(&plan).map(|key| key.name)), ["loose"]);
+    }
 }

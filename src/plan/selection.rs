@@ -197,11 +197,14 @@ impl<'a> Selection<'a> {
         graph.owners(node).chain(cluster).any(|upper| self.takes(upper))
     }
 
-    /// Whether an object that is not taken is one that no later move of the namespace would take either.
+    /// Whether an object that is not taken is one that no Cluster which stays is known to need.
     pub fn is_stray(&self, node: Node) -> bool {
         let object = self.layout.graph.object(node);
+        // It waits for the last Cluster, and may yet serve one that goes now in a way that no rule knows of.
+        let is_held_back = self.layout.managed.has(node) && !self.exclusive.has(node);
+        let moves_later = self.layout.is_moving(node) && !is_held_back;
         object.key.namespace == self.namespace
-            && !(object.kind.is_data() || self.layout.is_moving(node) || self.needed_by_staying.has(node))
+            && !(object.kind.is_data() || moves_later || self.needed_by_staying.has(node))
     }
 }
 

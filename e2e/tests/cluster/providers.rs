@@ -378,6 +378,8 @@ async fn cloud_director() -> Result<()> {
         case.run_alone(&format!("restore {folder} --to-namespace {new} {NO_NODES}"), Side::Target)
             .await?
             .exits(0);
+        // The source still runs it.
+        case.target().patch(&new, "Cluster/alpha", json!({"spec": {"paused": true}})).await?;
         // Between the create and the write of its status.
         case.kill_with(&trial.flags, |call| call.is(Side::Target, "POST", "/vcdclusters")).await?;
         trial.ends("", 0, "").await?;

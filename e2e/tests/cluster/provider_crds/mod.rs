@@ -169,10 +169,10 @@ async fn is_found_without_its_rows(sample: &Sample, provider: &str) -> Result<()
     let profile = sample.case.path("profile");
     std::fs::write(&profile, format!("format: 1\nwithout: [{provider}]"))?;
     let mut flags = format!("--dry-run --profile {profile} -o json");
-    if provider == "sidero" {
-        // Its ServerBinding stays, and names a machine that goes.
+    if ["metal3", "sidero"].contains(&provider) {
+        // Its host or binding stays, and names a machine that goes.
         assert_eq!(sample.case.run_alone(&flags, Side::Source).await?.exits(1).errors(), ["shared-host"]);
-        flags += " --skip-check shared-host:ServerBinding";
+        flags += " --skip-check shared-host";
     }
     let run = sample.case.run_alone(&flags, Side::Source).await?;
     let report = succeeded(run)?.json();
