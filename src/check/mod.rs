@@ -32,6 +32,7 @@ mod skips;
 pub mod stocks;
 pub mod syncers;
 pub mod take_over;
+pub mod ties;
 pub mod webhooks;
 pub mod wholeness;
 pub mod workload;

@@ -57,8 +57,10 @@ mod skips;
 mod sweeps;
 mod take_over;
 mod targets;
+mod tenants;
 mod terminal;
 mod two_managers;
+mod unknown_hosts;
 mod unreadable;
 mod upstream;
 mod watcher;
@@ -139,6 +141,8 @@ fn main() -> Result<std::process::ExitCode> {
         caches::TESTS,
         references::TESTS,
         guesses::TESTS,
+        tenants::TESTS,
+        unknown_hosts::TESTS,
         skips::TESTS,
         outputs::TESTS,
         terminal::TESTS,
