@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::{Check, Finding, baseline, fence};
 use crate::model::capi::CLUSTER;
 use crate::model::rules::Trait;
+use crate::model::status;
 use crate::model::{Kind, Object};
 use crate::plan::Plan;
 
@@ -71,7 +72,7 @@ pub fn on_source(plan: &Plan, namespace: &str) -> Vec<Permission> {
 pub fn on_target(plan: &Plan, namespace: &str, kinds: &[Arc<Kind>]) -> Vec<Permission> {
     let mut needs = Needs::new(namespace);
     needs.add_each(plan.objects(), &["get", "create", "update", "patch", "delete"]);
-    for kind in plan.kinds().iter().filter(|kind| kind.is_ruled(Trait::CarriesStatus)) {
+    for kind in plan.objects().filter(|object| status::is_carried(object)).map(|object| &object.kind) {
         let subresource = Some("status");
         let namespace = if kind.namespaced { namespace.into() } else { String::new() };
         needs.0.insert(Permission {

@@ -10,6 +10,10 @@ use crate::api::{Api, Error, Fault, Request};
 use crate::model::capi::PROVIDER;
 use crate::model::{Definition, Kind, Object, guesses, mentions, text};
 
+/// clusterctl labels a provider's objects with its type and its name, as in `ipam-infoblox`.
+const TYPE_PREFIXES: [&str; 6] =
+    ["infrastructure-", "bootstrap-", "control-plane-", "ipam-", "addon-", "runtime-extension-"];
+
 /// With `namespace`, the object of that name there; without, those of every namespace. Only their outlines.
 pub async fn namesakes(
     api: &Api,
@@ -85,7 +89,8 @@ async fn installed(api: &Api, kind: &Kind, inventory: &[Object]) -> Result<BTree
     let deployments = super::Denied::default().or_empty(api.outlines(&deployment, request).await)?;
     let is_its = |record: &&Object| {
         let name = record.label(PROVIDER).unwrap_or(text(record.at("/providerName")));
-        let name = name.trim_start_matches("infrastructure-").replace('-', "");
+        let name = TYPE_PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
+        let name = name.replace('-', "");
         !name.is_empty() && kind.name.to_lowercase().starts_with(&name)
     };
     Ok(deployments

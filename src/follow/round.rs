@@ -149,6 +149,9 @@ impl Parts<'_> {
         let has_journal = self.contents.within(name).any(|entry| entry.detail.is_journal);
         let work = if has_journal { discover::work_under_way(self.follower.api, name).await? } else { None };
         namespace.unread = work.map(|reason| Cause::Move.since(reason));
+        if namespace.unread.is_none() && self.is_being_swept(name, namespace).await? {
+            namespace.unread = Some(Cause::Deletion.since(format!("namespace {name} is being deleted")));
+        }
         if namespace.unread.is_none() {
             let around = Surroundings::new(self.contents, name, &definitions.provider_namespaces)?;
             let unplanned: Vec<_> =
@@ -173,6 +176,20 @@ impl Parts<'_> {
         }
         namespace.is_current = true;
         Ok(())
+    }
+
+    /// The deletion of a namespace goes kind by kind, and may take shared objects seconds before any Cluster shows it.
+    async fn is_being_swept(&self, name: &str, namespace: &Namespace) -> Result<bool> {
+        if namespace.shared.iter().all(|key| self.contents.get(key).is_some()) {
+            return Ok(false);
+        }
+        let mut has_sound_cluster = false;
+        for cluster in self.contents.within(name).filter(|entry| entry.kind.is(CLUSTER)) {
+            has_sound_cluster |= !cluster.object()?.is_terminating();
+        }
+        let found =
+            discover::Denied::default().or_empty(discover::namespace(self.follower.api, name).await)?;
+        Ok(has_sound_cluster && found.is_some_and(|found| found.is_terminating()))
     }
 
     async fn cluster(&self, around: &Surroundings<'_>, key: &Key) -> Result<Cluster> {

@@ -35,10 +35,10 @@ impl Display for Body<'_> {
             let title = if side == Side::Source { "Source" } else { "Target" };
             writeln!(f, "{title}: {}", report.server(side))?;
         }
-        if report.dry_run
-            && let Some(plan) = &report.plan
-        {
-            plan.show(f, report.command, layout)?;
+        match &report.plan {
+            Some(plan) if report.dry_run => plan.show(f, report.command, layout)?,
+            Some(plan) => plan.show_outside(f)?,
+            None => {}
         }
         images::table(f, &report.images)?;
         clusters::table(f, report)?;

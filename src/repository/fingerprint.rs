@@ -6,7 +6,7 @@ use crate::backup::stored_form;
 use crate::model::capi::{self, CLUSTER};
 use crate::model::digest::sha256;
 use crate::model::managers::Managers;
-use crate::model::rules::Trait;
+use crate::model::status;
 use crate::model::{Object, marks};
 
 pub type Fingerprint = [u8; 16];
@@ -34,7 +34,7 @@ fn what_counts(object: &Object, is_paused_by_user: bool) -> String {
         value.as_object().into_iter().flatten().filter(|(name, _)| !names.contains(&name.as_str())).collect()
     }
     let keeps_status =
-        object.kind.status_is_data || object.has(Trait::CarriesStatus) || object.rule().reads_status();
+        object.kind.status_is_data || status::is_carried(object) || object.rule().reads_status();
     let churn = ["conditions", "v1beta2", "deprecated", "observedGeneration", "lastUpdated"];
     let managers = json!(Managers::of(object));
     let counted = (

@@ -98,6 +98,8 @@ impl Harm {
             NamespaceBeingDeleted => {
                 let id = &format!("Namespace/{namespace}");
                 source.delete("", id).await?;
+                // The sweep begins only after some seconds, and takes the kinds in any order.
+                case.force_delete(Side::Source, "ClusterResourceSet/network").await?;
                 until("it is swept", || async {
                     source.object("", id).await.unwrap()["status"]["conditions"].is_array()
                 })

@@ -34,9 +34,33 @@ async fn each_host_ends_with_one_manager_and_its_status() -> Result<()> {
     for kind in ["PooledBox", "PooledRemoteMachine", "RemoteMachine", "LabNetwork", "LabSlot"] {
         kinds.push(crd(INFRASTRUCTURE, kind)?);
     }
+    kinds.push(with(crd("ipam.cluster.x-k8s.io", "LabInstance")?, &["spec", "scope"], "Cluster"));
     let lab = Lab::private(kinds).await?;
     tokio::try_join!(named_in_a_spec(&lab), reserved_in_a_status(&lab))?;
+    secret_of_an_address_provider(&lab).await?;
     claimed_from_no_namespace(&lab).await
+}
+
+/// As under Infoblox: a cluster-scoped instance reads its Secret where a provider of any type runs.
+async fn secret_of_an_address_provider(lab: &Arc<Lab>) -> Result<()> {
+    let case = alpha_with(lab, Vec::new()).await?;
+    for namespace in ["elsewhere", "addresses"] {
+        case.source().create_namespace(namespace).await?;
+        case.source().create(namespace, object("Secret/login", &[])).await?;
+    }
+    let labels = json!({"cluster.x-k8s.io/provider": "ipam-lab"});
+    let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "m", "image": "m"}]}});
+    let spec = json!({"selector": {"matchLabels": labels}, "template": pod});
+    let manager = json!({"metadata": {"name": "m", "labels": labels}, "spec": spec});
+    let path = "/apis/apps/v1/namespaces/addresses/deployments";
+    case.source().call(http::Method::POST, path, "application/json", &manager).await?;
+    let instance = with(object("LabInstance/dns", &[]), &["spec", "credentialsSecretRef", "name"], "login");
+    case.source().create("", instance).await?;
+    case.patch_source("LabCluster/alpha", json!({"spec": {"instance": {"name": "dns"}}})).await?;
+    let run =
+        case.run("").await?.exits(0).says("From outside the scope:").says("  Secret addresses/login  (");
+    assert!(!run.mentions("elsewhere/login"));
+    case.target().object("addresses", "Secret/login").await.map(drop)
 }
 
 /// A host names its machine, the Cluster names a network that a controller runs, and a machine's status a slot.
