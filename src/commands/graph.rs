@@ -41,6 +41,7 @@ pub async fn graph(graph: &Graph, options: &Options, session: &Session) -> Resul
         for part in parts::on_source(options, session, &connections).await? {
             let mut source =
                 session.until_stopped(Source::read(api, &part.namespace, &session.table)).await?;
+            source.is_for_move = true;
             let pins = Pins { chosen: part.chosen, ..Pins::default() };
             let plan = source.plan(api, &part.namespace, &pins).await?;
             if let Some(denial) = source.denied.0.first() {

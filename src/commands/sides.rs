@@ -130,7 +130,8 @@ impl Sides {
     pub async fn read_source(&mut self, session: &Session, namespace: &str) -> Result<()> {
         let table = session.table.resumed(&self.header().unwrap_or_default().rules);
         if let Some(source) = &mut self.source {
-            source.found = Source::read(&source.survey.api, namespace, &table).await?;
+            let found = Source::read(&source.survey.api, namespace, &table).await?;
+            source.found = Source { is_for_move: source.found.is_for_move, ..found };
         }
         Ok(())
     }
