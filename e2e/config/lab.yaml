@@ -3,7 +3,7 @@
 kubeconfig: set-by-the-lab
 flavours:
   - {name: plain, template: ../../templates/flavours/lab.yaml}
-  - {name: topology, template: ../../templates/flavours/capi-topology.yaml}
+  - {name: topology, template: ../../templates/flavours/lab-topology.yaml}
 variables:
   LAB_BACKEND: inMemory
 # No machine has it, so the pivot must warn and go on.

@@ -92,7 +92,7 @@ pub fn providers(source: &[Provider], target: Option<&[Provider]>, flags: &str) 
         return vec![Check::Provider.warning(message, "make sure that none is older than on the source")];
     };
     let version = |provider: &Provider| Version::parse(provider.version.trim_start_matches('v')).ok();
-    let name = |provider: &Provider| shown(&format!("{} ({})", provider.name, provider.r#type));
+    let name = |provider: &Provider| shown(&format!("{} {}", provider.r#type, provider.name));
     let (mut findings, mut missing) = (Vec::new(), Vec::new());
     for wanted in source {
         let candidates = target.iter().filter(|it| it.name == wanted.name && it.r#type == wanted.r#type);
@@ -102,10 +102,7 @@ pub fn providers(source: &[Provider], target: Option<&[Provider]>, flags: &str) 
         };
         let message = |relation| {
             let (has, needed) = (shown(&newest.version), shown(&wanted.version));
-            format!(
-                "the provider {} is at {has} on the target, {relation} {needed} on the source",
-                name(wanted)
-            )
+            format!("the {} is at {has} on the target, {relation} {needed} on the source", name(wanted))
         };
         match version(newest).zip(version(wanted)) {
             _ if newest.version == wanted.version => {}
@@ -120,8 +117,7 @@ pub fn providers(source: &[Provider], target: Option<&[Provider]>, flags: &str) 
         }
     }
     if !missing.is_empty() {
-        let message =
-            format!("the provider {} is missing on the target", some_of(missing.iter().map(|it| name(it))));
+        let message = format!("the {} is missing on the target", some_of(missing.iter().map(|it| name(it))));
         let remedy = format!("run `clusterctl init {}{flags}`", init_flags(missing).join(" "));
         findings.push(Check::Provider.error(message, remedy));
     }

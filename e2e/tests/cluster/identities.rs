@@ -132,7 +132,10 @@ async fn a_cluster_is_found_under_another_name() -> Result<()> {
     restore(&case, &format!("--to-namespace {renamed}")).await?.exits(0);
     let alias = format!("as Cluster {renamed}/alpha, which has its servers");
     restore(&case, "").await?.exits(1).says(&format!("managed by the target {alias}"));
-    case.run("").await?.exits(1).says(&format!("managed by the target {alias}"));
+    let moving =
+        case.run("-o json").await?.exits(3).says(&format!("on the target too as Cluster {renamed}/alpha"));
+    assert_eq!(moving.errors(), ["two-managers"]);
+    assert!(case.on_target("Cluster/alpha").await.is_err());
     // The same with the sides swapped, where it is the old source that runs it.
     let swapped = format!("{onto_source} --to-namespace {renamed} --from {}", case.kubeconfigs[1].display());
     offline(&case, &swapped).await?.exits(1).says(&format!("managed by the old source {alias}"));

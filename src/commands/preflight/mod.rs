@@ -26,9 +26,9 @@ use crate::check::{
 use crate::discover::{self, Source, Survey, probes, twins};
 use crate::execute::Session;
 use crate::journal::Journal;
-use crate::model::capi::ADDRESS_CLAIM;
+use crate::model::capi::{self, ADDRESS_CLAIM};
 use crate::model::table::Table;
-use crate::model::{Object, Side};
+use crate::model::{Key, Object, Side};
 use crate::plan::{Pins, Plan, Unit};
 use crate::protocol::{Header, State};
 use crate::sync::Locked;
@@ -141,7 +141,14 @@ pub async fn check(
 async fn under_other_names(target: &Api, source: &Source, plan: &Plan) -> Result<Vec<Finding>> {
     let wanted = plan.clusters().map(|cluster| cluster.key.clone()).collect();
     let twins = twins::find(target, &source.snapshot, &wanted, &wanted).await?;
-    Ok(twins.iter().map(|(key, twin)| identity::two_managers(key, twin, Side::Target)).collect())
+    let finding = |(key, twin): &(Key, Object)| match source.snapshot.get(key) {
+        // In the words of the last reading of both sides, so that it is one error.
+        Some(original) if !capi::is_paused(original) && !capi::is_paused(twin) => {
+            identity::runs_twice(original, twin)
+        }
+        _ => identity::two_managers(key, twin, Side::Target),
+    };
+    Ok(twins.iter().map(finding).collect())
 }
 
 fn of_source(source: &Departure, whole: &Plan, plan: &Plan, pins: &Pins) -> Vec<Finding> {

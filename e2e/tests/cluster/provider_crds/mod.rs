@@ -239,7 +239,7 @@ async fn managers_outlive_a_dropped_version(lab: &Arc<Lab>) -> Result<()> {
         let names: BTreeSet<_> =
             items(&copy["metadata"]["managedFields"]).iter().map(|entry| text(&entry["manager"])).collect();
         assert_eq!(names == ["lab", "capi-topology", "older"].into(), may_read_the_crd, "{names:?}");
-        assert_eq!(run.mentions("has lost the field managers lab, capi-topology, older"), !may_read_the_crd);
+        assert_eq!(run.mentions("has lost the field managers capi-topology, lab, older"), !may_read_the_crd);
     }
     Ok(())
 }
