@@ -172,8 +172,7 @@ pub fn handlers(class: &Object) -> BTreeSet<String> {
 
 /// The classes of the plan that its Clusters use, and that call an extension.
 pub fn classes_with_extensions(plan: &Plan) -> Vec<&Object> {
-    let used: BTreeSet<_> = plan.clusters().filter_map(capi::class_of).collect();
-    plan.shared_objects().filter(|class| used.contains(&class.key) && !handlers(class).is_empty()).collect()
+    plan.classes_in_use().filter(|class| !handlers(class).is_empty()).collect()
 }
 
 /// `configs` are the target's ExtensionConfigs. A handler's name ends in that of its own.

@@ -24,6 +24,7 @@ pub mod providers;
 pub mod rbac;
 pub mod readiness;
 pub mod references;
+pub mod resumption;
 pub mod rollouts;
 #[cfg(test)]
 mod samples;

@@ -1,17 +1,14 @@
 //! What replaces Machines after any move, however well it goes.
 
-use std::collections::BTreeSet;
-
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::{Check, Finding};
-use crate::model::{Object, capi, items, text};
+use crate::model::{Object, items, text};
 use crate::plan::{Plan, Unit};
 
 pub fn classes(plan: &Plan) -> Vec<Finding> {
-    let used: BTreeSet<_> = plan.units.iter().flat_map(Unit::clusters).filter_map(capi::class_of).collect();
-    plan.shared_objects().filter(|object| used.contains(&object.key)).flat_map(patches).collect()
+    plan.classes_in_use().flat_map(patches).collect()
 }
 
 fn patches(class: &Object) -> Vec<Finding> {

@@ -7,13 +7,13 @@ use serde_json::Value;
 use super::provider_ids::UID_LENGTH;
 use super::{Check, Finding};
 use crate::model::capi::{self, CONVERSION_DATA};
-use crate::model::content::some_of;
+use crate::model::content::{LAST_APPLIED, some_of};
 use crate::model::guesses::{self, Names};
 use crate::model::{Key, Object, hosts, marks, mentions, path, status};
 use crate::plan::Plan;
 
 /// These repeat the spec.
-const ECHOES: [&str; 2] = [CONVERSION_DATA, "kubectl.kubernetes.io/last-applied-configuration"];
+const ECHOES: [&str; 2] = [CONVERSION_DATA, LAST_APPLIED];
 
 pub fn findings(plan: &Plan) -> Vec<Finding> {
     let mut findings = old_uids(plan);

@@ -168,8 +168,9 @@ impl Restorer<'_> {
             session.recorder.note(Event::Retrying);
         }
         let activate = async |member: &Member| {
+            let own = if failed.is_empty() { BTreeSet::new() } else { self.pools(member) };
             for (other, pools) in failed.iter().filter(|(other, _)| *other != member.namespace()) {
-                if let Some(pool) = self.pools(member).intersection(pools).next() {
+                if let Some(pool) = own.intersection(pools).next() {
                     session.recorder.finding(backups::shared_pool(member.namespace(), pool, other));
                     session.ledger.conclude(member.namespace(), Standing::Unfinished);
                     return Ok(Outcome::NothingToDo);

@@ -6,7 +6,8 @@ use futures::future::join_all;
 
 use super::{Denied, all_of};
 use crate::api::{Api, Error};
-use crate::check::gitops::{Address, Installed};
+use crate::check::gitops::Installed;
+use crate::check::resumption::Address;
 use crate::check::syncers::{APPLICATION_SETS, Syncer, Tool};
 
 pub async fn installed(api: &Api) -> Result<Installed, Error> {

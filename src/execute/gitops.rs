@@ -11,7 +11,8 @@ use tracing::info;
 use super::POLL;
 use super::context::Context;
 use crate::api::is_refusal;
-use crate::check::gitops::{self, PairRecord, Whereabouts};
+use crate::check::gitops;
+use crate::check::resumption::{PairRecord, Whereabouts};
 use crate::check::syncers::{Syncer, Tool};
 use crate::discover;
 use crate::model::{Object, Side};
@@ -29,8 +30,11 @@ pub async fn suspend(cx: &Context<'_>) -> Result<()> {
                 edit(cx, side, &syncer, "suspended", |now| suspension(cx, side, now)).await?;
             }
         }
-        if started.elapsed() > cx.session.settings.pause_timeout || live(cx).await?.is_empty() {
+        if started.elapsed() > cx.session.settings.pause_timeout {
             return ensure_still(cx).await;
+        }
+        if live(cx).await?.is_empty() {
+            return Ok(());
         }
         cx.session.pause_for(POLL * 5).await?;
     }
@@ -58,15 +62,21 @@ pub async fn ensure_still(cx: &Context<'_>) -> Result<()> {
 
 /// When every unit is at rest.
 pub async fn settle(cx: &Context<'_>, has_moved: bool) -> Result<()> {
+    if cx.header.gitops.is_empty() {
+        return Ok(());
+    }
+    // First, so that of two namespaces that end together, the one that finds itself last sees what both have done.
+    let mut released = Vec::new();
     for pair in &cx.header.gitops {
         let mut syncers = read(cx, pair).await?;
-        // First, so that of two namespaces that end together, the one that finds itself last sees what both have done.
         for (side, syncer) in &mut syncers {
             *syncer = edit(cx, *side, syncer, "", |now| now.release(cx.namespace)).await?;
         }
-        let (on_source, on_target) =
-            tokio::try_join!(clusters(cx, Side::Source), clusters(cx, Side::Target))?;
-        let clusters = [on_source.as_deref(), on_target.as_deref()];
+        released.push((pair, syncers));
+    }
+    let (on_source, on_target) = tokio::try_join!(clusters(cx, Side::Source), clusters(cx, Side::Target))?;
+    let clusters = [on_source.as_deref(), on_target.as_deref()];
+    for (pair, mut syncers) in released {
         let whereabouts = pair.whereabouts(clusters, &syncers, cx.namespace, has_moved);
         if cx.header.hands_over_gitops {
             for (side, syncer) in &mut syncers {

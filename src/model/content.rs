@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use super::capi::{CONVERSION_DATA, is_cluster_api_group};
 use super::{Key, Object, conversion, finalizers, group_of, guard, items, marks, text};
 
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// All that travels but the finalizers and owners, which a release takes off the source.
 fn essence(object: &Object) -> Value {

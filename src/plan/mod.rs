@@ -24,7 +24,7 @@ pub use order::Order;
 pub use selection::Kept;
 use selection::Selection;
 
-use crate::model::capi::CLUSTER;
+use crate::model::capi::{self, CLUSTER};
 use crate::model::rules::Trait;
 use crate::model::{Key, Kind, Object, Snapshot};
 
@@ -165,6 +165,11 @@ impl Plan {
     /// Why an object of the plan is in it.
     pub fn cause(&self, key: &Key) -> Cause {
         self.causes.get(key).cloned().unwrap_or_default()
+    }
+
+    pub fn classes_in_use(&self) -> impl Iterator<Item = &Object> {
+        let used: BTreeSet<_> = self.clusters().filter_map(capi::class_of).collect();
+        self.shared_objects().filter(move |object| used.contains(&object.key))
     }
 
     pub fn clusters(&self) -> impl Iterator<Item = &Object> {

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{Inventory, Phase, Purpose, Stage};
 use crate::check::baseline::Baseline;
-use crate::check::gitops::PairRecord;
+use crate::check::resumption::PairRecord;
 use crate::command_line::CommandLine;
 use crate::model::capi::CLUSTER;
 use crate::model::managers::Managers;

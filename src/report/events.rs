@@ -11,8 +11,8 @@ use super::{
     BackupReport, ClusterReport, ClusterState, Course, DrillReport, PlanReport, Report, Step, Verification,
     Work,
 };
-use crate::check::gitops::Advice;
 use crate::check::nodes::Comparison;
+use crate::check::resumption::Advice;
 use crate::check::{Check, Finding};
 use crate::command_line::CommandLine;
 use crate::model::capi::CLUSTER;

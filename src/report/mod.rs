@@ -32,8 +32,8 @@ use serde::Serialize;
 pub use text::rounded;
 pub use work::Work;
 
-use crate::check::gitops::Advice;
 use crate::check::nodes::Comparison;
+use crate::check::resumption::Advice;
 use crate::check::{Check, Finding};
 use crate::command_line::CommandLine;
 use crate::model::Key;

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::{ClusterReport, ClusterState, Course, Outcome, Report, Step, Work};
 use crate::check::Check;
-use crate::check::gitops::Advice;
+use crate::check::resumption::Advice;
 use crate::command_line::{CommandLine, WITHHELD, placeholder};
 use crate::model::Side;
 use crate::model::content::quoted;

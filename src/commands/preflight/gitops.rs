@@ -4,7 +4,8 @@ use anyhow::Result;
 use futures::future::OptionFuture;
 
 use crate::api::{Api, Fault};
-use crate::check::gitops::{self, Installed, Pair, PairRecord};
+use crate::check::gitops::{self, Installed, Pair};
+use crate::check::resumption::PairRecord;
 use crate::check::syncers::{self, Claims};
 use crate::check::{Finding, rbac};
 use crate::commands::fleet::Member;
