@@ -190,7 +190,8 @@ async fn a_kill_is_finished_or_aborted() -> Result<()> {
             .iter()
             .any(|call| call.side == Side::Target && call.body.to_string().contains("committed"));
         if then == Then::Abort {
-            case.run_alone("abort", Side::Target).await?.exits(0);
+            // After the commit an abort unpauses, and so it too has to do without the Nodes.
+            case.run_alone(&format!("abort {NO_NODES}"), Side::Target).await?.exits(0);
             let settled =
                 if committed { ensure_restored(&case).await } else { case.ensure_as_before().await };
             return settled.map(|()| killed);
