@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Measures a move of a generated fleet. --help lists the options.
+# Measures the commands on a generated fleet. --help lists the options.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/lab-tools.sh
@@ -8,5 +8,7 @@ source scripts/lab-tools.sh
 source scripts/cargo.sh
 
 for_program build
-for_lab build --bin bench
-exec "$BUILT/bench" "$@"
+# The bare client and the relay are part of it, and must not be slower than the program.
+for_lab build --bin bench --config profile.release.package.capi-move-e2e.opt-level=2
+# Only loopback is there, so a storage client can reach nothing else.
+exec unshare --net --map-root-user sh -c 'ip link set lo up && exec "$@"' sh "$BUILT/bench" "$@"

@@ -187,8 +187,8 @@ impl Client {
         let (mut found, mut next) = (Vec::new(), String::new());
         loop {
             let path = format!("{}?limit=500&continue={next}", self.path(namespace, kind)?);
-            let page = self.read(&path).await?.with_context(|| format!("{kind} is not served"))?;
-            found.extend_from_slice(items(&page["items"]));
+            let mut page = self.read(&path).await?.with_context(|| format!("{kind} is not served"))?;
+            found.extend(page["items"].as_array_mut().map(std::mem::take).unwrap_or_default());
             next = text(&page["metadata"]["continue"]).into();
             if next.is_empty() {
                 break;
@@ -264,11 +264,15 @@ impl Client {
         until("a CRD is served", || async { self.list("default", name).await.is_ok() }).await
     }
 
-    /// Every object in a namespace that a move might take or leave.
-    pub async fn snapshot(&self, namespace: &str) -> Result<State> {
+    /// Every object that a move might take or leave. An empty namespace means all of them.
+    pub async fn movable(&self, namespace: &str) -> Result<Vec<Value>> {
         let kinds = self.kinds.read().unwrap().clone();
         let kinds = kinds.iter().filter(|(_, kind)| kind.namespaced && kind.movable);
-        let objects = try_join_all(kinds.map(|(name, _)| self.list(namespace, name))).await?.concat();
-        Ok(State(objects.into_iter().map(|object| (id(&object), object)).collect()))
+        let listings = try_join_all(kinds.map(|(name, _)| self.list(namespace, name))).await?;
+        Ok(listings.into_iter().flatten().collect())
+    }
+
+    pub async fn snapshot(&self, namespace: &str) -> Result<State> {
+        Ok(State(self.movable(namespace).await?.into_iter().map(|object| (id(&object), object)).collect()))
     }
 }

@@ -1,6 +1,6 @@
 //! The objects of a fleet, from our templates or from an upstream capture, and loading them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -130,20 +130,29 @@ fn unpause(object: &mut Value) {
     }
 }
 
-/// Creates objects, owners first. An owner that is not among them must exist already.
-pub async fn load(client: &Client, namespace: &str, mut objects: Vec<Value>) -> Result<()> {
-    let mut uids = HashMap::new();
+/// Groups objects so that each comes after its owners.
+pub fn levels(mut objects: Vec<Value>) -> Result<Vec<Vec<Value>>> {
+    let mut levels = Vec::new();
     while !objects.is_empty() {
-        let waiting: std::collections::HashSet<_> = objects.iter().map(id).collect();
+        let waiting: HashSet<_> = objects.iter().map(id).collect();
         let is_ready = |object: &Value| {
             items(&object["metadata"]["ownerReferences"]).iter().all(|owner| !waiting.contains(&id(owner)))
         };
         let (ready, rest): (Vec<_>, Vec<_>) = objects.into_iter().partition(is_ready);
         ensure!(!ready.is_empty(), "these objects own each other; link them after loading");
-        let loads = ready.into_iter().map(|object| load_one(client, namespace, object, &uids));
+        levels.push(ready);
+        objects = rest;
+    }
+    Ok(levels)
+}
+
+/// Creates objects, owners first. An owner that is not among them must exist already.
+pub async fn load(client: &Client, namespace: &str, objects: Vec<Value>) -> Result<()> {
+    let mut uids = HashMap::new();
+    for level in levels(objects)? {
+        let loads = level.into_iter().map(|object| load_one(client, namespace, object, &uids));
         let loaded: Vec<_> = stream::iter(loads).buffer_unordered(16).try_collect().await?;
         uids.extend(loaded);
-        objects = rest;
     }
     Ok(())
 }

@@ -7,6 +7,7 @@ pub mod fleet;
 pub mod follower;
 pub mod lab_run;
 pub mod measure;
+pub mod minio;
 pub mod nodes;
 pub mod plane;
 pub mod provider;

@@ -87,24 +87,49 @@ impl Plane {
             etcd: format!("http://127.0.0.1:{}", free_port()),
             folder,
         };
-        let (etcd, peer) = (&plane.etcd, format!("http://127.0.0.1:{}", free_port()));
+        plane.start_etcd()?;
+        plane.start_api_server().await?;
+        try_join_all(crds.into_iter().map(|crd| plane.install(crd))).await?;
+        plane.write_kubeconfig("kubeconfig", &plane.config(plane.port, ADMIN_TOKEN))?;
+        plane.start_controllers().await?;
+        Ok(plane)
+    }
+
+    fn start_etcd(&self) -> Result<()> {
+        let (etcd, peer) = (&self.etcd, format!("http://127.0.0.1:{}", free_port()));
         let flags = format!(
             "--data-dir=etcd --listen-client-urls={etcd} --advertise-client-urls={etcd} --listen-peer-urls={peer} \
              --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
         );
-        plane.others.lock().unwrap().push(plane.spawn("etcd", "etcd", &flags)?);
-        plane.start_api_server().await?;
-        try_join_all(crds.into_iter().map(|crd| plane.install(crd))).await?;
-        plane.write_kubeconfig("kubeconfig", &plane.config(plane.port, ADMIN_TOKEN))?;
+        self.others.lock().unwrap().push(self.spawn("etcd", "etcd", &flags)?);
+        Ok(())
+    }
+
+    async fn start_controllers(&self) -> Result<()> {
         let flags = "--kubeconfig=kubeconfig --secure-port=0 --leader-elect=false --kube-api-qps=200 --kube-api-burst=400 \
                      --controllers=garbagecollector,namespace,endpointslice,endpointslicemirroring";
-        plane.others.lock().unwrap().push(plane.spawn(
-            "kube-controller-manager",
-            "kube-controller-manager",
-            flags,
-        )?);
-        plane.await_garbage_collector().await?;
-        Ok(plane)
+        let name = "kube-controller-manager";
+        self.others.lock().unwrap().push(self.spawn(name, name, flags)?);
+        self.await_garbage_collector().await
+    }
+
+    /// Restarts every server, with the objects that the plane had at the first call.
+    pub async fn rewind(&self) -> Result<()> {
+        self.kill_api_server();
+        self.others.lock().unwrap().clear();
+        let (live, saved) = (self.file("etcd"), self.file("etcd.saved"));
+        if saved.exists() {
+            fs::remove_dir_all(&live)?
+        } else {
+            fs::rename(&live, &saved)?
+        }
+        ensure!(
+            Command::new("cp").arg("-R").args([saved, live]).status()?.success(),
+            "cannot copy etcd's files"
+        );
+        self.start_etcd()?;
+        self.start_api_server().await?;
+        self.start_controllers().await
     }
 
     pub async fn start_api_server(&self) -> Result<()> {

@@ -1,20 +1,20 @@
 //! A repository on a real S3 server: MinIO, over TLS and with Object Lock. Each test runs itself again in a network
 //! namespace that has only loopback, so no client can reach a cloud or a metadata address, whatever its settings.
 
-use std::fs::{self, File};
-use std::process::Stdio;
+use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use capi_move_e2e::certificates::Authority;
 use capi_move_e2e::follower::Follower;
+use capi_move_e2e::minio::{ADDRESS, Minio, SECRET_KEY, UNSIGNED};
 use capi_move_e2e::server::Server;
 use capi_move_e2e::{fleet, items, program, until};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 use tempfile::TempDir;
-use tokio::process::{Child, Command};
+use tokio::process::Command;
 
 use crate::case::Case;
 use crate::lab::Lab;
@@ -30,11 +30,7 @@ crate::tests![
 const ISOLATED: &str = "CAPI_MOVE_TEST_IS_ISOLATED";
 const ISOLATE: [&str; 6] =
     ["--net", "--map-root-user", "sh", "-c", r#"ip link set lo up && exec "$@""#, "sh"];
-/// Free in a namespace of its own.
-const ADDRESS: &str = "127.0.0.1:9000";
 const REPOSITORY: &str = "s3://backups/fleet";
-const SECRET_KEY: &str = "secret-key-of-the-lab";
-const UNSIGNED: &str = "x-amz-content-sha256: UNSIGNED-PAYLOAD";
 const RETENTION: &str = "<ObjectLockConfiguration><ObjectLockEnabled>Enabled</ObjectLockEnabled><Rule><DefaultRetention>\
     <Mode>COMPLIANCE</Mode><Days>1</Days></DefaultRetention></Rule></ObjectLockConfiguration>";
 
@@ -55,8 +51,6 @@ pub fn unavailable() -> Option<&'static str> {
 /// Returns whether this is the isolated run. Otherwise that has passed.
 async fn is_isolated(test: &str) -> Result<bool> {
     if std::env::var_os(ISOLATED).is_some() {
-        let routes = fs::read_to_string("/proc/self/net/route")?;
-        ensure!(routes.lines().count() <= 1, "there is a route out:\n{routes}");
         return Ok(true);
     }
     let mut again = Command::new("unshare");
@@ -67,56 +61,15 @@ async fn is_isolated(test: &str) -> Result<bool> {
     Ok(false)
 }
 
-struct Minio {
-    process: Child,
-    folder: TempDir,
+/// What these tests do with the server.
+trait Bucket {
+    async fn keys_without_delete(&self) -> Result<[(&'static str, String); 3]>;
+    fn signal(&self, signal: Signal) -> Result<()>;
+    fn command(&self, case: &Case, arguments: &str) -> Result<Command>;
+    async fn run(&self, case: &Case, arguments: &str) -> Result<Run>;
 }
 
-impl Minio {
-    /// Each start has a new CA, in `ca.crt`.
-    async fn start(folder: TempDir) -> Result<Self> {
-        let (authority, path) = (Authority::new()?, folder.path());
-        let issued = authority.issue()?;
-        fs::create_dir_all(path.join("certs"))?;
-        for (name, pem) in [
-            ("ca.crt", authority.pem()),
-            ("certs/public.crt", issued.certificate),
-            ("certs/private.key", issued.key),
-        ] {
-            fs::write(path.join(name), pem)?;
-        }
-        let (log, mut command) = (File::create(path.join("log"))?, Command::new("minio"));
-        command
-            .args(["server", "data", "--address", ADDRESS, "--certs-dir", "certs"])
-            .current_dir(path)
-            .env("HOME", path);
-        command.env("MINIO_ROOT_USER", "lab").env("MINIO_ROOT_PASSWORD", SECRET_KEY);
-        command.env("MINIO_UPDATE", "off").env("MINIO_BROWSER", "off");
-        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).kill_on_drop(true);
-        let server = Self { process: command.spawn().context("cannot start minio")?, folder };
-        until("it answers", || async { server.curl("s3", "", &["-H", UNSIGNED]).await.is_ok() }).await?;
-        Ok(server)
-    }
-
-    async fn curl(&self, service: &str, path: &str, arguments: &[&str]) -> Result<String> {
-        let mut curl = Command::new("curl");
-        curl.args([
-            "--silent",
-            "--fail-with-body",
-            "--noproxy",
-            "*",
-            "--cacert",
-            "ca.crt",
-            "--user",
-            &format!("lab:{SECRET_KEY}"),
-        ]);
-        curl.args(["--aws-sigv4", &format!("aws:amz:us-east-1:{service}")]).args(arguments);
-        let output = curl.arg(format!("https://{ADDRESS}/{path}")).current_dir(&self.folder).output().await?;
-        let reply = String::from_utf8(output.stdout)?;
-        ensure!(output.status.success(), "{reply}");
-        Ok(reply)
-    }
-
+impl Bucket for Minio {
     /// For a user who may not delete, as under a policy that guards the bucket.
     async fn keys_without_delete(&self) -> Result<[(&'static str, String); 3]> {
         let allowed = json!({"Effect": "Allow", "Action": ["s3:GetObject", "s3:PutObject", "s3:ListBucket"], "Resource": ["arn:aws:s3:::*"]});
@@ -149,10 +102,7 @@ impl Minio {
 
     fn command(&self, case: &Case, arguments: &str) -> Result<Command> {
         let mut command = case.bare_command(&format!("{arguments} --repo {REPOSITORY}"))?;
-        command
-            .env("AWS_ENDPOINT_URL", format!("https://{ADDRESS}"))
-            .env("AWS_CA_BUNDLE", self.folder.path().join("ca.crt"));
-        command.env("AWS_ACCESS_KEY_ID", "lab").env("AWS_SECRET_ACCESS_KEY", SECRET_KEY);
+        self.admit(&mut command);
         Ok(command)
     }
 

@@ -2,32 +2,34 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use capi_move_e2e::follower::Follower;
 use capi_move_e2e::measure::peak_memory_kib;
-use capi_move_e2e::plane::Plane;
-use capi_move_e2e::{fleet, id, program};
+use capi_move_e2e::{id, program};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use tokio::process::Command;
 use tokio::time::sleep;
 
-use crate::NAMESPACE;
-use crate::shape::Shape;
+use crate::job::recipient;
+use crate::stage::Stage;
+use crate::{NAMESPACE, floor};
 
-const KEY: &str = include_str!("../../../../tests/formats/backup-1-test-key.txt");
 const CHANGES: usize = 10;
 
-pub async fn measure(shape: &Shape, flags: &[String]) -> Result<()> {
-    let source = Plane::start(shape.crds()?).await?;
-    source.create_namespace(NAMESPACE).await?;
-    fleet::load(&source, NAMESPACE, [shape.unrelated(), shape.objects()?].concat()).await?;
+pub async fn measure(stage: &Stage, flags: &[String]) -> Result<()> {
+    stage.rewind().await?;
+    stage.note_change(&stage.source);
+    let source = &stage.source;
     let machines: Vec<_> = source.list(NAMESPACE, "Machine").await?.iter().map(id).collect();
     let clusters: Vec<_> = source.list(NAMESPACE, "Cluster").await?.iter().map(id).collect();
-    let recipient = KEY.split_whitespace().find(|word| word.starts_with("age1")).context("no public key")?;
     let mut command = Command::new(program()?);
-    command.args(["backup", "--follow", "-A", "--keep-last=5", "--recipient", recipient]).args(flags);
+    command.args(["backup", "--follow", "-A", "--keep-last=5", "--recipient", recipient()?]).args(flags);
     command.arg("--from").arg(source.file("kubeconfig")).arg("--repo").arg(source.file("repository"));
+
+    let started = Instant::now();
+    floor::list(stage).await?;
+    let listing = started.elapsed();
 
     let follower = Follower::start(command, source.file("follower.log"))?;
     let row = async |what: &str, since: Instant, sent_before: u64| {
@@ -52,6 +54,7 @@ pub async fn measure(shape: &Shape, flags: &[String]) -> Result<()> {
         async || (follower.metric("generations_total").await, follower.metric("sent_bytes_total").await);
 
     println!("{:44}      time         sent  peak memory", "");
+    println!("{:44}  {:6.1} s", "the floor: one listing", listing.as_secs_f64());
     let started = Instant::now();
     stored(0).await;
     row("the first generation", started, 0).await;
@@ -85,5 +88,15 @@ pub async fn measure(shape: &Shape, flags: &[String]) -> Result<()> {
     change(&machines[..1], "", label(CHANGES)).await?;
     stored(generations).await;
     row("a change just after the API server's restart", started, sent).await;
-    follower.stop().await
+    follower.stop().await?;
+
+    source.kill_api_server();
+    source.start_api_server().await?;
+    let started = Instant::now();
+    // A server refuses to list a kind until it has filled its cache.
+    while floor::list(stage).await.is_err() {
+        sleep(Duration::from_millis(100)).await;
+    }
+    println!("{:44}  {:6.1} s", "the floor: one listing after a restart", started.elapsed().as_secs_f64());
+    Ok(())
 }

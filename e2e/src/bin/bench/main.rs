@@ -1,11 +1,15 @@
-//! Moves a generated fleet on the lab, and measures it from outside. See docs/benchmarks.md.
+//! Times the commands on a generated fleet, from outside, beside clusterctl and a bare client. See docs/benchmarks.md.
 
+mod floor;
 mod follow;
-mod moving;
+mod job;
 mod offline;
+mod pauses;
 mod shape;
+mod stage;
 
-use std::path::{Path, PathBuf};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -14,38 +18,41 @@ use capi_move_e2e::measure::Cost;
 use capi_move_e2e::program;
 use clap::Parser;
 
-use crate::moving::Measures;
+use crate::job::{Job, Tool};
 use crate::shape::Shape;
+use crate::stage::{Measures, Stage};
 
 const NAMESPACE: &str = "fleet";
 
-/// Measures a move of clones of the upstream capture if CAPI_MOVE_UPSTREAM is set, and
-/// otherwise of the templates.
+/// The fleet is made of clones of the upstream capture if CAPI_MOVE_UPSTREAM is set, and otherwise of the templates.
 #[derive(Parser)]
 struct Options {
+    /// What to time
+    #[arg(long, value_delimiter = ',', default_value = "move")]
+    jobs: Vec<Job>,
     #[command(flatten)]
     shape: Shape,
     /// Only plan the fleet, from files
-    #[arg(long, conflicts_with_all = ["clusterctl", "confined", "secrets", "crds", "rtt", "runs"])]
+    #[arg(long, conflicts_with_all = ["jobs", "clusterctl", "confined", "secrets", "crds", "rtt", "runs"])]
     offline: bool,
-    /// Measure `backup --follow` in place of a move
-    #[arg(long, conflicts_with_all = ["offline", "clusterctl", "confined", "controllers", "rtt", "runs"])]
-    follow: bool,
     /// Have each API server reject what goes beyond some three requests at a time
     #[arg(long)]
     confined: bool,
     /// The round-trip time to each API server
     #[arg(long, default_value = "50ms", value_parser = humantime::parse_duration)]
     rtt: Duration,
-    /// A clusterctl to measure beside capi-move
+    /// A clusterctl to measure too
     #[arg(long, value_name = "PATH")]
     clusterctl: Option<PathBuf>,
-    /// Also move this many clusters in one namespace, and compare the times
-    #[arg(long, value_name = "CLUSTERS", conflicts_with_all = ["offline", "follow"])]
-    against: Option<usize>,
-    /// Each run gets fresh control planes; the one of median time is shown
+    /// Another build of capi-move to measure too
+    #[arg(long, value_name = "PATH")]
+    also: Vec<PathBuf>,
+    /// Leave the bare client out
+    #[arg(long)]
+    no_floor: bool,
+    /// The run of median time is shown
     #[arg(long, default_value = "1")]
-    runs: std::num::NonZeroUsize,
+    runs: NonZeroUsize,
     /// More flags for capi-move, whose log is then shown
     #[arg(last = true)]
     flags: Vec<String>,
@@ -64,7 +71,8 @@ async fn compare(options: &Options) -> Result<()> {
     let objects = options.shape.objects()?;
     let origin = if Upstream::find().is_some() { "the capture" } else { "the templates" };
     let Shape { namespaces, clusters, .. } = options.shape;
-    println!("{namespaces} x {clusters} clusters from {origin}, {} objects", namespaces * objects.len());
+    let count = namespaces * objects.len();
+    println!("{namespaces} x {clusters} clusters from {origin}, {count} objects, {:?} away", options.rtt);
     if options.offline {
         let Cost { time, peak_kib, .. } =
             offline::plan(objects, &options.shape.crds()?, &options.flags).await?;
@@ -72,51 +80,62 @@ async fn compare(options: &Options) -> Result<()> {
         return Ok(());
     }
     drop(objects);
-    if options.follow {
-        return follow::measure(&options.shape, &options.flags).await;
-    }
-    let rtt = format!("{:?}", options.rtt);
+
+    let stage = Stage::build(options).await?;
     println!(
-        "{rtt:10}      time  longest pause  requests  each object  rejected  peak memory   CPU: own  API servers  etcd  collectors"
+        "{:26}     time  against ours  longest pause  requests  rejected  peak memory   CPU: own  API servers  etcd  collectors",
+        ""
     );
-    let ours = median("capi-move", &program()?, &options.flags, &options.shape, options).await?;
-    if let Some(path) = &options.clusterctl {
-        let theirs = median("clusterctl", path, &[], &options.shape, options).await?;
-        println!("capi-move is {:.1} times as fast", theirs.div_duration_f64(ours));
-    }
-    if let Some(clusters) = options.against {
-        let shape = options.shape.in_one_namespace(clusters);
-        let other = median(&format!("1 x {clusters}"), &program()?, &options.flags, &shape, options).await?;
-        println!("the first takes {:.2} times as long", ours.div_duration_f64(other));
+    for &job in &options.jobs {
+        if job == Job::Follow {
+            follow::measure(&stage, &options.flags).await?;
+        } else {
+            compare_tools(&stage, job, options).await?;
+        }
     }
     Ok(())
 }
 
-async fn median(
-    name: &str,
-    program: &Path,
-    flags: &[String],
-    shape: &Shape,
-    options: &Options,
-) -> Result<Duration> {
-    let mut runs = Vec::new();
+async fn compare_tools(stage: &Stage, job: Job, options: &Options) -> Result<()> {
+    let ours = |program: &PathBuf| Tool::Ours(program.clone(), options.flags.clone());
+    let mut tools = vec![ours(&program()?)];
+    tools.extend(options.also.iter().map(ours));
+    if !options.no_floor {
+        tools.push(Tool::Floor);
+    }
+    if job.is_clusterctls() {
+        tools.extend(options.clusterctl.clone().map(Tool::Clusterctl));
+    }
+
+    // In turn, so that a busy spell of the machine falls on all.
+    let mut runs: Vec<Vec<Measures>> = tools.iter().map(|_| Vec::new()).collect();
     for _ in 0..options.runs.get() {
-        runs.push(moving::measure(program, flags, shape, options).await?);
+        for (tool, its_runs) in tools.iter().zip(&mut runs) {
+            its_runs.push(job.measure(stage, tool).await?);
+        }
     }
-    runs.sort_by_key(|run| run.cost.time);
-    let Measures { cost, longest_pause, objects, requests, rejected, servers } =
-        runs.swap_remove(runs.len() / 2);
-    if !flags.is_empty() {
-        eprint!("{}", cost.log);
+    let mut our_time = None;
+    for (tool, mut its_runs) in tools.iter().zip(runs) {
+        its_runs.sort_by_key(|run| run.cost.time);
+        let median = its_runs.swap_remove(its_runs.len() / 2);
+        if !options.flags.is_empty() {
+            eprint!("{}", median.cost.log);
+        }
+        let our_time = *our_time.get_or_insert(median.cost.time);
+        print_row(&format!("{job} {tool}"), &median, our_time);
     }
-    let (seconds, pause, peak) = (cost.time.as_secs_f64(), longest_pause.as_secs_f64(), cost.peak_kib / 1024);
-    let each = requests as f64 / objects as f64;
+    Ok(())
+}
+
+fn print_row(name: &str, measures: &Measures, our_time: Duration) {
+    let Measures { cost, longest_pause, requests, rejected, servers } = measures;
+    let (seconds, ratio) = (cost.time.as_secs_f64(), cost.time.div_duration_f64(our_time));
+    let (pause, peak) = (longest_pause.as_secs_f64(), cost.peak_kib / 1024);
     print!(
-        "{name:10}  {seconds:6.1} s  {pause:11.1} s  {requests:8}  {each:11.2}  {rejected:8}  {peak:7} MiB"
+        "{name:26} {seconds:6.2} s  {ratio:12.2}  {pause:11.1} s  {requests:8}  {rejected:8}  {peak:7} MiB"
     );
-    for (time, width) in [cost.cpu].into_iter().chain(servers).zip([9, 11, 4, 10]) {
-        print!("{:width$.0} s", time.as_secs_f64());
+    for (time, width) in [&cost.cpu].into_iter().chain(servers).zip([9, 11, 4, 10]) {
+        print!("{:width$.1} s", time.as_secs_f64());
     }
     println!();
-    Ok(cost.time)
 }

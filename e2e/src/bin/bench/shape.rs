@@ -5,33 +5,32 @@ use capi_move_e2e::fleet::{self, Upstream};
 use capi_move_e2e::{items, text};
 use serde_json::{Value, json};
 
-#[derive(Clone, clap::Args)]
+#[derive(clap::Args)]
 pub struct Shape {
     /// In each namespace
     #[arg(long, default_value_t = 1)]
     pub clusters: usize,
     /// Each has a class and a resource set of its own. More than one are moved with -A
-    #[arg(long, default_value_t = 1, conflicts_with_all = ["clusterctl", "offline", "follow"])]
+    #[arg(long, default_value_t = 1, conflicts_with_all = ["clusterctl", "offline"])]
     pub namespaces: usize,
     /// Copy the last worker until the fleet has this many Machines
     #[arg(long, default_value_t = 0)]
     machines: usize,
-    /// Unrelated Secrets of 64 KiB in the namespace
+    /// Unrelated Secrets of 4 KiB in the namespace
     #[arg(long, default_value_t = 0)]
     secrets: usize,
     /// Unrelated CRDs on both sides
     #[arg(long, default_value_t = 0)]
     crds: usize,
+    /// Leave out the ClusterClass, its templates and each Cluster's topology
+    #[arg(long)]
+    no_class: bool,
     /// Have objects report a `Paused` condition, and run the stand-in that keeps it
     #[arg(long)]
     pub controllers: bool,
 }
 
 impl Shape {
-    pub fn in_one_namespace(&self, clusters: usize) -> Self {
-        Self { clusters, namespaces: 1, ..self.clone() }
-    }
-
     pub fn crds(&self) -> Result<Vec<Value>> {
         let mut crds = match Upstream::find() {
             Some(upstream) => upstream.crds("v1.13.4")?,
@@ -60,6 +59,9 @@ impl Shape {
                 }
             }
         }
+        if self.no_class {
+            remove_class(&mut objects);
+        }
         let workers = self.more_workers(&objects)?;
         objects.extend(workers);
         Ok(objects)
@@ -82,9 +84,19 @@ impl Shape {
 
     pub fn unrelated(&self) -> Vec<Value> {
         let secret = |index| {
-            let release: String = std::iter::repeat_with(fastrand::alphanumeric).take(64 << 10).collect();
+            let release: String = std::iter::repeat_with(fastrand::alphanumeric).take(4 << 10).collect();
             json!({"kind": "Secret", "metadata": {"name": format!("release-{index}")}, "stringData": {"release": release}})
         };
         (0..self.secrets).map(secret).collect()
+    }
+}
+
+fn remove_class(objects: &mut Vec<Value>) {
+    let is_class = |object: &Value| object["kind"] == "ClusterClass";
+    objects.retain(|object| {
+        !is_class(object) && !items(&object["metadata"]["ownerReferences"]).iter().any(is_class)
+    });
+    for spec in objects.iter_mut().filter_map(|object| object.get_mut("spec")?.as_object_mut()) {
+        spec.remove("topology");
     }
 }
