@@ -135,8 +135,12 @@ impl Wire {
         self.shared.writes.load(Ordering::SeqCst)
     }
 
+    pub fn unanswered(&self) -> usize {
+        self.shared.open.load(Ordering::SeqCst)
+    }
+
     pub fn is_idle(&self) -> bool {
-        self.shared.open.load(Ordering::SeqCst) == 0
+        self.unanswered() == 0
     }
 }
 

@@ -15,7 +15,6 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tokio::time::sleep;
 
 use super::client::FIRST_DELAY;
-use super::listing::outline;
 use super::unparsed::Unparsed;
 use super::{Api, Error, Fault, Keeper, PAGE_SIZE, Request, Store, bridge};
 use crate::model::{Key, Kind, Object, Presence};
@@ -95,9 +94,8 @@ impl Feed {
         presence: Presence,
         store: &Mutex<Store<K>>,
     ) -> Result<Object, Fault> {
-        let json = object.item.json()?;
-        let json = if self.listing.is_metadata_only() { outline(json) } else { json };
-        let object = self.api.inward(Object::new(&self.kind, json));
+        let json = if self.listing.is_metadata_only() { object.item.outline() } else { object.item.json() };
+        let object = self.api.inward(Object::packed(&self.kind, json?));
         let entry = match presence {
             Presence::Present => {
                 K::entry(&object).map_err(|error| Fault::Unavailable(format!("{error:#}")))?

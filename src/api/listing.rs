@@ -3,14 +3,11 @@
 use std::collections::HashMap;
 
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value};
 
 use super::Fault;
-use crate::model::{Kind, Object, marks};
-
-const TIES: [&str; 7] =
-    ["name", "namespace", "uid", "resourceVersion", "labels", "annotations", "ownerReferences"];
+use crate::model::{Kind, Object, marks, packing};
 
 /// By resource, the newest version that a reply has shown. A cache is sure to reach such a
 /// version, but not a list's own, which may come from a write to another kind.
@@ -51,9 +48,8 @@ pub struct PageMetadata {
     pub next: String,
 }
 
-/// `str::parse` is compiled with the optimiser on, which the generic `from_slice` would not be here.
-pub fn parse_json(bytes: &[u8]) -> Option<Value> {
-    str::from_utf8(bytes).ok()?.parse().ok()
+pub fn parse_object(bytes: &[u8]) -> Option<Value> {
+    packing::parse(str::from_utf8(bytes).ok()?)
 }
 
 /// An item of a page. It is parsed when its turn comes, so that no page is ever whole as a tree.
@@ -65,23 +61,56 @@ impl Item {
         self.0.get()
     }
 
-    /// One that is nested too deeply fails its listing: a delete must not go by a listing that lacks it.
-    pub fn json(self) -> Result<Value, Fault> {
-        let json = self.text().parse().ok().filter(|json: &Value| json["metadata"]["name"].is_string());
-        json.ok_or_else(|| Fault::Unavailable("an item is not the JSON that was expected".into()))
+    /// It is [packed](packing). One that is nested too deeply fails its listing: a delete must not go by a listing
+    /// that lacks it.
+    pub fn json(&self) -> Result<Value, Fault> {
+        named(packing::parse(self.text()))
+    }
+
+    /// Only what ties the object to others.
+    pub fn outline(&self) -> Result<Value, Fault> {
+        #[derive(Deserialize)]
+        struct Outline {
+            metadata: Ties,
+        }
+        let outline = serde_json::from_str::<Outline>(self.text()).ok();
+        named(outline.map(|outline| outline.metadata.into_json()))
     }
 }
 
-/// Only what ties an object to others.
-pub fn outline(mut object: Value) -> Value {
-    let mut metadata = match object.get_mut("metadata").map(Value::take) {
-        Some(Value::Object(metadata)) => metadata,
-        _ => Map::new(),
-    };
-    metadata.retain(|name, _| TIES.contains(&name.as_str()));
-    // Another annotation may hold the whole of a Secret.
-    if let Some(Value::Object(annotations)) = metadata.get_mut("annotations") {
-        annotations.retain(|name, value| marks::is_ours(name, value));
+fn named(json: Option<Value>) -> Result<Value, Fault> {
+    let json = json.filter(|json| json["metadata"]["name"].is_string());
+    json.ok_or_else(|| Fault::Unavailable("an item is not the JSON that was expected".into()))
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Ties {
+    name: Value,
+    namespace: Value,
+    uid: Value,
+    resource_version: Value,
+    labels: Value,
+    annotations: Value,
+    owner_references: Value,
+}
+
+impl Ties {
+    fn into_json(mut self) -> Value {
+        // Another annotation may hold the whole of a Secret.
+        if let Value::Object(annotations) = &mut self.annotations {
+            annotations.retain(|name, value| marks::is_ours(name, value));
+        }
+        let fields = [
+            ("name", self.name),
+            ("namespace", self.namespace),
+            ("uid", self.uid),
+            ("resourceVersion", self.resource_version),
+            ("labels", self.labels),
+            ("annotations", self.annotations),
+            ("ownerReferences", self.owner_references),
+        ];
+        let metadata: Value = fields.into_iter().filter(|(_, value)| !value.is_null()).collect();
+        Value::from_iter([("metadata", metadata)])
     }
-    Map::from_iter([("metadata".into(), metadata.into())]).into()
 }

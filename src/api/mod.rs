@@ -19,6 +19,7 @@ mod transport;
 mod unparsed;
 mod versions;
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use client::Client;
@@ -28,8 +29,7 @@ pub use feed::{Feed, Shown, Watch};
 pub use gate::{Gate, Moment};
 use http::Method;
 use in_use::InUse;
-pub use listing::outline;
-use listing::{Item, MinimumVersions, Page, parse_json};
+use listing::{Item, MinimumVersions, Page, parse_object};
 use recent::{Common, Recent};
 pub use replica::{Replica, Sighting};
 pub use request::Request;
@@ -39,6 +39,7 @@ pub use store::{Contents, Entry, Keeper, Labels, NamesOnly, Store};
 pub use throttle::Load;
 use tokio::time::Instant;
 use tracing::warn;
+use unparsed::Unparsed;
 use versions::Versions;
 
 use crate::kubeconfig::Endpoint;
@@ -63,6 +64,8 @@ pub struct Api {
     minimum_versions: Mutex<MinimumVersions>,
     renaming: Mutex<Option<Arc<Renaming>>>,
     versions: Arc<Versions>,
+    /// By resource, the kinds whose CRDs this run has read. A CRD runs to hundreds of kilobytes.
+    pub defined: Arc<Mutex<HashMap<String, Arc<Kind>>>>,
     in_use: Mutex<InUse>,
     replica: Arc<OnceLock<Replica>>,
     pub common: Common,
@@ -79,6 +82,7 @@ impl Api {
         std::iter::repeat_with(move || {
             Arc::new(Self {
                 versions: self.versions.clone(),
+                defined: self.defined.clone(),
                 replica: replica.clone(),
                 common: common.clone(),
                 ..Self::of(self.side, self.client.with_own_gate())
@@ -93,6 +97,7 @@ impl Api {
             minimum_versions: Mutex::default(),
             renaming: Mutex::default(),
             versions: Arc::default(),
+            defined: Arc::default(),
             in_use: Mutex::default(),
             replica: Arc::default(),
             common: Common::default(),
@@ -113,8 +118,8 @@ impl Api {
     }
 
     /// That version of an object, if this run has read it and still has it.
-    pub fn in_use(&self, kind: &Kind, entry: &Sighting) -> Option<Object> {
-        self.in_use.locked().get(&entry.uid, &entry.version).filter(|object| *object.kind == *kind)
+    pub fn in_use(&self, kind: &Kind, uid: &str, version: &str) -> Option<Object> {
+        self.in_use.locked().get(uid, version).filter(|known| known.kind.is_known_as(kind))
     }
 
     /// From now on, callers go by the source's namespace and the server by the other.
@@ -286,7 +291,7 @@ impl Api {
 
     async fn fetch(&self, kind: &Arc<Kind>, request: Request) -> Result<Object, Error> {
         let (sent, renamed) = (Instant::now(), request.renamed(self.renaming().as_deref()).into_owned());
-        let object = self.received(kind, self.client.send_with(&renamed, parse_json).await?);
+        let object = self.received(kind, self.client.send_with(&renamed, parse_object).await?);
         if request.method == Method::DELETE {
             return Ok(object);
         }
@@ -311,9 +316,19 @@ impl Api {
         }
     }
 
-    fn listed(&self, kind: &Arc<Kind>, item: Item, freezer: Option<&mut Freezer>) -> Result<Object, Fault> {
-        let object = self.received(kind, item.json()?);
-        let object = freezer.map_or(object.clone(), |freezer| object.frozen(freezer));
+    /// A unit is listed again and again, and is not to be in memory once for each time.
+    fn listed(
+        &self,
+        kind: &Arc<Kind>,
+        listed: Unparsed,
+        freezer: Option<&mut Freezer>,
+    ) -> Result<Object, Fault> {
+        let object = match (self.in_use(kind, listed.uid(), listed.resource_version()), freezer) {
+            (Some(known), Some(_)) => known,
+            (Some(known), None) => known.thawed(),
+            (None, Some(freezer)) => self.received(kind, listed.item.json()?).frozen(freezer),
+            (None, None) => self.received(kind, listed.item.json()?),
+        };
         self.note(&object, None);
         Ok(object)
     }
@@ -426,15 +441,15 @@ impl Api {
 
     /// Objects with only what ties them to others: names, labels, owners and our marks.
     pub async fn outlines(&self, kind: &Arc<Kind>, request: Request) -> Result<Vec<Object>, Error> {
-        let make = |item: Item| Ok(self.received(kind, outline(item.json()?)));
+        let make = |item: Item| Ok(self.received(kind, item.outline()?));
         self.items(kind, request.metadata_only(), make).await
     }
 
-    async fn items(
+    async fn items<T: DeserializeOwned>(
         &self,
         kind: &Kind,
         request: Request,
-        make: impl FnMut(Item) -> Result<Object, Fault>,
+        make: impl FnMut(T) -> Result<Object, Fault>,
     ) -> Result<Vec<Object>, Error> {
         match self.cached(kind, &request).await {
             Some(Page { metadata, items }) if metadata.next.is_empty() => self.unpack(&request, items, make),

@@ -24,8 +24,6 @@ const LAG: Duration = Duration::from_secs(4);
 const PATIENCE: Duration = Duration::from_millis(700);
 /// A kind with no more objects than this is cheap to list from etcd.
 const FEW: usize = 64;
-/// Such a listing waits this long after the last, so that more looks share it.
-const SPACING: Duration = Duration::from_millis(500);
 const RECONNECT: Duration = Duration::from_secs(1);
 
 /// Its detail is the outline of a Secret or a ConfigMap with no Cluster's label, which may have nothing to do with the move.
@@ -204,29 +202,28 @@ impl Replica {
         since: Instant,
     ) -> Result<Option<Vec<Sighting>>, Error> {
         let followed = self.followed(kind);
-        let is_small = self.store.locked().count(&followed.feed.kind) <= FEW;
         let (is_watched, is_busy) = {
             let state = followed.state.borrow();
             let is_busy = state.last_write.is_some_and(|sent| since.duration_since(sent) < PATIENCE);
             (state.condition == Condition::Watching, is_busy)
         };
+        if is_watched && self.has_few(kind) {
+            let listed = followed.listed.spaced(since, Duration::ZERO, followed.list()).await?;
+            return Ok(Some(listed.locked().select(&followed.feed.kind, namespace, labels)));
+        }
         if is_watched && is_busy {
             let is_complete = |state: &State| state.complete_until >= Some(since);
             if timeout(PATIENCE, followed.state.subscribe().wait_for(is_complete)).await.is_ok() {
                 return Ok(self.caught_up(kind, namespace, labels).await);
             }
         }
-        if !is_watched || !is_small {
-            return Ok(None);
-        }
-        let list = async {
-            let store = Arc::<Mutex<_>>::default();
-            followed.feed.list(&store).await?;
-            Ok::<_, Error>(store)
-        };
-        let listed =
-            followed.listed.spaced(since, if is_busy { Duration::ZERO } else { SPACING }, list).await?;
-        Ok(Some(listed.locked().select(&followed.feed.kind, namespace, labels)))
+        Ok(None)
+    }
+
+    /// Whether reading the kind from etcd is quicker than waiting for a write that vouches for the watch.
+    pub fn has_few(&self, kind: &Arc<Kind>) -> bool {
+        let followed = self.followed(kind);
+        self.store.locked().count(&followed.feed.kind) <= FEW
     }
 
     /// A reply has shown this object. With `written`, the request that was sent then made this version.
@@ -253,6 +250,14 @@ impl Replica {
 }
 
 impl Followed {
+    /// From etcd, and without the journal, which has a record for each unit.
+    async fn list(&self) -> Result<Arc<Mutex<Store<Sightings>>>, Error> {
+        let listing = self.feed.listing.clone().selector(&format!("!{}", marks::JOURNAL));
+        let store = Arc::<Mutex<_>>::default();
+        Feed { listing, ..self.feed.clone() }.list(&store).await?;
+        Ok(store)
+    }
+
     async fn keep(self: Arc<Self>, store: Arc<Mutex<Store<Sightings>>>) {
         loop {
             let Err(error) = self.watch(&store).await;

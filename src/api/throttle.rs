@@ -27,6 +27,8 @@ const ENOUGH_WRITES: usize = 12;
 #[derive(Clone, Copy, Default)]
 pub struct Load {
     pub is_full: bool,
+    /// That of the quickest write so far.
+    pub round_trip: Duration,
     /// Summed over the last few hundred writes: the seconds beyond the quickest, and the requests on the wire.
     lost: f64,
     company: f64,
@@ -36,6 +38,7 @@ impl Load {
     pub fn and(self, other: Self) -> Self {
         Self {
             is_full: self.is_full || other.is_full,
+            round_trip: self.round_trip.max(other.round_trip),
             lost: self.lost + other.lost,
             company: self.company + other.company,
         }
@@ -115,6 +118,7 @@ impl Window {
         let took = now - started;
         if matches!(signal, Signal::Written) {
             self.quickest = self.quickest.min(took);
+            self.load.round_trip = self.quickest;
         }
         let cut = match signal {
             Signal::Throttled => {

@@ -51,7 +51,10 @@ fn push_value(out: &mut String, value: &Value, depth: usize) -> Result<()> {
 
 fn push_string(out: &mut String, text: &str) {
     out.push('"');
-    for character in text.chars() {
+    let is_plain = |byte: &u8| (b' '..=b'~').contains(byte) && !b"\"\\".contains(byte);
+    let (plain, rest) = text.split_at(text.bytes().take_while(is_plain).count());
+    out.push_str(plain);
+    for character in rest.chars() {
         match character {
             '"' => out.push_str("\\\""),
             '\\' => out.push_str("\\\\"),

@@ -258,6 +258,7 @@ impl Leaving<'_> {
     /// How `object` is tied to one of these. It only leads to a warning, so a name in any field that is
     /// written as a reference will do.
     fn tie(&self, object: &Object) -> Option<String> {
+        let object = &object.thawed();
         let is_in = |other: &Object, namespace: Option<&str>| {
             namespace
                 .or(object.kind.namespaced.then_some(&object.key.namespace))

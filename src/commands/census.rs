@@ -151,7 +151,7 @@ impl<'a> Census<'a> {
 
     /// A fleet's move goes on for many minutes after its first Cluster has left the source.
     async fn guard(&self) -> Infallible {
-        let (mut interval, mut kind) = (INTERVAL, None);
+        let mut interval = INTERVAL;
         loop {
             sleep(interval).await;
             let Some(source) = &self.connections.source else { continue };
@@ -160,10 +160,7 @@ impl<'a> Census<'a> {
             }
             let began = Instant::now();
             let look = async {
-                if kind.is_none() {
-                    kind = discover::cluster_kind(source).await?;
-                }
-                let Some(kind) = &kind else { return Ok(()) };
+                let Some(kind) = &discover::cluster_kind(source).await? else { return Ok(()) };
                 let request = Request::list(kind, self.namespace).impatient();
                 for outline in source.outlines(kind, request).await? {
                     if self.session.outcomes.is_newcomer(&outline)

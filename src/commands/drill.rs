@@ -59,7 +59,7 @@ pub async fn drill(drill: &Drill, options: &Options, session: &Session) -> Resul
     } else {
         store::read(options, session, drill.backup.as_ref().map(Place::new)).await?
     };
-    let mut saved = store::open(session, backup, &restore::known_kinds(session, &connections).await?)?;
+    let mut saved = restore::open(session, &connections, backup).await?;
     let is_partial = is_live && saved.origin.as_ref().is_some_and(|origin| !origin.gaps.is_empty());
     let mut not_proven = NEVER_PROVEN.to_vec();
     let mut servers = drill.local.then(Throwaway::start).transpose()?;

@@ -57,7 +57,7 @@ pub async fn restore(flags: &Restore, options: &Options, session: &Session) -> R
     if options.init_command.is_some() && !options.dry_run && begun.is_empty() {
         session.until_stopped(install(options, session, connections.target()?, &backup)).await?;
     }
-    let saved = &store::open(session, backup, &known_kinds(session, connections).await?)?;
+    let saved = &open(session, connections, backup).await?;
     let kinds: BTreeSet<_> = saved.objects.iter().map(|object| &object.kind).collect();
     session.table.ensure_rows_fit(&Vec::from_iter(kinds))?;
     let later = match (&flags.place, newer) {
@@ -396,13 +396,16 @@ async fn other_managers(
 }
 
 /// clusterctl's backups do not describe their kinds, so the target's CRDs do.
-pub(super) async fn known_kinds(session: &Session, connections: &Connections) -> Result<Catalog> {
-    let Some(target) = &connections.target else { return Ok(Catalog::default()) };
-    let read = async {
-        discover::identity(target).await?;
-        Ok(discover::Denied::default().or_empty(kinds::movable(target).await)?)
-    };
-    session.until_stopped(read).await
+pub(super) async fn open(session: &Session, connections: &Connections, backup: Backup) -> Result<Saved> {
+    let mut known = Catalog::default();
+    if let (Some(target), None) = (&connections.target, &backup.origin) {
+        let read = async {
+            discover::identity(target).await?;
+            Ok(discover::Denied::default().or_empty(kinds::movable(target).await)?)
+        };
+        known = session.until_stopped(read).await?;
+    }
+    store::open(session, backup, &known)
 }
 
 /// The plan for a part, what it lacks, and what else can be found without a target.

@@ -61,7 +61,8 @@ pub async fn verify(verify: &Verify, options: &Options, session: &Session) -> Re
 
         let verifications = namespaces.iter().map(async |(namespace, baselines)| {
             let labels = namespace_labels(namespace, discover::namespace(target, namespace).await?.as_ref());
-            let verifier = Verifier::alone(session, target, namespace, &catalog, &admission, &labels);
+            let verifier =
+                Verifier::alone(session, target, namespace, &catalog, &admission, &labels, baselines);
             let (found, plan) = nodes::on_target(session, target, namespace, baselines).await?;
             for baseline in baselines {
                 verifier.await_cluster(&baseline.cluster, &with_edits_while_held(baseline, &plan));

@@ -17,6 +17,9 @@ use serde_json::value::RawValue;
 use crate::api::{Api, Error, Fault, Request};
 use crate::model::hints::Hints;
 use crate::model::{Catalog, Definition, Kind, capi, crd, items, text};
+use crate::sync::Locked;
+
+const CRDS_AT_A_TIME: usize = 16;
 
 #[derive(Deserialize)]
 struct Crd {
@@ -108,6 +111,7 @@ async fn read_movable(api: &Api) -> Result<Catalog, Error> {
         tokio::try_join!(api.pages(request.clone().selector(capi::CLUSTERCTL)), unlabelled)?;
     let mut catalog = Catalog::default();
     catalog.extend(labelled.into_iter().filter_map(Crd::definition).chain(unlabelled.into_iter().flatten()));
+    api.defined.locked().extend(catalog.kinds().map(|kind| (kind.resource(), kind.clone())));
     Ok(catalog)
 }
 
@@ -125,8 +129,18 @@ pub async fn define_served(api: &Api, kind: &Arc<Kind>) -> Result<Definition, Er
     Ok(named(api, &kind.resource()).await?.unwrap_or_else(|| kind.clone().into()))
 }
 
+/// The kind that a CRD defines, as this run last read it. One that was not there is looked for again.
+pub async fn kind_named(api: &Api, resource: &str) -> Result<Option<Arc<Kind>>, Error> {
+    if let Some(known) = api.defined.locked().get(resource) {
+        return Ok(Some(known.clone()));
+    }
+    let Some(Definition { kind, .. }) = named(api, resource).await? else { return Ok(None) };
+    api.defined.locked().insert(resource.into(), kind.clone());
+    Ok(Some(kind))
+}
+
 /// One CRD by its name, such as `machines.cluster.x-k8s.io`.
-pub async fn named(api: &Api, resource: &str) -> Result<Option<Definition>, Error> {
+async fn named(api: &Api, resource: &str) -> Result<Option<Definition>, Error> {
     let kind = Kind::built_in::<CustomResourceDefinition>();
     match api.send::<Crd>(&Request::object(Method::GET, &kind, &kind.key("", resource))).await {
         Err(error) if error.fault == Fault::Gone => Ok(None),
@@ -141,7 +155,8 @@ pub async fn portable<'a>(api: &Api, kinds: impl IntoIterator<Item = &'a Kind>) 
         let found = api.get(&definition, &definition.key("", &kind.resource())).await?;
         Ok(found.map(|found| crd::portable(found.whole(), &kind.version)))
     };
-    let reads = stream::iter(kinds).filter(|kind| ready(kind.group.contains('.'))).map(read).buffered(2);
+    let reads =
+        stream::iter(kinds).filter(|kind| ready(kind.group.contains('.'))).map(read).buffered(CRDS_AT_A_TIME);
     reads.try_filter_map(|found| ready(Ok(found))).try_collect().await
 }
 

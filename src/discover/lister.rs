@@ -4,13 +4,11 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
-use futures::future::try_join_all;
-
 use crate::api::{Api, Error, Labels, Request, Sighting};
 use crate::model::capi::{self, CLUSTER_NAME};
 use crate::model::guesses::Names;
 use crate::model::{Key, Kind, Object, Snapshot, marks};
-use crate::sync::Locked;
+use crate::sync::{Locked, try_all};
 
 /// Up to this many are read whole, which saves a round trip.
 const FEW: usize = 16;
@@ -93,13 +91,13 @@ impl Lister {
     pub async fn fetch(&self, kind: &Arc<Kind>, entries: Vec<Sighting>) -> Result<Listing, Error> {
         let (mut listing, mut unread) = (Listing::default(), Vec::new());
         for entry in entries {
-            match (self.api.in_use(kind, &entry), &entry.detail) {
+            match (self.api.in_use(kind, &entry.uid, &entry.version), &entry.detail) {
                 (Some(known), _) => listing.objects.push(known.thawed()),
                 (None, Some(outline)) => listing.outlines.push(outline.clone()),
                 (None, None) => unread.push(kind.key(&self.namespace, &entry.name)),
             }
         }
-        let read = try_join_all(unread.iter().map(|key| self.api.get(kind, key))).await?;
+        let read = try_all(unread.iter().map(|key| self.api.get(kind, key))).await?;
         // Every look has those without a label, and no unit holds on to them.
         let common = read.iter().flatten().filter(|object| object.label(CLUSTER_NAME).is_none());
         self.read.locked().extend(common.map(|object| (object.key.clone(), object.clone())));
@@ -147,9 +145,8 @@ impl Lister {
             if tied.is_empty() {
                 break;
             }
-            snapshot.extend(
-                try_join_all(tied.iter().map(|outline| self.whole(outline))).await?.into_iter().flatten(),
-            );
+            snapshot
+                .extend(try_all(tied.iter().map(|outline| self.whole(outline))).await?.into_iter().flatten());
         }
         Ok(())
     }

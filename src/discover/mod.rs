@@ -73,8 +73,8 @@ pub async fn all_of(
     resource: &str,
     namespace: Option<&str>,
 ) -> Result<Option<Vec<Object>>, Error> {
-    match kinds::named(api, resource).await? {
-        Some(definition) => api.list(&definition.kind, namespace, "").await.map(Some),
+    match kinds::kind_named(api, resource).await? {
+        Some(kind) => api.list(&kind, namespace, "").await.map(Some),
         None => Ok(None),
     }
 }
@@ -84,7 +84,7 @@ pub async fn clusters(api: &Api, namespace: Option<&str>) -> Result<Option<Vec<O
 }
 
 pub async fn cluster_kind(api: &Api) -> Result<Option<Arc<Kind>>, Error> {
-    Ok(kinds::named(api, CLUSTERS).await?.map(|definition| definition.kind))
+    kinds::kind_named(api, CLUSTERS).await
 }
 
 /// Those of a namespace, or of all that can be read.
@@ -141,8 +141,8 @@ async fn readable(api: &Api, kind: &Arc<Kind>) -> Result<(Vec<Object>, BTreeMap<
 
 /// For `-A`: all Clusters that can be read, and the namespaces that may have others.
 pub async fn all_clusters(api: &Api) -> Result<(Vec<Object>, Vec<String>)> {
-    let definition = kinds::named(api, CLUSTERS).await?.with_context(|| not_managing(api))?;
-    let (clusters, failed) = readable(api, &definition.kind).await?;
+    let kind = cluster_kind(api).await?.with_context(|| not_managing(api))?;
+    let (clusters, failed) = readable(api, &kind).await?;
     Ok((clusters, failed.into_keys().collect()))
 }
 

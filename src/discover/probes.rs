@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use futures::future::try_join_all;
 use http::Method;
 use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
 use serde::de::IgnoredAny;
@@ -13,6 +12,7 @@ use tracing::warn;
 use crate::api::{Api, Error, Fault, Request};
 use crate::check::rbac::Permission;
 use crate::model::{Kind, Object, text};
+use crate::sync::try_all;
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -44,7 +44,7 @@ pub async fn may_do_anything(api: &Api) -> Result<bool, Error> {
 }
 
 pub async fn missing_permissions(api: &Api, needed: Vec<Permission>) -> Result<Vec<Permission>, Error> {
-    let answers = try_join_all(needed.iter().map(|permission| allows(api, json!(permission)))).await?;
+    let answers = try_all(needed.iter().map(|permission| allows(api, json!(permission)))).await?;
     Ok(needed
         .into_iter()
         .zip(answers)
@@ -70,5 +70,5 @@ pub async fn refused_deletes(api: &Api, objects: Vec<Object>) -> Result<Vec<(Obj
         }
         Err(error) => Err(error),
     };
-    Ok(try_join_all(objects.into_iter().map(probe)).await?.into_iter().flatten().collect())
+    Ok(try_all(objects.into_iter().map(probe)).await?.into_iter().flatten().collect())
 }

@@ -170,8 +170,8 @@ async fn authority(api: &Api, cluster: &Key) -> Result<Option<Option<String>>, E
 /// Those that can be read, and whether that is all of them.
 async fn all(api: &Api, resource: &'static str) -> Result<(Vec<Object>, bool), Error> {
     let read = async {
-        let Some(definition) = kinds::named(api, resource).await? else { return Ok((Vec::new(), true)) };
-        readable(api, &definition.kind).await.map(|(objects, failed)| (objects, failed.is_empty()))
+        let Some(kind) = kinds::kind_named(api, resource).await? else { return Ok((Vec::new(), true)) };
+        readable(api, &kind).await.map(|(objects, failed)| (objects, failed.is_empty()))
     };
     api.common.recently(resource, read).await
 }

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
-use futures::future::{join_all, try_join_all};
+use futures::future::join_all;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
@@ -13,7 +13,7 @@ use crate::api::{Api, Error, Labels, Replica};
 use crate::model::capi::{CLUSTER, CLUSTER_NAME};
 use crate::model::rules::Trait;
 use crate::model::{Key, Kind, Object, Snapshot};
-use crate::sync::Locked;
+use crate::sync::{Locked, try_all};
 
 /// If the Clusters to leave out take more bytes than this, two short selectors replace one long one.
 const LONGEST_EXCLUSION: usize = 2000;
@@ -89,6 +89,8 @@ pub struct Viewer {
     /// Those in other namespaces are read one by one.
     shared: BTreeSet<Key>,
     lister: Lister,
+    /// For the whole namespace, of which few objects are then read.
+    freezing_lister: Lister,
     gathering: Mutex<Arc<Batch>>,
     turn: tokio::sync::Mutex<()>,
 }
@@ -110,6 +112,7 @@ impl Viewer {
     pub fn new(api: Arc<Api>, namespace: &str, clusters: BTreeSet<String>, shared: &BTreeSet<Key>) -> Self {
         Self {
             lister: Lister::new(&api, namespace),
+            freezing_lister: Lister::new(&api, namespace).freezing(),
             api,
             namespace: namespace.into(),
             clusters,
@@ -161,7 +164,7 @@ impl Viewer {
         let named = focus.named.iter().filter(|(key, _)| self.is_outside(key));
         let outside: BTreeMap<_, _> = outside.chain(named.map(|(key, kind)| (key.clone(), kind))).collect();
 
-        let listings = try_join_all(kinds().map(|kind| self.read_kind(&query, kind)));
+        let listings = try_all(kinds().map(|kind| self.read_kind(&query, kind)));
         let (listed, read) = tokio::try_join!(listings, self.by_name(outside))?;
         let Listing { objects, mut outlines } = listed.into_iter().collect();
         let mut view = objects.into_iter().chain(read).collect();
@@ -179,14 +182,15 @@ impl Viewer {
             let keys = focus.labels.iter().map(|name| (kind.key(&self.namespace, name), kind));
             return self.by_name(keys).await.map(Listing::from);
         }
-        let may_be_cached = (self.clusters.len() > 1 || query.replica.is_some())
+        let names_most = !focus.named.is_empty() && self.clusters.len() <= focus.labels.len() * 2;
+        let may_be_cached = (query.replica.is_some() || (self.clusters.len() > 1 && !names_most))
             && !focus.whole
             && !focus.kinds.contains(kind);
         let named = focus.named.keys().filter(|key| may_be_cached && kind.has(key) && !self.is_outside(key));
         let named: BTreeSet<_> = named.collect();
         if let Some(replica) = query.replica
             && !has_clusters_name(kind)
-            && (!may_be_cached || !named.is_empty())
+            && (!may_be_cached || !(named.is_empty() || replica.has_few(kind)))
             && let Some(entries) = replica.exact(kind, &self.namespace, &query.labels, query.began).await?
         {
             return self.lister.fetch(kind, entries).await;
@@ -207,7 +211,9 @@ impl Viewer {
             return self.lister.fetch(kind, entries).await;
         }
         let labels = if self.api.has_seen(kind) { &query.labels } else { &Labels::Any };
-        if may_be_cached {
+        if query.focus.whole {
+            self.freezing_lister.list(kind, labels).await
+        } else if may_be_cached {
             self.lister.list_cached(kind, labels).await
         } else {
             self.lister.list(kind, labels).await
@@ -216,7 +222,7 @@ impl Viewer {
 
     async fn by_name(&self, keys: impl IntoIterator<Item = (Key, &Arc<Kind>)>) -> Result<Vec<Object>, Error> {
         let reads = keys.into_iter().map(async |(key, kind)| self.api.get(kind, &key).await);
-        Ok(try_join_all(reads).await?.into_iter().flatten().collect())
+        Ok(try_all(reads).await?.into_iter().flatten().collect())
     }
 }
 

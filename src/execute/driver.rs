@@ -190,8 +190,14 @@ impl<'a> Driver<'a> {
             let place = session.scheduler.readmit(&mut ticket.borrow_mut());
             return self.may_start().await.then_some(place);
         }
-        // Each object is created, given its field managers, marked and deleted. Only a move has a pause to keep short by that.
-        let writes = if cx.header.purpose == Purpose::Move { unit.members.len() * 4 } else { 0 };
+        // A move creates each object, gives it its field managers, marks it and deletes it. A restore has no pause to
+        // keep short, and is spaced only so that one unit's writes vouch for the watches that another reads.
+        let writes_for_each = match cx.header.purpose {
+            Purpose::Move => 4,
+            Purpose::Restore | Purpose::Drill => 1,
+            Purpose::Backup => 0,
+        };
+        let writes = unit.members.len() * writes_for_each;
         // Until the target is prepared, a unit that is paused sends nothing, and would seem to leave room.
         let load = || cx.prepared.get().and(cx.sites().map(|site| site.api.client.load()).reduce(Load::and));
         let place = session.until_stopped(session.scheduler.admit(writes, load)).await.ok()?;
@@ -252,6 +258,9 @@ impl<'a> Driver<'a> {
             .locked()
             .extend(records.iter().map(|record| (record.name.clone(), Fate::StuckAfterCommit)));
         let overview = Overview::read(cx).await?;
+        if cx.seen_source().is_none() && goal == Goal::Abort {
+            opening::replicate(cx, records.len()).await;
+        }
         records.sort_by_key(|record| record.state != State::Committed);
         let turns = stream::iter(records).map(async |record| {
             let (name, job) = (record.name.clone(), overview.job(cx, record));

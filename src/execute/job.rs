@@ -48,6 +48,8 @@ pub struct Job {
     pub look: Look,
     /// The look that the writes since the last one allow.
     pub after_writes: Option<Look>,
+    /// It is a restore's or a drill's, and nothing has made a copy since the whole target was read from etcd.
+    pub has_only_idle_copies: bool,
     pub progress: Progress,
     pub fitness: Fitness,
     /// An earlier run has found it at rest, and it has been paused ever since.
@@ -76,6 +78,7 @@ impl Job {
             read_at: Instant::now(),
             look: Look::Exact,
             after_writes: None,
+            has_only_idle_copies: false,
             progress: Progress::Nothing,
             fitness: Fitness::Unchecked,
             was_checked: false,

@@ -31,7 +31,10 @@ pub async fn record_on_source(cx: &Context<'_>) -> Result<()> {
 /// Watches cost more than they save, unless there are a few units to look at the sides.
 /// A large fleet takes a while to list, and no Cluster is to be paused for that.
 pub async fn replicate(cx: &Context<'_>, units: usize) {
-    if units.max(cx.session.neighbours.as_ref().map_or(0, |neighbours| neighbours.count)) < FLEET {
+    let namespaces = cx.session.neighbours.as_ref().map_or(0, |neighbours| neighbours.count);
+    // Units that a backup pauses all at once share each listing.
+    let is_one_batch = cx.header.purpose == Purpose::Backup && units <= cx.session.settings.max_paused;
+    if namespaces < FLEET && (units < FLEET || is_one_batch) {
         return;
     }
     let source = cx.seen_source().map(|site| (site, site.everything.kinds.clone()));

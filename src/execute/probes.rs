@@ -2,7 +2,6 @@
 //! leave the Cluster paused on both sides.
 
 use anyhow::{Result, bail};
-use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::context::{Context, Site};
@@ -14,6 +13,7 @@ use crate::model::capi::{self, HEALTH_CHECK};
 use crate::model::marks::{self, Group};
 use crate::model::{Object, Snapshot};
 use crate::protocol::Purpose;
+use crate::sync::try_all;
 
 /// Whether the source would let `objects` be marked, be taken off what they own in `view`, and be deleted.
 pub async fn removal(cx: &Context<'_>, group: Group<'_>, objects: &[Object], view: &Snapshot) -> Result<()> {
@@ -29,7 +29,7 @@ pub async fn removal(cx: &Context<'_>, group: Group<'_>, objects: &[Object], vie
         .map(|object| refusal(source, object, marks::for_deletion(object, group), has_no_effect));
     let detachments = (dependents::of(objects, view).into_iter())
         .map(|dependent| refusal(source, dependent, dependents::detach(dependent, objects), |_| false));
-    let (marks, detachments) = tokio::try_join!(try_join_all(marks), try_join_all(detachments))?;
+    let (marks, detachments) = tokio::try_join!(try_all(marks), try_all(detachments))?;
     let refused = marks.into_iter().chain(detachments).flatten();
     report(cx, refused.map(|(object, reason)| admission::refused_update(object, &reason)))?;
     report(
@@ -49,7 +49,7 @@ async fn deletes(source: &Site<'_>, objects: &[Object]) -> Result<Vec<(Object, S
             .is_none()
             .then(|| marks::annotate(capi::DELETE_FOR_MOVE, marks::OURS))
     };
-    let marked = try_join_all(refused.iter().map(|(object, _)| source.api.edit(object, mark))).await?;
+    let marked = try_all(refused.iter().map(|(object, _)| source.api.edit(object, mark))).await?;
     Ok(refused_deletes(source.api, marked.into_iter().flatten().collect()).await?)
 }
 
@@ -65,7 +65,7 @@ pub async fn hand_over(cx: &Context<'_>, copies: impl Iterator<Item = &Object>) 
         let patch = marks::removal(copy).or(pause);
         refusal(&target.site, copy, patch, |stored| marks::paused_by_us(copy) && capi::is_paused(stored))
     });
-    let refused = try_join_all(probes).await?.into_iter().flatten();
+    let refused = try_all(probes).await?.into_iter().flatten();
     report(cx, refused.map(|(copy, reason)| acceptance::refused_hand_over(copy, &reason)))
 }
 

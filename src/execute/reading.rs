@@ -61,6 +61,7 @@ impl Overview {
         job.read_at = self.at;
         job.look = Look::Whole;
         job.seen.whole = true;
+        job.has_only_idle_copies = cx.seen_source().is_none() && job.record.state != State::Committed;
         job
     }
 }
@@ -93,6 +94,7 @@ pub async fn read(cx: &Context<'_>, job: &mut Job, look: Look) -> Result<()> {
     };
     let target = async {
         match cx.seen_target() {
+            Some(target) if look == Look::Whole => all_copies(cx, target, job).await,
             Some(target) => target_view(target, &focus(cx, &target.site, job, look)).await,
             None => Ok(Arc::default()),
         }
@@ -117,6 +119,7 @@ pub async fn read(cx: &Context<'_>, job: &mut Job, look: Look) -> Result<()> {
 
 /// After a failure. The copies stay paused throughout an undo, so the source need not wait for a target that is down.
 pub async fn read_what_answers(cx: &Context<'_>, job: &mut Job) -> Result<()> {
+    job.has_only_idle_copies = false;
     if cx.seen_source().is_none() {
         return read(cx, job, Look::Whole).await;
     }
@@ -147,10 +150,30 @@ pub async fn read_source(cx: &Context<'_>, job: &mut Job, look: Look) -> Result<
 
 async fn read_target(cx: &Context<'_>, job: &mut Job) -> Result<()> {
     let target = cx.target()?;
-    let (view, ()) =
-        tokio::try_join!(target_view(target, &target.site.everything), target.site.notice_lost_namespace())?;
+    let (view, ()) = tokio::try_join!(all_copies(cx, target, job), target.site.notice_lost_namespace())?;
     take_target(cx, job, view);
     Ok(())
+}
+
+/// A view of the target with all that may be the unit's. To list the namespace for each would cost a fleet's drill
+/// the square of its size. So a watch will do for copies that etcd has shown once, and that no one has unpaused since.
+async fn all_copies(cx: &Context<'_>, target: &Target<'_>, job: &Job) -> Result<Arc<Snapshot>> {
+    let site = &target.site;
+    if job.has_only_idle_copies && site.api.replica(cx.namespace).is_some() {
+        let mut focus = Focus { kinds: site.everything.kinds.clone(), ..Focus::on(&job.copies) };
+        focus.labels.extend(job.record.clusters.keys().cloned());
+        let view = target_view(target, &focus.cached()).await?;
+        let is_idle = |name: &String| {
+            let key = cx.key_of(name);
+            let Some(now) = view.get(&key) else { return true };
+            capi::is_paused(now)
+                && job.target.get(&key).is_some_and(|before| before.generation() == now.generation())
+        };
+        if job.record.clusters.keys().all(is_idle) {
+            return Ok(view);
+        }
+    }
+    target_view(target, &site.everything).await
 }
 
 fn begin(job: &mut Job, look: Look) -> Instant {

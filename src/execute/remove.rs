@@ -2,7 +2,6 @@
 //! and the copies in an undo.
 
 use anyhow::{Result, bail};
-use futures::future::try_join_all;
 use tokio::time::{Instant, sleep};
 use tracing::info;
 
@@ -18,6 +17,7 @@ use crate::model::marks::{self, Group};
 use crate::model::rules::Trait;
 use crate::model::{Key, Object, Snapshot, finalizers};
 use crate::plan::Order;
+use crate::sync::try_all;
 
 const ATTEMPTS: usize = 40;
 
@@ -38,7 +38,7 @@ pub async fn mark(site: &Site<'_>, group: Group<'_>, objects: &[Object]) -> Resu
         if is_edited || is_claimed(seen, now) { None } else { marks::for_deletion(now, group) }
     };
     let marked = objects.iter().map(|seen| site.api.edit(seen, move |now| patch(seen, now)));
-    Ok(try_join_all(marked).await?.into_iter().flatten().collect())
+    Ok(try_all(marked).await?.into_iter().flatten().collect())
 }
 
 fn is_claimed(seen: &Object, now: &Object) -> bool {
@@ -61,7 +61,7 @@ pub async fn remove(site: &Site<'_>, group: Group<'_>, objects: &[Object], view:
     }
     let cover = site.fence.await_everywhere().await?;
     let detach = |dependent| site.api.edit(dependent, |now| dependents::detach(now, objects));
-    try_join_all(dependents::of(objects, view).into_iter().map(detach)).await?;
+    try_all(dependents::of(objects, view).into_iter().map(detach)).await?;
     if cover == Cover::Unfenced {
         dependents::free_unseen(site, objects, view).await?;
     }

@@ -1,19 +1,31 @@
 //! Decides when the next Cluster is paused, whatever its namespace. One that is paused while the servers
 //! are busy only waits longer, and so does every other that is paused.
+//!
+//! Most of a unit's writes come seconds after its pause, so the next one waits for as long as the servers will need
+//! for them. That estimate is stretched or shrunk by how long the last pauses were, which also shows the controllers' load.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, SemaphorePermit, watch};
 use tokio::time::{Instant, sleep};
 
+use super::writes::pause::SETTLE;
 use crate::api::Load;
 
 /// A unit's first requests come one at a time, so its load shows only after a moment.
 const SHORTEST_SPACING: Duration = Duration::from_millis(100);
 /// A few writes that a hiccup has delayed must not hold a fleet up for long.
 const LONGEST_SPACING: Duration = Duration::from_secs(15);
+/// With pauses of this length, units are let in just as fast as their writes are expected to land.
+const EXPECTED_PAUSE: Duration = Duration::from_secs(4);
+/// Taken for the last pause until one has ended. Only creates have been timed by then, which cost less than the rest.
+const FIRST_PAUSE: Duration = Duration::from_secs(5);
+/// To a server that is far away, that is the 2 s which controllers get, and this many round trips.
+const ROUND_TRIPS: u32 = 40;
+/// One Cluster that its provider holds back for minutes says little about the next.
+const LONGEST_COUNTED: Duration = Duration::from_secs(20);
 const POLL: Duration = Duration::from_millis(10);
 /// Each check holds a whole namespace in memory.
 const CHECKS_AT_A_TIME: usize = 8;
@@ -25,12 +37,23 @@ pub struct Scheduler {
     open: Arc<Semaphore>,
     /// When the last unit was let through, and how many writes it needs. Units queue for it in order.
     last_start: Mutex<Option<(Instant, usize)>>,
+    /// An average in which the latest counts half.
+    recent_pause: Arc<watch::Sender<Duration>>,
     checks: Semaphore,
 }
 
 /// A unit's share of `--max-paused`, for as long as it is held.
 pub struct Place {
     _permit: Option<OwnedSemaphorePermit>,
+    since: Instant,
+    recent_pause: Arc<watch::Sender<Duration>>,
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        let pause = self.since.elapsed().min(LONGEST_COUNTED);
+        self.recent_pause.send_modify(|recent| *recent = (*recent + pause) / 2);
+    }
 }
 
 /// What a namespace holds of the scheduler until its last unit has been admitted.
@@ -48,25 +71,37 @@ impl Scheduler {
             paused: Arc::new(Semaphore::new(max_paused)),
             open: Arc::new(Semaphore::new(max_paused)),
             last_start: Mutex::default(),
+            recent_pause: watch::Sender::new(FIRST_PAUSE).into(),
             checks: Semaphore::new(CHECKS_AT_A_TIME),
         }
     }
 
-    /// Waits until there is room to finish one more unit. Most of a unit's writes come seconds after its
-    /// pause, so the next one waits for as long as the servers will need for them. `load` is `None` until it is known.
+    /// Waits until there is room to finish one more unit. `load` is `None` until it is known.
     pub async fn admit(&self, writes: usize, load: impl Fn() -> Option<Load>) -> Result<Place> {
         let mut last_start = self.last_start.lock().await;
         let permit = self.paused.clone().acquire_owned().await?;
         let has_company = || self.paused.available_permits() + 1 < self.max_paused;
         let has_room = |(load, (at, writes)): (Load, (Instant, usize))| {
-            let spacing = load.time_for(writes);
-            !load.is_full && at.elapsed() >= spacing.clamp(SHORTEST_SPACING, LONGEST_SPACING)
+            !load.is_full && at.elapsed() >= self.spacing(load, writes)
         };
         while has_company() && !load().zip(*last_start).is_some_and(has_room) {
             sleep(POLL).await;
         }
         *last_start = Some((Instant::now(), writes));
-        Ok(Place { _permit: Some(permit) })
+        Ok(self.place(Some(permit)))
+    }
+
+    fn spacing(&self, load: Load, writes: usize) -> Duration {
+        if writes == 0 {
+            return Duration::ZERO;
+        }
+        let expected = EXPECTED_PAUSE.max(SETTLE + load.round_trip * ROUND_TRIPS);
+        let stretch = self.recent_pause.borrow().div_duration_f64(expected);
+        load.time_for(writes).mul_f64(stretch).clamp(SHORTEST_SPACING, LONGEST_SPACING)
+    }
+
+    fn place(&self, permit: Option<OwnedSemaphorePermit>) -> Place {
+        Place { _permit: permit, since: Instant::now(), recent_pause: self.recent_pause.clone() }
     }
 
     /// Waits until one more namespace may open.
@@ -86,7 +121,7 @@ impl Scheduler {
 
     /// The place of a unit that is paused already. It is let in even if there is none.
     pub fn readmit(&self, ticket: &mut Ticket) -> Place {
-        Place { _permit: ticket.kept.pop().or_else(|| self.paused.clone().try_acquire_owned().ok()) }
+        self.place(ticket.kept.pop().or_else(|| self.paused.clone().try_acquire_owned().ok()))
     }
 
     /// To be held while a namespace is read and checked.
@@ -122,5 +157,24 @@ mod tests {
         assert!(waits(Some(idle)).await, "an earlier run has left one paused");
         drop(scheduler.readmit(&mut ticket));
         assert!(scheduler.admit(40, || Some(idle)).await.is_ok());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn long_pauses_space_the_units_out_and_short_ones_close_them_up() {
+        let (scheduler, mut near) = (Scheduler::new(10), Load::default());
+        near.note_write(Duration::from_millis(100), 10);
+        let spacing_after = async |pause: Duration, load: Load| {
+            for _ in 0..20 {
+                let _place = scheduler.place(None);
+                sleep(pause).await;
+            }
+            (scheduler.spacing(load, 100).as_secs_f64() * 10.0).round() / 10.0
+        };
+        assert_eq!(spacing_after(EXPECTED_PAUSE, near).await, 1.0);
+        assert_eq!(spacing_after(EXPECTED_PAUSE / 2, near).await, 0.5);
+        assert_eq!(spacing_after(Duration::from_secs(600), near).await, 5.0);
+        let mut far = near;
+        far.round_trip = Duration::from_millis(200);
+        assert_eq!(spacing_after(Duration::from_secs(10), far).await, 1.0);
     }
 }

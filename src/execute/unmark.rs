@@ -1,17 +1,17 @@
 //! Takes our marks off objects, and leaves each as its users and controllers had it.
 
 use anyhow::Result;
-use futures::future::try_join_all;
 
 use crate::api::Api;
 use crate::model::capi::CLUSTER;
 use crate::model::managers::{Managers, has_our_manager};
 use crate::model::{Object, guard, hosts, marks};
+use crate::sync::try_all;
 
 /// Returns those that are still there, as they are now.
 pub async fn all<'o>(api: &Api, objects: impl IntoIterator<Item = &'o Object>) -> Result<Vec<Object>> {
     let none = Managers::default();
-    let unmarked = try_join_all(objects.into_iter().map(|object| one(api, object, &none))).await?;
+    let unmarked = try_all(objects.into_iter().map(|object| one(api, object, &none))).await?;
     Ok(unmarked.into_iter().flatten().collect())
 }
 

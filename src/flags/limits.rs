@@ -12,7 +12,7 @@ use crate::duration::duration;
 #[command(next_help_heading = "Limits")]
 pub struct Limits {
     /// Requests at a time to each API server, for all namespaces together
-    #[arg(long, value_name = "N", default_value = "48")]
+    #[arg(long, value_name = "N", default_value = "64")]
     pub concurrency: NonZeroU16,
     /// The most Clusters paused at a time, in all namespaces together; those that share an address pool count as one
     #[arg(long, value_name = "N", default_value = "10")]

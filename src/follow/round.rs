@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::jiff::Timestamp;
 
@@ -22,9 +21,8 @@ use crate::model::saved::Cause;
 use crate::model::saved::{Label, Origin};
 use crate::model::{Key, Object, marks};
 use crate::repository::{Commit, Generation, Writer, fingerprint};
-
-/// How many Clusters are on their way to the store at a time.
-const SIDE_BY_SIDE: usize = 4;
+use crate::store::SIDE_BY_SIDE;
+use crate::sync::try_all;
 
 pub struct Rounds<'a> {
     follower: &'a Follower<'a>,
@@ -244,7 +242,7 @@ impl Parts<'_> {
                 .await?
                 .with_context(|| format!("{} has just been deleted", object.key))
         };
-        try_join_all(objects.into_iter().map(whole)).await
+        try_all(objects.into_iter().map(whole)).await
     }
 
     async fn store(&self, label: &Label, objects: &[Object]) -> Result<()> {

@@ -15,11 +15,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 pub use ledger::Ledger;
 use serde_json::{Value, json};
 
-use crate::api::{Api, Error, Fault, UnknownFields, is_refusal, outline};
+use crate::api::{Api, Error, Fault, UnknownFields, is_refusal};
 use crate::model::digest::sha256;
 use crate::model::managers::OUR_MANAGER;
 use crate::model::marks::JOURNAL;
-use crate::model::{Kind, Object};
+use crate::model::{Key, Kind, Object};
 use crate::protocol::{Header, Stage, UnitRecord};
 use crate::sync::Locked;
 
@@ -160,7 +160,11 @@ impl Journal {
         if let Some((record, stored)) = self.records.locked().units.get_mut(unit) {
             let UnitRecord { state, deleting, .. } = *record;
             *record = UnitRecord { name: unit.into(), state, deleting, ..UnitRecord::default() };
-            *stored = Object::new(&stored.kind, outline(stored.json().clone()));
+            let (Key { namespace, name, .. }, uid, version) =
+                (&stored.key, stored.uid(), stored.resource_version());
+            let metadata =
+                json!({"namespace": namespace, "name": name, "uid": uid, "resourceVersion": version});
+            *stored = Object::new(&stored.kind, json!({ "metadata": metadata }));
         }
     }
 
@@ -253,7 +257,7 @@ impl Journal {
 mod tests {
     use super::*;
     use crate::check::infrastructure::Sign;
-    use crate::model::{Key, capi, text};
+    use crate::model::{capi, text};
     use crate::protocol::{Inventory, Phase, State};
 
     const FORMAT_1: &str = include_str!("../../tests/formats/journal-1.json");

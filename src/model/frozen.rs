@@ -1,11 +1,11 @@
 //! An object's JSON, compressed, beside the few fields that a plan reads of every object. As a tree an
 //! object takes some 17 KiB, and a fleet's would not fit a small machine.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 
-use super::{Object, Owner};
+use super::{Object, Owner, WeakObject};
 
 /// Stands for an annotation that is too long to keep at hand, such as kubectl's copy of the object.
 const OMITTED: &str = "\0";
@@ -30,6 +30,7 @@ pub struct Frozen {
     ends: Box<[usize]>,
     first_label: usize,
     first_annotation: usize,
+    pub(super) last_thawed: Mutex<WeakObject>,
 }
 
 /// For the objects of one kind. They are so alike that the first serves as the dictionary for all.
@@ -74,6 +75,7 @@ impl Freezer {
             words: words.concat().into(),
             first_label,
             first_annotation,
+            last_thawed: Mutex::default(),
         })
     }
 }

@@ -113,6 +113,13 @@ impl Kind {
         self.group == group && self.name == name
     }
 
+    /// Whether as much is known of both, which `==` leaves aside.
+    pub fn is_known_as(&self, other: &Self) -> bool {
+        let has_same_rule = Arc::ptr_eq(&self.rule.0, &other.rule.0) || self.rule.0 == other.rule.0;
+        let has_same_hints = Arc::ptr_eq(&self.hints.0, &other.hints.0) || self.hints.0 == other.hints.0;
+        self == other && has_same_rule && has_same_hints
+    }
+
     pub fn is_ruled(&self, wanted: Trait) -> bool {
         self.rule.0.traits.contains(&wanted)
     }

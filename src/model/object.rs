@@ -10,6 +10,7 @@ use super::frozen::{Field, Freezer, Frozen};
 use super::references::{self, Link};
 use super::rules::{Relation, Rule, Trait};
 use super::{Key, Kind, KindName, capi, group_of, packing, path};
+use crate::sync::Locked;
 
 /// Cheap to clone. It may be a Secret, so it has no `Debug`.
 #[derive(Clone)]
@@ -33,6 +34,7 @@ impl Deref for Object {
 }
 
 /// It does not keep the object in memory.
+#[derive(Default)]
 pub struct WeakObject(Weak<Parts>);
 
 impl WeakObject {
@@ -96,8 +98,13 @@ impl Object {
         }
     }
 
+    /// All who thaw it share one copy, for as long as any of them keeps that.
     pub fn thawed(&self) -> Self {
-        if self.is_frozen() { self.with_body(self.thaw().into(), None) } else { self.clone() }
+        let Some(frozen) = self.frozen.as_ref().filter(|_| self.is_frozen()) else { return self.clone() };
+        let mut last = frozen.last_thawed.locked();
+        let thawed = last.upgrade().unwrap_or_else(|| self.with_body(self.thaw().into(), None));
+        *last = thawed.downgrade();
+        thawed
     }
 
     pub fn is_frozen(&self) -> bool {

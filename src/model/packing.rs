@@ -2,8 +2,12 @@
 //! managers and conditions would be most of a fleet's memory.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
-use serde_json::Value;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use super::path;
 
 /// Tells a packed value from a string that was there before.
 const MARK: char = '\0';
@@ -20,6 +24,39 @@ pub fn pack(object: &mut Value) {
             }
         });
     }
+}
+
+/// Parses an object's text and packs it, without ever making trees of the parts that are packed.
+pub fn parse(text: &str) -> Option<Value> {
+    let mut places = OF_STATUS.to_vec();
+    places.push(MANAGERS);
+    parse_at(text, "", &places)
+}
+
+fn parse_at(text: &str, pointer: &str, places: &[&str]) -> Option<Value> {
+    let packed = |part: &str| {
+        if part.starts_with('{') {
+            Some([MARK.encode_utf8(&mut [0; 4]), part].concat().into())
+        } else {
+            part.parse().ok()
+        }
+    };
+    if places.contains(&pointer) {
+        return match serde_json::from_str::<Vec<&RawValue>>(text) {
+            Ok(parts) => parts.iter().map(|part| packed(part.get())).collect(),
+            Err(_) => packed(text),
+        };
+    }
+    let is_below = |place: &&str| place.strip_prefix(pointer).is_some_and(|rest| rest.starts_with('/'));
+    if !text.starts_with('{') || !places.iter().any(is_below) {
+        return text.parse().ok();
+    }
+    let mut fields = Map::new();
+    for (name, field) in serde_json::from_str::<BTreeMap<String, &RawValue>>(text).ok()? {
+        let field = parse_at(field.get(), &format!("{pointer}/{}", path::escape(&name)), places)?;
+        fields.insert(name, field);
+    }
+    Some(fields.into())
 }
 
 pub fn unpack(object: &mut Value) {
@@ -91,6 +128,19 @@ mod tests {
         assert!(packed.at("/status/deprecated").is_string());
         assert_eq!(Object::packed(&packed.kind, packed.json().clone()).whole(), sample());
         assert_eq!(capi::condition(&packed, "Paused").unwrap()["n"], 0.1);
+    }
+
+    #[test]
+    fn parsing_gives_what_packing_does() {
+        let odd = json!({"metadata": {"managedFields": 1}, "status": "none", "status/conditions": [{}]});
+        for mut json in
+            [sample(), odd, json!([{}]), json!({"status": {"v1beta2": {"conditions": [[{}], {}]}}})]
+        {
+            let text = json.to_string();
+            pack(&mut json);
+            assert_eq!(parse(&text), Some(json));
+            assert_eq!(parse(&text[1..]), None);
+        }
     }
 
     #[test]

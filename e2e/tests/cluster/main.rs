@@ -4,6 +4,7 @@ mod admission;
 mod backups;
 mod belongings;
 mod buckets;
+mod budgets;
 mod caches;
 mod case;
 mod census;
@@ -98,6 +99,7 @@ fn main() -> Result<std::process::ExitCode> {
         gitops::TESTS,
         targets::TESTS,
         buckets::TESTS,
+        budgets::TESTS,
         nodes::TESTS,
         sweeps::TESTS,
         random::TESTS,

@@ -2,7 +2,6 @@
 //! that counts, so it tries only the deletes here, to warn early.
 
 use anyhow::Result;
-use futures::future::try_join_all;
 
 use super::Destination;
 use crate::api::{Api, Fault};
@@ -14,6 +13,7 @@ use crate::model::capi::{self, CLUSTER};
 use crate::model::content::{self, compare, some_of};
 use crate::model::{Object, Renaming};
 use crate::plan::Plan;
+use crate::sync::try_all;
 
 /// Stands in for a namespace that the target lacks, where the schema at least can be tried.
 const STAND_IN: &str = "default";
@@ -39,7 +39,7 @@ pub async fn creates(destination: &Destination, plan: &Plan, earlier: &[Finding]
         .objects()
         .filter(|object| target.catalog.serves(&object.kind) && target.snapshot.get(&object.key).is_none());
     let mut findings =
-        try_join_all(new.map(|object| create(&destination.survey.api, target, object))).await?.concat();
+        try_all(new.map(|object| create(&destination.survey.api, target, object))).await?.concat();
     if target.missing_namespaces().next().is_some() {
         let missing =
             some_of(target.missing_namespaces().map(|name| destination.survey.api.real_namespace(name)));

@@ -10,11 +10,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, bail};
-use futures::future::try_join_all;
 use own::Writer;
 use owners::OwnerFinder;
 pub use pass::{Batch, Copied};
 use pass::{Pass, Synced};
+use tokio::time::Instant;
 
 use super::Session;
 use super::ordered::in_order;
@@ -28,7 +28,7 @@ use crate::model::rules::Trait;
 use crate::model::{Kind, Object, Snapshot};
 use crate::plan::{Order, Plan};
 use crate::protocol::Header;
-use crate::sync::Locked;
+use crate::sync::{Locked, try_all};
 
 const ATTEMPTS: usize = 20;
 
@@ -86,14 +86,15 @@ impl<'a> Copier<'a> {
             Ok(())
         })
         .await?;
+        let existing_since = Instant::now();
         // Afterwards, so that no dependent waits for its owner's second write.
         let later = std::mem::take(&mut *later.locked());
-        try_join_all(later.into_iter().map(async |(source, then)| {
+        try_all(later.into_iter().map(async |(source, then)| {
             let then = if matches!(then, Then::Link) { self.sync_one(&pass, source).await? } else { then };
             self.restore_managers(&pass, source, then).await
         }))
         .await?;
-        Ok(pass.result())
+        Ok(pass.result(existing_since))
     }
 
     async fn sync_one(&self, pass: &Pass<'_>, source: &Object) -> Result<Then> {

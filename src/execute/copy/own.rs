@@ -17,7 +17,7 @@ use crate::model::content::{self, Difference, compare, essential_difference};
 use crate::model::managers::{self, Managers, OUR_MANAGER, has_our_manager};
 use crate::model::marks::{self, MoveId};
 use crate::model::rules::Trait;
-use crate::model::{Key, Object, Snapshot, finalizers, guard, hosts, status};
+use crate::model::{Key, Kind, Object, Snapshot, finalizers, guard, hosts, status};
 use crate::protocol::Purpose;
 use crate::sync::Locked;
 
@@ -40,8 +40,15 @@ struct Written {
     /// `None` for a shared object.
     unit: Option<String>,
     source_uid: String,
-    wanted: Object,
+    /// As text, since it is read only if the copy has come to differ.
+    wanted: Arc<str>,
     accepted: Difference,
+}
+
+impl Written {
+    fn wanted(&self, kind: &Arc<Kind>) -> Object {
+        Object::new(kind, self.wanted.parse().unwrap_or_default())
+    }
 }
 
 impl<'a> Writer<'a> {
@@ -78,7 +85,9 @@ impl<'a> Writer<'a> {
     /// Whether a copy differs from our last write only by what the webhooks did to that.
     pub fn is_as_accepted(&self, copy: &Object) -> bool {
         let written = self.written.locked();
-        written.get(&copy.key).is_some_and(|last| essential_difference(&last.wanted, copy) == last.accepted)
+        written
+            .get(&copy.key)
+            .is_some_and(|last| essential_difference(&last.wanted(&copy.kind), copy) == last.accepted)
     }
 
     pub fn ensure_marks_kept(&self, sent: &Object, stored: &Object) -> Result<()> {
@@ -148,7 +157,8 @@ impl<'a> Writer<'a> {
         let before = self.written.locked().get(&source.key).cloned();
         let remember = |accepted| {
             let unit = pass.unit_of(source).map(str::to_owned);
-            let written = Written { unit, source_uid: source.uid().into(), wanted: wanted.clone(), accepted };
+            let wanted = wanted.json().to_string().into();
+            let written = Written { unit, source_uid: source.uid().into(), wanted, accepted };
             self.written.locked().insert(source.key.clone(), written);
         };
         let lenient = self.rehearsing || self.session.skips_for(Check::TargetAccepts, &source.key);
@@ -251,7 +261,7 @@ impl<'a> Writer<'a> {
 fn is_current(wanted: &Object, existing: &Object, before: Option<&Written>) -> bool {
     let difference = compare(wanted, existing);
     let explained = |before: &Written| {
-        let since = compare(&before.wanted, wanted);
+        let since = compare(&before.wanted(&wanted.kind), wanted);
         since.lost.is_empty()
             && (difference.lost.is_empty() || (since.is_none() && difference.lost == before.accepted.lost))
     };

@@ -3,6 +3,8 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Mutex;
 
+use tokio::time::Instant;
+
 use crate::model::{Key, Object, Snapshot, marks};
 use crate::sync::Locked;
 
@@ -24,6 +26,8 @@ pub struct Copied {
     pub written: Vec<Key>,
     /// The batch on the target, as the pass has left it.
     pub copies: Snapshot,
+    /// When the last of them was there, with only owners and field managers still to come.
+    pub existing_since: Instant,
 }
 
 /// An object on the target after its turn.
@@ -107,8 +111,9 @@ impl<'b> Pass<'b> {
         self.written.locked().insert(key.clone());
     }
 
-    pub fn result(&self) -> Copied {
+    pub fn result(&self, existing_since: Instant) -> Copied {
         Copied {
+            existing_since,
             written: self.written.locked().iter().cloned().collect(),
             copies: self.copies.locked().values().cloned().collect(),
         }

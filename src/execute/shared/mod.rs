@@ -5,7 +5,6 @@ mod evidence;
 use anyhow::{Result, bail};
 pub use evidence::Breadth;
 use evidence::{Entry, Reading};
-use futures::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
 use super::context::{Context, Site};
@@ -23,6 +22,7 @@ use crate::model::{Object, capi};
 use crate::protocol::ending::Ending;
 use crate::protocol::shared::{self as table, Action, Counterpart, Original, SharedFacts};
 use crate::protocol::{Phase, Reach, stops};
+use crate::sync::try_all;
 
 pub struct Settlement<'s, 'a> {
     cx: &'s Context<'a>,
@@ -104,7 +104,7 @@ impl<'s, 'a> Settlement<'s, 'a> {
             action == Action::DeleteCopy || (action == Action::HandOver && self.ending == Ending::Back);
         if is_withdrawal && counterparts.iter().any(|copy| cx.move_id.leave(copy).is_some()) {
             let api = cx.target()?.site.api;
-            try_join_all(counterparts.iter().map(|copy| api.edit(copy, |now| cx.move_id.leave(now)))).await?;
+            try_all(counterparts.iter().map(|copy| api.edit(copy, |now| cx.move_id.leave(now)))).await?;
             return Ok(Then::LookAgain);
         }
         Ok(match action {
@@ -152,10 +152,8 @@ impl<'s, 'a> Settlement<'s, 'a> {
             due.iter().filter(|entry| entry.must_leave_source()).filter_map(|entry| entry.original.as_ref());
         let running: Vec<_> = running.filter(|original| marks::pause_or_guard(original).is_some()).collect();
         if !running.is_empty() || originals.iter().any(blocks_move) {
-            try_join_all(
-                running.into_iter().map(|original| source.api.edit(original, marks::pause_or_guard)),
-            )
-            .await?;
+            try_all(running.into_iter().map(|original| source.api.edit(original, marks::pause_or_guard)))
+                .await?;
             self.await_unblocked(source, originals).await?;
             return Ok(Then::LookAgain);
         }

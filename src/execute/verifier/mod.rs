@@ -49,13 +49,15 @@ impl<'a> Verifier<'a> {
         catalog: &Catalog,
         admission: &Admission,
         labels: &Value,
+        baselines: &[Baseline],
     ) -> Self {
+        let clusters = baselines.iter().map(|baseline| baseline.cluster.clone()).collect();
         let kinds: BTreeSet<Arc<Kind>> = catalog.kinds().cloned().collect();
         let has_controllers =
             || catalog.named(CLUSTER).is_some_and(|kind| admission.has_webhook_for(kind, labels));
         Self {
             session,
-            watchlist: Watchlist::new(target, namespace, kinds, BTreeSet::new()),
+            watchlist: Watchlist::new(target, namespace, kinds, clusters),
             role: Role::Reader,
             waits: session.settings.wait.unwrap_or_else(has_controllers),
             shared: BTreeSet::new(),

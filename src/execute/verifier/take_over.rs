@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use futures::future::try_join_all;
 use humantime::format_duration;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -20,6 +19,7 @@ use crate::model::rules::Trait;
 use crate::model::{Key, Kind, Object, hosts, marks};
 use crate::protocol::now_millis;
 use crate::report::Step;
+use crate::sync::try_all;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 const START_HOSTS_CONTROLLER: &str = "start the hosts' controller on the target, and check that it watches this \
@@ -59,7 +59,7 @@ impl TakeOver<'_> {
             let awaited = self.watchlist.at(is_awaited);
             if !awaited.is_empty() {
                 let objects = self.watchlist.look(&awaited).await?;
-                try_join_all(
+                try_all(
                     awaited
                         .iter()
                         .zip(&objects)
@@ -180,7 +180,7 @@ impl TakeOver<'_> {
                 info!("{}: still waiting, since {}", baseline.cluster, lacks.join("; "));
             }
             if may_write {
-                try_join_all(sleepers.into_iter().map(|object| self.nudge(object))).await?;
+                try_all(sleepers.into_iter().map(|object| self.nudge(object))).await?;
             }
             Stage::Awaited { since, nudges: nudges + 1 }
         } else {

@@ -2,7 +2,6 @@
 //! it, since a class patch can read annotations.
 
 use anyhow::{Result, ensure};
-use futures::future::try_join_all;
 
 use crate::check::{Check, interference, providers};
 use crate::execute::context::Context;
@@ -12,6 +11,7 @@ use crate::model::capi::{self, CLUSTER, HEALTH_CHECK};
 use crate::model::{Object, marks};
 use crate::protocol::{ClusterRecord, Purpose, UnitRecord};
 use crate::report::Event;
+use crate::sync::try_all;
 
 fn is_marked(cx: &Context, job: &Job, copy: &Object) -> bool {
     cx.move_id.unit_of(copy) == Some(job.name())
@@ -76,13 +76,12 @@ pub async fn hold_health_checks(cx: &Context<'_>, job: &Job) -> Result<()> {
     for name in checks.iter().filter_map(|check| capi::cluster_name(check)) {
         cx.session.recorder.note(Event::HealthChecks { cluster: cx.key_of(name), are_paused: true });
     }
-    try_join_all(checks.into_iter().map(|check| target.site.api.edit(check, marks::pause_object))).await?;
+    try_all(checks.into_iter().map(|check| target.site.api.edit(check, marks::pause_object))).await?;
     Ok(())
 }
 
 pub async fn unpause(cx: &Context<'_>, job: &Job) -> Result<()> {
-    try_join_all(clusters(cx, job).into_iter().map(|(copy, recorded)| unpause_one(cx, copy, recorded)))
-        .await?;
+    try_all(clusters(cx, job).into_iter().map(|(copy, recorded)| unpause_one(cx, copy, recorded))).await?;
     Ok(())
 }
 

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use futures::future::try_join_all;
 use humantime::format_duration;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, info};
@@ -24,6 +23,7 @@ use crate::model::rules::Trait;
 use crate::model::{Object, marks};
 use crate::plan::Unit;
 use crate::protocol::{ClusterRecord, Progress, Purpose, UnitRecord, now_millis};
+use crate::sync::try_all;
 
 /// The time that controllers which report no `Paused` condition get to see the pause.
 pub const SETTLE: Duration = Duration::from_secs(2);
@@ -111,7 +111,7 @@ pub async fn pause(cx: &Context<'_>, job: &mut Job) -> Result<Reply> {
         return Ok(Reply::Overtaken);
     }
     let apart = job.unit.members.iter().filter(|member| member.has(Trait::PausedByAnnotation));
-    try_join_all(apart.map(|member| api.edit(member, marks::pause_object))).await?;
+    try_all(apart.map(|member| api.edit(member, marks::pause_object))).await?;
     job.paused_at = Instant::now();
     Ok(Reply::Landed)
 }
@@ -201,7 +201,7 @@ pub async fn await_controllers(cx: &Context<'_>, job: &mut Job) -> Result<()> {
                 |object: &Object| (object.key.clone(), is_stale(object, &job.record.stale_answers));
             let asleep =
                 awaited.iter().filter(|object| !blocks_move(object) && nudged.insert(kind_of_nudge(object)));
-            try_join_all(asleep.map(|object| nudge(cx, job, object))).await?;
+            try_all(asleep.map(|object| nudge(cx, job, object))).await?;
         }
         if job.paused_at.elapsed() > SETTLE && !awaited.is_empty() && !std::mem::replace(&mut said, true) {
             let keys = || awaited.iter().map(|object| &object.key);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use tokio::time::sleep;
+use tokio::time::sleep_until;
 
 use super::copy::{MOST_PASSES, inventory, note_copies};
 use super::pause;
@@ -32,7 +32,8 @@ pub async fn begin(cx: &Context<'_>, job: &mut Job) -> Result<()> {
     job.progress = Progress::Begun;
     job.copy_passes = 0;
     let record = job.record.clone();
-    let look = cx.session.until_stopped(reading::read(cx, job, Look::Confirming));
+    // A create finds out for itself what a cache has hidden.
+    let look = cx.session.until_stopped(reading::read(cx, job, Look::Known));
     let (recorded, looked) = tokio::join!(cx.deciding_journal()?.write_unit(&record), look);
     recorded.and(looked)
 }
@@ -40,9 +41,10 @@ pub async fn begin(cx: &Context<'_>, job: &mut Job) -> Result<()> {
 pub async fn copy(cx: &Context<'_>, job: &mut Job) -> Result<()> {
     let target = cx.target()?;
     job.progress = Progress::Begun;
+    job.has_only_idle_copies = false;
     let batch = job.batch();
     let copied = cx.session.until_stopped(target.copier.sync(&batch, &job.target)).await?;
-    if copied.written.is_empty() {
+    if copied.written.is_empty() && job.look != Look::Known {
         note_copies(cx, job, &copied.copies);
         return target.site.journal.write_unit(&job.record).await;
     }
@@ -51,7 +53,7 @@ pub async fn copy(cx: &Context<'_>, job: &mut Job) -> Result<()> {
     let look = async {
         if cx.header.purpose == Purpose::Restore {
             let copies = job.unit.members.iter().filter_map(|member| copied.copies.get(&member.key));
-            tokio::join!(probes::hand_over(cx, copies), sleep(CACHES_FILL)).0?;
+            tokio::join!(probes::hand_over(cx, copies), sleep_until(copied.existing_since + CACHES_FILL)).0?;
         }
         reading::read(cx, job, Look::Confirming).await
     };

@@ -1,7 +1,6 @@
 //! The writes that take a unit back: the originals run again, and the copies go.
 
 use anyhow::Result;
-use futures::future::try_join_all;
 
 use super::{Reply, pause};
 use crate::check::{Check, Finding, readiness};
@@ -13,6 +12,7 @@ use crate::model::Object;
 use crate::model::capi::CLUSTER;
 use crate::model::marks::{self, Group};
 use crate::protocol::{UnitFacts, unit};
+use crate::sync::try_all;
 
 /// Why the decision table takes back a unit that was to move.
 pub fn reason(cx: &Context, job: &Job, facts: &UnitFacts) -> Finding {
@@ -28,7 +28,7 @@ pub fn reason(cx: &Context, job: &Job, facts: &UnitFacts) -> Finding {
 pub async fn cancel_deletion(cx: &Context<'_>, job: &mut Job) -> Result<Reply> {
     let source = cx.source()?;
     let (api, was_lost) = (source.api, source.survey.is_lost());
-    let fresh = async { Ok(try_join_all(job.unit.clusters().map(|cluster| api.refresh(cluster))).await?) };
+    let fresh = async { Ok(try_all(job.unit.clusters().map(|cluster| api.refresh(cluster))).await?) };
     let (fresh, ()) = tokio::try_join!(fresh, source.notice_lost_namespace())?;
     let has_begun_to_go = |(seen, now): (&Object, &Option<Object>)| {
         !seen.is_terminating() && now.as_ref().is_some_and(Object::is_terminating)
@@ -37,7 +37,7 @@ pub async fn cancel_deletion(cx: &Context<'_>, job: &mut Job) -> Result<Reply> {
         return Ok(Reply::Overtaken);
     }
     let others = job.unit.members.iter().filter(|member| !member.is(CLUSTER));
-    let others = try_join_all(others.map(|member| api.edit(member, marks::cancel_deletion))).await?;
+    let others = try_all(others.map(|member| api.edit(member, marks::cancel_deletion))).await?;
     job.unit.members = fresh.into_iter().chain(others).flatten().collect();
     Ok(Reply::Landed)
 }
@@ -51,7 +51,7 @@ pub async fn unpause(cx: &Context<'_>, job: &Job) -> Result<Reply> {
             unpauses.push(unmark::one(api, cluster, &recorded.pause_managers));
         }
     }
-    let clusters = try_join_all(unpauses).await?;
+    let clusters = try_all(unpauses).await?;
     if clusters.iter().flatten().any(|now| marks::paused_by_us(now) && now.is_terminating()) {
         return Ok(Reply::Overtaken);
     }

@@ -1,5 +1,7 @@
 //! The floor of each job: a bare client that gets the same objects to the same place with the fewest requests.
 //! It checks nothing, records nothing and waits for no controller, so it is safe only on the lab.
+//!
+//! A move has a second floor, with the requests and the wait that our promises cannot do without.
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -18,9 +20,18 @@ use crate::job::Job;
 use crate::stage::{Measures, Stage};
 
 /// As many as capi-move sends to one server.
-const AT_A_TIME: usize = 48;
+const AT_A_TIME: usize = 64;
 
-pub async fn measure(job: Job, stage: &Stage) -> Result<(Measures, usize)> {
+/// What controllers get to see a pause.
+const SETTLE: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Floor {
+    Bare,
+    Safe,
+}
+
+pub async fn measure(job: Job, floor: Floor, stage: &Stage) -> Result<(Measures, usize)> {
     let (source, target) = (Bare::new(&stage.source.client), Bare::new(&stage.target.client));
     // It stands for the backup.
     let saved = list(stage).await?;
@@ -31,6 +42,7 @@ pub async fn measure(job: Job, stage: &Stage) -> Result<(Measures, usize)> {
     let work = async {
         let (started, cpu_before) = (Instant::now(), own_cpu());
         match job {
+            Job::Move if floor == Floor::Safe => move_safely(stage, &source, &target).await?,
             Job::Move => {
                 let objects = list(stage).await?;
                 target.create(stage, &objects).await?;
@@ -50,6 +62,30 @@ pub async fn measure(job: Job, stage: &Stage) -> Result<(Measures, usize)> {
     };
     let (measures, pauses) = stage.measure(work).await?;
     Ok((Measures { requests: source.requests.get() + target.requests.get(), ..measures }, pauses))
+}
+
+/// The whole fleet goes through each step at once, so every Cluster is paused from start to end.
+async fn move_safely(stage: &Stage, source: &Bare<'_>, target: &Bare<'_>) -> Result<()> {
+    let clusters = source.clusters(stage).await?;
+    source.record(&clusters, "started").await?;
+    source.set_pause(&clusters, true.into()).await?;
+    let paused_at = Instant::now();
+    let objects = list(stage).await?;
+    target.create(stage, &objects).await?;
+    tokio::try_join!(source.record(&clusters, "copied"), target.record(&clusters, "started"))?;
+    tokio::time::sleep(SETTLE.saturating_sub(paused_at.elapsed())).await;
+
+    source.record(&clusters, "committed").await?;
+    let annotations =
+        json!({"clusterctl.cluster.x-k8s.io/delete-for-move": "", "cluster.x-k8s.io/paused": ""});
+    let mark = json!({"metadata": {"annotations": annotations, "finalizers": null}});
+    source.each(&objects, async |object| source.patch(object, mark.clone()).await).await?;
+    tokio::try_join!(source.record(&clusters, "deleting"), target.record(&clusters, "deleting"))?;
+    // No delete without a reading of the copies.
+    list_on(stage, target.client).await?;
+    source.delete_in_order(&objects).await?;
+    target.set_pause(&clusters, Value::Null).await?;
+    tokio::try_join!(source.erase_records(&clusters), target.erase_records(&clusters)).map(drop)
 }
 
 fn own_cpu() -> Duration {
@@ -141,6 +177,10 @@ impl<'a> Bare<'a> {
         let has_finalizer = |object: &&Value| !items(&object["metadata"]["finalizers"]).is_empty();
         let strip = async |object| self.patch(object, json!({"metadata": {"finalizers": null}})).await;
         self.each(objects.iter().filter(has_finalizer), strip).await?;
+        self.delete_in_order(objects).await
+    }
+
+    async fn delete_in_order(&self, objects: &[Value]) -> Result<()> {
         for level in fleet::levels(objects.to_vec())?.iter().rev() {
             self.each(level, async |object| {
                 self.client.delete(namespace(object), &id(object)).await.map(drop)
@@ -158,15 +198,40 @@ impl<'a> Bare<'a> {
             .map(drop)
     }
 
+    async fn clusters(&self, stage: &Stage) -> Result<Vec<Value>> {
+        Ok(try_join_all(stage.namespaces.iter().map(|name| self.client.list(name, "Cluster")))
+            .await?
+            .concat())
+    }
+
+    async fn set_pause(&self, clusters: &[Value], paused: Value) -> Result<()> {
+        self.each(clusters, async |cluster| self.patch(cluster, json!({"spec": {"paused": paused}})).await)
+            .await
+            .map(drop)
+    }
+
+    /// One ConfigMap for each Cluster.
+    async fn record(&self, clusters: &[Value], state: &str) -> Result<()> {
+        let write = async |cluster: &Value| {
+            let record = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"state": state}});
+            let path =
+                format!("{}?fieldManager=floor", self.client.path(namespace(cluster), &record_of(cluster))?);
+            self.client.call(Method::PATCH, &path, "application/apply-patch+yaml", &record).await.map(drop)
+        };
+        self.each(clusters, write).await.map(drop)
+    }
+
+    async fn erase_records(&self, clusters: &[Value]) -> Result<()> {
+        let erase = async |cluster: &Value| self.client.delete(namespace(cluster), &record_of(cluster)).await;
+        self.each(clusters, erase).await.map(drop)
+    }
+
     /// A listing while every Cluster is paused, and a file for each object.
     async fn back_up(&self, stage: &Stage) -> Result<()> {
-        let listings = stage.namespaces.iter().map(|name| self.client.list(name, "Cluster"));
-        let clusters = try_join_all(listings).await?.concat();
-        self.each(&clusters, async |cluster| self.patch(cluster, json!({"spec": {"paused": true}})).await)
-            .await?;
+        let clusters = self.clusters(stage).await?;
+        self.set_pause(&clusters, true.into()).await?;
         let objects = list(stage).await?;
-        self.each(&clusters, async |cluster| self.patch(cluster, json!({"spec": {"paused": null}})).await)
-            .await?;
+        self.set_pause(&clusters, Value::Null).await?;
         let folder = stage.source.file(&format!("floor-{:08x}", fastrand::u32(..)));
         std::fs::create_dir(&folder)?;
         for (number, object) in objects.iter().enumerate() {
@@ -174,6 +239,10 @@ impl<'a> Bare<'a> {
         }
         Ok(())
     }
+}
+
+fn record_of(cluster: &Value) -> String {
+    format!("ConfigMap/record-{}", text(&cluster["metadata"]["name"]))
 }
 
 /// Without what the server sets.

@@ -9,6 +9,7 @@ use capi_move_e2e::measure::cost;
 use clap::ValueEnum;
 use tokio::process::Command;
 
+use crate::floor::Floor;
 use crate::stage::{Measures, Stage};
 use crate::{NAMESPACE, floor};
 
@@ -43,7 +44,7 @@ pub enum Job {
 
 pub enum Tool {
     Ours(PathBuf, Vec<String>),
-    Floor,
+    Floor(Floor),
     Clusterctl(PathBuf),
 }
 
@@ -93,7 +94,7 @@ impl Job {
             stage.note_change(&stage.source);
         }
         let (measures, pauses) = match tool {
-            Tool::Floor => floor::measure(self, stage).await?,
+            Tool::Floor(floor) => floor::measure(self, *floor, stage).await?,
             Tool::Ours(..) | Tool::Clusterctl(_) => {
                 let run = Run::new(stage, tool, self.place())?;
                 let mut command = run.prepare(self).await?;
@@ -101,7 +102,7 @@ impl Job {
             }
         };
         if self == Self::Move || self.is_restore() {
-            ensure!(matches!(tool, Tool::Floor) || pauses == stage.clusters, "{pauses} pauses have ended");
+            ensure!(matches!(tool, Tool::Floor(_)) || pauses == stage.clusters, "{pauses} pauses have ended");
             stage.ensure_holds(&stage.target, &stage.fleet).await?;
         } else if writes_target {
             stage.ensure_holds(&stage.target, &BTreeSet::new()).await?;
@@ -152,7 +153,7 @@ impl<'a> Run<'a> {
         let (program, arguments) = match self.tool {
             Tool::Ours(program, flags) => (program, format!("{} {}", self.ours(job)?, flags.join(" "))),
             Tool::Clusterctl(program) => (program, self.clusterctls(job)),
-            Tool::Floor => bail!("the bare client is no program"),
+            Tool::Floor(_) => bail!("the bare client is no program"),
         };
         let mut command = Command::new(program);
         command.args(arguments.split_whitespace()).env("CLUSTERCTL_DISABLE_VERSIONCHECK", "true");
@@ -209,7 +210,8 @@ impl fmt::Display for Job {
 impl fmt::Display for Tool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Floor => f.write_str("floor"),
+            Self::Floor(Floor::Bare) => f.write_str("floor"),
+            Self::Floor(Floor::Safe) => f.write_str("safe floor"),
             Self::Ours(path, _) | Self::Clusterctl(path) => {
                 path.file_name().unwrap_or_default().display().fmt(f)
             }

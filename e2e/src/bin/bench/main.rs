@@ -18,6 +18,7 @@ use capi_move_e2e::measure::Cost;
 use capi_move_e2e::program;
 use clap::Parser;
 
+use crate::floor::Floor;
 use crate::job::{Job, Tool};
 use crate::shape::Shape;
 use crate::stage::{Measures, Stage};
@@ -101,7 +102,10 @@ async fn compare_tools(stage: &Stage, job: Job, options: &Options) -> Result<()>
     let mut tools = vec![ours(&program()?)];
     tools.extend(options.also.iter().map(ours));
     if !options.no_floor {
-        tools.push(Tool::Floor);
+        tools.push(Tool::Floor(Floor::Bare));
+    }
+    if !options.no_floor && job == Job::Move {
+        tools.push(Tool::Floor(Floor::Safe));
     }
     if job.is_clusterctls() {
         tools.extend(options.clusterctl.clone().map(Tool::Clusterctl));

@@ -1,0 +1,157 @@
+//! How many requests each command sends, and how many round trips it waits for one after another. Neither is timed.
+//!
+//! The wire holds every request until the program has nothing left to do but wait, and then answers them all. Each
+//! such answer is one round trip.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use capi_move_e2e::fleet;
+use capi_move_e2e::wire::{Call, Verdict};
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use crate::case::Case;
+use crate::lab::Lab;
+use crate::restores::NO_NODES;
+
+crate::tests![no_command_outgrows_its_budget, no_command_lists_a_fleet_for_each_cluster];
+
+/// In this order, each finds what it needs. `FROM`, `TO`, `FOLDER` and `REPO` stand for the flags and the paths.
+/// After each come the most requests, and the most round trips in sequence.
+const BUDGETS: [(&str, usize, usize); 12] = [
+    ("graph FROM", 0, 0),
+    ("status FROM TO", 0, 0),
+    ("move --dry-run FROM TO", 0, 0),
+    ("backup FOLDER FROM", 0, 0),
+    ("backup REPO FROM", 0, 0),
+    ("drill FOLDER TO", 0, 0),
+    ("restore FOLDER TO --hold", 0, 0),
+    ("abort TO", 0, 0),
+    ("move FROM TO", 0, 0),
+    ("verify --against FOLDER TO --skip-check workload", 0, 0),
+    ("backup FOLDER-2 --from TARGET --no-pause", 0, 0),
+    ("restore REPO --to SOURCE", 0, 0),
+];
+
+/// For this many samples in a row, the program must be asleep and send nothing.
+const QUIET_SAMPLES: usize = 10;
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(3);
+
+/// How many of these there are depends on the clock: the lock's renewals, and the probes of the fence and the server.
+fn is_on_a_timer(call: &Call) -> bool {
+    (call.method == "PATCH" && call.path.contains("/leases/"))
+        || call.path.ends_with("/namespaces/kube-system")
+}
+
+fn counted(case: &Case) -> usize {
+    case.wire.calls().iter().filter(|call| !is_on_a_timer(call)).count()
+}
+
+/// A thread that is only waiting for a core is not asleep.
+fn is_asleep(case: &Case) -> bool {
+    let threads =
+        case.pid().ok().and_then(|pid| std::fs::read_dir(format!("/proc/{}/task", pid.as_raw_pid())).ok());
+    let sleeps = |thread: std::fs::DirEntry| {
+        std::fs::read_to_string(thread.path().join("stat")).is_ok_and(|stat| stat.contains(") S "))
+    };
+    threads.is_some_and(|threads| threads.flatten().all(sleeps))
+}
+
+async fn until_quiet(case: &Case, held: &watch::Sender<()>) {
+    let mut quiet = 0;
+    while quiet < QUIET_SAMPLES {
+        let before = held.receiver_count();
+        sleep(SAMPLE_INTERVAL).await;
+        let waits = before > 0 && held.receiver_count() == before && case.wire.unanswered() == before;
+        quiet = if waits && is_asleep(case) { quiet + 1 } else { 0 };
+    }
+}
+
+fn spelled_out(case: &Case, line: &str) -> String {
+    let [source, target] = case.kubeconfigs.each_ref().map(|path| path.display().to_string());
+    let skip = if line.starts_with("restore") { NO_NODES } else { "" };
+    let words = [
+        ("FROM", format!("--from {source}")),
+        ("TO", format!("--to {target}")),
+        ("SOURCE", source),
+        ("TARGET", target),
+        ("FOLDER", case.path("folder")),
+        ("REPO", format!("--repo {}", case.path("repository"))),
+    ];
+    let spell = |word: &str| match words.iter().find(|(name, _)| word.starts_with(name)) {
+        Some((name, spelled)) => word.replacen(name, spelled, 1),
+        None => word.into(),
+    };
+    format!("{} {skip}", Vec::from_iter(line.split(' ').map(spell)).join(" "))
+}
+
+/// The requests and the round trips of a run that succeeds.
+async fn count(case: &Arc<Case>, line: &str) -> Result<(usize, usize)> {
+    let (held, before, mut round_trips) = (watch::Sender::new(()), counted(case), 0);
+    let gate = held.clone();
+    case.hook(move |_, call| {
+        let answer = (!is_on_a_timer(&call)).then(|| gate.subscribe());
+        async move {
+            if let Some(mut answer) = answer {
+                answer.changed().await?;
+            }
+            Ok(Verdict::Pass)
+        }
+    });
+    let answer_in_rounds = async {
+        loop {
+            until_quiet(case, &held).await;
+            round_trips += 1;
+            held.send_replace(());
+        }
+    };
+    let command = case.bare_command(&spelled_out(case, line))?;
+    tokio::select! {
+        run = case.execute(command) => drop(run?.exits(0)),
+        () = answer_in_rounds => {}
+    }
+    case.wire.set_hook(None);
+    Ok((counted(case) - before, round_trips))
+}
+
+/// On servers of its own, since other tests' policies and kinds would add requests.
+async fn no_command_outgrows_its_budget() -> Result<()> {
+    let objects = [fleet::shared()?, fleet::cluster_with_workers("alpha")?].concat();
+    let case = Case::on(Lab::private(Vec::new()).await?, objects).await?;
+    case.stop_audit("a restore to the source makes a second manager").await?;
+    let mut excess = Vec::new();
+    for (line, most_requests, most_round_trips) in BUDGETS {
+        let (requests, round_trips) = count(&case, line).await?;
+        println!("{line}: {requests} requests, {round_trips} round trips");
+        if requests > most_requests || round_trips > most_round_trips {
+            excess.push(format!("`{line}` took {requests} requests and {round_trips} round trips"));
+        }
+    }
+    ensure!(excess.is_empty(), "{}\nIf that is meant, raise BUDGETS.", excess.join("\n"));
+    Ok(())
+}
+
+/// That would cost the square of the fleet's size.
+async fn no_command_lists_a_fleet_for_each_cluster() -> Result<()> {
+    let clusters = (0..12).map(|number| fleet::cluster(&format!("c{number}"))).collect::<Result<Vec<_>>>()?;
+    let case =
+        Case::on(Lab::private(Vec::new()).await?, [fleet::shared()?, clusters.concat()].concat()).await?;
+    let lists_all_machines = |call: &&Call| {
+        call.method == "GET"
+            && call.path.ends_with("/machines")
+            && !call.metadata_only
+            && !call.query.contains("labelSelector")
+    };
+    let lines =
+        ["backup FOLDER FROM", "drill FOLDER TO", "restore FOLDER TO --hold", "abort TO", "move FROM TO"];
+    for line in lines {
+        let before = case.wire.calls().len();
+        let command = case.bare_command(&format!("{} --max-paused 2", spelled_out(&case, line)))?;
+        case.execute(command).await?.exits(0);
+        let listings = case.wire.calls()[before..].iter().filter(lists_all_machines).count();
+        ensure!(listings <= 5, "`{line}` listed all Machines {listings} times");
+    }
+    case.ensure_moved().await
+}
