@@ -26,7 +26,9 @@ const ENOUGH_WRITES: usize = 12;
 /// number, is what one costs the server. The round trip plays no part in that.
 #[derive(Clone, Copy, Default)]
 pub struct Load {
+    /// Half of the requests that may be under way are, and a quarter.
     pub is_full: bool,
+    pub is_busy: bool,
     /// That of the quickest write so far.
     pub round_trip: Duration,
     /// Summed over the last few hundred writes: the seconds beyond the quickest, and the requests on the wire.
@@ -38,6 +40,7 @@ impl Load {
     pub fn and(self, other: Self) -> Self {
         Self {
             is_full: self.is_full || other.is_full,
+            is_busy: self.is_busy || other.is_busy,
             round_trip: self.round_trip.max(other.round_trip),
             lost: self.lost + other.lost,
             company: self.company + other.company,
@@ -152,7 +155,8 @@ impl Throttle {
 
     pub fn load(&self) -> Load {
         let (unanswered, window) = (Arc::strong_count(&self.tickets) - 1, self.window.locked());
-        Load { is_full: unanswered as f64 >= window.size / 2.0, ..window.load }
+        let share = unanswered as f64 / window.size;
+        Load { is_full: share >= 0.5, is_busy: share >= 0.25, ..window.load }
     }
 
     pub async fn slot(&self) -> Slot<'_> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, SemaphorePermit, watch};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::writes::pause::SETTLE;
 use crate::api::Load;
@@ -20,8 +20,6 @@ const SHORTEST_SPACING: Duration = Duration::from_millis(100);
 const LONGEST_SPACING: Duration = Duration::from_secs(15);
 /// With pauses of this length, units are let in just as fast as their writes are expected to land.
 const EXPECTED_PAUSE: Duration = Duration::from_secs(4);
-/// Taken for the last pause until one has ended. Only creates have been timed by then, which cost less than the rest.
-const FIRST_PAUSE: Duration = Duration::from_secs(5);
 /// To a server that is far away, that is the 2 s which controllers get, and this many round trips.
 const ROUND_TRIPS: u32 = 40;
 /// One Cluster that its provider holds back for minutes says little about the next.
@@ -39,6 +37,8 @@ pub struct Scheduler {
     last_start: Mutex<Option<(Instant, usize)>>,
     /// An average in which the latest counts half.
     recent_pause: Arc<watch::Sender<Duration>>,
+    /// Units queue for it before they mark their originals.
+    releases: Mutex<()>,
     checks: Semaphore,
 }
 
@@ -71,7 +71,8 @@ impl Scheduler {
             paused: Arc::new(Semaphore::new(max_paused)),
             open: Arc::new(Semaphore::new(max_paused)),
             last_start: Mutex::default(),
-            recent_pause: watch::Sender::new(FIRST_PAUSE).into(),
+            recent_pause: watch::Sender::new(EXPECTED_PAUSE).into(),
+            releases: Mutex::default(),
             checks: Semaphore::new(CHECKS_AT_A_TIME),
         }
     }
@@ -89,6 +90,18 @@ impl Scheduler {
         }
         *last_start = Some((Instant::now(), writes));
         Ok(self.place(Some(permit)))
+    }
+
+    /// Marks are a unit's heaviest writes. Sent into a queue, they would hold up each of the last small steps of the
+    /// units that have been paused for longer.
+    pub async fn await_release(&self, load: impl Fn() -> Load) {
+        let wait = async {
+            let _turn = self.releases.lock().await;
+            while load().is_busy {
+                sleep(POLL).await;
+            }
+        };
+        let _ = timeout(SETTLE, wait).await;
     }
 
     fn spacing(&self, load: Load, writes: usize) -> Duration {
@@ -132,8 +145,6 @@ impl Scheduler {
 
 #[cfg(test)]
 mod tests {
-    use tokio::time::timeout;
-
     use super::*;
 
     #[tokio::test]

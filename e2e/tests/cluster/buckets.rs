@@ -6,11 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, ensure};
-use capi_move_e2e::certificates::Authority;
 use capi_move_e2e::follower::Follower;
 use capi_move_e2e::minio::{ADDRESS, Minio, SECRET_KEY, UNSIGNED};
 use capi_move_e2e::server::Server;
-use capi_move_e2e::{fleet, items, program, until};
+use capi_move_e2e::{fleet, items, program};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 use tempfile::TempDir;

@@ -74,8 +74,9 @@ pub async fn await_pause(cx: &Context<'_>, job: &mut Job) -> Result<()> {
 }
 
 pub async fn mark(cx: &Context<'_>, job: &mut Job) -> Result<Reply> {
-    let group = Group::Unit(&job.record.name);
-    let marked = remove::mark(cx.source()?, group, &job.unit.members).await?;
+    let (source, group) = (cx.source()?, Group::Unit(&job.record.name));
+    cx.session.scheduler.await_release(|| source.api.client.load()).await;
+    let marked = remove::mark(source, group, &job.unit.members).await?;
     if marked.len() < job.unit.members.len() || !remove::are_marked(group, &marked) {
         return Ok(Reply::Overtaken);
     }
