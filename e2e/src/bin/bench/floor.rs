@@ -213,7 +213,8 @@ impl<'a> Bare<'a> {
     /// One ConfigMap for each Cluster.
     async fn record(&self, clusters: &[Value], state: &str) -> Result<()> {
         let write = async |cluster: &Value| {
-            let record = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"state": state}});
+            let metadata = json!({"name": format!("record-{}", text(&cluster["metadata"]["name"]))});
+            let record = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"state": state}});
             let path =
                 format!("{}?fieldManager=floor", self.client.path(namespace(cluster), &record_of(cluster))?);
             self.client.call(Method::PATCH, &path, "application/apply-patch+yaml", &record).await.map(drop)

@@ -115,7 +115,10 @@ async fn compare_tools(stage: &Stage, job: Job, options: &Options) -> Result<()>
     let mut runs: Vec<Vec<Measures>> = tools.iter().map(|_| Vec::new()).collect();
     for _ in 0..options.runs.get() {
         for (tool, its_runs) in tools.iter().zip(&mut runs) {
-            its_runs.push(job.measure(stage, tool).await?);
+            let run = job.measure(stage, tool).await?;
+            let (seconds, pause) = (run.cost.time.as_secs_f64(), run.longest_pause.as_secs_f64());
+            eprintln!("  {job} {tool}: {seconds:.2} s, paused for up to {pause:.1} s");
+            its_runs.push(run);
         }
     }
     let mut our_time = None;
