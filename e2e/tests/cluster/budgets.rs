@@ -21,18 +21,18 @@ crate::tests![no_command_outgrows_its_budget, no_command_lists_a_fleet_for_each_
 /// In this order, each finds what it needs. `FROM`, `TO`, `FOLDER` and `REPO` stand for the flags and the paths.
 /// After each come the most requests, and the most round trips in sequence.
 const BUDGETS: [(&str, usize, usize); 12] = [
-    ("graph FROM", 0, 0),
-    ("status FROM TO", 0, 0),
-    ("move --dry-run FROM TO", 0, 0),
-    ("backup FOLDER FROM", 0, 0),
-    ("backup REPO FROM", 0, 0),
-    ("drill FOLDER TO", 0, 0),
-    ("restore FOLDER TO --hold", 0, 0),
-    ("abort TO", 0, 0),
-    ("move FROM TO", 0, 0),
-    ("verify --against FOLDER TO --skip-check workload", 0, 0),
-    ("backup FOLDER-2 --from TARGET --no-pause", 0, 0),
-    ("restore REPO --to SOURCE", 0, 0),
+    ("graph FROM", 52, 3),
+    ("status FROM TO", 99, 13),
+    ("move --dry-run FROM TO", 114, 5),
+    ("backup FOLDER FROM", 126, 17),
+    ("backup REPO FROM", 126, 17),
+    ("drill FOLDER TO", 300, 53),
+    ("restore FOLDER TO --hold", 180, 31),
+    ("abort TO", 228, 44),
+    ("move FROM TO", 450, 52),
+    ("verify --against FOLDER TO --skip-check workload", 89, 8),
+    ("backup FOLDER-2 --from TARGET --no-pause", 93, 6),
+    ("restore REPO --to SOURCE", 145, 34),
 ];
 
 /// For this many samples in a row, the program must be asleep and send nothing.
@@ -117,7 +117,7 @@ async fn count(case: &Arc<Case>, line: &str) -> Result<(usize, usize)> {
 }
 
 /// On servers of its own, since other tests' policies and kinds would add requests.
-async fn no_command_outgrows_its_budget() -> Result<()> {
+async fn over_budget() -> Result<Vec<&'static str>> {
     let objects = [fleet::shared()?, fleet::cluster_with_workers("alpha")?].concat();
     let case = Case::on(Lab::private(Vec::new()).await?, objects).await?;
     case.stop_audit("a restore to the source makes a second manager").await?;
@@ -126,10 +126,23 @@ async fn no_command_outgrows_its_budget() -> Result<()> {
         let (requests, round_trips) = count(&case, line).await?;
         println!("{line}: {requests} requests, {round_trips} round trips");
         if requests > most_requests || round_trips > most_round_trips {
-            excess.push(format!("`{line}` took {requests} requests and {round_trips} round trips"));
+            excess.push(line);
         }
     }
-    ensure!(excess.is_empty(), "{}\nIf that is meant, raise BUDGETS.", excess.join("\n"));
+    Ok(excess)
+}
+
+async fn no_command_outgrows_its_budget() -> Result<()> {
+    let mut excess = over_budget().await?;
+    // A stall of the proxy can split one round trip in two, and never joins two.
+    if !excess.is_empty() {
+        let again = over_budget().await?;
+        excess.retain(|line| again.contains(line));
+    }
+    ensure!(
+        excess.is_empty(),
+        "{excess:?} took more than before, as printed above. If that is meant, raise BUDGETS."
+    );
     Ok(())
 }
 

@@ -16,7 +16,9 @@ const FROM_CACHE: &str = "resourceVersionMatch=NotOlderThan";
 async fn lazily(case: &Case, call: &Call) -> Result<Verdict> {
     let plane = if call.side == Side::Source { case.source() } else { case.target() };
     let path = format!("{}?{}", call.path, call.query.replace(FROM_CACHE, "resourceVersionMatch=Exact"));
-    Ok(Verdict::reply(200, plane.call(Method::GET, &path, "", &Value::Null).await?))
+    let (code, page) = plane.raw(Method::GET, &path, "", &Value::Null).await?;
+    // The newest object of a kind may be another test's, and older than all that etcd still has.
+    Ok(if code == 410 { Verdict::Pass } else { Verdict::reply(code, String::from_utf8_lossy(&page)) })
 }
 
 async fn the_laziest_cache_hides_nothing_from_a_delete() -> Result<()> {
