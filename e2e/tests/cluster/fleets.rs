@@ -12,13 +12,14 @@ use serde_json::{Value, json};
 use crate::backups::backup;
 use crate::case::{Case, is_copying, is_deleting, object, with};
 use crate::lab::Lab;
-use crate::restores::refusal;
+use crate::restores::{NO_NODES, refusal};
 use crate::run::Run;
 use crate::take_over::{is_unpause, rebuild_status};
 
 crate::tests![
     a_watch_that_stalls_hides_nothing_from_a_delete,
     a_fleet_moves_without_the_right_to_watch,
+    the_abort_of_a_held_fleet_spares_a_cluster_that_has_run_meanwhile,
     no_cluster_starts_once_enough_have_failed,
     a_backup_a_drill_and_a_restore_stop_after_a_failure_too,
     no_cluster_follows_a_canary_that_is_not_taken_over,
@@ -87,6 +88,31 @@ async fn a_watch_that_stalls_hides_nothing_from_a_delete() -> Result<()> {
         case.on_target(change).await?;
         assert!(case.on_source(change).await.is_err());
     }
+    Ok(())
+}
+
+async fn the_abort_of_a_held_fleet_spares_a_cluster_that_has_run_meanwhile() -> Result<()> {
+    let (case, has_run) = (fleet_of(&OTHERS).await?, Arc::new(AtomicBool::new(false)));
+    let saved = case.path("backup");
+    backup(&case, &format!("{saved} --no-pause")).await?.exits(0);
+    case.stop_audit("a copy is unpaused by hand beside its original").await?;
+    case.run_alone(&format!("restore {saved} --hold {NO_NODES}"), Side::Target).await?.exits(0);
+    case.hook(move |case, call| {
+        let has_run = has_run.clone();
+        async move {
+            if call.is(Side::Target, "DELETE", "/clusters/") && !has_run.swap(true, Ordering::SeqCst) {
+                let pause = |paused: bool| json!({"spec": {"paused": paused}});
+                case.target().patch(&case.namespace, "Cluster/omega", pause(false)).await?;
+                fleet::load(case.target(), &case.namespace, vec![object("Machine/new", &["Cluster/omega"])])
+                    .await?;
+                case.target().patch(&case.namespace, "Cluster/omega", pause(true)).await?;
+            }
+            Ok(Verdict::Pass)
+        }
+    });
+    case.run_alone("abort --max-paused 1", Side::Target).await?.exits(3).says("[last-copy]");
+    case.on_target("Machine/omega-cp").await?;
+    assert!(case.on_target("Cluster/gamma").await.is_err());
     Ok(())
 }
 
