@@ -190,11 +190,11 @@ impl<'a> Driver<'a> {
             let place = session.scheduler.readmit(&mut ticket.borrow_mut());
             return self.may_start().await.then_some(place);
         }
-        // A move creates each object, gives it its field managers, marks it and deletes it. A restore has no pause to
-        // keep short, and is spaced only so that one unit's writes vouch for the watches that another reads.
+        // Each object is created and given its field managers, and a move also marks and deletes it. A restore has no
+        // pause to keep short, but with even spacing one unit's writes vouch for the watches that another reads.
         let writes_for_each = match cx.header.purpose {
             Purpose::Move => 4,
-            Purpose::Restore | Purpose::Drill => 1,
+            Purpose::Restore | Purpose::Drill => 2,
             Purpose::Backup => 0,
         };
         let writes = unit.members.len() * writes_for_each;

@@ -8,7 +8,11 @@ use serde_json::{Value, json};
 
 use crate::case::{Case, object};
 
-crate::tests![the_laziest_cache_hides_nothing_from_a_delete, a_cache_that_fails_is_passed_over];
+crate::tests![
+    the_laziest_cache_hides_nothing_from_a_delete,
+    the_laziest_cache_hides_no_rollout_from_verify,
+    a_cache_that_fails_is_passed_over
+];
 
 const FROM_CACHE: &str = "resourceVersionMatch=NotOlderThan";
 
@@ -43,6 +47,25 @@ async fn the_laziest_cache_hides_nothing_from_a_delete() -> Result<()> {
         case.on_target(change).await?;
         assert!(case.on_source(change).await.is_err());
     }
+    Ok(())
+}
+
+async fn the_laziest_cache_hides_no_rollout_from_verify() -> Result<()> {
+    let case = Case::with(fleet::cluster("beta")?).await?;
+    let record = case.path("record");
+    case.run(&format!("--record {record} --skip-check workload")).await?.exits(0);
+    case.stop_audit("a Machine is deleted by hand").await?;
+    case.stop_controllers();
+    // No Machine that is left has a version from after this delete.
+    case.target().annotate(&case.namespace, "Machine/beta-cp", "touched", Some("before")).await?;
+    case.force_delete(Side::Target, "Machine/alpha-cp").await?;
+    case.hook(
+        async |case, call| {
+            if call.query.contains(FROM_CACHE) { lazily(&case, &call).await } else { Ok(Verdict::Pass) }
+        },
+    );
+    let verify = format!("verify --against {record} --skip-check workload");
+    case.run_alone(&verify, Side::Target).await?.exits(4).says("[rollout]");
     Ok(())
 }
 

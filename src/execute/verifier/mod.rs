@@ -127,7 +127,7 @@ impl<'a> Verifier<'a> {
             let _done = all_begun.clone().drop_guard();
             work.await.and_then(|done| self.write_record().map(|()| done))
         };
-        let observer = Observer { session, watchlist };
+        let observer = Observer { session, watchlist, role: self.role };
         let take_over =
             TakeOver { session, watchlist, role: self.role, waits: self.waits, shared: &self.shared };
         let steps = async {

@@ -12,6 +12,7 @@ use tokio::sync::oneshot;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
+use super::take_over::Role;
 use super::watchlist::{Stage, Watched, Watchlist};
 use crate::api::{Error, Feed, NamesOnly, Request, Shown, Store, Watch};
 use crate::check::baseline::is_telling;
@@ -26,6 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub struct Observer<'v> {
     pub session: &'v Session,
     pub watchlist: &'v Watchlist,
+    pub role: Role,
 }
 
 type Seen = Mutex<Store<NamesOnly>>;
@@ -97,15 +99,24 @@ impl Observer<'_> {
             info!("watching for a rollout for {}", format_duration(period));
             sleep(period).await;
         }
-        for some in clusters.chunks(discover::workload::SIDE_BY_SIDE) {
-            for (cluster, objects) in some.iter().zip(self.watchlist.look(some).await?) {
-                let findings = cluster.baseline.compare(&self.watchlist.namespace, &objects);
-                self.session.verified(&cluster.key, Check::Rollout, findings);
+        // `verify` has made no write that a cache would have to show, so its verdict goes by etcd.
+        if self.role == Role::Reader {
+            self.compare(&clusters, self.watchlist.look_exactly(&clusters).await?);
+        } else {
+            for some in clusters.chunks(discover::workload::SIDE_BY_SIDE) {
+                self.compare(some, self.watchlist.look(some).await?);
             }
         }
         let checks = clusters.iter().map(|cluster| self.check_workload(cluster));
         stream::iter(checks).buffer_unordered(discover::workload::SIDE_BY_SIDE).count().await;
         Ok(())
+    }
+
+    fn compare(&self, clusters: &[Watched], objects: Vec<Vec<Object>>) {
+        for (cluster, objects) in clusters.iter().zip(objects) {
+            let findings = cluster.baseline.compare(&self.watchlist.namespace, &objects);
+            self.session.verified(&cluster.key, Check::Rollout, findings);
+        }
     }
 
     async fn check_workload(&self, watched: &Watched) {

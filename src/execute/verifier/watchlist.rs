@@ -84,11 +84,19 @@ impl Watchlist {
         named.or_else(|| clusters.values().find(|cluster| cluster.baseline.covers(object))).cloned()
     }
 
-    /// The objects of each of these Clusters, as the target has them now.
+    /// The objects of each of these Clusters, as the target's cache or a watch has them now.
     pub async fn look(&self, clusters: &[Watched]) -> Result<Vec<Vec<Object>>> {
         let labels = clusters.iter().map(|cluster| cluster.key.name.clone()).collect();
-        let focus = Focus { kinds: self.kinds.clone(), labels, ..Focus::default() };
-        let view = self.viewer.view(&focus.cached()).await?;
+        self.read(clusters, Focus { kinds: self.kinds.clone(), labels, ..Focus::default() }.cached()).await
+    }
+
+    /// The same from etcd, which costs as much for one Cluster as for all.
+    pub async fn look_exactly(&self, clusters: &[Watched]) -> Result<Vec<Vec<Object>>> {
+        self.read(clusters, Focus::everything(self.kinds.clone())).await
+    }
+
+    async fn read(&self, clusters: &[Watched], focus: Focus) -> Result<Vec<Vec<Object>>> {
+        let view = self.viewer.view(&focus).await?;
         *self.last_view.locked() = view.clone();
         Ok(objects_of(clusters, &view))
     }
