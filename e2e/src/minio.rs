@@ -16,6 +16,12 @@ pub const ADDRESS: &str = "127.0.0.1:9000";
 pub const SECRET_KEY: &str = "secret-key-of-the-lab";
 pub const UNSIGNED: &str = "x-amz-content-sha256: UNSIGNED-PAYLOAD";
 
+pub fn ensure_no_route_out() -> Result<()> {
+    let routes = fs::read_to_string("/proc/self/net/route")?;
+    ensure!(routes.lines().count() <= 1, "there is a route out:\n{routes}");
+    Ok(())
+}
+
 pub struct Minio {
     pub process: Child,
     pub folder: TempDir,
@@ -24,8 +30,7 @@ pub struct Minio {
 impl Minio {
     /// Each start has a new CA, in `ca.crt`.
     pub async fn start(folder: TempDir) -> Result<Self> {
-        let routes = fs::read_to_string("/proc/self/net/route")?;
-        ensure!(routes.lines().count() <= 1, "there is a route out:\n{routes}");
+        ensure_no_route_out()?;
         let (authority, path) = (Authority::new()?, folder.path());
         let issued = authority.issue()?;
         fs::create_dir_all(path.join("certs"))?;

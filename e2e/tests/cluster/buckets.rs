@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use capi_move_e2e::follower::Follower;
-use capi_move_e2e::minio::{ADDRESS, Minio, SECRET_KEY, UNSIGNED};
+use capi_move_e2e::minio::{ADDRESS, Minio, SECRET_KEY, UNSIGNED, ensure_no_route_out};
 use capi_move_e2e::server::Server;
 use capi_move_e2e::{fleet, items, program};
 use rustix::process::{Pid, Signal, kill_process};
@@ -50,6 +50,7 @@ pub fn unavailable() -> Option<&'static str> {
 /// Returns whether this is the isolated run. Otherwise that has passed.
 async fn is_isolated(test: &str) -> Result<bool> {
     if std::env::var_os(ISOLATED).is_some() {
+        ensure_no_route_out()?;
         return Ok(true);
     }
     let mut again = Command::new("unshare");

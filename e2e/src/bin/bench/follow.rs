@@ -19,7 +19,7 @@ const CHANGES: usize = 10;
 
 pub async fn measure(stage: &Stage, flags: &[String]) -> Result<()> {
     stage.rewind().await?;
-    stage.note_change(&stage.source);
+    stage.source.note_change();
     let source = &stage.source;
     let machines: Vec<_> = source.list(NAMESPACE, "Machine").await?.iter().map(id).collect();
     let clusters: Vec<_> = source.list(NAMESPACE, "Cluster").await?.iter().map(id).collect();

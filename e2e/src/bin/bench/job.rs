@@ -88,10 +88,10 @@ impl Job {
         stage.rewind().await?;
         let writes_target = self.is_restore() || matches!(self, Self::Move | Self::Drill | Self::Abort);
         if writes_target {
-            stage.note_change(&stage.target);
+            stage.target.note_change();
         }
         if self == Self::Move {
-            stage.note_change(&stage.source);
+            stage.source.note_change();
         }
         let (measures, pauses) = match tool {
             Tool::Floor(floor) => floor::measure(self, *floor, stage).await?,

@@ -78,6 +78,10 @@ impl Side {
         Ok(Self { plane, kubeconfig, client, _relay: relay, is_changed: true.into() })
     }
 
+    pub fn note_change(&self) {
+        self.is_changed.set(true);
+    }
+
     async fn rewind(&self) -> Result<()> {
         if self.is_changed.replace(false) { self.plane.rewind().await } else { Ok(()) }
     }
@@ -127,10 +131,6 @@ impl Stage {
         tokio::try_join!(self.source.rewind(), self.target.rewind())?;
         self.await_rest().await;
         Ok(())
-    }
-
-    pub fn note_change(&self, side: &Side) {
-        side.is_changed.set(true);
     }
 
     /// It has one bucket, `backups`.
