@@ -1,7 +1,7 @@
 //! The floor of each job: a bare client that gets the same objects to the same place with the fewest requests.
 //! It checks nothing, records nothing and waits for no controller, so it is safe only on the lab.
 //!
-//! A move has a second floor, with the requests and the wait that our promises cannot do without.
+//! A move and a restore have a second floor, with the requests and the wait that our promises cannot do without.
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -24,6 +24,8 @@ const AT_A_TIME: usize = 64;
 
 /// What controllers get to see a pause.
 const SETTLE: Duration = Duration::from_secs(2);
+/// What they get to see a restored Cluster's CA, before it runs.
+const CACHES_FILL: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Floor {
@@ -54,6 +56,7 @@ pub async fn measure(job: Job, floor: Floor, stage: &Stage) -> Result<(Measures,
                 target.delete(&saved).await?;
             }
             Job::Abort => target.delete(&list_on(stage, target.client).await?).await?,
+            _ if job.is_restore() && floor == Floor::Safe => restore_safely(stage, &saved, &target).await?,
             _ if job.is_restore() => target.create(stage, &saved).await?,
             _ if job.is_backup() => source.back_up(stage).await?,
             _ => drop(list(stage).await?),
@@ -86,6 +89,24 @@ async fn move_safely(stage: &Stage, source: &Bare<'_>, target: &Bare<'_>) -> Res
     source.delete_in_order(&objects).await?;
     target.set_pause(&clusters, Value::Null).await?;
     tokio::try_join!(source.erase_records(&clusters), target.erase_records(&clusters)).map(drop)
+}
+
+async fn restore_safely(stage: &Stage, saved: &[Value], target: &Bare<'_>) -> Result<()> {
+    let (mut objects, mut clusters) = (saved.to_vec(), Vec::new());
+    for cluster in objects.iter_mut().filter(|object| object["kind"] == "Cluster") {
+        cluster["spec"]["paused"] = true.into();
+        clusters.push(cluster.clone());
+    }
+    target.create(stage, &objects).await?;
+    let wait = tokio::time::sleep(CACHES_FILL);
+    target.record(&clusters, "started").await?;
+    // No unpause without a reading of the copies.
+    list_on(stage, target.client).await?;
+    target.record(&clusters, "copied").await?;
+    wait.await;
+    target.record(&clusters, "committed").await?;
+    target.set_pause(&clusters, Value::Null).await?;
+    target.erase_records(&clusters).await
 }
 
 fn own_cpu() -> Duration {

@@ -104,7 +104,7 @@ async fn compare_tools(stage: &Stage, job: Job, options: &Options) -> Result<()>
     if !options.no_floor {
         tools.push(Tool::Floor(Floor::Bare));
     }
-    if !options.no_floor && job == Job::Move {
+    if !options.no_floor && matches!(job, Job::Move | Job::Restore) {
         tools.push(Tool::Floor(Floor::Safe));
     }
     if job.is_clusterctls() {
