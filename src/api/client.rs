@@ -70,7 +70,7 @@ struct Link {
 
 #[derive(Default)]
 struct History {
-    answered: bool,
+    last_success: Option<Instant>,
     last_outage: Option<Instant>,
     /// Requests share the budget for one outage.
     silence: Silence,
@@ -173,6 +173,10 @@ impl Client {
         self.history.locked().silence.is_outage()
     }
 
+    pub fn last_success(&self) -> Option<Instant> {
+        self.history.locked().last_success
+    }
+
     /// Waits for writes whose callers were cancelled, so that an undo sees what they did.
     pub async fn drain(&self) {
         drop(self.in_flight.write().await);
@@ -257,16 +261,17 @@ impl Client {
     fn budget(&self, request: &Request, fault: &Fault) -> Duration {
         let history = self.history.locked();
         let warming_up = history.last_outage.is_some_and(|at| at.elapsed() < WARM_UP);
+        let has_answered = history.last_success.is_some();
         match fault {
             _ if request.divisible && fault.is_of_one_object() => Duration::ZERO,
             Fault::Unavailable(_) | Fault::NotServed if request.impatient && !warming_up => {
                 self.limits.retry_budget.min(FIRST_CONTACT)
             }
-            _ if fault.is_transient() && !history.answered => self.limits.retry_budget.min(FIRST_CONTACT),
+            _ if fault.is_transient() && !has_answered => self.limits.retry_budget.min(FIRST_CONTACT),
             _ if fault.is_transient() => self.limits.retry_budget,
             Fault::Unauthorized | Fault::Forbidden(_) if warming_up => self.limits.retry_budget,
             // A token file is rewritten a moment after its token has expired.
-            Fault::Unauthorized if history.answered => self.limits.retry_budget.min(FIRST_CONTACT),
+            Fault::Unauthorized if has_answered => self.limits.retry_budget.min(FIRST_CONTACT),
             _ => Duration::ZERO,
         }
     }
@@ -302,7 +307,7 @@ impl Client {
             self.show_warnings(request, reply.headers());
         }
         if reply.status().is_success() {
-            self.history.locked().answered = true;
+            self.history.locked().last_success = Some(Instant::now());
             // The parser's message may quote the reply.
             return parse(reply.body()).ok_or_else(|| {
                 Fault::Unavailable("the reply is not the JSON that was expected".into()).into()
@@ -363,7 +368,7 @@ impl Client {
             _ => Fault::Network(format!("no answer in {}", humantime::format_duration(limit))),
         };
         let mut history = self.history.locked();
-        history.last_outage = history.answered.then(Instant::now);
+        history.last_outage = history.last_success.map(|_| Instant::now());
         history.silence.note_failure(started, Instant::now());
         Err(fault)
     }

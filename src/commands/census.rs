@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures::FutureExt;
 use serde_json::json;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{debug, warn};
 
 use super::Connections;
@@ -27,8 +27,9 @@ use crate::sync::Locked;
 
 /// A newcomer's controllers need some seconds before they make their first server.
 const INTERVAL: Duration = Duration::from_secs(1);
-/// For a run that has failed already, and has its exit code whatever the sides say.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a run that has failed waits for the next good reply.
+const PATIENCE: Duration = Duration::from_secs(10);
+const UNKNOWN: &str = "cannot tell whether both sides run the same Cluster";
 
 pub struct Census<'a> {
     options: &'a Options,
@@ -63,13 +64,24 @@ impl<'a> Census<'a> {
             }
             Err(error) if error.is::<Held>() => {}
             _ if self.sides().any(|api| api.client.is_down()) => {}
-            _ => match timeout(PATIENCE, self.take()).await {
-                Ok(Ok(_)) => {}
-                Ok(Err(error)) => debug!("{error:#}"),
-                Err(_) => debug!("the sides did not answer a last reading"),
+            _ => tokio::select! {
+                taken = self.take() => taken.map_or_else(|error| debug!("{error:#}"), drop),
+                () = self.until_stalled() => warn!("{UNKNOWN}: a side has stopped answering; ask `status` later"),
             },
         }
         result
+    }
+
+    /// The side that has failed a run must not hold up its report. But a large or slow fleet is read to the end,
+    /// since a Cluster with two managers is worse than whatever else went wrong.
+    async fn until_stalled(&self) {
+        let mut deadline = Instant::now() + PATIENCE;
+        while Instant::now() < deadline {
+            sleep_until(deadline).await;
+            if let Some(last) = self.sides().filter_map(|api| api.client.last_success()).max() {
+                deadline = last + PATIENCE;
+            }
+        }
     }
 
     /// Returns whether some Cluster has two managers, which it has then reported.
@@ -77,7 +89,7 @@ impl<'a> Census<'a> {
         let sides: Vec<_> = self.sides().collect();
         let [source, target] = sides[..] else { return Ok(false) };
         let compared = self.compare(source, target).await;
-        compared.context("cannot tell whether both sides run the same Cluster")
+        compared.context(UNKNOWN)
     }
 
     /// A source that `status` or `abort` has only found by kubectl's rules may be any cluster.
@@ -161,7 +173,7 @@ impl<'a> Census<'a> {
             let began = Instant::now();
             let look = async {
                 let Some(kind) = &discover::cluster_kind(source).await? else { return Ok(()) };
-                let request = Request::list(kind, self.namespace).impatient();
+                let request = Request::list(kind, self.namespace).cached().impatient();
                 for outline in source.outlines(kind, request).await? {
                     if self.session.outcomes.is_newcomer(&outline)
                         && let Some(newcomer) = source.refresh(&outline).await?

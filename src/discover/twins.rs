@@ -8,6 +8,7 @@ use crate::check::identity::{self, Identity};
 use crate::check::{Check, Finding};
 use crate::model::Side;
 use crate::model::{Key, Kind, Object, Snapshot, authorities, capi};
+use crate::sync::try_all;
 
 const MACHINES: &str = "machines.cluster.x-k8s.io";
 
@@ -50,8 +51,9 @@ pub async fn find(
     let by_server: HashMap<_, _> = (ours.iter().filter(|(key, _)| wanted.contains(key)))
         .flat_map(|(key, own)| own.servers.iter().map(move |server| (server, (key, own))))
         .collect();
+    let mut alike = Vec::new();
     for cluster in found {
-        let Some(mut identity) = theirs.remove(&cluster.key) else { continue };
+        let Some(identity) = theirs.remove(&cluster.key) else { continue };
         let Some(&(key, own)) = identity.servers.iter().find_map(|server| by_server.get(server)) else {
             continue;
         };
@@ -59,8 +61,12 @@ pub async fn find(
         if key != &cluster.key && ours.contains_key(&cluster.key) {
             continue;
         }
+        alike.push((key, own, cluster, identity));
+    }
+    let digests = digests(api, alike.iter().map(|(_, _, cluster, _)| &cluster.key)).await?;
+    for (key, own, cluster, mut identity) in alike {
         // If it may not be read, nothing shows that one with the same servers is another.
-        identity.authority = authority(api, &cluster.key).await?.unwrap_or_else(|| own.authority.clone());
+        identity.authority = digests.get(&cluster.key).unwrap_or(&own.authority).clone();
         if own.is(&identity) {
             twins.push((key.clone(), cluster));
         }
@@ -117,25 +123,31 @@ pub async fn running_too(
     let ours = Identity::all(&originals.iter().cloned().chain(machines.0).collect());
     let theirs = Identity::all(&running.iter().cloned().chain(machines.1).collect());
 
-    let mut twins = Vec::new();
+    let mut alike = Vec::new();
     for original in &originals {
         for other in &running {
             let (Some(own), Some(its)) = (ours.get(&original.key), theirs.get(&other.key)) else { continue };
-            let is_namesake = original.key == other.key;
-            if !is_namesake && own.servers.is_disjoint(&its.servers) {
-                continue;
-            }
-            let (one, another) =
-                tokio::try_join!(authority(source, &original.key), authority(target, &other.key))?;
-            let (one, another) = one.zip(another).unwrap_or_default();
-            let own = Identity { servers: own.servers.clone(), authority: one };
-            let its = Identity { servers: its.servers.clone(), authority: another };
-            if own.is(&its) || (is_namesake && own.may_be(&its)) {
-                twins.push((original.clone(), other.clone()));
-                break;
+            if original.key == other.key || !own.servers.is_disjoint(&its.servers) {
+                alike.push(((original, own), (other, its)));
             }
         }
     }
+    let (on_source, on_target) = tokio::try_join!(
+        digests(source, alike.iter().map(|((original, _), _)| &original.key)),
+        digests(target, alike.iter().map(|(_, (other, _))| &other.key))
+    )?;
+
+    let mut twins = Vec::new();
+    for ((original, own), (other, its)) in alike {
+        let both = on_source.get(&original.key).cloned().zip(on_target.get(&other.key).cloned());
+        let (one, another) = both.unwrap_or_default();
+        let own = Identity { servers: own.servers.clone(), authority: one };
+        let its = Identity { servers: its.servers.clone(), authority: another };
+        if own.is(&its) || (original.key == other.key && own.may_be(&its)) {
+            twins.push((original.clone(), other.clone()));
+        }
+    }
+    twins.dedup_by_key(|(original, _)| original.key.clone());
     Ok(twins)
 }
 
@@ -159,12 +171,18 @@ async fn in_reach(
     Ok(found)
 }
 
-/// The digest of a Cluster's CA if it has one, or `None` if RBAC hides that.
-async fn authority(api: &Api, cluster: &Key) -> Result<Option<Option<String>>, Error> {
-    match api.get(&Kind::secret(), &authorities::secret_of(cluster, "ca")).await {
-        Err(error) if matches!(error.fault, Fault::Forbidden(_)) => Ok(None),
-        secret => Ok(Some(secret?.as_ref().map(authorities::digest))),
-    }
+/// The digest of each Cluster's CA if it has one. A Cluster is left out if RBAC hides that.
+async fn digests(
+    api: &Api,
+    clusters: impl Iterator<Item = &Key>,
+) -> Result<HashMap<Key, Option<String>>, Error> {
+    let read =
+        async |cluster: &Key| match api.get(&Kind::secret(), &authorities::secret_of(cluster, "ca")).await {
+            Err(error) if matches!(error.fault, Fault::Forbidden(_)) => Ok(None),
+            secret => Ok(Some((cluster.clone(), secret?.as_ref().map(authorities::digest)))),
+        };
+    let found = try_all(BTreeSet::from_iter(clusters).into_iter().map(read)).await?;
+    Ok(found.into_iter().flatten().collect())
 }
 
 /// Those that can be read, and whether that is all of them.

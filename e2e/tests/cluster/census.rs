@@ -1,13 +1,15 @@
 //! Who runs each Cluster? The table, the exit code and `status` go by a fresh reading of both sides.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
-use capi_move_e2e::wire::{Call, Side};
+use capi_move_e2e::wire::{Call, Side, Verdict};
 use capi_move_e2e::{fleet, until};
 use futures::future::try_join_all;
 use rustix::process::Signal;
 use serde_json::json;
+use tokio::time::sleep;
 
 use crate::case::{Case, Moment, object};
 use crate::lab::Lab;
@@ -18,6 +20,7 @@ crate::tests![
     a_cluster_that_git_makes_again_is_paused_and_is_one_error,
     a_newcomer_is_paused_while_the_run_goes_on,
     status_and_a_move_find_a_restored_cluster_that_the_source_runs_too,
+    a_refused_move_waits_for_a_slow_census_and_not_for_one_that_stalls,
     a_namesake_with_its_own_servers_and_ca_is_another_cluster,
     a_cluster_that_its_user_deletes_after_the_commit_arrives_paused,
     a_scope_that_neither_side_has_is_an_error,
@@ -111,6 +114,29 @@ async fn status_and_a_move_find_a_restored_cluster_that_the_source_runs_too() ->
         anyhow::Ok(())
     };
     try_join_all([false, true].map(trial)).await.map(drop)
+}
+
+async fn a_refused_move_waits_for_a_slow_census_and_not_for_one_that_stalls() -> Result<()> {
+    let run_with_delay = async |seconds: u64| {
+        let case = Case::new().await?;
+        case.stop_audit("the test itself gives the Cluster a second manager").await?;
+        fleet::load(case.target(), &case.namespace, [fleet::shared()?, fleet::cluster("alpha")?].concat())
+            .await?;
+        // The census sends these two in turn, and nothing else does.
+        case.hook(move |_, call| async move {
+            let lists_all_machines =
+                call.is(Side::Source, "GET", "/machines") && !call.path.contains("/namespaces/");
+            if lists_all_machines || call.is(Side::Source, "GET", "/secrets/alpha-ca") {
+                sleep(Duration::from_secs(seconds)).await;
+            }
+            Ok(Verdict::Pass)
+        });
+        case.run("").await
+    };
+    let (slow, stalled) = tokio::try_join!(run_with_delay(6), run_with_delay(25))?;
+    slow.exits(3).says("[two-managers]");
+    stalled.exits(1).says("cannot tell whether both sides run the same Cluster");
+    Ok(())
 }
 
 async fn a_namesake_with_its_own_servers_and_ca_is_another_cluster() -> Result<()> {
