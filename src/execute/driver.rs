@@ -192,10 +192,11 @@ impl<'a> Driver<'a> {
         }
         // Each object is created and given its field managers, and a move also marks and deletes it. A restore has no
         // pause to keep short, but with even spacing one unit's writes vouch for the watches that another reads.
+        let is_watched = cx.sites().any(|site| site.api.replica(cx.namespace).is_some());
         let writes_for_each = match cx.header.purpose {
             Purpose::Move => 4,
-            Purpose::Restore | Purpose::Drill => 2,
-            Purpose::Backup => 0,
+            Purpose::Restore | Purpose::Drill if is_watched => 2,
+            Purpose::Restore | Purpose::Drill | Purpose::Backup => 0,
         };
         let writes = unit.members.len() * writes_for_each;
         // Until the target is prepared, a unit that is paused sends nothing, and would seem to leave room.

@@ -32,8 +32,8 @@ pub async fn record_on_source(cx: &Context<'_>) -> Result<()> {
 /// A large fleet takes a while to list, and no Cluster is to be paused for that.
 pub async fn replicate(cx: &Context<'_>, units: usize) {
     let namespaces = cx.session.neighbours.as_ref().map_or(0, |neighbours| neighbours.count);
-    // Units that a backup pauses all at once share each listing.
-    let is_one_batch = cx.header.purpose == Purpose::Backup && units <= cx.session.settings.max_paused;
+    // If all may begin at once they go in step, and share each listing. A move spaces them out, to keep each pause short.
+    let is_one_batch = cx.header.purpose != Purpose::Move && units <= cx.session.settings.max_paused;
     if namespaces < FLEET && (units < FLEET || is_one_batch) {
         return;
     }
