@@ -171,6 +171,24 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
+    async fn marks_wait_for_a_busy_source_but_not_for_ever() {
+        let scheduler = Scheduler::new(10);
+        let wait_if_busy_for = async |spell: Duration| {
+            let began = Instant::now();
+            let load = || {
+                let mut load = Load::default();
+                load.is_busy = began.elapsed() < spell;
+                load
+            };
+            scheduler.await_release(load).await;
+            began.elapsed()
+        };
+        assert_eq!(wait_if_busy_for(Duration::ZERO).await, Duration::ZERO);
+        assert_eq!(wait_if_busy_for(POLL * 30).await, POLL * 30);
+        assert_eq!(wait_if_busy_for(Duration::MAX).await, SETTLE);
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn long_pauses_space_the_units_out_and_short_ones_close_them_up() {
         let (scheduler, mut near) = (Scheduler::new(10), Load::default());
         near.note_write(Duration::from_millis(100), 10);
