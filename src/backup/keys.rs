@@ -26,13 +26,13 @@ type Identity = Arc<dyn age::Identity + Send + Sync>;
 
 #[derive(Args, Clone, Default)]
 pub struct KeyFlags {
-    /// Encrypt the archive to this age public key; may be repeated
+    /// Encrypt the archive to this age public key; may be repeated [default: $CAPI_MOVE_RECIPIENT]
     #[arg(long, value_name = "KEY", help_heading = "Encryption")]
     pub recipient: Vec<String>,
     /// Encrypt the archive to the age public keys in this file; may be repeated
     #[arg(long, value_name = "FILE", help_heading = "Encryption")]
     pub recipients_file: Vec<PathBuf>,
-    /// Decrypt the archive with the age private keys in this file; may be repeated
+    /// Decrypt the archive with the age private keys in this file; may be repeated [default: $CAPI_MOVE_IDENTITY]
     #[arg(long, value_name = "FILE", help_heading = "Encryption")]
     pub identity: Vec<PathBuf>,
     /// Encrypt or decrypt the archive with the passphrase in this file [default: $CAPI_MOVE_PASSPHRASE]
@@ -92,6 +92,11 @@ impl Keys {
 
     pub fn is_empty(&self) -> bool {
         self.recipients.is_empty() && !self.can_decrypt()
+    }
+
+    /// For a command that reads one backup and writes another.
+    pub fn without_identities(&self) -> Self {
+        Self { identities: Vec::new(), ..self.clone() }
     }
 
     pub fn can_decrypt(&self) -> bool {

@@ -66,7 +66,7 @@ impl Place {
                 ensure!(
                     keys.is_empty(),
                     "a directory cannot be encrypted: give a name that ends in .tar.zst.age, \
-                     or no key and no CAPI_MOVE_PASSPHRASE"
+                     or no key and no CAPI_MOVE_PASSPHRASE or CAPI_MOVE_RECIPIENT"
                 );
                 ensure!(
                     path.is_dir() || !ends_in(path, &OTHER_FILES),

@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 
 use crate::backup::Place;
+use crate::flags::repository::Backups;
 use crate::flags::{Backup, Command, Options, Restore};
 use crate::repository::MARKER;
 use crate::store::Location;
@@ -63,6 +64,7 @@ fn path_of_backup(command: &Command, options: &Options) -> Option<String> {
         Command::Backup(Backup { place, .. }) | Command::Restore(Restore { place, .. }) => {
             return place.as_ref().map(Place::to_string);
         }
+        Command::Backups(Backups::Export { place }) => return Some(place.to_string()),
         Command::Verify(verify) => &verify.against,
         Command::Drill(drill) => &drill.backup,
         Command::Graph(graph) => &graph.backup,

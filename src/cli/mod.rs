@@ -1,5 +1,6 @@
 //! Parses the command line, runs a command until it ends or is stopped, and prints its report.
 
+mod environment;
 mod help;
 mod manual;
 mod misuse;
@@ -34,9 +35,11 @@ use crate::report::{Conclusion, Event, Outcome, Recorder, Report, log, terminal}
 
 pub async fn run() -> ExitCode {
     let Request { command, options, line, idle_flags } =
-        usage::parse(std::env::args_os().collect()).unwrap_or_else(|error| error.exit());
+        usage::parse(std::env::args_os().collect(), |name| std::env::var_os(name))
+            .unwrap_or_else(|error| error.exit());
     let bars = terminal::bars();
-    log::start(&bars, options.verbosity);
+    let is_follower = matches!(&command, Command::Backup(backup) if backup.follow);
+    log::start(&bars, options.verbosity, is_follower);
     for flag in idle_flags {
         warn!("--{flag} does nothing for `{}`", command.name());
     }

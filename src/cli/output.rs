@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Write, stderr, stdout};
 use anyhow::{Context, Result};
 
 use crate::backup::Place;
+use crate::flags::repository::Backups;
 use crate::flags::{Command, Drill, Format, Options};
 use crate::report::graph::Style;
 use crate::report::text::{Body, Layout};
@@ -25,6 +26,7 @@ pub fn has_findings_last(command: &Command, options: &Options) -> bool {
 pub fn report(report: &Report, command: &Command, options: &Options) -> Result<()> {
     let print = |text: &str| match command {
         Command::Backup(backup) if backup.place == Some(Place::Stream) => write(stderr(), text),
+        Command::Backups(Backups::Export { place: Place::Stream }) => write(stderr(), text),
         _ => write(stdout(), text),
     };
     let printed = match format(command, options) {

@@ -12,7 +12,7 @@ use crate::report::{Outcome, Report, Work, next};
 #[track_caller]
 fn parse(line: &str) -> Request {
     let words = shlex::split(line).unwrap().into_iter().map(Into::into).collect();
-    usage::parse(words).unwrap_or_else(|error| panic!("{line}: {error}"))
+    usage::parse(words, |_| None).unwrap_or_else(|error| panic!("{line}: {error}"))
 }
 
 /// A command's flags, without those that it only ignores.
@@ -79,6 +79,35 @@ fn flags_mean_the_same_before_the_command_and_their_values_are_no_commands() {
         ("-v5 backups --repo list show", "backups show --v 5 --repo list"),
     ] {
         assert_eq!(parse(&format!("capi-move {typed}")).line.to_string(), format!("capi-move {meant}"));
+    }
+}
+
+#[test]
+fn the_environment_gives_a_repository_and_keys_only_where_none_is_typed() {
+    let variable = |name: &str| Some(name.trim_start_matches("CAPI_MOVE_").to_lowercase().into());
+    for (typed, added) in [
+        ("backups list", "repo identity"),
+        ("backups export saved", "repo identity recipient"),
+        ("backups export saved --no-encryption --repo all", "identity"),
+        ("backup --follow", "repo recipient"),
+        ("backup saved.age", "recipient"),
+        ("backup --passphrase-file words", "repo"),
+        ("--to t restore --at 1h", "repo identity"),
+        ("restore --to t --identity key -- saved", ""),
+        ("verify --to t --against saved", "identity"),
+        ("drill --local", "repo identity"),
+        ("drill --local --from s", "identity"),
+        ("graph", "identity"),
+        ("graph --at 1h", "repo identity"),
+        ("--to t --backup-to saved.age", "recipient"),
+        ("--to t", ""),
+        ("status --to t --backup-to saved.age", ""),
+    ] {
+        let words = format!("capi-move {typed}").split(' ').map(Into::into).collect();
+        let line = usage::parse(words, variable).unwrap_or_else(|error| panic!("{typed}: {error}")).line;
+        let mut flags = vec!["repo", "identity", "recipient"];
+        flags.retain(|&flag| line.value(flag) == Some(flag));
+        assert_eq!(flags.join(" "), added, "{typed}");
     }
 }
 

@@ -9,7 +9,7 @@ use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, FromArgMatches};
 
-use super::{help, misuse, word_order};
+use super::{environment, help, misuse, word_order};
 use crate::backup::Place;
 use crate::command_line::{CommandLine, WITHHELD};
 use crate::flags::{Backup, Cli, Command, Options, Restore, groups};
@@ -24,10 +24,15 @@ pub struct Request {
     pub idle_flags: Vec<String>,
 }
 
-pub fn parse(arguments: Vec<OsString>) -> Result<Request, clap::Error> {
+/// `variable` looks a name up in the environment.
+pub fn parse(
+    arguments: Vec<OsString>,
+    variable: impl Fn(&str) -> Option<OsString>,
+) -> Result<Request, clap::Error> {
     let mut root = help::command();
     let program = arguments.first().map(|program| program.to_string_lossy().into()).unwrap_or_default();
     let arguments = word_order::command_first(&root, arguments);
+    let arguments = environment::with_defaults(&root, arguments, variable);
     let unused_root = root.clone();
     let matches = root.try_get_matches_from_mut(&arguments)?;
     let Cli { command } = Cli::from_arg_matches(&matches)?;

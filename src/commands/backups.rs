@@ -1,23 +1,24 @@
-//! `backups`: lists, shows, compares and prunes a repository's generations.
+//! `backups`: lists, shows, compares, exports and prunes a repository's generations.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use futures::future::OptionFuture;
+use tokio::task::spawn_blocking;
 use tracing::warn;
 
 use super::snapshot::{self, Reading};
 use super::{Connections, Need, store};
-use crate::backup::{Backup, Saved};
+use crate::backup::{self, Backup, Keys, Place, Saved};
 use crate::check::Check;
 use crate::execute::Session;
 use crate::flags::Options;
 use crate::flags::repository::Backups;
 use crate::model::Catalog;
 use crate::model::diff;
-use crate::report::generations::{Diff, GenerationRow, GenerationsReport, Shown};
+use crate::report::generations::{Diff, Exported, GenerationRow, GenerationsReport, Shown};
 use crate::report::{Event, Outcome};
-use crate::repository::{self, Chosen, Contents, Pruned, Reader, Wanted};
+use crate::repository::{self, Changes, Chosen, ClusterNames, Contents, Listed, Pruned, Reader, Wanted};
 
 pub async fn backups(command: &Backups, options: &Options, session: &Session) -> Result<Outcome> {
     let work = async {
@@ -27,7 +28,7 @@ pub async fn backups(command: &Backups, options: &Options, session: &Session) ->
             wanted.clone().or(options.repository.generation.clone()).unwrap_or_default()
         };
         match command {
-            Backups::List => list(session, &reader()?, &repository.contents().await?).await,
+            Backups::List => list(options, session, &reader()?, &repository.contents().await?).await,
             Backups::Show { which } => {
                 let (Chosen { listed, .. }, backup) =
                     store::generation(options, session, &reader()?, &or_flag(which)).await?;
@@ -40,6 +41,7 @@ pub async fn backups(command: &Backups, options: &Options, session: &Session) ->
             Backups::Diff { old, new } => {
                 diff(options, session, &reader()?, &or_flag(old), new.as_ref()).await
             }
+            Backups::Export { place } => export(options, session, &reader()?, &or_flag(&None), place).await,
             Backups::Prune(policy) => {
                 let scopes = OptionFuture::from(
                     options.scope.namespace().map(async |asked| scopes_of(&reader()?, asked).await),
@@ -79,8 +81,13 @@ async fn scopes_of(reader: &Reader<'_>, namespace: &str) -> Result<BTreeSet<Stri
     Ok(scopes)
 }
 
-/// Without a key that opens them, the scopes have only their digests.
-async fn list(session: &Session, reader: &Reader<'_>, contents: &Contents) -> Result<GenerationsReport> {
+/// Without a key that opens them, the scopes and the Clusters have only their digests.
+async fn list(
+    options: &Options,
+    session: &Session,
+    reader: &Reader<'_>,
+    contents: &Contents,
+) -> Result<GenerationsReport> {
     for (cause, _) in &contents.unreadable {
         let remedy =
             "nothing of that generation can be restored, and no space is freed until that file is deleted";
@@ -99,10 +106,89 @@ async fn list(session: &Session, reader: &Reader<'_>, contents: &Contents) -> Re
                 .map(|origin| (scope, origin)),
         );
     }
-    let rows = contents
-        .finished()
-        .map(|listed| GenerationRow::new(listed, origins.get(listed.generation.scope.as_str())));
-    Ok(GenerationsReport { generations: Some(rows.collect()), ..GenerationsReport::default() })
+    let mut rows = with_changes(contents);
+    let asked = &options.scope.cluster;
+    let changed: HashSet<_> =
+        rows.iter().flat_map(|(_, changes)| changes).flat_map(Changes::cluster_ids).collect();
+    let names = reader.cluster_names(contents, |id| !asked.is_empty() || changed.contains(id)).await;
+    if !asked.is_empty() {
+        let ids = ids_of(asked, &names, reader)?;
+        rows.retain(|(listed, changes)| match changes {
+            Some(changes) => changes.cluster_ids().any(|id| ids.contains(id)),
+            None => listed.generation.cluster_ids().any(|id| ids.contains(id)),
+        });
+    }
+    let mut generations = Vec::new();
+    for (listed, changes) in rows {
+        let mut row = GenerationRow::new(listed, origins.get(listed.generation.scope.as_str()));
+        row.changes = changes.map(|changes| changes.named(&names));
+        generations.push(row);
+    }
+    Ok(GenerationsReport { generations: Some(generations), ..GenerationsReport::default() })
+}
+
+/// The oldest of each scope has nothing to be compared with.
+fn with_changes(contents: &Contents) -> Vec<(&Listed, Option<Changes>)> {
+    let (mut rows, mut previous) = (Vec::new(), HashMap::new());
+    for listed in contents.finished() {
+        let generation = &*listed.generation;
+        let earlier = previous.insert(&generation.scope, generation);
+        rows.push((listed, earlier.map(|earlier| Changes::between(earlier, generation))));
+    }
+    rows
+}
+
+/// A name has several if it is in several namespaces, or its Cluster was made again.
+fn ids_of<'n>(asked: &[String], names: &'n ClusterNames, reader: &Reader) -> Result<HashSet<&'n String>> {
+    if let Some(unknown) = asked.iter().find(|name| names.values().all(|key| key.name != **name)) {
+        let remedy = if reader.keys.can_decrypt() {
+            "check the name; `backups show` lists a generation's Clusters"
+        } else {
+            "check the name. If the repository is encrypted, the names are too: give --identity or the passphrase"
+        };
+        bail!(Check::Scope.error(format!("no generation that can be read has a Cluster {unknown}"), remedy));
+    }
+    Ok(names.iter().filter(|(_, key)| asked.contains(&key.name)).map(|(id, _)| id).collect())
+}
+
+async fn export(
+    options: &Options,
+    session: &Session,
+    reader: &Reader<'_>,
+    wanted: &Wanted,
+    place: &Place,
+) -> Result<GenerationsReport> {
+    let (Chosen { listed, .. }, backup) = store::generation(options, session, reader, wanted).await?;
+    let (generation, origin) = (&listed.generation, backup.origin.as_ref().context("it has no manifest")?);
+    ensure!(
+        options.scope.namespace().is_none_or(|asked| origin.scope.namespace.as_deref() == Some(asked)),
+        "an export has all of its generation, and generation {} is of {}: leave out -n",
+        generation.id,
+        origin.scope
+    );
+    let keys = if options.repository.no_encryption {
+        let has_recipient = !options.keys.recipient.is_empty() || !options.keys.recipients_file.is_empty();
+        ensure!(!has_recipient, "--no-encryption goes with no recipient");
+        Keys::default()
+    } else {
+        let keys = reader.keys.without_identities();
+        ensure!(
+            generation.encryption.is_none() || !keys.is_empty(),
+            "the generation is encrypted, and holds each cluster's CA keys: give --recipient and a name that ends in \
+             .tar.zst.age, or else --no-encryption"
+        );
+        keys
+    };
+    let exported = Exported {
+        generation: generation.id.clone(),
+        time: generation.time,
+        place: if place == &Place::Stream { "stdout".into() } else { place.to_string() },
+        objects: backup.objects.len(),
+        gaps: origin.gaps.clone(),
+    };
+    let place = place.clone();
+    spawn_blocking(move || backup::export(backup, &place, &keys)).await??;
+    Ok(GenerationsReport { exported: Some(exported), ..GenerationsReport::default() })
 }
 
 async fn diff(

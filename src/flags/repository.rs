@@ -3,33 +3,36 @@
 use clap::{Arg, ArgGroup, Args, Subcommand};
 
 use super::groups::*;
+use super::values::place;
+use crate::backup::Place;
 use crate::repository::{Policy, Wanted};
 use crate::store::Location;
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Repository")]
 pub struct RepositoryFlags {
-    /// A repository of backups: a folder, or s3://BUCKET/PATH, gs://BUCKET/PATH or az://CONTAINER/PATH
+    /// A repository of backups: a folder, or s3://BUCKET/PATH, gs://BUCKET/PATH or az://CONTAINER/PATH [default, where one is needed: $CAPI_MOVE_REPO]
     #[arg(long, value_name = "FOLDER|URL", value_parser = LocationParser, help_heading = None)]
     pub repo: Option<Location>,
-    /// The generation to read: its ID, or a time for the last good one until then [default: the latest good one]
-    #[arg(long, visible_alias = "at", value_name = "ID|TIME", requires = "repo")]
+    /// The generation to read: its ID, or else a time or an age such as 2h, for the last good one until then [default: the latest good one]
+    #[arg(long, visible_alias = "at", value_name = "ID|TIME|AGE", requires = "repo")]
     pub generation: Option<Wanted>,
-    /// Write Secrets to a bucket, or after an encrypted generation, in the clear
+    /// Write Secrets in the clear: to a bucket, after an encrypted generation, or as an export of one
     #[arg(long)]
     pub no_encryption: bool,
 }
 
 #[derive(Subcommand)]
 pub enum Backups {
-    /// List the generations
-    #[command(takes = &[REPOSITORY, OUTPUT, RETRIES], mut_arg("repo", required))]
+    /// List the generations, and what each has changed
+    #[command(takes = &[REPOSITORY, &["cluster"], OUTPUT, RETRIES], mut_arg("repo", required))]
+    #[command(mut_arg("cluster", |flag| flag.help("Only the generations that have changed this Cluster; may be repeated")))]
     List,
     /// Show a generation's Clusters and its providers' versions, and check that all of it can be read
     #[command(takes = &[READING_A_BACKUP, SCOPE, &["selector"], OUTPUT, RETRIES], mut_arg("repo", required))]
     Show {
         /// [default: the latest good one]
-        #[arg(value_name = "ID|TIME")]
+        #[arg(value_name = "ID|TIME|AGE")]
         which: Option<Wanted>,
     },
     /// Name the objects and fields in which two generations differ, or one and the live cluster
@@ -43,13 +46,21 @@ pub enum Backups {
         #[arg(value_name = "NEW")]
         new: Option<Wanted>,
     },
+    /// Write a whole generation as a single backup
+    #[command(takes = &[READING_A_BACKUP, WRITING_A_BACKUP, &["no-encryption", "namespace", "skip-check"]])]
+    #[command(takes = &[OUTPUT, RETRIES], mut_arg("repo", required))]
+    Export {
+        /// A new or empty directory, a new name in .tar.zst or .age, or - for stdout
+        #[arg(value_name = "PATH", value_parser = place)]
+        place: Place,
+    },
     /// Remove the generations that no --keep flag keeps
     #[command(takes = &[REPOSITORY, &["namespace"], DRY_RUN, OUTPUT, RETRIES], mut_arg("repo", required))]
-    #[command(group = ArgGroup::new("counts").args(COUNTS).required(true).multiple(true))]
+    #[command(group = ArgGroup::new("rules").args(RULES).required(true).multiple(true))]
     Prune(Policy),
 }
 
-const COUNTS: [&str; 4] = ["keep_last", "keep_hourly", "keep_daily", "keep_weekly"];
+const RULES: [&str; 5] = ["keep_last", "keep_hourly", "keep_daily", "keep_weekly", "keep_within"];
 
 fn required(flag: Arg) -> Arg {
     flag.required(true)

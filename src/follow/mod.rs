@@ -183,8 +183,7 @@ impl Follower<'_> {
         let (written, added) = run.rounds.run(contents, &run.definitions).await?;
         run.last_round = Some(began);
         for generation in &added {
-            let state = if generation.complete { "generation" } else { "the incomplete generation" };
-            info!("stored {state} {} (Clusters: {})", generation.id, generation.clusters());
+            info!("stored {}", run.rounds.describe(generation));
         }
         let good = added.iter().find(|generation| generation.complete).or(run.rounds.writer.basis());
         let is_empty = written.is_emptied || good.is_none_or(|good| good.clusters() == 0);

@@ -20,7 +20,7 @@ use crate::model::managers::Managers;
 use crate::model::saved::Cause;
 use crate::model::saved::{Label, Origin};
 use crate::model::{Key, Object, marks};
-use crate::repository::{Commit, Generation, Writer, fingerprint};
+use crate::repository::{self, ClusterNames, Commit, Generation, Writer, fingerprint};
 use crate::store::SIDE_BY_SIDE;
 use crate::sync::try_all;
 
@@ -36,12 +36,14 @@ pub struct Rounds<'a> {
     used_kinds: BTreeSet<String>,
     /// What [`discover::others::owned`] gave.
     pub others: Vec<Object>,
+    /// Of every Cluster that it has stored, so that the log can name one that has gone.
+    names: ClusterNames,
 }
 
 impl<'a> Rounds<'a> {
     pub fn new(follower: &'a Follower, writer: Writer<'a>, origin: Origin) -> Self {
-        let (fleet, definitions, used_kinds, others) = Default::default();
-        Self { follower, writer, origin, fleet, definitions, used_kinds, others }
+        let (fleet, definitions, used_kinds, others, names) = Default::default();
+        Self { follower, writer, origin, fleet, definitions, used_kinds, others, names }
     }
 
     /// `unread` are the namespaces in which some kind cannot be listed, each with the reason.
@@ -78,6 +80,10 @@ impl<'a> Rounds<'a> {
             });
             if !namespace.is_current {
                 parts.bring_up_to_date(name, namespace, definitions).await?;
+                for (cluster, planned) in &namespace.clusters {
+                    let ids = planned.stored.iter().flat_map(|found| found.label.cluster_ids());
+                    self.names.extend(ids.map(|id| (id.clone(), Key::new(CLUSTER, name, cluster))));
+                }
             }
         }
         let lacks: Vec<_> = self.fleet.at_rest().flat_map(|namespace| namespace.lacks.clone()).collect();
@@ -97,6 +103,18 @@ impl<'a> Rounds<'a> {
         match self.writer.commit((&found, &definitions), &self.origin, skips, false).await? {
             Commit::Done(written, added) => Ok((written, added)),
             Commit::Overtaken => bail!("another writer has pruned the generation that this one builds on"),
+        }
+    }
+
+    /// For the log, of a generation that the last round has added.
+    pub fn describe(&self, generation: &Generation) -> String {
+        let state = if generation.complete { "generation" } else { "the incomplete generation" };
+        let summary = format!("{state} {} (Clusters: {})", generation.id, generation.clusters());
+        match self.writer.basis() {
+            Some(basis) => {
+                format!("{summary}: {}", repository::Changes::between(basis, generation).named(&self.names))
+            }
+            None => summary,
         }
     }
 

@@ -17,7 +17,7 @@ use crate::model::content::some_of;
 use crate::model::diff::{Change, Changed};
 use crate::model::saved::{Gap, Origin, Provider, Scope};
 use crate::model::{Object, text};
-use crate::repository::{Listed, Pruned, State};
+use crate::repository::{Changes, Listed, Pruned, State};
 
 #[derive(Clone, Default, JsonSchema, Serialize)]
 pub struct GenerationsReport {
@@ -30,6 +30,17 @@ pub struct GenerationsReport {
     pub generation: Option<Shown>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub diff: Option<Diff>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exported: Option<Exported>,
+}
+
+#[derive(Clone, JsonSchema, Serialize)]
+pub struct Exported {
+    pub generation: String,
+    pub time: Timestamp,
+    pub place: String,
+    pub objects: usize,
+    pub gaps: Vec<Gap>,
 }
 
 #[derive(Clone, JsonSchema, Serialize)]
@@ -52,6 +63,9 @@ pub struct GenerationRow {
     server: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     kept_as: Vec<&'static str>,
+    /// In a list: since the generation before it in its scope, if that is still there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Changes>,
 }
 
 #[derive(Clone, JsonSchema, Serialize)]
@@ -101,6 +115,7 @@ impl GenerationRow {
             scope: origin.map(|origin| origin.scope.clone()),
             server: origin.map(|origin| origin.server.clone()),
             kept_as: Vec::new(),
+            changes: None,
         }
     }
 
@@ -185,14 +200,29 @@ impl Display for GenerationsReport {
                         row.clusters.to_string(),
                         row.objects.to_string(),
                         if row.kept_as.is_empty() { row.scope() } else { row.kept_as.join(", ") },
+                        row.changes.as_ref().map(Changes::to_string).unwrap_or_default(),
                     ]
                 };
-                columns(f, ["ID", "TIME", "STATE", "CLUSTERS", "OBJECTS", last], rows.iter().map(line))?;
+                columns(
+                    f,
+                    ["ID", "TIME", "STATE", "CLUSTERS", "OBJECTS", last, "CHANGES"],
+                    rows.iter().map(line),
+                )?;
             }
             None => {}
         }
         self.generation.iter().try_for_each(|shown| shown.fmt(f))?;
+        self.exported.iter().try_for_each(|exported| exported.fmt(f))?;
         self.diff.iter().try_for_each(|diff| diff.fmt(f))
+    }
+}
+
+impl Display for Exported {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        let Self { generation, time, place, objects, gaps } = self;
+        let objects = count(*objects, "object");
+        writeln!(f, "Wrote generation {generation} of {time:.0}, with {objects}, to {place}.")?;
+        gaps.iter().try_for_each(|gap| writeln!(f, "But {gap}."))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use indicatif::MultiProgress;
+use k8s_openapi::jiff::Timestamp;
 use tracing::{Event, Level, Subscriber, error, warn};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
@@ -13,15 +14,17 @@ use tracing_subscriber::registry::LookupSpan;
 use super::escape;
 use crate::check::{Finding, Severity};
 
-pub fn start(bars: &MultiProgress, verbosity: i32) {
+/// `has_times` is for a log that is read days later.
+pub fn start(bars: &MultiProgress, verbosity: i32, has_times: bool) {
     let level = match verbosity {
         ..=0 => Level::INFO,
         1..=4 => Level::DEBUG,
         _ => Level::TRACE,
     };
     let bars = bars.clone();
-    let lines =
-        tracing_subscriber::fmt::layer().event_format(Plain).with_writer(move || AboveBars(bars.clone()));
+    let lines = tracing_subscriber::fmt::layer()
+        .event_format(Plain { has_times })
+        .with_writer(move || AboveBars(bars.clone()));
     // Only our own events, at any level: the libraries' may hold bodies and headers.
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     let _ = tracing_subscriber::registry().with(lines).with(ours).try_init();
@@ -38,7 +41,9 @@ pub fn finding(Finding { severity, check, message, remedy, skip, .. }: &Finding)
     }
 }
 
-struct Plain;
+struct Plain {
+    has_times: bool,
+}
 
 impl<S, N> FormatEvent<S, N> for Plain
 where
@@ -46,6 +51,9 @@ where
     N: for<'a> FormatFields<'a> + 'static,
 {
     fn format_event(&self, context: &FmtContext<S, N>, mut line: Writer, event: &Event) -> std::fmt::Result {
+        if self.has_times {
+            write!(line, "{:.0} ", Timestamp::now())?;
+        }
         line.write_str(match *event.metadata().level() {
             Level::ERROR => "error: ",
             Level::WARN => "warning: ",

@@ -9,6 +9,7 @@ use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use super::generation::index_file;
 use super::{Contents, Generation, Listed, Reader};
 use crate::check::{Check, Finding};
+use crate::duration::duration;
 use crate::model::content::some_of;
 use crate::model::saved::{Origin, Scope};
 
@@ -32,8 +33,11 @@ impl FromStr for Wanted {
         if (4..=12).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return Ok(Self::Id(text.to_ascii_lowercase()));
         }
+        if let Ok(age) = duration(text) {
+            return Timestamp::now().checked_sub(age).map(Self::At).map_err(|_| "that is too long ago");
+        }
         let time = text.parse().or_else(|_| format!("{text}Z").parse());
-        time.map(Self::At).map_err(|_| "expected an ID from `backups list`, or a time such as 2026-01-02T15:04, which is UTC unless it says otherwise")
+        time.map(Self::At).map_err(|_| "expected an ID from `backups list`, an age such as 90m, or a time such as 2026-01-02T15:04, which is UTC unless it says otherwise")
     }
 }
 

@@ -1,6 +1,7 @@
 //! Many backups in a folder or a bucket. docs/repository-format.md has the format, and says why neither
 //! a kill nor a second writer can damage it.
 
+mod changes;
 mod choice;
 pub mod fingerprint;
 mod generation;
@@ -15,6 +16,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
+pub use changes::{Changes, ClusterNames};
 pub use choice::{Chosen, Wanted, choose};
 use futures::{StreamExt, TryStreamExt, stream};
 use generation::{FORMAT, Part, Versioned};

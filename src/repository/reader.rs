@@ -6,11 +6,15 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::task::spawn_blocking;
+use tracing::warn;
 
 use super::generation::{self, Part};
-use super::{Generation, Repository, SIDE_BY_SIDE};
+use super::{ClusterNames, Contents, Generation, Repository, SIDE_BY_SIDE, State};
 use crate::backup::{Backup, Joining, Keys};
+use crate::model::capi::CLUSTER;
+use crate::model::digest::short;
 use crate::model::saved::Origin;
+use crate::model::{Key, group_of, text};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0} has a wrong checksum")]
@@ -63,6 +67,48 @@ impl Reader<'_> {
             anyhow::Ok(Backup { generation: Some(generation.id.clone()), ..backup })
         };
         read.await.with_context(|| self.cannot_read(generation))
+    }
+
+    /// The names of the Clusters whose IDs are wanted, as far as the keys open them. It reads one part for each.
+    pub async fn cluster_names(
+        &self,
+        contents: &Contents,
+        is_wanted: impl Fn(&String) -> bool,
+    ) -> ClusterNames {
+        let (mut names, mut unopened) = (ClusterNames::new(), Vec::<&Generation>::new());
+        for listed in contents.finished().rev().filter(|listed| listed.state != State::Damaged) {
+            let generation = &*listed.generation;
+            let lacks_key = generation.encryption.is_some() && !self.keys.can_decrypt();
+            if lacks_key || unopened.iter().any(|other| other.has_keys_of(generation)) {
+                continue;
+            }
+            let mut parts = generation.parts.clone();
+            parts.retain(|part| part.label.cluster_ids().any(|id| is_wanted(id) && !names.contains_key(id)));
+            if let Err(error) = self.read_names(generation, &parts, &mut names).await {
+                warn!("{error:#}");
+                unopened.push(generation);
+            }
+        }
+        names
+    }
+
+    /// A few parts at a time, since a whole fleet may not fit in memory.
+    async fn read_names(
+        &self,
+        generation: &Generation,
+        parts: &[Arc<Part>],
+        names: &mut ClusterNames,
+    ) -> Result<()> {
+        for parts in parts.chunks(SIDE_BY_SIDE) {
+            let few = Generation { parts: parts.to_vec(), ..generation.clone() };
+            for (_, object) in self.backup(&few, |_| Ok(())).await?.objects {
+                let field = |name: &str| text(&object["metadata"][name]);
+                if (group_of(text(&object["apiVersion"])), text(&object["kind"])) == CLUSTER {
+                    names.insert(short(field("uid")), Key::new(CLUSTER, field("namespace"), field("name")));
+                }
+            }
+        }
+        Ok(())
     }
 
     fn cannot_read(&self, generation: &Generation) -> String {

@@ -26,6 +26,9 @@ pub struct Policy {
     /// The same for weeks, from Monday to Sunday
     #[arg(long, value_name = "N")]
     pub keep_weekly: Option<NonZeroU32>,
+    /// Keep every generation of this long before the newest, and the last good one before those
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub keep_within: Option<Duration>,
     /// How long to keep the last generation with a Cluster, a certificate authority or a key that later ones lack [default: for ever]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub keep_deleted: Option<Duration>,
@@ -35,9 +38,9 @@ pub struct Policy {
 pub type Reasons = BTreeMap<String, Vec<&'static str>>;
 
 impl Policy {
-    /// Without a count, nothing is pruned.
+    /// Without a count or --keep-within, nothing is pruned.
     pub fn is_set(&self) -> bool {
-        self.rules().iter().any(|(count, ..)| count.is_some())
+        self.keep_within.is_some() || self.rules().iter().any(|(count, ..)| count.is_some())
     }
 
     /// Each with the seconds of its period. 1970 began on a Thursday, which `period` allows for.
@@ -70,6 +73,9 @@ impl Policy {
         let others = self.by_count(&newest_first(|_| true)).into_iter().filter(is_other);
         for (generation, reason) in others.chain(self.by_count(&sound)) {
             keep(generation, reason);
+        }
+        for generation in self.by_time(scope, now) {
+            keep(generation, "within");
         }
         if let Some(last) = good.first() {
             keep(last, "last good");
@@ -123,6 +129,17 @@ impl Policy {
             }
         }
         kept
+    }
+
+    /// All that `--at` may choose for a moment within the term. The term ends at the newest generation, so that a
+    /// writer that has stopped does not cost the history, or now if that is earlier.
+    fn by_time<'a>(&self, scope: &[&'a Listed], now: Timestamp) -> Vec<&'a Generation> {
+        let Some((term, newest)) = self.keep_within.zip(scope.last()) else { return Vec::new() };
+        let start = newest.generation.time.min(now).checked_sub(term).unwrap_or(Timestamp::MIN);
+        let (within, before): (Vec<&Listed>, Vec<&Listed>) =
+            scope.iter().copied().partition(|listed| listed.generation.time > start);
+        let at_start = before.into_iter().rfind(|listed| listed.is_good());
+        within.into_iter().chain(at_start).map(|listed| &*listed.generation).collect()
     }
 
     /// As restic does: the newest of each period, and the oldest of all while a rule has places to spare.

@@ -367,6 +367,37 @@ fn the_rules_add_up_and_count_only_periods_that_have_a_generation() {
 }
 
 #[test]
+fn a_term_keeps_what_was_the_latest_at_each_moment_of_it() {
+    let within = |hours| Policy { keep_within: Some(Duration::from_hours(hours)), ..Policy::default() };
+    let ages = |ages: &[i64]| Vec::from_iter(ages.iter().map(|&age| (age, "a1")));
+    assert_eq!(kept(&within(6), &ages(&[60, 14, 13, 5, 1, 0])), [13, 5, 1, 0]);
+    // Its writer stopped long ago.
+    assert_eq!(kept(&within(6), &ages(&[230, 120, 103, 100])), [120, 103, 100]);
+    // Its writer's clock is far ahead.
+    assert_eq!(kept(&within(6), &ages(&[60, 13, 5, -500])), [13, 5, -500]);
+}
+
+#[tokio::test]
+async fn changes_are_told_without_a_key_and_named_with_one() {
+    let (repository, keys) = (Bucket::default().open(), passphrase("a long one"));
+    let mut generations = Vec::new();
+    for parts in ["a1 b1 +x", "a1 b1 +x", "a2 c1 +x", "a2 c1 +y"] {
+        generations.push(add_under(&repository, &keys, parts, &[]).await.unwrap());
+    }
+    let contents = repository.contents().await.unwrap();
+    let told = async |keys: Keys| {
+        let names = reader(&repository, keys).cluster_names(&contents, |_| true).await;
+        let changes = generations.windows(2).map(|pair| Changes::between(&pair[0], &pair[1]));
+        Vec::from_iter(changes.map(|changes| changes.named(&names).to_string()))
+    };
+    assert_eq!(
+        told(keys.clone()).await,
+        ["changed no object", "added fleet/c; changed fleet/a; removed fleet/b", "changed shared objects"]
+    );
+    assert_eq!(told(Keys::default()).await[1], "added 1 Cluster; changed 1 Cluster; removed 1 Cluster");
+}
+
+#[test]
 fn a_slow_wipe_pushes_out_no_clusters_last_copy() {
     let wipe = [(9, "a1 b1 c1"), (8, "a1 b1 c2"), (7, "a1 b1"), (2, "a1"), (1, "a2"), (0, "d1")];
     assert_eq!(kept(&keep_last(1), &wipe), [8, 7, 1, 0]);

@@ -91,7 +91,7 @@ impl Trial {
         let folder = self.kubeconfigs.path().display();
         let line = format!("capi-move {words} --from {folder}/0 --to {folder}/1 -n {NAMESPACE}");
         let usage::Request { command, options, line, .. } =
-            usage::parse(line.split(' ').map(Into::into).collect()).unwrap();
+            usage::parse(line.split(' ').map(Into::into).collect(), |_| None).unwrap();
         let mut settings = cli::settings(&command, &options);
         settings.step_of = self.step_of;
         let recorder =

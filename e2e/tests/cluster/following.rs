@@ -92,6 +92,10 @@ async fn only_changes_are_sent(followed: &Followed) -> Result<()> {
     let asked = case.wire.calls().len();
     followed.change("b").await?;
     assert_eq!(followed.added().await?, before + 1);
+    let log = follower.log();
+    let line = log.lines().rfind(|line| line.contains("stored")).unwrap_or_default();
+    assert!(line.ends_with(&format!(": changed {}/alpha", case.namespace)), "{log}");
+    humantime::parse_rfc3339(line.split(' ').next().unwrap_or_default())?;
     let read: Vec<_> = case
         .wire
         .calls()

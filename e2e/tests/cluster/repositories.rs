@@ -15,6 +15,7 @@ use crate::run::Run;
 
 crate::tests![
     generations_are_added_compared_pruned_and_restored,
+    an_export_restores_as_its_generation_would_and_replaces_nothing,
     a_wiped_source_pushes_out_nothing,
     a_cluster_that_was_never_whole_is_saved_until_it_loses_more,
     standard_tools_open_it
@@ -82,6 +83,18 @@ async fn generations_are_added_compared_pruned_and_restored() -> Result<()> {
         (&json!("good"), &json!(2), &Value::Null)
     );
     read("backups list").await?.exits(0).says(&format!("namespace {}", case.namespace));
+    offline(&case, &format!("backups list --repo {repository}")).await?.exits(0).says("changed 1 Cluster");
+    let of_alpha = read("backups list --cluster alpha").await?.exits(0);
+    of_alpha.says(third).says(&format!("changed {}/alpha", case.namespace));
+    let of_beta = read("backups list --cluster beta -o json").await?.exits(0).json()["generations"].take();
+    assert_eq!((items(&of_beta).len(), text(&of_beta[0]["id"])), (1, first));
+    read("backups list --cluster gamma").await?.exits(1).says("has a Cluster gamma");
+    offline(&case, &format!("backups list --repo {repository} --cluster beta"))
+        .await?
+        .exits(1)
+        .says("--identity");
+    read("backups show 0s").await?.exits(0).says(third);
+    read("backups show 1day").await?.exits(1).says("from that time or before");
     read(&format!("backups show {first}")).await?.exits(0).says("/beta").says("by its user").says("v1.34.0");
     offline(&case, &format!("backups show --repo {repository}")).await?.exits(1).says("give --identity");
     let changes =
@@ -107,6 +120,35 @@ async fn generations_are_added_compared_pruned_and_restored() -> Result<()> {
     case.states().await?[1].ensure_same(&case.before()[0])
 }
 
+async fn an_export_restores_as_its_generation_would_and_replaces_nothing() -> Result<()> {
+    let case = Case::with(fleet::cluster("beta")?).await?;
+    case.patch_source("Cluster/beta?fieldManager=someone", json!({"spec": {"paused": true}})).await?;
+    case.remember().await?;
+    let (repository, recipient) = (case.path("repository"), recipient()?);
+    let run = async |arguments: &str| {
+        let mut command = case.unscoped_command(arguments)?;
+        command.env("CAPI_MOVE_REPO", &repository).env("CAPI_MOVE_IDENTITY", KEY);
+        case.execute(command).await
+    };
+    backup(&case, &format!("--repo {repository} --recipient {recipient} --no-pause")).await?.exits(0);
+
+    let (folder, archive) = (case.path("exported"), case.path("exported.tar.zst.age"));
+    run(&format!("backups export {folder}")).await?.exits(1).says("or else --no-encryption");
+    assert!(!std::fs::exists(&folder)?);
+    run(&format!("backups export {folder} --no-encryption -n other")).await?.exits(1).says("leave out -n");
+    for flags in [format!("{folder} --no-encryption"), format!("{archive} --recipient {recipient}")] {
+        let exported = run(&format!("backups export {flags} -o json")).await?.exits(0).json();
+        assert_eq!(exported["exported"]["objects"], 20);
+        run(&format!("backups export {flags}")).await?.exits(1).says("replaces nothing");
+    }
+    offline(&case, &format!("graph {archive}")).await?.exits(1).says("give --identity");
+    run(&format!("restore {archive} --dry-run")).await?.exits(0).says("2 Clusters and 20 objects");
+
+    case.count_source_as_lost().await;
+    case.run_alone(&format!("restore {folder} {NO_NODES}"), Side::Target).await?.exits(0);
+    case.states().await?[1].ensure_same(&case.before()[0])
+}
+
 async fn a_wiped_source_pushes_out_nothing() -> Result<()> {
     let case = Case::with(fleet::cluster("beta")?).await?;
     case.stop_controllers();
@@ -120,6 +162,12 @@ async fn a_wiped_source_pushes_out_nothing() -> Result<()> {
         .exits(0)
         .says("2 Clusters and 20 objects")
         .says("alpha-cp is missing");
+    let exported = case.path("exported");
+    offline(&case, &format!("backups export {exported} --repo {repository}"))
+        .await?
+        .exits(0)
+        .says("as it was earlier");
+    offline(&case, &format!("restore {exported} --dry-run")).await?.exits(0).says("alpha-cp is missing");
 
     case.force_delete(Side::Source, "Cluster/alpha").await?;
     add().await?.exits(0).says("Kept 2");
