@@ -1,7 +1,7 @@
 //! A backup as one file: tar, in zstd, in age if there are keys.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, IsTerminal, Read, Write};
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -45,6 +45,17 @@ pub fn pack(keys: &Keys, batch: &Batch) -> Result<Vec<u8>> {
         append(&entry.file, &canonical::encode(&object.whole())?)?;
     }
     keys.encrypt(tar.into_inner()?.finish()?)
+}
+
+pub fn ensure_stdout_is_no_terminal() -> Result<()> {
+    ensure!(!io::stdout().is_terminal(), "stdout is a terminal: send it to a file or a pipe");
+    Ok(())
+}
+
+pub fn write_to_stdout(keys: &Keys, batch: &Batch) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(&pack(keys, batch)?)?;
+    Ok(stdout.flush()?)
 }
 
 fn read_dated(

@@ -2,8 +2,6 @@
 //!
 //! It may be older than any backup that is at the place already, so it replaces nothing.
 
-use std::io::{self, IsTerminal, Write};
-
 use anyhow::{Context, Result, ensure};
 
 use super::batch::Batch;
@@ -27,10 +25,8 @@ pub fn export(backup: Backup, place: &Place, keys: &Keys) -> Result<()> {
 fn write(batch: &Batch, place: &Place, keys: &Keys) -> Result<()> {
     place.ensure_suits(keys)?;
     let Some(path) = place.path() else {
-        let mut stdout = io::stdout().lock();
-        ensure!(!stdout.is_terminal(), "stdout is a terminal: send it to a file or a pipe");
-        stdout.write_all(&archive::pack(keys, batch)?)?;
-        return Ok(stdout.flush()?);
+        archive::ensure_stdout_is_no_terminal()?;
+        return archive::write_to_stdout(keys, batch);
     };
     let folder = shelf::directory_of(place)?;
     disk::create_directory(&folder)?;

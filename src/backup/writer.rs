@@ -1,9 +1,8 @@
 //! Writes a single backup: in place of the one before if it is as good, and otherwise beside it.
 
-use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::batch::Batch;
 use super::manifest::Maker;
@@ -55,8 +54,7 @@ impl Writer {
         let check = || {
             self.place.ensure_suits(&self.keys)?;
             if self.place == Place::Stream {
-                ensure!(!io::stdout().is_terminal(), "stdout is a terminal: send it to a file or a pipe");
-                return Ok(());
+                return archive::ensure_stdout_is_no_terminal();
             }
             let directory = shelf::directory_of(&self.place)?;
             disk::ensure_can_create_in(&directory)?;
@@ -129,9 +127,7 @@ impl Writer {
         let objects: Vec<_> = objects.iter().cloned().collect();
         let batch = Batch::new(&origin, Maker::Backup, &objects)?;
         let Some(shelf) = shelf else {
-            let mut stdout = io::stdout().lock();
-            stdout.write_all(&archive::pack(&self.keys, &batch)?)?;
-            stdout.flush()?;
+            archive::write_to_stdout(&self.keys, &batch)?;
             return Ok(Ending::Written(written));
         };
         let may_have_more = is_unknown || judgement.has_lost_clusters;
