@@ -53,13 +53,12 @@ async fn it_stores_each_change_and_outlives_outages_moves_and_a_wipe() -> Result
     let objects = [fleet::shared()?, fleet::cluster_with_workers("alpha")?, fleet::cluster("beta")?].concat();
     let case = Case::on(Lab::private(Vec::new()).await?, objects).await?;
     let repository = case.path("repository");
-    let pod = Pod::of(&case, include_str!("../../../templates/backup-follower.yaml"), &repository)?;
-    let is_kept = |flag: &&str| !flag.starts_with("--keep") && !flag.starts_with("--metrics");
-    let arguments =
-        pod.arguments.split(' ').filter(is_kept).chain(["--keep-last=3"]).collect::<Vec<_>>().join(" ");
-    offline(&case, &arguments).await?.exits(1).says("forbidden");
+    let mut pod = Pod::of(&case, Side::Source, "follower", &repository).await?;
+    pod.arguments.retain(|flag| !flag.starts_with("--keep"));
+    pod.arguments.push("--keep-last=3".into());
+    pod.run(&case).await?.exits(1).says("forbidden");
     pod.apply(&case).await?;
-    let follower = Follower::start(case.unscoped_command(&arguments)?, case.path("log"))?;
+    let follower = pod.start(&case)?;
     let followed = Followed { case, follower, repository };
     followed.ensure_current().await?;
     assert!(followed.follower.get("/healthz").await.contains(" 200 "));
@@ -73,7 +72,7 @@ async fn it_stores_each_change_and_outlives_outages_moves_and_a_wipe() -> Result
     // A new process sends nothing again, and a signal loses nothing.
     let Followed { case, follower, repository } = followed;
     follower.stop().await?;
-    let follower = Follower::start(case.unscoped_command(&arguments)?, case.path("log"))?;
+    let follower = pod.start(&case)?;
     let followed = Followed { case, follower, repository };
     assert_eq!((followed.added().await?, followed.follower.metric("sent_bytes_total").await), (0, 0));
     a_move_pushes_out_nothing(&followed).await?;

@@ -49,11 +49,10 @@ async fn every_namespace_is_saved_moved_and_restored() -> Result<()> {
 }
 
 async fn save_as_the_cron_job(case: &Case) -> Result<Run> {
-    let pod =
-        Pod::of(case, include_str!("../../../templates/backup-cronjob.yaml"), &case.path("repository"))?;
-    run(case, &pod.arguments).await?.exits(1);
+    let pod = Pod::of(case, Side::Source, "backup", &case.path("repository")).await?;
+    pod.run(case).await?.exits(1);
     pod.apply(case).await?;
-    let saved = run(case, &pod.arguments).await?.exits(0);
+    let saved = pod.run(case).await?.exits(0);
     case.ensure_untouched().await?;
     Ok(saved)
 }

@@ -1,0 +1,6 @@
+# For the Prometheus Operator, with kube-state-metrics. A Prometheus inside the management cluster is lost
+# with it, so have something outside notice when that one falls silent.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: capi-move
+resources: [alerts.yaml]
