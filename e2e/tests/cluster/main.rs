@@ -14,6 +14,7 @@ mod contract;
 mod copies;
 mod damage;
 mod dependents;
+mod deployments;
 mod drills;
 mod endings;
 mod faults;
@@ -96,6 +97,7 @@ fn main() -> Result<std::process::ExitCode> {
         unreadable::TESTS,
         following::TESTS,
         drills::TESTS,
+        deployments::TESTS,
         gitops::TESTS,
         targets::TESTS,
         buckets::TESTS,
@@ -169,6 +171,7 @@ fn main() -> Result<std::process::ExitCode> {
     }
     let needs_tools = |name: &str| {
         ["standard_tools_open_it", "manual::", "with_kubectl"].iter().any(|part| name.contains(part))
+            || ["deployments::", "following::", "namespaces::"].iter().any(|module| name.starts_with(module))
     };
     let trial = |&(name, test): &Test| {
         let (name, runtime) = (name.trim_start_matches("cluster::"), runtime.handle().clone());
@@ -178,7 +181,7 @@ fn main() -> Result<std::process::ExitCode> {
                     || (lacks_provider_crds && name.starts_with("provider_crds::"))
                     || (lacks_bucket.is_some() && name.starts_with("buckets::"))
                     || (lacks_tools && needs_tools(name))
-                    || (lacks_nodes.is_some() && name.starts_with("images::")),
+                    || (lacks_nodes.is_some() && (name.starts_with("images::") || name.ends_with("_docker"))),
             )
     };
     let conclusion = libtest_mimic::run(&arguments, modules.concat().iter().map(trial).collect());
