@@ -3,7 +3,7 @@
 #   docker build -f templates/Dockerfile --target capi-move-drill -t capi-move-drill FOLDER
 # Each step installs only what its base lacks, so with bases of your own the build needs no network.
 ARG BASE=debian:trixie-slim
-ARG CONDA_BASE=mambaorg/micromamba:2
+ARG CONDA_BASE=mambaorg/micromamba:2.2.0
 
 FROM ${BASE} AS capi-move
 # A bucket's certificate is checked against these.

@@ -23,6 +23,8 @@ use crate::run::Run;
 crate::tests![each_applies_as_it_is_and_its_role_suffices, the_images_back_up_and_drill_under_docker];
 
 const DOCKERFILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../templates/Dockerfile");
+/// The one in the middle is built by name too, or its layers would be left on the engine.
+const STAGES: [&str; 3] = ["capi-move", "kubernetes", "capi-move-drill"];
 
 fn version() -> Result<&'static str> {
     let mut lines = include_str!("../../../Cargo.toml").lines();
@@ -162,7 +164,7 @@ struct Images<'a> {
 impl Drop for Images<'_> {
     fn drop(&mut self) {
         let docker = || std::process::Command::new("docker");
-        let images = ["capi-move-drill", "capi-move", "capi-move-base"].map(|name| self.name(name));
+        let images = STAGES.iter().rev().chain(&["capi-move-base"]).map(|name| self.name(name));
         let _ = docker().args(["image", "rm", "--force"]).args(images).output();
         let _ = docker().args(["volume", "rm", "--force", &self.tag]).output();
     }
@@ -187,7 +189,7 @@ impl Images<'_> {
         self.case.execute(script).await?.exits(0);
         let base = self.name("capi-move-base");
         self.docker(&format!("import {root}.tar {base}")).await?.exits(0);
-        for target in ["capi-move", "capi-move-drill"] {
+        for target in STAGES {
             let bases = format!("--build-arg BASE={base} --build-arg CONDA_BASE={base}");
             let flags = format!("--network none --force-rm -f {DOCKERFILE} --target {target} {bases}");
             self.docker(&format!("build {flags} -t {} {context}", self.name(target))).await?.exits(0);
