@@ -17,6 +17,7 @@ use crate::model::saved::Origin;
 use crate::model::table::Table;
 use crate::model::{Catalog, Definition, Key, Kind, Object, Snapshot, group_of, items, marks, text};
 use crate::plan::{Pins, Plan};
+use crate::protocol::Purpose;
 
 const CLUSTERCTL: &str = "clusterctl";
 
@@ -79,9 +80,15 @@ impl Saved {
         Ok(Self { origin, time, edition, catalog, objects: with_owner_uids(&snapshot), files, notes })
     }
 
-    /// The same for any copy of this backup, however it was reformatted.
-    pub fn identity(&self) -> String {
-        format!("{:.32}", sha256(self.objects.iter().map(Object::uid).collect::<String>()))
+    /// It stands for the source in a journal and in the marks. It is the same for any copy of this backup, however that
+    /// was reformatted, and on a standby for every generation of its scope.
+    pub fn identity(&self, purpose: Purpose, is_on_standby: bool) -> String {
+        match &self.origin {
+            Some(origin) if is_on_standby => format!("{purpose}-standby-{}", origin.subject()),
+            _ => {
+                format!("{purpose}-{:.32}", sha256(self.objects.iter().map(Object::uid).collect::<String>()))
+            }
+        }
     }
 
     /// Those that hold a Cluster.

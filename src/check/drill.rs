@@ -1,6 +1,7 @@
-//! What a drill may create, and what it finds.
+//! What a drill or a standby may create, and what a drill finds.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use serde_json::json;
@@ -12,13 +13,40 @@ use crate::model::managers::Managers;
 use crate::model::rules::Trait;
 use crate::model::saved::{Gap, Reach};
 use crate::model::{Key, Kind, Object, Snapshot, capi, items};
+use crate::plan::{Plan, Unit};
 
 /// Whether a copy is known to do nothing while it is paused or guarded.
-pub fn is_inert(object: &Object) -> bool {
+fn is_inert(object: &Object) -> bool {
     let can_be_stilled = object.kind.is_data()
         || capi::is_cluster_api_group(&object.key.group)
         || object.rule().guard.is_some();
     can_be_stilled && !object.has(Trait::ActsWhilePaused) && !object.has(Trait::Hosted)
+}
+
+/// The plan of what may be created, and the objects that may not.
+pub fn split(whole: &Plan) -> (Plan, Vec<Object>) {
+    let acting: Vec<_> = whole.objects().filter(|object| !is_inert(object)).cloned().collect();
+    let mut plan = whole.clone();
+    plan.shared.retain(|shared| is_inert(&shared.object));
+    for unit in &mut plan.units {
+        unit.members.retain(is_inert);
+    }
+    // As owners they are then known, and not looked for on the target.
+    plan.staying.push(Unit { name: String::new(), members: acting.clone() });
+    (plan, acting)
+}
+
+/// `current` is when the backup was last known to have its source's state.
+pub fn too_old(current: Option<Timestamp>, limit: Duration, now: Timestamp) -> Option<Finding> {
+    let limit_in_words = humantime::format_duration(limit);
+    let message = match current {
+        Some(time) if now.duration_since(time).try_into().is_ok_and(|age: Duration| age > limit) => {
+            format!("the backup was last known to be up to date at {time:.0}, more than {limit_in_words} ago")
+        }
+        Some(_) => return None,
+        None => "the backup does not say when it was taken".into(),
+    };
+    Some(Check::Backup.error(message, "find out why the follower or the schedule has stopped"))
 }
 
 /// How the scratch cluster's copy differs from `saved`. `restored` are the UIDs of all that was.

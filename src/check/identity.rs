@@ -10,6 +10,8 @@ use crate::plan::Plan;
 
 pub const REMOVE_NEWCOMER: &str = "stop whatever creates it, such as Flux or Argo CD. Do not use `kubectl delete`, which can \
     destroy its servers: remove it from the source as docs/by-hand.md says under \"Removing any Cluster from one side\"";
+const RETIRE: &str = "Do not use `kubectl delete`, which can destroy its servers: remove it with `capi-move retire --from \
+    OLD --to NEW`, where NEW is the management cluster that is to run it";
 
 #[derive(Default)]
 pub struct Identity {
@@ -107,9 +109,51 @@ pub fn runs_twice(original: &Object, twin: &Object) -> Finding {
     let alias = if twin.key == original.key { String::new() } else { format!(" as {}", twin.key) };
     let message =
         format!("runs on the source, and on the target too{alias}; each may replace the other's Machines");
-    let remedy = "set spec.paused now on the one that is not to run it. Do not use `kubectl delete`, which can destroy its \
-        servers: remove it as docs/by-hand.md says under \"Removing any Cluster from one side\"";
+    let remedy = format!("set spec.paused now on the one that is not to run it. {RETIRE}");
     Check::TwoManagers.error(message, remedy).about(&original.key)
+}
+
+/// For a Cluster on a management cluster that was given up for lost, and is back.
+pub fn claimed(cluster: &Object) -> Finding {
+    let (state, first) = if marks::paused_by_user(cluster) {
+        ("It is paused here", "")
+    } else {
+        ("It still runs here too", "set its spec.paused here now. ")
+    };
+    let message =
+        format!("has been restored to another management cluster. {state}, and is no longer backed up");
+    Check::TwoManagers.error(message, format!("{first}{RETIRE}")).unskippable().about(&cluster.key)
+}
+
+pub fn still_followed(cluster: &Key) -> Finding {
+    let remedy = "move it instead, or set its spec.paused there. If you skip this check, that follower pauses it within \
+                  seconds, and until then both management clusters run it";
+    let message = "still runs on its old management cluster, whose follower is alive";
+    Check::TwoManagers.error(message, remedy).about(cluster)
+}
+
+pub fn maybe_followed(cluster: &Key, error: &anyhow::Error) -> Finding {
+    let message =
+        format!("may still run on its old management cluster, whose follower cannot be watched: {error:#}");
+    let remedy = "put that right, or skip this check once you know that the old management cluster is gone";
+    Check::TwoManagers.error(message, remedy).about(cluster)
+}
+
+pub fn restored_elsewhere(cluster: &Key) -> Finding {
+    let remedy = "if that one is lost too, prefer its own backups, which are newer. If you skip this check, a follower of \
+                  that one which uses this repository pauses the Cluster there";
+    let message = "has been restored from this repository to another management cluster, which may run it";
+    Check::TwoManagers.error(message, remedy).about(cluster)
+}
+
+pub fn unclaimed(cluster: &Key, error: &anyhow::Error) -> Finding {
+    let message = format!(
+        "cannot be claimed in the repository, so nothing would pause it on the old management cluster if that came \
+         back: {error:#}"
+    );
+    let remedy = "run this with credentials that may list and write under claims/ in the repository. Skip this check \
+                  only if the old management cluster can never come back";
+    Check::Claim.error(message, remedy).about(cluster)
 }
 
 /// For a Cluster on the source that has taken the name of one that this run has moved.

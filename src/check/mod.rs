@@ -16,6 +16,7 @@ pub mod infrastructure;
 pub mod installation;
 pub mod interference;
 pub mod left_behind;
+pub mod mending;
 pub mod nodes;
 pub mod others;
 pub mod pause;
@@ -25,6 +26,7 @@ pub mod rbac;
 pub mod readiness;
 pub mod references;
 pub mod resumption;
+pub mod retirement;
 pub mod rollouts;
 #[cfg(test)]
 mod samples;
@@ -90,6 +92,9 @@ pub enum Check {
     Nodes,
     Steady,
     TwoManagers,
+    Claim,
+    #[value(skip)]
+    Standby,
     Departed,
     NewerBackup,
     TargetAccepts,
@@ -183,7 +188,8 @@ impl Check {
         self.error(message, remedy).softened()
     }
 
-    fn is_about_objects(self) -> bool {
+    /// Whether a skip of it can be narrowed to some objects.
+    pub fn is_about_objects(self) -> bool {
         ![
             Self::ApiStable,
             Self::Rbac,

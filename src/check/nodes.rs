@@ -197,6 +197,12 @@ impl Comparison {
             .collect()
     }
 
+    /// A MachinePool follows its servers by itself, so its Nodes do not count.
+    pub fn differs(&self) -> bool {
+        let mut unmatched = self.nodes_without_machine.iter().chain(&self.machines_without_node);
+        unmatched.any(|found| found.role != Role::MachinePool)
+    }
+
     /// Whether some Node runs on a host or an address that the backup takes to be free.
     pub fn has_unknown_server(&self) -> bool {
         self.nodes_without_machine.iter().any(|node| node.counts_as_free)
@@ -224,7 +230,10 @@ impl Comparison {
                 "use a newer backup if there is one. Otherwise retire the Node BEFORE the Cluster is unpaused, and \
                  restore again:{retire}"
             ),
-            Role::Worker => format!("once the Cluster runs and has room for its pods, retire it:{retire}"),
+            Role::Worker => format!(
+                "use a newer backup if there is one. Otherwise the Node may go on working as it is. When you no \
+                 longer want it, and the cluster has room for its pods, take it out:{retire}"
+            ),
             Role::ControlPlane if self.can_spare_unknown_members() => format!(
                 "use a newer backup if there is one. Otherwise check that the other control-plane Nodes are \
                  Ready, retire this one, and restore again; the control plane then makes a new one:{retire}"

@@ -1,14 +1,20 @@
 //! What the program prints about itself: completions, man pages, the command reference, the schema, and `explain`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write as _;
 use std::fs;
 
 use anyhow::{Context, Result};
-use clap::CommandFactory;
+use clap::{CommandFactory, ValueEnum};
+use serde_json::{Value, json};
 
 use super::help;
+use crate::check::Check;
 use crate::flags::groups::shared_flags;
 use crate::flags::{Cli, Command, Manual};
+use crate::model::rules::Rule;
+use crate::model::table::Table;
+use crate::model::text as text_of;
 use crate::report;
 
 const TROUBLESHOOTING: &str = include_str!("../../docs/troubleshooting.md");
@@ -19,6 +25,22 @@ const INTRODUCTION: &str = "\
 
 Flags may stand before or after the command. One that the command does not take is wrong usage, with exit code 2.
 `status` and `abort` accept every flag of a move, and warn of those that do nothing for them; only `abort --dry-run` is refused.
+";
+const CHECKS: &str = "
+## Checks
+
+An error that no skip could make safe is never passed over, whatever its check. Each error that can be prints its own `--skip-check`.
+
+| Check | Can it be skipped? |
+|---|---|
+";
+const PROVIDER_RULES: &str = "
+## Built-in provider rules
+
+[Providers](providers.md#fields) explains the fields and the traits, and [the table itself](../src/model/providers.yaml) has each rule in full.
+
+| Provider | Kinds with a rule | Fields and traits that they use |
+|---|---|---|
 ";
 
 /// What goes to stdout, or `None` for a command that does other work.
@@ -78,6 +100,47 @@ fn reference() -> Result<String> {
     }
     let shared = clap::Command::new("").args(shared_flags()).help_template("{all-args}");
     write!(page, "\n## Shared flags\n\n{}", rendered(shared))?;
+    Ok(page + &checks()? + &provider_rules()?)
+}
+
+fn checks() -> Result<String> {
+    let mut table = CHECKS.to_owned();
+    for (name, _) in sections().filter(|(title, _)| !title.starts_with("Exit code")) {
+        let skip = match Check::from_str(name, false) {
+            Ok(check) if check.is_about_objects() => "yes, also for one kind or object",
+            Ok(_) => "yes",
+            Err(_) => "no",
+        };
+        writeln!(table, "| [{name}](troubleshooting.md#{name}) | {skip} |")?;
+    }
+    Ok(table)
+}
+
+fn provider_rules() -> Result<String> {
+    let (table, mut rows) = (Table::built_in()?, BTreeMap::<_, [BTreeSet<String>; 2]>::new());
+    for (provider, group, kinds, rule) in table.built_in_rows() {
+        let [known, set] = rows.entry(provider).or_default();
+        known.extend(
+            kinds.iter().map(|kind| if kind == "*" { format!("all of {group}") } else { kind.clone() }),
+        );
+        set.extend(rule.traits.iter().map(|name| text_of(&json!(name)).to_owned()));
+        let fields = json!(Rule { traits: BTreeSet::new(), ..rule.clone() });
+        let is_set =
+            |value: &Value| !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty());
+        set.extend(
+            fields
+                .as_object()
+                .into_iter()
+                .flatten()
+                .filter(|(_, it)| is_set(it))
+                .map(|(name, _)| name.clone()),
+        );
+    }
+    let mut page = PROVIDER_RULES.to_owned();
+    for (provider, cells) in rows {
+        let [kinds, set] = cells.map(|words| Vec::from_iter(words).join(", "));
+        writeln!(page, "| {provider} | {kinds} | {set} |")?;
+    }
     Ok(page)
 }
 
@@ -116,7 +179,6 @@ fn rendered(command: clap::Command) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::check::Check;
 
     #[test]
     fn each_check_and_each_exit_code_is_explained() {

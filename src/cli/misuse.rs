@@ -33,6 +33,16 @@ pub fn check(command: &Command, options: &Options) -> Result<()> {
         Command::Pivot(_) => {
             ensure!(scope.cluster.len() == 1, "a pivot is of one Cluster: give --cluster once");
         }
+        Command::Retire => ensure!(
+            has_target && options.names_source(),
+            "retire needs both sides: give the old management cluster as --from, and the new one as --to"
+        ),
+        Command::Restore(restore) if restore.follow => {
+            ensure!(has_target && !dry_run, "--follow needs a target, and has no dry run");
+        }
+        Command::Restore(restore) if restore.missing || !restore.only.is_empty() => {
+            ensure!(has_target, "give --to the management cluster that has lost the objects");
+        }
         Command::Restore(_) => ensure!(
             has_target || dry_run,
             "a restore needs a target: give --to, or --dry-run to check the backup alone"

@@ -38,8 +38,7 @@ pub async fn run() -> ExitCode {
         usage::parse(std::env::args_os().collect(), |name| std::env::var_os(name))
             .unwrap_or_else(|error| error.exit());
     let bars = terminal::bars();
-    let is_follower = matches!(&command, Command::Backup(backup) if backup.follow);
-    log::start(&bars, options.verbosity, is_follower);
+    log::start(&bars, options.verbosity, line.has("follow"));
     for flag in idle_flags {
         warn!("--{flag} does nothing for `{}`", command.name());
     }
@@ -151,6 +150,7 @@ async fn supervise(
             }
             Command::Backup(_) => "the Clusters that it has paused are unpaused first",
             Command::Restore(_) => "Clusters that are half restored are removed from the target first",
+            Command::Retire => "the Clusters that it has begun to remove are finished first",
             Command::Drill(_) => "what the drill has made is removed first",
             _ => "no Cluster was changed",
         };
@@ -172,6 +172,7 @@ async fn supervise(
             Command::Backup(backup) => commands::backup(backup, options, session).boxed_local(),
             Command::Backups(backups) => commands::backups(backups, options, session).boxed_local(),
             Command::Restore(restore) => commands::restore(restore, options, session).boxed_local(),
+            Command::Retire => commands::retire(options, session).boxed_local(),
             Command::Drill(drill) => commands::drill(drill, options, session).boxed_local(),
             Command::Explain { .. }
             | Command::Schema

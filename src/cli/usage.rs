@@ -49,6 +49,9 @@ pub fn parse(
     let mut options = options(unused_root, &arguments)?;
     let wrong_usage = |mistake| parser.clone().error(ErrorKind::ArgumentConflict, mistake);
     let command = as_of_clusterctl(command, &mut options).map_err(wrong_usage)?;
+    // A standby mostly runs in a pod of its own management cluster. An empty --to is a variable that was not set.
+    options.has_default_target |=
+        options.to.is_none() && matches!(&command, Command::Restore(restore) if restore.follow);
     misuse::check(&command, &options).map_err(wrong_usage)?;
 
     let idle_flags = read_flags(&mut line, parser, matches);
@@ -118,7 +121,7 @@ fn as_of_clusterctl(command: Command, options: &mut Options) -> Result<Command> 
             options.has_default_target = options.to.is_none()
                 && !options.names_source()
                 && (!options.dry_run || kubeconfig::has_default());
-            Command::Restore(Restore { place, hold: false })
+            Command::Restore(Restore { place, ..Restore::default() })
         }
         (Some(_), Some(_)) => bail!("--to-directory and --from-directory go only one at a time"),
     })

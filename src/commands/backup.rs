@@ -11,11 +11,11 @@ use tracing::warn;
 use super::snapshot::{self, Reading};
 use super::{Connections, Need, backups, connections, store};
 use crate::backup::{self, Keys, Place, Taken, Written};
-use crate::check::{Check, Finding};
+use crate::check::{Check, Finding, identity};
 use crate::discover;
 use crate::execute::Session;
 use crate::flags::{self, Options};
-use crate::follow::Follower;
+use crate::follow::{Follower, claimed_clusters};
 use crate::model::capi::CLUSTER;
 use crate::model::saved::Cause;
 use crate::model::saved::{Gap, Holds, Origin, Reach};
@@ -120,10 +120,24 @@ impl Run<'_> {
                 Follower { options, session, api, scope, repository, keys: self.keys, policy: &flags.policy };
             return follower.follow(flags.metrics_address).await.map(|()| Outcome::Done);
         }
+        let claimed = claimed_clusters(
+            connections.source()?,
+            repository,
+            &origin.source,
+            origin.scope.namespace.as_deref(),
+        );
+        let mut claimed = session.until_stopped(claimed).await?;
+        claimed.retain(|cluster| options.scope.chooses(cluster));
+        session.recorder.findings(claimed.iter().map(identity::claimed));
         let writer = Writer::new(repository, &self.keys, options.repository.no_encryption, &origin);
         let mut writer = session.until_stopped(writer).await?;
         let taken = self.take().await?;
         let (written, added) = session.until_stopped(self.add_generation(&mut writer, &taken)).await?;
+        if written.is_emptied && !claimed.is_empty() {
+            bail!(
+                "each Cluster in this scope has been restored elsewhere, so the last good generation stays as it is"
+            );
+        }
         let Some(first) = added.first() else {
             ensure!(written.is_emptied, "nothing has changed since the last generation, which is incomplete");
             bail!(emptied());
@@ -146,7 +160,11 @@ impl Run<'_> {
             let generations = backups::report_prune(session, &pruned);
             session.recorder.note(Event::Generations(Box::new(generations)));
         }
-        Ok(outcome.max(self.outcome(&taken, &written.gaps)))
+        Ok(if claimed.is_empty() {
+            outcome.max(self.outcome(&taken, &written.gaps))
+        } else {
+            Outcome::Failed
+        })
     }
 
     async fn add_generation(

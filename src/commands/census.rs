@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::FutureExt;
-use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{debug, warn};
 
@@ -16,10 +15,10 @@ use super::parts::Part;
 use crate::api::{Api, Request};
 use crate::check::identity;
 use crate::discover::{self, twins};
-use crate::execute::Session;
+use crate::execute::{Session, pause_for_good};
 use crate::flags::Options;
 use crate::journal::lock::Held;
-use crate::model::{Object, Side, capi};
+use crate::model::{Side, capi};
 use crate::plan::Unit;
 use crate::protocol::ending::Standing;
 use crate::report::{ClusterState, Event, Outcome};
@@ -111,7 +110,7 @@ impl<'a> Census<'a> {
         )?;
         let mut troubles = Vec::new();
         for cluster in originals.iter_mut().filter(|cluster| session.outcomes.is_newcomer(cluster)) {
-            *cluster = self.pause(source, cluster).await;
+            *cluster = pause_for_good(source, cluster).await;
             troubles.push((cluster.clone(), identity::newcomer(cluster)));
         }
         let mut running = originals.clone();
@@ -149,18 +148,6 @@ impl<'a> Census<'a> {
         Ok(has_two_managers)
     }
 
-    /// It leaves no mark of ours, so that no later run takes the pause for one to lift.
-    async fn pause(&self, source: &Api, newcomer: &Object) -> Object {
-        let pause = |now: &Object| (!capi::is_paused(now)).then(|| json!({"spec": {"paused": true}}));
-        match source.edit(newcomer, pause).await {
-            Ok(paused) => paused.unwrap_or_else(|| newcomer.clone()),
-            Err(error) => {
-                warn!("{error}");
-                newcomer.clone()
-            }
-        }
-    }
-
     /// A fleet's move goes on for many minutes after its first Cluster has left the source.
     async fn guard(&self) -> Infallible {
         let mut interval = INTERVAL;
@@ -178,7 +165,7 @@ impl<'a> Census<'a> {
                     if self.session.outcomes.is_newcomer(&outline)
                         && let Some(newcomer) = source.refresh(&outline).await?
                     {
-                        self.pause(source, &newcomer).await;
+                        pause_for_good(source, &newcomer).await;
                     }
                 }
                 anyhow::Ok(())

@@ -27,11 +27,12 @@ use crate::execute::Session;
 use crate::flags::{Drill, Options};
 use crate::model::Side;
 use crate::model::content::{self, compare, some_of};
-use crate::model::{Kind, Object, crd, marks};
-use crate::plan::{Pins, Plan, Unit, explain};
+use crate::model::{Key, Kind, Object, crd, marks};
+use crate::plan::{Pins, Plan, explain};
 use crate::protocol::namespace::{Aim, Job};
 use crate::protocol::{Goal, Header};
 use crate::report::{CertificateReport, DrillReport, Event, Outcome};
+use crate::repository::last_current;
 use crate::throwaway::{self, Throwaway};
 
 const NEVER_PROVEN: [&str; 2] = [
@@ -50,16 +51,29 @@ pub async fn drill(drill: &Drill, options: &Options, session: &Session) -> Resul
     let is_live = drill.backup.is_none() && options.repository.repo.is_none();
     let mut connections =
         Connections::open(options, session, if is_live { Need::Always } else { Need::IfNamed }).await?;
+    let mut vouched_for = None;
     let backup = if is_live {
         let source = Connections { target: None, ..connections.clone() };
         let taken = snapshot::take(options, session, &source, Reading::Running).await?;
         session.recorder.note(Event::SourceSampled);
         ensure!(taken.objects.iter().next().is_some(), snapshot::nothing_to_save());
         taken.into()
+    } else if let Some(path) = &drill.backup {
+        store::read(options, session, Some(Place::new(path))).await?
     } else {
-        store::read(options, session, drill.backup.as_ref().map(Place::new)).await?
+        let repository = session.until_stopped(store::repository(options)).await?;
+        let (chosen, backup) = store::read_generation(options, session, &repository, &[]).await?;
+        if drill.max_age.is_some() {
+            vouched_for =
+                Some(session.until_stopped(last_current(&repository, &chosen.listed.generation)).await?);
+        }
+        backup
     };
     let mut saved = restore::open(session, &connections, backup).await?;
+    if let Some(limit) = drill.max_age {
+        let finding = drill::too_old(vouched_for.or(saved.time), limit, Timestamp::now());
+        session.verified(&Key::new(("", "Backup"), "", "age"), Check::Backup, finding.into_iter().collect());
+    }
     let is_partial = is_live && saved.origin.as_ref().is_some_and(|origin| !origin.gaps.is_empty());
     let mut not_proven = NEVER_PROVEN.to_vec();
     let mut servers = drill.local.then(Throwaway::start).transpose()?;
@@ -177,13 +191,13 @@ async fn rehearse(
     let (real, lacks, mut offline) = restore::plan(saved, &member.connections);
     offline.extend(lacks.iter().map(|lack| lack.finding("the backup", backups::WHOLE)));
     let whole = harmless(&real);
-    let mut work = Restoring { saved, plan: &whole, job: Job::Drill, offline };
+    let mut work = Restoring { saved, plan: &whole, job: Job::Drill, standby: None, offline };
     let target = match (preparation.run(member, &mut work, aim).await?, &preparation.sides.target) {
         (Prepared::Ready, Some(target)) if aim == Aim::Execute => target,
         (Prepared::Ready | Prepared::Begun, _) => return Ok(Outcome::Done),
         (Prepared::Ended(outcome), _) => return Ok(outcome),
     };
-    let (inert, acting) = split(&whole);
+    let (inert, acting) = drill::split(&whole);
     let header = Header { holds_health_checks: false, ..work.opening_header(member, target) };
     let restorer = target.restorer(session, namespace, header, &inert);
     let started = *first_write.get_or_init(Instant::now);
@@ -242,19 +256,6 @@ fn harmless(plan: &Plan) -> Plan {
         }
     }
     plan
-}
-
-/// The plan of what may be created, and the objects that may not.
-fn split(whole: &Plan) -> (Plan, Vec<Object>) {
-    let acting: Vec<_> = whole.objects().filter(|object| !drill::is_inert(object)).cloned().collect();
-    let mut plan = whole.clone();
-    plan.shared.retain(|shared| drill::is_inert(&shared.object));
-    for unit in &mut plan.units {
-        unit.members.retain(drill::is_inert);
-    }
-    // As owners they are then known, and not looked for on the scratch cluster.
-    plan.staying.push(Unit { name: String::new(), members: acting.clone() });
-    (plan, acting)
 }
 
 async fn try_out(session: &Session, scratch: &Api, object: &Object) -> Result<()> {

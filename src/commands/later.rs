@@ -1,21 +1,28 @@
-//! Reads the backups that are newer than the one which is restored. They know what has become of its Clusters.
+//! Reads other backups than the one which is restored. The newer ones know what has become of its Clusters.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Context, Result};
+use futures::{StreamExt, stream};
 
-use super::store;
+use super::{connections, store};
 use crate::backup::{Backup, Place, Saved};
 use crate::check::Check;
 use crate::check::backups::Later;
+use crate::check::baseline::Baseline;
+use crate::check::nodes::{Allocations, Comparison};
+use crate::discover::workload;
 use crate::execute::Session;
 use crate::flags::Options;
-use crate::model::Catalog;
-use crate::model::capi::{CLUSTER, MACHINE};
+use crate::model::capi::{self, CLUSTER, MACHINE};
 use crate::model::digest::short;
-use crate::model::saved::{Origin, Reach};
-use crate::repository::{Generation, Listed, Reader, Repository};
+use crate::model::saved::{Label, Origin, Reach};
+use crate::model::{Catalog, Key};
+use crate::repository::{Generation, History, Listed, Reader, Repository};
+
+/// How many generations are read in the search for one that matches the Nodes.
+const FARTHEST_SEARCH: usize = 200;
 
 /// Of the `newer` generations, the newest, and for each namespace that it has missed the newest that has not.
 pub async fn generations(
@@ -53,6 +60,55 @@ async fn missed_namespaces(reader: &Reader<'_>, generation: &Generation) -> BTre
     }
     let gaps = reader.origin(generation).await.map(|origin| origin.gaps).unwrap_or_default();
     gaps.into_iter().filter(|gap| gap.reach == Reach::Namespace).map(|gap| gap.namespace).collect()
+}
+
+/// For each Cluster whose Machines in `restored` are not its Nodes, names the newest generation in which they are.
+pub async fn name_matching(
+    options: &Options,
+    session: &Session,
+    repository: &Repository,
+    restored: &Generation,
+    saved: &Saved,
+) -> Result<()> {
+    let differing = session.outcomes.with_other_nodes();
+    if differing.is_empty() {
+        return Ok(());
+    }
+    let _busy = session.recorder.busy("looking for a generation that matches the Nodes");
+    let read = async |cluster: &Key| {
+        let nodes =
+            workload::nodes(saved.objects.get(&capi::kubeconfig_of(cluster)), connections::limits(options));
+        Some((short(saved.objects.get(cluster)?.uid()), nodes.await.ok()?))
+    };
+    let reads = stream::iter(&differing).map(read).buffer_unordered(workload::SIDE_BY_SIDE);
+    let mut sought: HashMap<_, _> = reads.filter_map(std::future::ready).collect().await;
+
+    let reader = store::reader(options, repository)?;
+    let mut history = History::beside(&reader, restored).await?;
+    for _ in 0..FARTHEST_SEARCH {
+        let is_sought = |label: &Label| label.cluster_ids().any(|id| sought.contains_key(id));
+        let Some(backup) = history.next(is_sought).await else { break };
+        let other = Saved::new(backup, &saved.catalog, &session.table)?;
+        for cluster in other.objects.of(CLUSTER) {
+            let id = short(cluster.uid());
+            let Some(nodes) = sought.get(&id) else { continue };
+            let objects: Vec<_> =
+                other.objects.iter().filter(|it| it.key.namespace == cluster.key.namespace).collect();
+            let baseline = Baseline::of(cluster, objects.iter().copied());
+            if Comparison::new(cluster, &objects, &baseline, nodes, Allocations::Elsewhere).differs() {
+                continue;
+            }
+            let generation = other.edition.as_deref().unwrap_or_default();
+            let remedy = format!(
+                "while the Cluster is still paused, prefer that one: `abort` this restore if it has written anything, \
+                 and restore with --generation {generation}"
+            );
+            let message = format!("has Machines that match its Nodes in generation {generation}");
+            session.recorder.finding(Check::Nodes.warning(message, remedy).about(&cluster.key));
+            sought.remove(&id);
+        }
+    }
+    Ok(())
 }
 
 /// Those that the same schedule has written at `place` or beside it since `saved`. The newest is first.

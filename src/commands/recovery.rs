@@ -69,6 +69,7 @@ impl Unfinished {
     pub fn is_resumable(&self, sides: &Sides) -> bool {
         let on_source = sides.source().and_then(|source| source.journal.header());
         self.header.purpose == Purpose::Move
+            && !self.header.retires
             && on_source.is_some_and(|header| header.phase == Phase::Open)
             && sides.target().is_some_and(Survey::can_be_locked)
     }

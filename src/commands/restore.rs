@@ -3,32 +3,30 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use futures::FutureExt;
 use futures::future::OptionFuture;
 use k8s_openapi::jiff::Timestamp;
-use tracing::info;
+use tracing::{info, warn};
 
 use super::census::Census;
 use super::fleet::{Fleet, Member};
 use super::namespace::{Preparation, Prepared};
 use super::parts::Part;
 use super::preflight::{Restoring, gitops};
-use super::{Connections, Need, init, later, nodes, store};
+use super::rivals::{claimant_of, known_managers, other_managers, rivals_of_stale, wanted};
+use super::{Connections, Need, init, later, mend, nodes, standby, store};
 use crate::api::Api;
 use crate::backup::{Backup, Saved};
 use crate::check::backups::Later;
 use crate::check::baseline::Baseline;
 use crate::check::nodes::Allocations;
-use crate::check::stocks::{self, Stocks};
 use crate::check::wholeness::{self, Lack};
-use crate::check::{
-    Check, Finding, backups, identity, left_behind, provider_ids, references, rollouts, ties,
-};
-use crate::discover::{self, kinds, twins};
+use crate::check::{Check, Finding, backups, left_behind, provider_ids, references, rollouts, ties};
+use crate::discover::{self, kinds};
 use crate::execute::nodes::Stakes;
 use crate::execute::{Session, Tasks};
 use crate::flags::{Options, Restore};
 use crate::journal::Journal;
-use crate::model::Side;
 use crate::model::capi::CLUSTER;
 use crate::model::content::some_of;
 use crate::model::{Catalog, Key, Kind, Object};
@@ -38,20 +36,40 @@ use crate::protocol::namespace::{Aim, Job};
 use crate::protocol::{Goal, Header, Purpose};
 use crate::record_file::RecordFile;
 use crate::report::{self, Event, Outcome, rounded};
+use crate::repository::Claimant;
 
 pub async fn restore(flags: &Restore, options: &Options, session: &Session) -> Result<Outcome> {
+    if flags.follow {
+        return standby::follow(flags, options, session).await;
+    }
+    if flags.missing || !flags.only.is_empty() {
+        return mend::mend(flags, options, session).await;
+    }
     options.take_over.record.iter().try_for_each(|path| RecordFile::ensure_writable(path))?;
     let single =
         OptionFuture::from(flags.place.clone().map(|place| store::read(options, session, Some(place))));
     let single = single.await.transpose()?;
     let connections = &Connections::open(options, session, Need::IfNamed).await?;
-    let begun = session.until_stopped(begun(options, connections)).await?;
-    let (backup, newer) = match single {
-        Some(backup) => (backup, None),
+    let (manager, begun) = session.until_stopped(begun(options, connections)).await?;
+    let (repository, mut claimant);
+    let (backup, chosen) = match single {
+        Some(backup) => {
+            claimant = None;
+            (backup, None)
+        }
         None => {
-            let editions: Vec<_> = begun.iter().filter_map(|header| header.backup.as_ref()).collect();
-            let (backup, newer) = store::read_generation(options, session, &editions).await?;
-            (backup, Some(newer))
+            repository = session.until_stopped(store::repository(options)).await?;
+            claimant = manager.map(|manager| claimant_of(&repository, manager, &begun));
+            // The watch for the old follower begins now. If it fails, it fails again where that counts.
+            if let Some(claimant) = &mut claimant {
+                let _ = session.until_stopped(claimant.pulse.look()).await;
+            }
+            // A standby may be behind, so a failover does not go by its generation.
+            let editions =
+                begun.iter().filter(|header| !header.follows()).filter_map(|header| header.backup.as_ref());
+            let (chosen, backup) =
+                store::read_generation(options, session, &repository, &Vec::from_iter(editions)).await?;
+            (backup, Some((&repository, chosen)))
         }
     };
     if options.init_command.is_some() && !options.dry_run && begun.is_empty() {
@@ -60,26 +78,33 @@ pub async fn restore(flags: &Restore, options: &Options, session: &Session) -> R
     let saved = &open(session, connections, backup).await?;
     let kinds: BTreeSet<_> = saved.objects.iter().map(|object| &object.kind).collect();
     session.table.ensure_rows_fit(&Vec::from_iter(kinds))?;
-    let later = match (&flags.place, newer) {
+    let later = match (&flags.place, &chosen) {
         (Some(place), _) => later::neighbours(options, session, place, saved).await,
-        (None, Some((repository, newer))) => {
-            session.until_stopped(later::generations(options, session, &repository, &newer)).await?
+        (None, Some((repository, chosen))) => {
+            session.until_stopped(later::generations(options, session, repository, &chosen.later)).await?
         }
         (None, None) => Vec::new(),
     };
     let parts = store::parts(options, saved)?;
     let mut general = vec![age(saved, connections)];
     general.extend(unreached(options, saved, &parts));
-    let managers = session.until_stopped(other_managers(options, connections, saved, &parts)).await?;
+    let mut managers = session.until_stopped(other_managers(options, connections, saved, &parts)).await?;
+    if let Some(claimant) = &claimant {
+        let known = known_managers(claimant, session, wanted(options, saved, &parts), flags.hold);
+        managers.extend(session.until_stopped(known.map(Ok)).await?);
+    }
     let waiting =
         session.until_stopped(rivals_of_stale(options, session, connections, saved, &parts)).await?;
-    let (identity, is_several) = (format!("{}-{}", Purpose::Restore, saved.identity()), parts.len() > 1);
-    let is_ours =
-        |header: &Header| header.source == identity && header.other_backup(saved.edition.as_ref()).is_none();
+    let is_several = parts.len() > 1;
+    let is_ours = |header: &Header| {
+        header.source == saved.identity(Purpose::Restore, header.standby.is_some())
+            && header.other_backup(saved.edition.as_ref()).is_none()
+    };
     let is_resumed = is_several && begun.iter().any(is_ours);
     let restore = Restorer {
         options,
         saved,
+        claimant: claimant.as_ref(),
         later,
         general,
         managers,
@@ -97,6 +122,10 @@ pub async fn restore(flags: &Restore, options: &Options, session: &Session) -> R
         let pass = if flags.hold { Pass::Hold } else { Pass::Activate };
         fleet.each(async |member| restore.run(member, pass).await).await?
     };
+    if let Some((repository, chosen)) = &chosen {
+        let search = later::name_matching(options, session, repository, &chosen.listed.generation, saved);
+        session.until_stopped(search).await.unwrap_or_else(|error| warn!("{error:#}"));
+    }
     // With the skip, the old source may be named and silent.
     if outcome == Outcome::Done && !options.dry_run && !flags.hold && !session.skips(Check::TwoManagers) {
         Census::new(options, session, connections).of_parts(&parts).take().await?;
@@ -125,6 +154,7 @@ enum Pass {
 struct Restorer<'a> {
     options: &'a Options,
     saved: &'a Saved,
+    claimant: Option<&'a Claimant<'a>>,
     later: Vec<Later>,
     /// About the backup as a whole.
     general: Vec<Finding>,
@@ -200,11 +230,18 @@ impl Restorer<'_> {
         findings.extend(refusals.into_iter().chain(self.findings(part, &plan)));
 
         let job = if pass == Pass::Hold && !self.hold { Job::RestoreAhead } else { Job::Restore };
-        let mut work = Restoring { saved: self.saved, plan: &plan, job, offline: findings };
+        let mut work = Restoring { saved: self.saved, plan: &plan, job, standby: None, offline: findings };
         let outcome = match (preparation.run(member, &mut work, aim).await?, &preparation.sides.target) {
             (Prepared::Ready, Some(target)) if aim == Aim::Execute => {
+                let fails_over = target.survey.journal.header().is_some_and(|header| header.follows());
+                if fails_over {
+                    let whole = part.part.chosen.as_ref().map(|_| self.saved.plan(namespace, None).1);
+                    standby::withdraw(member, target, whole.as_ref().unwrap_or(&plan)).await?;
+                }
                 let mut driver =
                     target.restorer(session, namespace, work.opening_header(member, target), &plan);
+                driver.cx.repairs = fails_over;
+                driver.cx.claimant = self.claimant;
                 driver.cx.is_one_of_several = self.is_several;
                 driver.cx.doubts.clone_from(&doubts);
                 driver.cx.backup_time = self.saved.time;
@@ -323,76 +360,14 @@ impl Restorer<'_> {
     }
 }
 
-/// Looks at the Nodes of all Clusters that share hosts or a pool, whether or not they were chosen.
-async fn rivals_of_stale(
-    options: &Options,
-    session: &Session,
-    connections: &Connections,
-    saved: &Saved,
-    parts: &[Part],
-) -> Result<Vec<Finding>> {
-    if !saved.objects.iter().any(Allocations::shows_in) {
-        return Ok(Vec::new());
-    }
-    if let [only] = parts {
-        connections.at(only.clone(), options, session)?;
-    }
-    let plans: Vec<_> =
-        parts.iter().map(|part| (&part.namespace, saved.plan(&part.namespace, None).1)).collect();
-    let mut stocks = Stocks::default();
-    for unit in plans.iter().flat_map(|(_, plan)| &plan.units) {
-        stocks.add(unit, &saved.objects);
-    }
-    let mut findings = Vec::new();
-    for (namespace, plan) in &plans {
-        let mut baselines = Baseline::all_of(plan);
-        baselines.retain(|own| !stocks.rivals_of(&Key::new(CLUSTER, namespace, &own.cluster)).is_empty());
-        if baselines.is_empty() {
-            continue;
-        }
-        let held = nodes::restored(session, connections.target.as_ref(), namespace, &baselines).await?;
-        for stale in nodes::with_unknown_servers(options, session, &baselines, &[&held, plan]).await {
-            findings
-                .extend(stocks.rivals_of(&stale).into_iter().map(|rival| stocks::waits_for(rival, &stale)));
-        }
-    }
-    Ok(findings)
-}
-
-/// The headers of the unfinished restores in the scope, as far as RBAC lets on.
-async fn begun(options: &Options, connections: &Connections) -> Result<Vec<Header>> {
-    let Some(target) = &connections.target else { return Ok(Vec::new()) };
-    discover::identity(target).await?;
+/// The target's identity, and the headers of its unfinished restores in the scope, as far as RBAC lets on.
+async fn begun(options: &Options, connections: &Connections) -> Result<(Option<String>, Vec<Header>)> {
+    let Some(target) = &connections.target else { return Ok(Default::default()) };
+    let identity = discover::identity(target).await?;
     let namespace = options.scope.to_namespace.as_deref().or(options.scope.namespace());
     let mut headers = discover::Denied::default().or_empty(Journal::headers(target, namespace).await)?;
     headers.retain(|header| header.purpose == Purpose::Restore);
-    Ok(headers)
-}
-
-/// The Clusters of the scope that the old source runs, or that the target runs under another name.
-async fn other_managers(
-    options: &Options,
-    connections: &Connections,
-    saved: &Saved,
-    parts: &[Part],
-) -> Result<Vec<Finding>> {
-    let is_wanted = |cluster: &&Object| {
-        options.scope.chooses(cluster) && parts.iter().any(|part| part.namespace == cluster.key.namespace)
-    };
-    let wanted: BTreeSet<_> =
-        saved.objects.of(CLUSTER).filter(is_wanted).map(|cluster| cluster.key.clone()).collect();
-    let place = |key: &Key| {
-        Key::new(CLUSTER, options.scope.to_namespace.as_ref().unwrap_or(&key.namespace), &key.name)
-    };
-    let mut findings = Vec::new();
-    if let Some(target) = &connections.target {
-        let twins = twins::find(target, &saved.objects, &wanted, &wanted.iter().map(place).collect()).await?;
-        findings.extend(twins.iter().map(|(key, twin)| identity::two_managers(key, twin, Side::Target)));
-    }
-    if let Some(source) = &connections.source {
-        findings.extend(twins::on_old_source(source, &saved.objects, &wanted).await);
-    }
-    Ok(findings)
+    Ok((Some(identity), headers))
 }
 
 /// clusterctl's backups do not describe their kinds, so the target's CRDs do.

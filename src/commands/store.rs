@@ -20,47 +20,48 @@ use crate::model::saved::{Holds, Origin, Scope};
 use crate::model::{Catalog, Object};
 use crate::plan::Plan;
 use crate::report::{self, BackupReport, Event};
-use crate::repository::{Chosen, DamagedHead, Generation, Listed, RACES, Reader, Repository, Wanted, choose};
+use crate::repository::{Chosen, DamagedHead, Generation, RACES, Reader, Repository, Wanted, choose};
 
 pub const SEVERAL_NAMESPACES: &str =
     "--to-namespace takes one namespace, and the backup has several: choose one with -n";
 
 /// The backup at `place`, or else a generation of --repo. The report is told which.
 pub async fn read(options: &Options, session: &Session, place: Option<Place>) -> Result<Backup> {
-    let Some(place) = place else { return Ok(read_generation(options, session, &[]).await?.0) };
+    let Some(place) = place else {
+        let repository = session.until_stopped(repository(options)).await?;
+        return Ok(read_generation(options, session, &repository, &[]).await?.1);
+    };
     let _busy = session.recorder.busy("reading the backup");
     let backup = session.until_stopped(read_place(options, place.clone())).await?;
     session.recorder.note(Event::BackupFound { place: place.to_string(), generation: None });
     Ok(backup)
 }
 
-/// With no --generation it takes one of the `preferred` IDs, if the repository has one. It also returns the newer
-/// generations of the scope.
+/// With no --generation it takes one of the `preferred` IDs, if the repository has one.
 pub async fn read_generation(
     options: &Options,
     session: &Session,
+    repository: &Repository,
     preferred: &[&String],
-) -> Result<(Backup, (Repository, Vec<Listed>))> {
+) -> Result<(Chosen, Backup)> {
     let _busy = session.recorder.busy("reading the backup");
     let read = async {
-        let (repository, mut wanted) = (repository(options).await?, options.repository.generation.clone());
+        let mut wanted = options.repository.generation.clone();
         if wanted.is_none() && !preferred.is_empty() {
             let contents = repository.contents().await?;
             let begun = contents.finished().find(|listed| preferred.contains(&&listed.generation.id));
             wanted = begun.map(|listed| Wanted::Id(listed.generation.id.clone()));
         }
-        let read =
-            generation(options, session, &reader(options, &repository)?, &wanted.unwrap_or_default()).await?;
-        Ok((read, repository))
+        generation(options, session, &reader(options, repository)?, &wanted.unwrap_or_default()).await
     };
-    let ((Chosen { listed, later, .. }, backup), repository) = session.until_stopped(read).await?;
-    let Generation { id, time, .. } = &*listed.generation;
+    let (chosen, backup) = session.until_stopped(read).await?;
+    let Generation { id, time, .. } = &*chosen.listed.generation;
     info!("reading generation {id} of {time:.0}");
     // A schedule may add a newer one before the next command is typed.
     session.edit_command_line(|line| line.with("generation", Some(id)));
     let place = repository.location().to_string();
     session.recorder.note(Event::BackupFound { place, generation: Some(id.clone()) });
-    Ok((backup, (repository, later)))
+    Ok((chosen, backup))
 }
 
 pub async fn read_place(options: &Options, place: Place) -> Result<Backup> {

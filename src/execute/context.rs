@@ -24,6 +24,7 @@ use crate::model::{Catalog, Key, Kind, Object, Side, Snapshot};
 use crate::plan::{Pins, Plan};
 use crate::protocol::ending::Standing;
 use crate::protocol::{Header, Phase, Reach, State, UnitRecord, Waivers};
+use crate::repository::Claimant;
 
 /// The sides as the survey found them.
 #[derive(Clone, Copy)]
@@ -52,6 +53,10 @@ pub struct Context<'a> {
     pub origin: Option<&'a Origin>,
     /// For a restore with `--from`.
     pub old_source: Option<Arc<Api>>,
+    /// For a restore from a repository.
+    pub claimant: Option<&'a Claimant<'a>>,
+    /// The copies were a standby's when this run began, so one that is missing is made again.
+    pub repairs: bool,
     /// For a restore: when its backup was taken.
     pub backup_time: Option<Timestamp>,
     /// For `--backup-to`.
@@ -129,6 +134,8 @@ impl<'a> Context<'a> {
             allocations: Allocations::Elsewhere,
             origin: None,
             old_source: None,
+            claimant: None,
+            repairs: false,
             backup_time: None,
             saver: None,
             collected: Mutex::default(),

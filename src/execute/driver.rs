@@ -21,12 +21,12 @@ use super::shared::Breadth;
 use super::tasks::{Needs, Results, Tasks};
 use super::turn::{Fate, Turn};
 use super::writes::pause;
-use super::{ending, opening, recollect};
+use super::{ending, opening, recollect, renewal};
 use crate::api::Load;
 use crate::discover;
 use crate::journal::Journal;
 use crate::model::content::some_of;
-use crate::plan::Unit;
+use crate::plan::{Plan, Unit};
 use crate::protocol::ending::{self as table, MoveFacts, Standing, Units};
 use crate::protocol::{Goal, Purpose, Stage, State, UnitRecord};
 use crate::sync::Locked;
@@ -147,6 +147,27 @@ impl<'a> Driver<'a> {
         let work =
             self.recorded_turns(records, Goal::Abort).map(|result| Opened { result, is_only_shared: false });
         self.end(work.boxed_local(), Goal::Abort, Breadth::Everything).await.map(drop)
+    }
+
+    /// Removes what a standby holds and `wanted` has no place for, and leaves the journal open.
+    pub async fn withdraw(&self, wanted: &Plan) -> Result<()> {
+        let cx = &self.cx;
+        self.ensure_locked()?;
+        cx.conclude(Standing::Unfinished);
+        let journal = cx.deciding_journal()?;
+        let withdraw = async {
+            let units =
+                self.recorded_turns(renewal::withdrawn_units(journal.units(), wanted), Goal::Abort).await;
+            self.ensure_none_stuck(units)?;
+            let (gone, mut header) = (renewal::withdraw_shared(cx, wanted).await?, cx.header.clone());
+            if gone.is_empty() {
+                return Ok(());
+            }
+            header.shared.retain(|key| !gone.contains(key));
+            journal.write_header(&header).await
+        };
+        let withdrawn = withdraw.await;
+        ending::lower_fences_in_reach(cx).await.and(withdrawn)
     }
 
     /// A client lets writes through until its lock is taken. A namespace that the target lacks is locked once it is made.

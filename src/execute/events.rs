@@ -35,6 +35,7 @@ impl Events {
             .map(|site| site.map_or("another management cluster".into(), |site| site.api.client.server()));
         let backup = || cx.backup_time.map_or("a backup".into(), |time| format!("the backup of {time:.0}"));
         let (site, reason, message) = match (cx.header.purpose, step) {
+            _ if cx.header.retires || cx.header.follows() => return,
             (Purpose::Move, Step::Moved) => (target, "Moved", format!("Moved here from {from}")),
             (Purpose::Move, Step::Undone) => {
                 (source, "MoveUndone", format!("A move to {to} was undone, and the Cluster stays here"))

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::context::{Context, Site};
 use super::job::Job;
+use super::renewal;
 use crate::check::{Finding, wholeness};
 use crate::journal::migration;
 use crate::model::capi::{self, CLUSTER, MACHINE};
@@ -84,7 +85,7 @@ fn originals(site: &Site, job: &Job) -> Originals {
 /// The Clusters of a committed unit that someone else has deleted from the source. Ours are marked first and go last.
 /// One that goes with its namespace was not deleted for its own sake.
 pub fn deleted_by_others(cx: &Context, job: &Job) -> Vec<String> {
-    if cx.seen_source().is_none_or(|source| source.survey.is_lost()) {
+    if cx.header.retires || cx.seen_source().is_none_or(|source| source.survey.is_lost()) {
         return Vec::new();
     }
     let has_members =
@@ -176,7 +177,8 @@ fn copies(cx: &Context, site: &Site, job: &Job) -> Copies {
     };
     let is_running = matches!(cluster, TargetCluster::Running | TargetCluster::HandedOver);
     Copies {
-        record,
+        // The record of a standby's earlier copies says nothing of those that are wanted now.
+        record: if !is_running && renewal::is_due(cx, job) { Stage::Unrecorded } else { record },
         cluster,
         exist: !job.copies.is_empty(),
         has_members: !job.copies.iter().all(goes_last),

@@ -61,6 +61,7 @@ pub struct Job {
     pub paused_at: Instant,
     pub blocked_since: Option<Instant>,
     pub copy_passes: usize,
+    pub removal_passes: usize,
     /// What last made a step go round again.
     pub changed: Vec<Key>,
 }
@@ -87,6 +88,7 @@ impl Job {
             paused_at: Instant::now(),
             blocked_since: None,
             copy_passes: 0,
+            removal_passes: 0,
             changed: Vec::new(),
         }
     }

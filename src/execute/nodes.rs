@@ -65,6 +65,9 @@ impl Comparer<'_> {
         } else {
             session.recorder.findings(findings);
         }
+        if comparison.differs() {
+            session.outcomes.note_other_nodes(&comparison.cluster);
+        }
         session.recorder.note(Event::NodesCompared(comparison.clone()));
         may_run
     }

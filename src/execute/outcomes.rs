@@ -27,6 +27,8 @@ struct Known {
     committed: BTreeMap<Key, String>,
     /// The objects that stay on a side, and that the operator has been told of.
     named: HashSet<Key>,
+    /// The Clusters whose restored Machines are not their Nodes.
+    with_other_nodes: BTreeSet<Key>,
     has_two_managers: bool,
     /// By `--max-failures`, or by a canary.
     is_halted: bool,
@@ -51,6 +53,14 @@ impl Outcomes {
 
     pub fn note_named<'k>(&self, objects: impl IntoIterator<Item = &'k Key>) {
         self.0.locked().named.extend(objects.into_iter().cloned());
+    }
+
+    pub fn note_other_nodes(&self, cluster: &Key) {
+        self.0.locked().with_other_nodes.insert(cluster.clone());
+    }
+
+    pub fn with_other_nodes(&self) -> BTreeSet<Key> {
+        self.0.locked().with_other_nodes.clone()
     }
 
     pub fn note_two_managers(&self) {

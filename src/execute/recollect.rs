@@ -9,7 +9,7 @@ use crate::model::capi::CLUSTER;
 use crate::model::marks::{self, Group, MoveId};
 use crate::model::{Object, Snapshot};
 use crate::plan::{Pins, Plan, Unit, copies};
-use crate::protocol::{Header, UnitRecord};
+use crate::protocol::{Header, Inventory, Stage, UnitRecord};
 
 /// What the journals say about a plan.
 pub fn pins(header: Option<&Header>, records: &[UnitRecord]) -> Pins {
@@ -35,6 +35,21 @@ pub fn records<'j>(journals: impl IntoIterator<Item = &'j Journal>) -> Vec<UnitR
 /// Whether an object on the source has a mark that only a move from this namespace leaves.
 pub fn is_marked_original(object: &Object, namespace: &str) -> bool {
     object.key.namespace == namespace && marks::has_any(object) && object.annotation(marks::COPY).is_none()
+}
+
+/// The record that a move would have of a unit which the target runs already, as the Clusters in `target`.
+pub fn handed_over(unit: &Unit, target: &Snapshot) -> UnitRecord {
+    let members = unit.members.iter().map(|member| member.key.clone()).collect();
+    let mut record = UnitRecord {
+        objects: unit.members.len(),
+        inventory: Some(Inventory::new(members, BTreeSet::new())),
+        newest: unit.members.iter().map(Object::created).max().unwrap_or_default().into(),
+        ..pause::record(unit, None).at(Stage::Committed)
+    };
+    for copy in unit.clusters().filter_map(|cluster| target.get(&cluster.key)) {
+        record.clusters.entry(copy.key.name.clone()).or_default().copy_uid = copy.uid().into();
+    }
+    record
 }
 
 /// Records for the units that only marks tell of. `plan` is that of `source`.

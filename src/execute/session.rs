@@ -133,6 +133,13 @@ impl Session {
         }
     }
 
+    /// For one round of a process that runs for months. It shares nothing but the signal.
+    pub fn afresh(&self, recorder: Recorder) -> Self {
+        let (settings, table) = (self.settings.clone(), self.table.clone());
+        let session = Self::new(settings, table, recorder, self.locks.another(), self.command_line());
+        Self { stop: self.stop.clone(), ..session }
+    }
+
     /// Whether `--max-failures` has been reached, which it then reports.
     pub fn has_failed_enough(&self) -> bool {
         let Some(most) = self.settings.max_failures.filter(|&most| self.outcomes.failures() >= most) else {

@@ -39,6 +39,10 @@ pub struct Cli {
 const OLD_SOURCE: &str = "The kubeconfig of the old management cluster, if it still exists. The restore is refused \
     if that runs these Clusters or cannot be reached";
 
+/// The flags of a restore that mean nothing for single objects.
+const OF_WHOLE_CLUSTERS: [&str; 9] =
+    ["hold", "from", "from_context", "to_namespace", "init_command", "wait", "no_wait", "observe", "record"];
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Move a namespace's Clusters, or finish a move that stopped (the default)
@@ -75,6 +79,11 @@ pub enum Command {
     #[command(takes = &[WRITING, ARRIVING, INSTALLING, TAKE_OVER, RECORD], mut_arg("from", |from| from.help(OLD_SOURCE)))]
     #[command(group = ArgGroup::new("backup").args(["place", "repo"]).required(true))]
     Restore(Restore),
+    /// Pause and remove the Clusters on an old management cluster that a new one runs, and leave their servers alone
+    #[command(takes = &[SOURCE, TARGET, SCOPE, FLEET, DRY_RUN, OUTPUT, RETRIES, WRITING, PAUSING])]
+    #[command(mut_arg("from", |from| from.help("The kubeconfig of the old management cluster, which is to lose the Clusters")))]
+    #[command(mut_arg("to", |to| to.help("The kubeconfig of the new management cluster, which runs them")))]
+    Retire,
     /// Rehearse a restore on a scratch management cluster or on this machine, and remove it again
     #[command(takes = &[SOURCE, TARGET, READING_A_BACKUP, SCOPE, FLEET, DRY_RUN, OUTPUT, RETRIES])]
     #[command(takes = &[WRITING, ARRIVING, &["pause-timeout"]])]
@@ -110,6 +119,7 @@ impl Command {
             Self::Backup(_) => "backup",
             Self::Backups(_) => "backups",
             Self::Restore(_) => "restore",
+            Self::Retire => "retire",
             Self::Drill(_) => "drill",
             Self::Explain { .. } => "explain",
             Self::Schema => "schema",
@@ -163,7 +173,7 @@ pub struct Backup {
     /// Do not pause the Clusters or write to the source; read them until two readings agree
     #[arg(long)]
     pub no_pause: bool,
-    /// Keep running, pause nothing, and add a generation to --repo whenever a Cluster changes
+    /// Keep running, and add a generation to --repo whenever a Cluster changes
     #[arg(long)]
     pub follow: bool,
     /// With --follow, serve /metrics and /healthz here, as in 0.0.0.0:8080
@@ -176,7 +186,7 @@ pub struct Backup {
     pub may_share_folder: bool,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Restore {
     /// A backup of capi-move's or clusterctl's, or - for stdin; or else give --repo
     #[arg(value_name = "PATH", value_parser = place, conflicts_with = "generation")]
@@ -184,6 +194,18 @@ pub struct Restore {
     /// Leave the restored Clusters paused; the same command without this flag unpauses them
     #[arg(long)]
     pub hold: bool,
+    /// With --hold, keep running as a standby: the paused copies follow --repo until a plain restore fails over. With no --to, the standby is the cluster that kubectl would use
+    #[arg(long, requires = "hold", conflicts_with_all = ["place", "generation", "from", "from_context", "init_command"])]
+    pub follow: bool,
+    /// With --follow, serve /metrics and /healthz here, as in 0.0.0.0:8080
+    #[arg(long, value_name = "ADDRESS:PORT", requires = "follow")]
+    pub metrics_address: Option<SocketAddr>,
+    /// Create only this object, which a running Cluster has lost, from the newest generation that has it; may be repeated
+    #[arg(long, value_name = "KIND/NAME", value_parser = kind_and_name, conflicts_with_all = OF_WHOLE_CLUSTERS)]
+    pub only: Vec<(String, String)>,
+    /// Create only what the running Clusters have lost
+    #[arg(long, conflicts_with = "only", conflicts_with_all = OF_WHOLE_CLUSTERS)]
+    pub missing: bool,
 }
 
 #[derive(Args)]
@@ -200,6 +222,9 @@ pub struct Drill {
     /// Name each certificate that expires within this time
     #[arg(long, value_name = "DURATION", default_value = "30d", value_parser = duration)]
     pub expiry_warning: Duration,
+    /// Fail if the backup was last known to be up to date longer ago than this; a follower's sign of life counts
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub max_age: Option<Duration>,
 }
 
 #[derive(Args)]

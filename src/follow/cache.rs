@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -39,6 +40,7 @@ pub struct Detail {
     /// The UIDs of its owners.
     pub owners: Box<[Token]>,
     pub is_journal: bool,
+    pub is_paused_by_user: bool,
     /// The names of what may take it along: its owners, its Cluster, and what it belongs to.
     ties: Box<[Token]>,
     /// In zstd. Of a Secret or a ConfigMap, only the outline.
@@ -68,6 +70,7 @@ impl Keeper for Notes {
             fingerprint: fingerprint(object, is_paused_by_user),
             owners: object.owners().map(|owner| token("", owner.uid())).collect(),
             is_journal: object.label(marks::JOURNAL).is_some(),
+            is_paused_by_user,
             ties: ties
                 .flat_map(|key| tokens(&key))
                 .chain(cluster.map(|name| token(&key.namespace, name)))
@@ -129,6 +132,7 @@ pub struct Notes {
     pub first_failure: Option<Result<(), String>>,
     /// Counts the events after which the kinds may be others.
     pub redefinitions: u64,
+    pub has_listed_clusters: bool,
 }
 
 impl Notes {
@@ -158,6 +162,14 @@ impl Notes {
 }
 
 impl Cache {
+    /// As they were last seen. `None` until they have been listed, since no Cluster must pass for absent.
+    pub fn clusters(&self) -> Option<Vec<Arc<Entry>>> {
+        let contents = self.contents();
+        let entries = contents.namespaces().flat_map(|namespace| contents.within(namespace));
+        let clusters = entries.filter(|entry| entry.kind.is(capi::CLUSTER)).cloned();
+        self.keeper.has_listed_clusters.then(|| clusters.collect())
+    }
+
     /// The objects and the changes for a round, if it is time for one. `is_urgent` waits for no lull, and `is_owed`
     /// for no change.
     pub fn take_if_due(&mut self, is_urgent: bool, is_owed: bool) -> Option<(Contents, Changes)> {

@@ -2,12 +2,14 @@
 //!
 //! The watchers keep a `cache` of every kind that moves. Each round takes that cache as it is at one moment,
 //! plans again what the changes touch (`fleet`, `planning`), and stores the parts that differ (`round`).
+//! Beside that, the `sentinel` looks for claims and leaves signs of life.
 
 mod cache;
 mod fleet;
 mod planning;
 mod round;
-mod status;
+mod sentinel;
+pub mod status;
 #[cfg(test)]
 mod tests;
 mod watchers;
@@ -19,6 +21,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use round::Rounds;
+use sentinel::Sentinel;
+pub use sentinel::claimed_clusters;
 use status::Status;
 use tracing::{info, warn};
 use watchers::Watchers;
@@ -74,16 +78,29 @@ struct Run<'a> {
 impl Follower<'_> {
     /// Runs until it is told to stop. Only what fails at the very start ends it.
     pub async fn follow(&self, listen: Option<SocketAddr>) -> Result<()> {
-        let (session, status) = (self.session, Arc::<Status>::default());
+        let (session, status) = (self.session, Arc::new(Status::new("backup")));
         let _server = status::serve(listen, &status).await?;
-        let mut run = session.until_stopped(self.begin()).await?;
+        let mut sentinel = Sentinel::new(self, &status);
+        let source = session.until_stopped(discover::identity(self.api)).await?;
+        session.until_stopped(sentinel.first_look(&source)).await?;
+        let watchers = Watchers::new(self.api);
+        let cache = watchers.cache.clone();
+        tokio::select! {
+            ended = self.keep_up(&source, watchers, &status) => ended,
+            never = sentinel.keep_watch(&cache) => match never {},
+        }
+    }
+
+    async fn keep_up(&self, source: &str, watchers: Watchers, status: &Status) -> Result<()> {
+        let session = self.session;
+        let mut run = session.until_stopped(self.begin(source, watchers)).await?;
         session.until_stopped(run.watchers.first_listings()).await?;
         info!("following {} of {} into {}", self.scope, self.api.client.server(), self.repository.location());
         let mut last_failure = String::new();
         loop {
             // What has changed just before a signal is stored too.
             let is_last = session.pause_for(TICK).await.is_err();
-            let step = self.step(&mut run, &status, is_last);
+            let step = self.step(&mut run, status, is_last);
             let stepped = if is_last { step.await } else { session.until_stopped(step).await };
             status.edit(|figures| figures.sent_bytes = self.repository.sent());
             match stepped {
@@ -102,18 +119,13 @@ impl Follower<'_> {
         }
     }
 
-    async fn begin(&self) -> Result<Run<'_>> {
-        let source = discover::identity(self.api).await?;
+    async fn begin(&self, source: &str, mut watchers: Watchers) -> Result<Run<'_>> {
         let definitions = Definitions::read(self.api, &self.session.table).await?;
         if !definitions.has_clusters() {
             bail!(discover::not_managing(self.api));
         }
-        let origin = Origin::new(&source, self.api.client.server(), self.scope.clone());
-        let writer =
-            Writer::new(self.repository, &self.keys, self.options.repository.no_encryption, &origin).await?;
-        let mut watchers = Watchers::new(self.api);
         watchers.follow(&definitions.catalog).await;
-        let (rounds, last_routine) = (Rounds::new(self, writer, origin), Instant::now());
+        let (rounds, last_routine) = (self.rounds(source).await?, Instant::now());
         let (defined, last_round, last_look_at_others, owes_prune, said) = Default::default();
         Ok(Run {
             watchers,
@@ -126,6 +138,12 @@ impl Follower<'_> {
             owes_prune,
             said,
         })
+    }
+
+    async fn rounds(&self, source: &str) -> Result<Rounds<'_>> {
+        let origin = Origin::new(source, self.api.client.server(), self.scope.clone());
+        let no_encryption = self.options.repository.no_encryption;
+        Ok(Rounds::new(self, Writer::new(self.repository, &self.keys, no_encryption, &origin).await?, origin))
     }
 
     async fn step<'a>(&'a self, run: &mut Run<'a>, status: &Status, is_last: bool) -> Result<()> {
@@ -163,11 +181,14 @@ impl Follower<'_> {
             identity?;
             bail!("the source has been silent for a while, so its watches may be dead");
         }
-        if identity? != run.rounds.origin.source {
+        let source = identity?;
+        if source != run.rounds.origin.source {
             warn!(
                 "the source is another cluster now, so its generations are kept apart from the earlier ones"
             );
-            *run = self.begin().await?;
+            run.watchers.restart().await;
+            run.watchers.cache.locked().keeper.redefinitions += 1;
+            run.rounds = self.rounds(&source).await?;
             return Ok(());
         }
         let (contents, changes) = &due;
@@ -190,7 +211,7 @@ impl Follower<'_> {
         let emptied =
             if is_empty { Some("the source has no Cluster in this scope".to_owned()) } else { None };
         status.edit(|figures| {
-            figures.gaps = written.gaps.len();
+            figures.gaps.clone_from(&written.gaps);
             figures.generations += added.len() as u64;
             figures.note_round(began, good, emptied.is_none(), emptied.clone().or(unrestorable(&written)));
         });

@@ -81,7 +81,7 @@ impl Watchers {
             let notes = &self.cache.locked().keeper;
             match &notes.first_failure {
                 Some(Err(refusal)) => bail!(
-                    "{refusal}; a follower lists and watches in every namespace, as templates/backup-follower.yaml allows"
+                    "{refusal}; a follower lists and watches in every namespace, as templates/deploy/follower allows"
                 ),
                 // A kind that has gone meanwhile would never be listed.
                 Some(Ok(())) => return Ok(()),
@@ -94,7 +94,9 @@ impl Watchers {
 
 impl Watcher {
     fn set(&self, watching: Watching) {
-        self.cache.locked().keeper.watching.insert(self.kind.resource(), watching);
+        let notes = &mut self.cache.locked().keeper;
+        notes.has_listed_clusters |= self.kind.is(capi::CLUSTER) && matches!(watching, Watching::Live(_));
+        notes.watching.insert(self.kind.resource(), watching);
     }
 
     fn is_of_crds(&self) -> bool {

@@ -149,6 +149,15 @@ pub fn pause(cluster: &Object) -> Option<Value> {
     (!is_paused(cluster)).then_some(patch)
 }
 
+/// The patch that pauses a Cluster as its user would. It leaves no mark, so no later run takes the pause for one to lift.
+pub fn pause_for_good(cluster: &Object) -> Option<Value> {
+    let patch = json!({ "spec": { "paused": true } });
+    match (paused_by_us(cluster), is_paused(cluster)) {
+        (true, _) => both(Some(patch), Some(annotate(PAUSED_FROM, ()))),
+        (false, is_paused) => (!is_paused).then_some(patch),
+    }
+}
+
 /// The patch that pauses any other object, unless someone has.
 pub fn pause_object(object: &Object) -> Option<Value> {
     object.annotation(PAUSED).is_none().then(|| annotate(PAUSED, OURS))

@@ -47,6 +47,11 @@ struct Profile {
 }
 
 impl Table {
+    /// For the manual: the provider, the group, the kinds and the rule of each built-in row.
+    pub fn built_in_rows(&self) -> impl Iterator<Item = (&str, &str, &[String], &Rule)> {
+        self.built_in.iter().map(|row| (&*row.provider, &*row.group, &*row.kinds, &row.rule))
+    }
+
     pub fn built_in() -> Result<Self> {
         let mut table =
             Self { built_in: Vec::new(), rows: Vec::new(), flagged: Vec::new(), recorded: Overrides::new() };

@@ -15,7 +15,8 @@
 //!           Erase                                                       runs on the target
 //! ```
 //!
-//! A restore has no source, so it goes from the commit straight to `Resume`. A backup has no
+//! A restore has no source, so it goes from the commit straight to `Resume`. A standby takes a confirmed unit
+//! back to "started" whenever its backup has changed. A `retire` begins at "committed". A backup has no
 //! target: it reads the paused unit, and unpauses it. Once every unit is at rest, [`ending`] says
 //! where the shared objects go, and [`shared`] takes each of them there.
 //!
@@ -80,4 +81,4 @@ pub mod unit;
 
 pub use facts::*;
 pub use inventory::Inventory;
-pub use record::{ClusterRecord, Header, State, UnitRecord, now_millis};
+pub use record::{ClusterRecord, Header, Standby, State, UnitRecord, now_millis};

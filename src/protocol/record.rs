@@ -55,12 +55,31 @@ pub struct Header {
     /// The move suspends and resumes those, whatever the flags of the run that ends it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub hands_over_gitops: bool,
+    /// Only for a restore that a standby has begun.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub standby: Option<Standby>,
+    /// It is a `retire`: the target has run these Clusters since a restore, and nothing is copied to it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub retires: bool,
     /// That of the last run, which `status` offers to the next operator. Nothing is decided by it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<CommandLine>,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Standby {
+    /// Its copies follow the repository. The first write of a failover ends that.
+    pub follows: bool,
+    /// The digests of the followers' signs that it has seen stay silent, so that a failover need not wait for them.
+    pub silent: BTreeSet<String>,
+}
+
 impl Header {
+    pub fn follows(&self) -> bool {
+        self.standby.as_ref().is_some_and(|standby| standby.follows)
+    }
+
     /// The kinds that may have copies on the target.
     pub fn copied_kinds(&self, table: &Table) -> BTreeSet<Arc<Kind>> {
         let table = table.resumed(&self.rules);
@@ -72,6 +91,7 @@ impl Header {
         self.backup
             .as_ref()
             .filter(|&begun| self.purpose == Purpose::Restore && edition.is_some_and(|now| now != begun))
+            .filter(|_| !self.follows())
     }
 
     /// Whether a side with this journal may have only part of a Cluster. In the take-over all is where it stays.
@@ -104,6 +124,9 @@ pub struct UnitRecord {
     pub newest: String,
     /// Deletes may have begun, so an object that the source lacks may be one that has moved.
     pub deleting: bool,
+    /// On a standby: a digest of the unit as the backup had it when it was copied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub content: Option<String>,
 }
 
 impl UnitRecord {

@@ -35,6 +35,8 @@ pub struct ClusterReport {
     pub next: Option<Course>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_abort: Option<Course>,
+    #[serde(skip)]
+    pub is_retired: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, JsonSchema, Serialize)]
@@ -131,6 +133,7 @@ impl ClusterReport {
             Step::Commit => "the copy is equal",
             Step::Release if is_restored => "unpausing",
             Step::Release => "deleting from the source",
+            Step::Resume | Step::Moved if self.is_retired => "retired",
             Step::Resume => "unpausing",
             Step::TakeOver => "waiting for the take-over",
             Step::Moved if is_restored => "restored",

@@ -53,6 +53,13 @@ impl Ending<'_> {
             if namespace.is_empty() { "any namespace".into() } else { format!("namespace {namespace}") };
         match *command {
             "status" | "abort" => writeln!(f, "There is no unfinished move, restore or backup in {place}.")?,
+            "retire" => {
+                writeln!(f, "Nothing to retire in {place}: the source has no Cluster that the target runs.")?
+            }
+            "restore" if self.0.brings_objects_back() => writeln!(
+                f,
+                "Nothing was created. If something is missing all the same, name it with --only."
+            )?,
             _ => writeln!(f, "Nothing to move in {place}.")?,
         }
         for side in &self.0.unread {
@@ -106,6 +113,15 @@ impl Ending<'_> {
             "abort" => {
                 let undone = count(report.at(Step::Undone).count(), "Cluster");
                 writeln!(f, "Aborted: {undone} undone, {moved} finished.")
+            }
+            "retire" => {
+                writeln!(f, "Removed {} from the source. No server was touched.", count(moved, "Cluster"))
+            }
+            "restore" if report.command_line.has("follow") => {
+                writeln!(f, "The standby has stopped. Its copies stay paused.")
+            }
+            "restore" if report.brings_objects_back() => {
+                writeln!(f, "Created {}.", count(report.created.len(), "object"))
             }
             "restore" if report.held => {
                 writeln!(
@@ -165,6 +181,10 @@ impl Ending<'_> {
                 writeln!(f, " No backup was written, and it has left no Cluster paused.")?
             }
             "backup" | "verify" | "drill" | "status" | "graph" => writeln!(f)?,
+            "retire" => writeln!(f, " Removed {} from the source.", count(moved, "Cluster"))?,
+            "restore" if report.brings_objects_back() && !report.dry_run => {
+                writeln!(f, " It has created {}.", count(report.created.len(), "object"))?
+            }
             _ if is_untouched => writeln!(f, " This run has not moved or paused any Cluster.")?,
             "restore" => writeln!(f, " Restored {moved} of {all}.")?,
             _ => {

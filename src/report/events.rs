@@ -8,8 +8,8 @@ use super::generations::GenerationsReport;
 use super::graph::{GraphReport, Style};
 use super::images::ImageReport;
 use super::{
-    BackupReport, ClusterReport, ClusterState, Course, DrillReport, PlanReport, Report, Step, Verification,
-    Work,
+    BackupReport, ClusterReport, ClusterState, Course, Created, DrillReport, PlanReport, Report, Step,
+    Verification, Work,
 };
 use crate::check::nodes::Comparison;
 use crate::check::resumption::Advice;
@@ -95,6 +95,7 @@ pub enum Event {
     /// What the backup that was found holds.
     BackupOpened(BackupReport),
     BackupWritten(BackupReport),
+    Created(Created),
     Generations(Box<GenerationsReport>),
     Drilled {
         namespace: String,
@@ -217,6 +218,7 @@ impl Fold {
                 report.backup = Some(BackupReport { place, generation, ..contents });
             }
             Event::BackupWritten(backup) => report.backup = Some(backup),
+            Event::Created(object) => report.created.push(object),
             Event::Generations(generations) => report.repository = *generations,
             Event::Drilled { namespace, summary } => {
                 // Its copies have been removed again, so only a failure is worth a row.

@@ -94,6 +94,9 @@ pub struct Report {
     pub two_managers: Vec<Key>,
     /// A restore has left Clusters paused, as it was asked to.
     pub held: bool,
+    /// What `restore --only` or `--missing` has created, or in a dry run would.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub created: Vec<Created>,
     pub backup: Option<BackupReport>,
     #[serde(flatten)]
     pub repository: generations::GenerationsReport,
@@ -138,8 +141,23 @@ impl Report {
 
     /// The command's work, as a noun.
     fn noun(&self) -> &'static str {
-        if self.command == "verify" { "verification" } else { self.command }
+        match self.command {
+            "verify" => "verification",
+            "retire" => "retirement",
+            other => other,
+        }
     }
+
+    fn brings_objects_back(&self) -> bool {
+        self.command_line.has("only") || self.command_line.has("missing")
+    }
+}
+
+#[derive(Clone, JsonSchema, Serialize)]
+pub struct Created {
+    pub object: Key,
+    /// The one that it was taken from, if the backup is in a repository.
+    pub generation: Option<String>,
 }
 
 /// From the best to the worst.

@@ -163,6 +163,7 @@ impl Steps<'_> {
                 self.add(&format!("To unpause the Clusters and take the backup{when}"), line);
                 self.add_abort("Or, only to unpause them");
             }
+            "retire" => self.add(&format!("To finish the retirement{when}"), line),
             "restore" => {
                 self.add(&format!("To finish the restore{when}"), &line.without(&["init-command"]));
                 self.add_abort(UNDO_RESTORE);

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use indicatif::{MultiProgress, ProgressBar};
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget};
 use tracing::{error, info};
 
 use super::events::{Event, Fold, UnitEvent};
@@ -36,6 +36,7 @@ struct State {
     said: HashSet<String>,
     progress: Progress,
     keeps_findings_quiet: bool,
+    keeps_progress_quiet: bool,
 }
 
 impl Recorder {
@@ -49,6 +50,13 @@ impl Recorder {
             namespace: String::new(),
             is_one_of_several: false,
         }
+    }
+
+    /// For a round of a standby, which says itself what is new.
+    pub fn quiet(command: &'static str) -> Self {
+        let state = State { keeps_findings_quiet: true, keeps_progress_quiet: true, ..State::default() };
+        let bars = MultiProgress::with_draw_target(ProgressDrawTarget::hidden());
+        Self { state: Arc::new(state.into()), ..Self::new(command, bars) }
     }
 
     /// Whoever prints the report then logs them.
@@ -85,7 +93,9 @@ impl Recorder {
     pub fn connected(&self, api: &Arc<Api>, context: &str) {
         self.note(Event::Connected { side: api.side, server: api.client.server(), context: context.into() });
         let mut state = self.state.locked();
-        info!("the {} is {}", api.side, state.fold.report.server(api.side));
+        if !state.keeps_progress_quiet {
+            info!("the {} is {}", api.side, state.fold.report.server(api.side));
+        }
         state.apis.push(api.clone());
     }
 
@@ -145,6 +155,7 @@ impl Recorder {
                 error: None,
                 next: None,
                 on_abort: None,
+                is_retired: self.command == "retire",
             }));
         }
     }
@@ -174,7 +185,9 @@ impl Recorder {
 
     pub fn step(&self, unit: &str, step: Step) {
         self.found_at(unit, step);
-        let State { fold, progress, .. } = &mut *self.state.locked();
+        let State { fold, progress, keeps_progress_quiet: false, .. } = &mut *self.state.locked() else {
+            return;
+        };
         let rows = &fold.report.clusters;
         if let Some(cluster) = rows.iter().find(|row| row.unit == unit && row.namespace == self.namespace) {
             progress.step(&self.bars, &self.full_name(unit), cluster, rows);

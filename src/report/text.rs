@@ -42,6 +42,11 @@ impl Display for Body<'_> {
         }
         images::table(f, &report.images)?;
         clusters::table(f, report)?;
+        let created = report
+            .created
+            .iter()
+            .map(|row| [row.object.to_string(), row.generation.clone().unwrap_or_default()]);
+        columns(f, [if report.dry_run { "WOULD CREATE" } else { "CREATED" }, "FROM GENERATION"], created)?;
         report.saved(f)?;
         report.nodes(f)?;
         report.verifications(f)

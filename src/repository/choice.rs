@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::generation::index_file;
-use super::{Contents, Generation, Listed, Reader};
+use super::{Claims, Contents, Generation, Listed, Reader};
 use crate::check::{Check, Finding};
 use crate::duration::duration;
 use crate::model::content::some_of;
@@ -144,6 +144,15 @@ async fn among_scopes<'a>(reader: &Reader<'_>, latest: &[&'a Listed], asked: &Sc
     for &listed in latest {
         origins.push((listed, reader.origin(&listed.generation).await?));
     }
+    // After a failover the new management cluster may write to the same repository, and the old one's Clusters are its.
+    let claims = Claims::read(reader.repository).await?;
+    let sources: Vec<_> = origins.iter().map(|(_, origin)| origin.source.clone()).collect();
+    origins.retain(|(listed, origin)| {
+        let has_taken_all = |other: &String| {
+            other != &origin.source && listed.generation.cluster_ids().all(|id| claims.is_held_by(id, other))
+        };
+        listed.generation.clusters() == 0 || !sources.iter().any(has_taken_all)
+    });
     let covering: Vec<_> = origins.iter().filter(|(_, origin)| origin.scope.covers(asked)).collect();
     let sources: HashSet<_> = covering.iter().map(|(_, origin)| &origin.source).collect();
     if sources.len() == 1

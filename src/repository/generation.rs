@@ -89,7 +89,7 @@ pub fn index_file(id: &str) -> String {
     format!("{GENERATIONS}/{id}{INDEX}")
 }
 
-fn is_hex(text: &str, length: usize) -> bool {
+pub fn is_hex(text: &str, length: usize) -> bool {
     text.len() == length && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 

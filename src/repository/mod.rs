@@ -3,26 +3,32 @@
 
 mod changes;
 mod choice;
+mod claims;
 pub mod fingerprint;
 mod generation;
+mod history;
 mod prune;
+mod pulse;
 mod reader;
 mod retention;
 #[cfg(test)]
 mod tests;
 mod writer;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
 pub use changes::{Changes, ClusterNames};
 pub use choice::{Chosen, Wanted, choose};
+pub use claims::{Claimant, Claims};
 use futures::{StreamExt, TryStreamExt, stream};
 use generation::{FORMAT, Part, Versioned};
 pub use generation::{Generation, Listed, State};
+pub use history::History;
 use k8s_openapi::jiff::Timestamp;
 pub use prune::{Pruned, prune};
+pub use pulse::{BEAT, Currency, Pulse, Sign, last_current};
 pub use reader::{DamagedHead, Reader};
 pub use retention::Policy;
 use serde_json::json;
@@ -120,6 +126,11 @@ impl Repository {
             ),
         }
         Ok(true)
+    }
+
+    /// It is another whenever a generation has come or gone, and costs far less than the contents.
+    pub async fn glance(&self) -> Result<BTreeSet<String>> {
+        Ok(self.store.list(GENERATIONS).await?.into_keys().collect())
     }
 
     pub async fn contents(&self) -> Result<Contents> {

@@ -12,7 +12,7 @@ use serde_json::json;
 use tokio::task::spawn_blocking;
 
 use super::generation::{self, FORMAT, Generation, Part};
-use super::{Listed, Location, Repository, State};
+use super::{Claims, Listed, Location, Repository, State};
 use crate::backup::{self, Keys, Written};
 use crate::check::Skips;
 use crate::check::copies::{self, Found};
@@ -39,6 +39,9 @@ pub struct Writer<'r> {
     reusable: HashMap<(String, String), Arc<Part>>,
     /// The same for those that were sent since, with the time.
     sent: Mutex<HashMap<String, (Arc<Part>, SystemTime)>>,
+    /// The IDs of the Clusters that another management cluster has taken over. What the source has of them is no
+    /// longer the truth, and must not become the newest backup.
+    claimed: BTreeSet<String>,
 }
 
 pub enum Commit {
@@ -83,8 +86,8 @@ impl<'r> Writer<'r> {
             blank.key = Some(BASE64_STANDARD.encode(sealed));
         }
         let origin = Origin { kinds: Vec::new(), crds: Vec::new(), ..origin.clone() };
-        let (basis, newest, reusable, sent) = Default::default();
-        Ok(Self { repository, origin, keys, blank, basis, newest, reusable, sent })
+        let (basis, newest, reusable, sent, claimed) = Default::default();
+        Ok(Self { repository, origin, keys, blank, basis, newest, reusable, sent, claimed })
     }
 
     pub fn scope(&self) -> &str {
@@ -98,7 +101,9 @@ impl<'r> Writer<'r> {
     /// Finds what the repository has now, and reads back what it would build on.
     pub async fn look(&mut self) -> Result<()> {
         self.repository.mark().await?;
-        let mut contents = self.repository.contents().await?;
+        let (mut contents, claims) =
+            tokio::try_join!(self.repository.contents(), Claims::read(self.repository))?;
+        self.claimed = claims.against(&self.origin.source);
         let newest = contents.of_scope(self.scope()).next_back();
         let basis = contents.of_scope(self.scope()).rfind(|listed| listed.generation.complete);
         let ids = [basis, newest]
@@ -126,8 +131,13 @@ impl<'r> Writer<'r> {
         sent.or_else(|| self.reusable.get(&identity(label)).cloned())
     }
 
+    /// Whether it is there, or is not to be stored at all.
     pub fn has(&self, label: &Label) -> bool {
-        self.part(label).is_some()
+        self.part(label).is_some() || self.is_claimed(label)
+    }
+
+    fn is_claimed(&self, label: &Label) -> bool {
+        label.cluster_ids().any(|id| self.claimed.contains(id))
     }
 
     /// The label that these very objects were stored with, unless it is too old to tell of their authorities.
@@ -183,6 +193,7 @@ impl<'r> Writer<'r> {
         skips: &Skips,
         is_forced: bool,
     ) -> Result<Commit> {
+        let found = &Vec::from_iter(found.iter().copied().filter(|found| !self.is_claimed(&found.label)));
         let labelled = |label: &Label| {
             self.part(label).map(|part| {
                 Arc::new(Part { file: part.file.clone(), bytes: part.bytes, label: label.clone() })
@@ -196,8 +207,9 @@ impl<'r> Writer<'r> {
         let deleted: HashSet<_> =
             found.iter().filter(|found| found.is_being_deleted()).map(|found| &found.label.id).collect();
         let earlier = self.basis().into_iter().flat_map(|basis| &basis.parts);
-        let earlier =
-            Vec::from_iter(earlier.filter(|part| self.has(&part.label) || !deleted.contains(&part.label.id)));
+        let earlier = Vec::from_iter(
+            earlier.filter(|part| self.part(&part.label).is_some() || !deleted.contains(&part.label.id)),
+        );
         let judgement =
             copies::judge(&Vec::from_iter(earlier.iter().map(|part| &part.label)), found, about, skips);
 

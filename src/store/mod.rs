@@ -152,11 +152,18 @@ impl Store {
     }
 
     pub async fn put(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
+        let size = bytes.len() as u64;
+        self.put_uncounted(name, bytes).await?;
+        self.sent.fetch_add(size, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// For a file that is no part of a backup.
+    pub async fn put_uncounted(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
         let (size, bytes) = (bytes.len() as u64, Bytes::from(bytes));
         files::ensure_size(size, LARGEST_FILE).with_context(|| format!("cannot write {name}"))?;
         let put = async |objects: &dyn ObjectStore| objects.put(&name.into(), bytes.clone().into()).await;
         self.request(&format!("write {name}"), put).await?;
-        self.sent.fetch_add(size, Ordering::Relaxed);
         // The folders keep others out already. This is for a file that is copied out of them, where modes work at all.
         if let Location::Folder(folder) = &self.location {
             let _ = fs::set_permissions(folder.join(name), Permissions::from_mode(0o600));

@@ -37,6 +37,18 @@ pub async fn of_move(
     Ok((findings, records))
 }
 
+/// For a `retire`. The target's syncer is meant to be live by then.
+pub async fn of_source(member: &Member<'_>, plan: &Plan) -> Result<Vec<Finding>> {
+    let claims = syncers::claims(plan.units.iter().flat_map(|unit| &unit.members));
+    let (source, target) = (installed(member, Side::Source, &claims).await?, Installed::default());
+    let mut findings = Vec::new();
+    for pair in gitops::pairs(&claims, &source, &target) {
+        findings.extend(pair.of_move([&source, &target], &[Side::Target]));
+        advise(&member.session, &pair);
+    }
+    Ok(findings)
+}
+
 pub async fn of_restore(member: &Member<'_>, plan: &Plan) -> Result<Vec<Finding>> {
     let claims = syncers::claims(plan.objects());
     let (source, target) = (Installed::default(), installed(member, Side::Target, &claims).await?);

@@ -137,6 +137,16 @@ pub async fn check(
     Ok(sorted(session, findings))
 }
 
+/// What would keep a `retire` from removing the plan's objects from the source, or undo its work.
+pub async fn of_removal(member: &Member<'_>, source: &Departure, plan: &Plan) -> Result<Vec<Finding>> {
+    let (permissions, gitops) =
+        tokio::try_join!(permissions(source, plan, member.namespace()), gitops::of_source(member, plan))?;
+    let mut findings =
+        [permissions, gitops, others::findings(plan, &source.found.snapshot, &source.found.others)].concat();
+    findings.extend(source.denied().map(denial).chain(source.unsteady.clone()));
+    Ok(findings)
+}
+
 /// The target may run a Cluster already, as after a restore with --to-namespace. No conflict of names shows that.
 async fn under_other_names(target: &Api, source: &Source, plan: &Plan) -> Result<Vec<Finding>> {
     let wanted = plan.clusters().map(|cluster| cluster.key.clone()).collect();

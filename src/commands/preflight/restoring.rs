@@ -9,10 +9,14 @@ use crate::commands::fleet::Member;
 use crate::commands::namespace::{Checked, Work};
 use crate::commands::nodes;
 use crate::commands::sides::{self, Sides};
-use crate::discover::Survey;
-use crate::plan::Plan;
+use crate::discover::{self, Survey};
+use crate::execute::renewal;
+use crate::model::content::some_of;
+use crate::model::marks::MoveId;
+use crate::model::{Object, capi};
+use crate::plan::{Plan, Unit};
 use crate::protocol::namespace::{Facts, Job, Recovery};
-use crate::protocol::{Header, Purpose, Stage};
+use crate::protocol::{Header, Purpose, Stage, Standby};
 use crate::report::Outcome;
 
 /// One namespace of a restore or a drill.
@@ -20,6 +24,8 @@ pub struct Restoring<'a> {
     pub saved: &'a Saved,
     pub plan: &'a Plan,
     pub job: Job,
+    /// Only for a round of a standby.
+    pub standby: Option<Standby>,
     /// What has been found without the target.
     pub offline: Vec<Finding>,
 }
@@ -59,6 +65,11 @@ impl Work for Restoring<'_> {
                 return Ok(Checked::Ended(Outcome::Done));
             }
             let (plan, header) = (self.left_to_copy(&target.survey), self.header(&target.survey));
+            if self.standby.is_some()
+                && let Some(finding) = own_clusters(&target.survey, namespace, &header).await?
+            {
+                return Ok(Checked::Findings(vec![finding]));
+            }
             target.read_for(namespace, &plan).await?;
             findings.extend(target.check(session, &plan, namespace, &header, self.source()).await?);
             if member.options.dry_run {
@@ -84,26 +95,28 @@ impl Restoring<'_> {
         if self.job == Job::Drill { Purpose::Drill } else { Purpose::Restore }
     }
 
-    /// It stands for the source in the journal and in the marks.
-    fn identity(&self) -> String {
-        format!("{}-{}", self.purpose(), self.saved.identity())
-    }
-
     fn header(&self, target: &Survey) -> Header {
         let earlier = target.journal.header().unwrap_or_default();
+        let standby = self.standby.clone().or(earlier.standby.map(|it| Standby { follows: false, ..it }));
         Header {
             purpose: self.purpose(),
-            source: self.identity(),
+            source: self.saved.identity(self.purpose(), standby.is_some()),
+            standby,
             backup: self.saved.edition.clone(),
             ..earlier
         }
     }
 
     /// A held Cluster is not copied again, and what its operator has made of it is no conflict.
-    fn left_to_copy(&self, target: &Survey) -> Plan {
+    pub fn left_to_copy(&self, target: &Survey) -> Plan {
         let mut plan = undecided(self.plan, &target.journal);
-        let held = plan.units.extract_if(.., |unit| target.journal.stage(&unit.name) == Stage::Confirmed);
-        plan.staying.extend(held);
+        let is_held = |unit: &mut Unit| {
+            let record = target.journal.unit(&unit.name);
+            record.is_some_and(|record| {
+                record.stage() == Stage::Confirmed && !renewal::is_outdated(&record, unit)
+            })
+        };
+        plan.staying.extend(plan.units.extract_if(.., is_held));
         plan
     }
 
@@ -113,11 +126,17 @@ impl Restoring<'_> {
         if self.job == Job::Drill && header.purpose == Purpose::Drill {
             return None;
         }
+        if self.standby.is_some() && header.standby.is_some() && !header.follows() {
+            return Some(Check::Standby.error(
+                "a failover has begun in this namespace, so its copies no longer follow the repository",
+                "finish that restore, and stop the standby. Or run `abort` with only --to, and the standby starts over",
+            ));
+        }
         if let Some(begun) = header.other_backup(self.saved.edition.as_ref()) {
             return Some(other_backup(begun));
         }
         target
-            .foreign_journal(Some(&self.identity()), None)
+            .foreign_journal(Some(&self.header(target).source), None)
             .or_else(|| target.other_renaming(&target.renamed()))
     }
 
@@ -125,6 +144,20 @@ impl Restoring<'_> {
         let providers = self.saved.origin.as_ref().map(|origin| origin.providers.clone());
         Provenance { catalog: &self.saved.catalog, providers: providers.unwrap_or_default(), admission: None }
     }
+}
+
+/// A standby pauses the resource sets that it finds, and its journal keeps a follower out of the namespace. So it stays
+/// away from one in which the target runs anything, as it does after a failover.
+async fn own_clusters(target: &Survey, namespace: &str, header: &Header) -> Result<Option<Finding>> {
+    let move_id = MoveId::new(&header.source, namespace);
+    let clusters = discover::readable_clusters(&target.api, Some(namespace)).await?;
+    let is_own = |cluster: &&Object| !move_id.has_made(cluster) || !capi::is_paused(cluster);
+    let own = some_of(clusters.iter().filter(is_own).map(|cluster| &cluster.key));
+    let message =
+        format!("the target has {own}, which is no paused copy, so the standby leaves that namespace alone");
+    let remedy =
+        "after a failover, stop the standby. If someone has unpaused a copy by mistake, pause it again now";
+    Ok((!own.is_empty()).then(|| Check::Standby.error(message, remedy)))
 }
 
 /// The shared objects of one backup must not be mixed with the Clusters of another.

@@ -83,15 +83,19 @@ impl Reading {
             // The preflight has had its say on these.
             waivers.two_managers |= cx.session.skips_for(Check::SplitPool, key)
                 || cx.plan.shared.iter().any(|shared| &shared.object.key == key && shared.kept.is_some());
+            let is_exclusive = original.or(counterpart).is_some_and(Object::may_run_only_once);
+            // A `retire` copies nothing, and takes from the source only the hosts and pools that the target runs too.
+            let is_spared = cx.header.retires && !(is_exclusive && counterpart.is_some());
             let facts = SharedFacts {
                 source: cx.source.as_ref().map(|site| state_of_original(cx, site, original)),
                 target: reach.map(|()| state_of_counterpart(cx, counterpart)),
-                is_exclusive: original.or(counterpart).is_some_and(Object::may_run_only_once),
+                is_exclusive,
                 is_host: original.or(counterpart).is_some_and(hosts::is_host),
-                is_needed_on_source: original.is_some() && (takes_back_clusters || !leaving.contains(key)),
+                is_needed_on_source: original.is_some()
+                    && (takes_back_clusters || is_spared || !leaving.contains(key)),
                 is_needed_on_target: !unneeded.contains(key),
                 is_known_uncommitted,
-                is_confirmed: false,
+                is_confirmed: cx.header.retires,
                 waivers,
             };
             Entry { key: key.clone(), original: original.cloned(), counterpart: counterpart.cloned(), facts }

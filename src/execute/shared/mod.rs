@@ -188,7 +188,10 @@ impl<'s, 'a> Settlement<'s, 'a> {
     fn ensure_stood_in_for(&self, due: &[&Entry]) -> Result<()> {
         let stands_in = |entry: &&&Entry| {
             entry.original.as_ref().zip(entry.counterpart.as_ref()).is_some_and(|(original, counterpart)| {
-                self.cx.move_id.is_on(counterpart) || conflicts(original, counterpart).is_empty()
+                // What the target has made of a host since its restore is the newer state.
+                self.cx.header.retires
+                    || self.cx.move_id.is_on(counterpart)
+                    || conflicts(original, counterpart).is_empty()
             })
         };
         if let Some(unlike) = due.iter().find(|entry| !stands_in(entry)) {

@@ -164,7 +164,7 @@ fn stale_copies(job: &Job) -> Vec<Object> {
     job.copies.iter().filter(is_stale).cloned().collect()
 }
 
-async fn remove_copies(cx: &Context<'_>, job: &Job, copies: &[Object]) -> Result<()> {
+pub async fn remove_copies(cx: &Context<'_>, job: &Job, copies: &[Object]) -> Result<()> {
     remove::remove(&cx.target()?.site, Group::Unit(job.name()), copies, &job.target).await.map(drop)
 }
 

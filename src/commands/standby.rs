@@ -1,0 +1,252 @@
+//! `restore --hold --follow`: a held restore of each new generation, over the copies of the one before.
+//!
+//! It holds the lock only during a round, so a plain `restore` can fail over while it runs.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use tracing::{info, warn};
+
+use super::fleet::{Fleet, Member};
+use super::namespace::{Preparation, Prepared};
+use super::parts::Part;
+use super::preflight::{Destination, Restoring};
+use super::{Connections, Need, restore, store};
+use crate::backup::Saved;
+use crate::check::{Check, Finding, drill};
+use crate::discover;
+use crate::execute::Session;
+use crate::flags::{Options, Restore};
+use crate::follow::status::{self, Status};
+use crate::journal::Journal;
+use crate::model::Catalog;
+use crate::model::content::{counted, some_of};
+use crate::model::saved::Gap;
+use crate::plan::Plan;
+use crate::protocol::ending::Units;
+use crate::protocol::namespace::{Aim, Job};
+use crate::protocol::{Goal, Header, Purpose, Standby};
+use crate::report::{Conclusion, Outcome, Recorder, Report, Step, log};
+use crate::repository::{Generation, Pulse, Reader, Wanted};
+
+const TICK: Duration = Duration::from_secs(1);
+/// How often every copy is looked at, though no generation has come.
+const ROUTINE: Duration = Duration::from_mins(5);
+const LONGEST_BACKOFF: Duration = Duration::from_mins(1);
+
+/// Runs until it is told to stop. Only what fails at the very start ends it.
+pub async fn follow(flags: &Restore, options: &Options, session: &Session) -> Result<Outcome> {
+    let status = Arc::new(Status::new("standby"));
+    let _server = status::serve(flags.metrics_address, &status).await?;
+    let connections = Connections::open(options, session, Need::IfNamed).await?;
+    session.until_stopped(discover::identity(connections.target()?)).await?;
+    let repository = session.until_stopped(store::repository(options)).await?;
+    let reader = store::reader(options, &repository)?;
+    let pulse = Pulse::new(&repository, BTreeSet::new());
+    let mut keeper = Keeper {
+        options,
+        session,
+        connections,
+        reader,
+        pulse,
+        status: &status,
+        kept: None,
+        said: BTreeSet::new(),
+    };
+    let mut delay = TICK;
+    loop {
+        delay = match keeper.tick().await {
+            Ok(()) => TICK,
+            Err(_) if session.stop.is_cancelled() => return Ok(Outcome::Done),
+            Err(error) => {
+                let failure = format!("{error:#}");
+                status.edit(|figures| figures.fail(&failure));
+                if keeper.said.insert(failure.clone()) {
+                    warn!("{failure}; trying again");
+                }
+                LONGEST_BACKOFF.min(delay * 2)
+            }
+        };
+        if session.pause_for(delay).await.is_err() {
+            return Ok(Outcome::Done);
+        }
+    }
+}
+
+struct Keeper<'a> {
+    options: &'a Options,
+    session: &'a Session,
+    /// Only to see that the target answers. Each round has its own, with nothing cached.
+    connections: Connections,
+    reader: Reader<'a>,
+    pulse: Pulse<'a>,
+    status: &'a Status,
+    /// `None` while a round is owed.
+    kept: Option<Kept>,
+    /// What the log has been told since the last good round.
+    said: BTreeSet<String>,
+}
+
+/// What the last good round went by.
+struct Kept {
+    files: BTreeSet<String>,
+    silent: BTreeSet<String>,
+    generation: Arc<Generation>,
+    last_routine: Instant,
+}
+
+impl Keeper<'_> {
+    async fn tick(&mut self) -> Result<()> {
+        let (began, repository, target) =
+            (Instant::now(), self.reader.repository, self.connections.target()?);
+        self.status.edit(|figures| {
+            figures.awaited = format!("the repository {}, or the target", repository.location())
+        });
+        let look =
+            async { tokio::try_join!(repository.glance(), self.pulse.look(), discover::identity(target)) };
+        let (files, silent, _) = self.session.until_stopped(look).await?;
+        let kept = match self.kept.take().filter(|kept| kept.last_routine.elapsed() < ROUTINE) {
+            Some(kept) if (&kept.files, &kept.silent) == (&files, &silent) => kept,
+            last => {
+                let generation = self.round(&silent, last.is_none()).await?;
+                Kept { files, silent, generation, last_routine: last.map_or(began, |last| last.last_routine) }
+            }
+        };
+        self.status.edit(|figures| figures.note_round(began, Some(&kept.generation), true, None));
+        self.kept = Some(kept);
+        Ok(())
+    }
+
+    /// Unless it `is_thorough`, it looks only at the Clusters that have changed in the backup.
+    async fn round(&mut self, silent: &BTreeSet<String>, is_thorough: bool) -> Result<Arc<Generation>> {
+        let session = self.session.afresh(Recorder::quiet("restore"));
+        let standby = Standby { follows: true, silent: silent.clone() };
+        let restored = self.restore(&session, standby, is_thorough).await;
+        let report = session.recorder.finish(None, Conclusion::default());
+        let said = std::mem::take(&mut self.said);
+        for finding in &report.findings {
+            if self.said.insert(finding.message.clone()) && !said.contains(&finding.message) {
+                log::finding(finding);
+            }
+        }
+        match restored {
+            Ok((Outcome::Done | Outcome::NothingToDo, generation, gaps)) => {
+                let changes = changes(&report);
+                self.status.edit(|figures| {
+                    figures.gaps = gaps;
+                    figures.generations += u64::from(changes.is_some());
+                });
+                if let Some(changes) = changes {
+                    info!(
+                        "in step with generation {} (Clusters: {}): {changes}",
+                        generation.id,
+                        generation.clusters()
+                    );
+                }
+                Ok(generation)
+            }
+            failed => {
+                self.said.extend(said);
+                failed?;
+                let of_clusters = report.clusters.iter().filter_map(|row| row.error.clone());
+                bail!(some_of(report.errors().map(Finding::to_string).chain(of_clusters)))
+            }
+        }
+    }
+
+    async fn restore(
+        &self,
+        session: &Session,
+        standby: Standby,
+        is_thorough: bool,
+    ) -> Result<(Outcome, Arc<Generation>, Vec<Gap>)> {
+        let options = self.options;
+        let read = store::generation(options, session, &self.reader, &Wanted::Latest);
+        let (chosen, backup) = session.until_stopped(read).await?;
+        let saved = store::open(session, backup, &Catalog::default())?;
+        let connections = Connections::open(options, session, Need::IfNamed).await?;
+        let mut parts = store::parts(options, &saved)?;
+
+        // A namespace that the backup no longer has is found by its journal.
+        let (identity, scope) = (saved.identity(Purpose::Restore, true), &options.scope);
+        if scope.namespace().is_none() && scope.to_namespace.is_none() {
+            for (namespace, header) in Journal::namespaces(connections.target()?).await? {
+                let is_ours = header.is_some_and(|header| header.source == identity && header.follows());
+                if is_ours && parts.iter().all(|part| part.namespace != namespace) {
+                    parts.push(Part {
+                        has_clusters: false,
+                        chosen: Some(BTreeSet::new()),
+                        ..Part::whole(namespace)
+                    });
+                }
+            }
+        }
+        let fleet = Fleet::new(options, session, &connections, parts)?;
+        let outcome = fleet.each(async |member| keep(member, &saved, &standby, is_thorough).await).await?;
+        Ok((outcome, chosen.listed.generation, saved.origin.map(|origin| origin.gaps).unwrap_or_default()))
+    }
+}
+
+/// One namespace's round.
+async fn keep(member: &Member<'_>, saved: &Saved, standby: &Standby, is_thorough: bool) -> Result<Outcome> {
+    let (session, namespace, part) = (&member.session, member.namespace(), &member.connections.part);
+    let mut preparation = Preparation::new(member.queue(Aim::Execute).await?);
+    let has_gone = part.chosen.as_ref().is_some_and(BTreeSet::is_empty);
+    let whole = if has_gone { Plan::default() } else { restore::plan(saved, &member.connections).0 };
+    let (plan, acting) = drill::split(&whole);
+    let mut offline = Vec::new();
+    if !acting.is_empty() {
+        let message = format!(
+            "the standby leaves out {} of namespace {namespace}, on which a controller would act even while paused",
+            counted(acting.iter().map(|object| &object.key))
+        );
+        offline.push(Check::Standby.warning(message, "none is needed: a failover creates them"));
+    }
+    let mut work =
+        Restoring { saved, plan: &plan, job: Job::Restore, standby: Some(standby.clone()), offline };
+    let target = match (preparation.run(member, &mut work, Aim::Execute).await?, &preparation.sides.target) {
+        (Prepared::Ready, Some(target)) => target,
+        (Prepared::Ready | Prepared::Begun, _) => return Ok(Outcome::Done),
+        (Prepared::Ended(outcome), _) => return Ok(outcome),
+    };
+    let journal = &target.survey.journal;
+    if has_gone {
+        let Some(header) = journal.header() else { return Ok(Outcome::Done) };
+        return target
+            .restorer(session, namespace, header, &plan)
+            .abort(journal.units())
+            .await
+            .map(|()| Outcome::Done);
+    }
+    withdraw(member, target, &plan).await?;
+    let due = if is_thorough { plan.clone() } else { work.left_to_copy(&target.survey) };
+    let mut driver = target.restorer(session, namespace, work.opening_header(member, target), &due);
+    driver.cx.repairs = true;
+    driver.cx.origin = saved.origin.as_ref();
+    let held = driver.run(Goal::Hold, preparation.ticket).await?;
+    Ok(if held == Units::AtRest { Outcome::Done } else { Outcome::Failed })
+}
+
+/// Comes before a standby's copies are brought up to `wanted`, also in a failover. It goes by the header as it was, which
+/// says what the earlier generation shared.
+pub async fn withdraw(member: &Member<'_>, target: &Destination, wanted: &Plan) -> Result<()> {
+    let Some(header) = target.survey.journal.header().filter(Header::follows) else { return Ok(()) };
+    target.restorer(&member.session, member.namespace(), header, &Plan::default()).withdraw(wanted).await
+}
+
+/// What a round has done to the Clusters, unless that is nothing.
+fn changes(report: &Report) -> Option<String> {
+    let names = |step| {
+        let rows = report.clusters.iter().filter(|row| row.step == step);
+        some_of(rows.map(|row| format!("{}/{}", row.namespace, row.name)))
+    };
+    let told = [("up to date", names(Step::Held)), ("removed", names(Step::Undone))];
+    let told: Vec<_> = told
+        .iter()
+        .filter(|(_, names)| !names.is_empty())
+        .map(|(what, names)| format!("{names} {what}"))
+        .collect();
+    (!told.is_empty()).then(|| told.join("; "))
+}
