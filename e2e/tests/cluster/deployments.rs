@@ -39,7 +39,6 @@ async fn each_applies_as_it_is_and_its_role_suffices() -> Result<()> {
     let deploy = async |side, name, image| {
         let pod = Pod::of(&case, side, name, &repository).await?;
         pod.apply(&case).await?;
-        ensure_restricted(&case, side, &pod).await?;
         assert_eq!(
             pod.container()["image"],
             format!("{image}:{}", version()?),
@@ -60,8 +59,14 @@ async fn each_applies_as_it_is_and_its_role_suffices() -> Result<()> {
     backup.run(&case).await?.exits(0).says("1 Cluster");
     let (following, standing_by) = (follower.start(&case)?, standby.start(&case)?);
     a_change_reaches_the_standby(&case, &standing_by).await?;
+    a_namespace_comes_and_goes(&case, &standing_by).await?;
     for (pod, process) in [(&follower, &following), (&standby, &standing_by)] {
         ensure_probes_pass(pod, process).await?;
+    }
+
+    // Not just after the apply, when admission may not have seen the PriorityClass yet.
+    for pod in [&backup, &follower, &standby, &drill] {
+        ensure_restricted(&case, pod).await?;
     }
 
     // Only a gap has the metric that names it.
@@ -80,10 +85,10 @@ async fn each_applies_as_it_is_and_its_role_suffices() -> Result<()> {
 }
 
 /// No controller makes the pod here, so this asks the API server whether it would take it.
-async fn ensure_restricted(case: &Case, side: Side, pod: &Pod) -> Result<()> {
+async fn ensure_restricted(case: &Case, pod: &Pod) -> Result<()> {
     let path = format!("/api/v1/namespaces/{}/pods?dryRun=All", pod.namespace);
     let create =
-        async |pod: &Value| case.plane(side).call(Method::POST, &path, "application/json", pod).await;
+        async |body: &Value| case.plane(pod.side).call(Method::POST, &path, "application/json", body).await;
     let own = with(pod.template.clone(), &["metadata", "name"], "trial");
     create(&own).await?;
     let lax = with(own, &["spec", "securityContext"], json!({}));
@@ -114,6 +119,27 @@ async fn a_change_reaches_the_standby(case: &Case, standby: &Follower) -> Result
     until("the standby has the change", has_it).await.with_context(|| standby.log())?;
     assert!(case.is_paused(Side::Target, "Cluster/alpha").await?);
     Ok(())
+}
+
+/// Removing copies takes other rights than making them: to delete, and to raise the fence.
+async fn a_namespace_comes_and_goes(case: &Case, standby: &Follower) -> Result<()> {
+    let objects = [fleet::shared()?, fleet::cluster("beta")?].concat();
+    let tenant = Case::without_target_namespace(case.lab.clone(), objects).await?;
+    let has_it = || async { tenant.on_target("Cluster/beta").await.is_ok() };
+    until("the standby has the new Cluster", has_it).await.with_context(|| standby.log())?;
+
+    case.source().delete(&tenant.namespace, "Cluster/beta").await?;
+    let lacks_it = || async { case.target().get(&tenant.namespace, "Cluster/beta").await.unwrap().is_none() };
+    until("the standby removes the Cluster", lacks_it).await.with_context(|| standby.log())?;
+
+    // Its ClusterClass is in the backup for as long as the source has the namespace.
+    let namespace = format!("Namespace/{}", tenant.namespace);
+    case.source().delete("", &namespace).await?;
+    let is_going = || async {
+        let found = case.target().get("", &namespace).await.unwrap();
+        found.is_none_or(|found| found["status"]["phase"] == "Terminating")
+    };
+    until("the standby deletes the namespace", is_going).await.with_context(|| standby.log())
 }
 
 async fn ensure_probes_pass(pod: &Pod, process: &Follower) -> Result<()> {

@@ -56,7 +56,7 @@ pub async fn render(case: &Case, name: &str) -> Result<Vec<Value>> {
 /// environment, as its service account.
 pub struct Pod {
     name: String,
-    side: Side,
+    pub side: Side,
     pub namespace: String,
     /// Its `metadata` and `spec`.
     pub template: Value,
