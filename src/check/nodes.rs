@@ -218,7 +218,7 @@ impl Comparison {
         let (cluster, name) = (&self.cluster.name, quoted(&node.name));
         let (secret, file) =
             (quoted(&format!("{cluster}-kubeconfig")), quoted(&format!("{cluster}.kubeconfig")));
-        let retire = format!(
+        let removal = format!(
             "\n    (umask 077; {kubectl} get secret {secret} -o jsonpath='{{.data.value}}' | base64 -d > {file})\
              \n    kubectl --kubeconfig {file} drain {name} --ignore-daemonsets --delete-emptydir-data\
              \n    # shut its server down at your provider, and then:\
@@ -227,16 +227,16 @@ impl Comparison {
         match node.role {
             Role::MachinePool => "none is needed".into(),
             Role::Worker if node.counts_as_free => format!(
-                "use a newer backup if there is one. Otherwise retire the Node BEFORE the Cluster is unpaused, and \
-                 restore again:{retire}"
+                "use a newer backup if there is one. Otherwise take the Node out BEFORE the Cluster is unpaused, and \
+                 restore again:{removal}"
             ),
             Role::Worker => format!(
                 "use a newer backup if there is one. Otherwise the Node may go on working as it is. When you no \
-                 longer want it, and the cluster has room for its pods, take it out:{retire}"
+                 longer want it, and the cluster has room for its pods, take it out:{removal}"
             ),
             Role::ControlPlane if self.can_spare_unknown_members() => format!(
                 "use a newer backup if there is one. Otherwise check that the other control-plane Nodes are \
-                 Ready, retire this one, and restore again; the control plane then makes a new one:{retire}"
+                 Ready, take this one out, and restore again; the control plane then makes a new one:{removal}"
             ),
             Role::ControlPlane => "use a newer backup, or create a Machine for it as docs/disaster-recovery.md \
                  describes. Do NOT remove the Node: too few control-plane Nodes have a Machine for etcd to survive that"
@@ -254,7 +254,7 @@ impl Comparison {
             }
             // Deleting the Machine releases its host, on which that Node may run by now.
             Role::Worker if self.has_unknown_server() => {
-                "retire the Nodes without a Machine first, since one of them may run on this Machine's host"
+                "take out the Nodes without a Machine first, since one of them may run on this Machine's host"
                     .into()
             }
             Role::ControlPlane | Role::Worker => format!(

@@ -15,10 +15,10 @@ use super::namespace::{Checked, Preparation, Prepared, Work};
 use super::preflight::{self, Departure, Destination};
 use super::recovery::{self, Unfinished};
 use super::sides::Sides;
-use super::{Connections, Need, parts};
+use super::{Connections, Need, parts, remainder};
 use crate::check::retirement::{self, Verdict};
 use crate::check::{Check, Finding};
-use crate::discover::Source;
+use crate::discover::{self, Source};
 use crate::execute::{Session, pause_for_good, recollect};
 use crate::flags::Options;
 use crate::model::{Snapshot, marks};
@@ -102,8 +102,15 @@ async fn remove(member: &Member<'_>) -> Result<Outcome> {
     }
     let records: Vec<_> = plan.units.iter().map(|unit| recollect::handed_over(unit, &on_target)).collect();
     try_all(records.iter().map(|record| source.survey.journal.write_unit(record))).await?;
+    let retired: BTreeSet<_> = plan.clusters().map(|cluster| cluster.uid().to_owned()).collect();
     Unfinished { header, records, plan }.abort(session, namespace, sides).await?;
-    Ok(Outcome::Done)
+
+    // The source takes back a Cluster that the target has lost meanwhile.
+    let mut left = discover::readable_clusters(&source.survey.api, Some(namespace)).await?;
+    left.retain(|cluster| retired.contains(cluster.uid()));
+    let message = "stays on the source, paused, since the target has lost it meanwhile";
+    let remedy = "find out who has deleted it on the target, and whether its servers still run";
+    Ok(remainder::name_clusters(session, &left, message, remedy).unwrap_or(Outcome::Done))
 }
 
 #[derive(Default)]

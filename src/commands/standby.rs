@@ -149,9 +149,12 @@ impl Keeper<'_> {
             }
             failed => {
                 self.said.extend(said);
-                failed?;
-                let of_clusters = report.clusters.iter().filter_map(|row| row.error.clone());
-                bail!(some_of(report.errors().map(Finding::to_string).chain(of_clusters)))
+                let mut causes: BTreeSet<_> = report.errors().map(Finding::to_string).collect();
+                causes.extend(report.clusters.iter().filter_map(|row| row.error.clone()));
+                match failed {
+                    Err(error) if causes.is_empty() => Err(error),
+                    _ => bail!(some_of(causes)),
+                }
             }
         }
     }

@@ -10,7 +10,10 @@ use crate::protocol::{Header, Purpose, UnitRecord};
 pub fn command(header: &Header, namespace: &str, is_pivot: bool) -> CommandLine {
     // Whoever can write a ConfigMap must not get any other command printed as our advice.
     if let Some(line) = &header.command
-        && line.words.first().is_some_and(|word| ["move", "pivot", "restore"].contains(&word.as_str()))
+        && line
+            .words
+            .first()
+            .is_some_and(|word| ["move", "pivot", "restore", "retire"].contains(&word.as_str()))
     {
         return line.clone();
     }

@@ -9,6 +9,7 @@ mod caches;
 mod case;
 mod census;
 mod checks;
+mod claims;
 mod connecting;
 mod contract;
 mod copies;
@@ -34,6 +35,7 @@ mod latecomers;
 mod load;
 mod losses;
 mod manual;
+mod mending;
 mod namespaces;
 mod neighbours;
 mod nodes;
@@ -49,6 +51,7 @@ mod refusals;
 mod reports;
 mod repositories;
 mod restores;
+mod retirement;
 mod rig;
 mod roles;
 mod run;
@@ -56,6 +59,7 @@ mod scope;
 mod secrecy;
 mod sharing;
 mod skips;
+mod standby;
 mod sweeps;
 mod take_over;
 mod targets;
@@ -96,6 +100,10 @@ fn main() -> Result<std::process::ExitCode> {
         neighbours::TESTS,
         unreadable::TESTS,
         following::TESTS,
+        claims::TESTS,
+        standby::TESTS,
+        retirement::TESTS,
+        mending::TESTS,
         drills::TESTS,
         deployments::TESTS,
         gitops::TESTS,

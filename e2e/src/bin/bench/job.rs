@@ -13,10 +13,10 @@ use crate::floor::Floor;
 use crate::stage::{Measures, Stage};
 use crate::{NAMESPACE, floor};
 
-const KEY_FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/formats/backup-1-test-key.txt");
+pub const KEY_FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/formats/backup-1-test-key.txt");
 const KEY: &str = include_str!("../../../../tests/formats/backup-1-test-key.txt");
 /// The fleet has no workload clusters to ask.
-const NO_NODES: &str = "--skip-check nodes";
+pub const NO_NODES: &str = "--skip-check nodes";
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Job {
@@ -40,6 +40,8 @@ pub enum Job {
     /// Of a restore that is held
     Abort,
     Follow,
+    /// How far it is behind, and the failover
+    Standby,
 }
 
 pub enum Tool {

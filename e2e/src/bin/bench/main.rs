@@ -7,6 +7,7 @@ mod offline;
 mod pauses;
 mod shape;
 mod stage;
+mod standby;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -90,6 +91,8 @@ async fn compare(options: &Options) -> Result<()> {
     for &job in &options.jobs {
         if job == Job::Follow {
             follow::measure(&stage, &options.flags).await?;
+        } else if job == Job::Standby {
+            standby::measure(&stage).await?;
         } else {
             compare_tools(&stage, job, options).await?;
         }

@@ -39,7 +39,7 @@ async fn a_pivot_a_fleets_move_and_a_disaster() -> Result<()> {
         pivot(&first).await?;
         let second = datacenter.start_bootstrap("second").await?;
         move_fleet(&first, &second).await?;
-        disaster(second, &first).await
+        disaster(&second, first, &folder.path().join("log")).await
     };
     let ended = all.await;
     datacenter.close().await.and(ended)
@@ -102,17 +102,53 @@ async fn move_fleet(old: &Host, new: &Host) -> Result<()> {
     page.close()
 }
 
-async fn disaster(lost: Host, fresh: &Host) -> Result<()> {
+/// The whole guide: `old` is lost, `standby` takes over, and `old` comes back and is retired.
+async fn disaster(old: &Host, standby: Host, log: &Path) -> Result<()> {
+    let servers_touched = || anyhow::Ok(fs::read_to_string(log)?.matches(" the server ").count());
+    let machines = async |host| {
+        let (a, b) = tokio::try_join!(await_machines(host, "team-a", 6), await_machines(host, "team-b", 3))?;
+        anyhow::Ok(Vec::from_iter(a.iter().chain(&b).map(|machine| (id(machine), machine["spec"].clone()))))
+    };
+    let before = (machines(old).await?, servers_touched()?);
     let mut page = Page::open("disaster-recovery.md")?;
-    page.provide("mgmt.kubeconfig", &lost.plane.file("kubeconfig"))?;
-    page.provide("fresh.kubeconfig", &fresh.plane.file("kubeconfig"))?;
-    page.run("Take backups").await?;
+    page.provide("mgmt.kubeconfig", &old.plane.file("kubeconfig"))?;
+    page.provide("new.kubeconfig", &standby.plane.file("kubeconfig"))?;
+    page.run("Make a key").await?;
+    let follower = page.start("Keep the backup fresh")?;
+    follower.until_healthy().await?;
+    let keeper = page.start("Keep a standby")?;
+    keeper.until_healthy().await?;
     page.run("Rehearse").await?;
-    lost.plane.patch("team-a", "MachineDeployment/alpha-workers", json!({"spec": {"replicas": 1}})).await?;
-    let before: Vec<_> = await_machines(&lost, "team-a", 5).await?.iter().map(id).collect();
-    drop(lost);
+
+    old.plane.delete("team-a", "MachineHealthCheck/alpha-workers").await?;
+    follower.until_current().await?;
+    page.run("Get one object back").await?;
+    follower.until_current().await?;
+
+    drop(follower);
+    old.plane.kill_api_server();
     page.run("When the management cluster is lost").await?;
-    assert_eq!(Vec::from_iter(await_machines(fresh, "team-a", 5).await?.iter().map(id)), before);
+    keeper.stop().await?;
+
+    old.plane.start_api_server().await?;
+    let follower = page.start("Keep the backup fresh")?;
+    follower
+        .until_unhealthy("gamma has been restored to another management cluster. It is paused here")
+        .await?;
+    page.run("When the old management cluster comes back").await?;
+    drop(follower);
+    assert_eq!((machines(&standby).await?, servers_touched()?), before);
+
+    page.run("A single backup").await?;
+    standby
+        .plane
+        .patch("team-a", "MachineDeployment/alpha-workers", json!({"spec": {"replicas": 1}}))
+        .await?;
+    let before: Vec<_> = await_machines(&standby, "team-a", 5).await?.iter().map(id).collect();
+    drop(standby);
+    page.provide("fresh.kubeconfig", &old.plane.file("kubeconfig"))?;
+    page.run("When the Machines do not match the Nodes").await?;
+    assert_eq!(Vec::from_iter(await_machines(old, "team-a", 5).await?.iter().map(id)), before);
     page.close()
 }
 

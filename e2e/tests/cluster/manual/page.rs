@@ -5,7 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use capi_move_e2e::follower::Follower;
 use capi_move_e2e::program;
 use regex::Regex;
 use tempfile::TempDir;
@@ -54,6 +55,24 @@ impl Page {
             self.run_block(place).await?;
         }
         Ok(())
+    }
+
+    /// The one block under a heading, which is a command that runs until it is stopped.
+    pub fn start(&mut self, heading: &str) -> Result<Follower> {
+        let [place] = self.blocks(heading)?[..] else { bail!("{heading:?} has several blocks") };
+        self.has_run[place] = true;
+        let line = self.pieces[place].trim_start_matches("sh").trim();
+        let command = self.bash(&format!(". ./.state; exec {line} \"$@\""))?;
+        Follower::start(command, self.folder.path().join(format!("{place}.log")))
+    }
+
+    fn bash(&self, script: &str) -> Result<Command> {
+        let own = program()?.parent().context("the program is in no folder")?.to_owned();
+        let mut shell = Command::new("bash");
+        shell.args(["-c", script, "bash"]).current_dir(self.folder.path()).kill_on_drop(true);
+        shell.env("HOME", self.folder.path()).env_remove("KUBECONFIG");
+        shell.env("PATH", format!("{}:{}", own.display(), std::env::var("PATH")?));
+        Ok(shell)
     }
 
     fn blocks(&self, heading: &str) -> Result<Vec<usize>> {
@@ -110,12 +129,7 @@ impl Page {
         });
         let keep = "trap '{ export -p; declare -f; } > .state' EXIT";
         let script = format!("[ ! -f .state ] || . ./.state; set -aeo pipefail; {keep}\n{commands}");
-        let own = program()?.parent().context("the program is in no folder")?.to_owned();
-        let mut shell = Command::new("bash");
-        shell.arg("-c").arg(script).current_dir(self.folder.path()).kill_on_drop(true);
-        shell.env("HOME", self.folder.path()).env_remove("KUBECONFIG");
-        let ended =
-            shell.env("PATH", format!("{}:{}", own.display(), std::env::var("PATH")?)).output().await?;
+        let ended = self.bash(&script)?.output().await?;
         let (stderr, stdout) = (String::from_utf8(ended.stderr)?, String::from_utf8(ended.stdout)?);
         let mut shown: String =
             stderr.lines().filter(|line| is_shown(line)).map(|line| format!("{line}\n")).collect();
