@@ -171,3 +171,75 @@ fn of_its_state(object: &Object) -> Option<Finding> {
     let remedy = "write the generation to a folder with `backups export`, and follow your provider's own recovery guide";
     holds_state.then(|| Check::HostState.error(message, remedy).unskippable())
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::check::samples::assert_findings;
+    use crate::model::samples::{claimed_host, object};
+    use crate::plan::samples::snapshot;
+
+    fn cluster() -> Object {
+        object("Cluster", "a").with("/spec/controlPlaneRef", json!({"kind": "Plane", "name": "p"}))
+    }
+
+    fn machine(name: &str, owner: &Object) -> Object {
+        object("Machine", name)
+            .owned_by(owner)
+            .with("/spec", json!({"clusterName": "a", "providerID": "lab://1"}))
+    }
+
+    /// The objection to the first of `lost`. The backup also has what is `gone` and is not to come back.
+    fn objection(
+        lost: &[&Object],
+        live: &[&Object],
+        gone: &[&Object],
+        node: Option<&str>,
+    ) -> Option<Finding> {
+        let owned = |objects: &[&Object]| Vec::from_iter(objects.iter().map(|&object| object.clone()));
+        let saved = snapshot(&[owned(lost), owned(gone), vec![cluster()]].concat());
+        let node = node
+            .map(|ready| object("Node", "n").with("/spec/providerID", "lab://1").reporting("Ready", ready));
+        let mending = Mending {
+            saved: &saved,
+            live: &snapshot(&owned(live)),
+            lost: &owned(lost).into_iter().map(|object| (object.key.clone(), object)).collect(),
+            clusters: &[(lost[0].key.clone(), cluster().key.clone())].into(),
+            nodes: &[(cluster().key.clone(), node.map(|node| vec![node]).ok_or("refused".into()))].into(),
+        };
+        mending.objection(lost[0])
+    }
+
+    #[test]
+    fn each_harm_is_refused() {
+        let (cluster, secret, host) = (&cluster(), &object("Secret", "s"), &claimed_host("h"));
+        let (set, plane) = (&object("MachineSet", "w").with("/spec/replicas", 1), &object("Plane", "p"));
+        let (worker, member, heir) = (&machine("w", set), &machine("cp", plane), &machine("heir", cluster));
+        let (another, dying) =
+            (&cluster.with("/metadata/uid", "another"), &secret.with("/metadata/deletionTimestamp", "now"));
+        let ready = Some("True");
+        for (found, expected) in [
+            (objection(&[secret], &[cluster], &[], None), &[][..]),
+            (objection(&[secret], &[], &[], None), &["final scope: does not have"]),
+            (objection(&[secret], &[another], &[], None), &["final conflict: has none of its servers"]),
+            (objection(&[dying], &[cluster], &[], None), &["final departed: was being deleted"]),
+            (objection(&[host], &[cluster], &[], ready), &["final host-state: would take for new"]),
+            (objection(&[worker], &[cluster, set], &[], ready), &[]),
+            (objection(&[worker], &[cluster, set], &[], Some("Unknown")), &["error nodes: no ready Node"]),
+            (objection(&[worker], &[cluster, set], &[], None), &["error nodes: cannot be read"]),
+            (
+                objection(&[worker], &[cluster, set, heir], &[], ready),
+                &["final conflict: Machine fleet/heir"],
+            ),
+            (objection(&[worker], &[cluster], &[set], ready), &["final reference: MachineSet fleet/w"]),
+            (objection(&[set], &[cluster, worker], &[worker], None), &[]),
+            (objection(&[set], &[cluster], &[worker], None), &["error will-roll: new servers"]),
+            (objection(&[plane, member], &[cluster], &[], ready), &[]),
+            (objection(&[plane], &[cluster], &[member], ready), &["final will-roll: new, empty cluster"]),
+        ] {
+            assert_findings(found, expected);
+        }
+    }
+}

@@ -93,6 +93,7 @@ pub async fn carry_out(
     let conclusion = Conclusion {
         outcome,
         is_held: standing == Standing::Held && matches!(result, Ok(Outcome::Done)),
+        was_interrupted: session.stop.is_cancelled(),
         unfinished_in: session.ledger.unfinished(),
         command_line: session.command_line(),
     };

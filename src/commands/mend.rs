@@ -221,6 +221,7 @@ impl Search<'_> {
                     format!("if its servers still run, restore it whole, with --cluster {}", unit.name);
                 self.findings.push(Check::Scope.warning(message, remedy));
             }
+            // With none of its Clusters here, this may be the wrong management cluster for what they share.
             if !saved.units.is_empty() {
                 candidates.extend(saved.objects().cloned());
             }

@@ -14,6 +14,7 @@ use super::recovery::{self, Unfinished};
 use super::sides::Sides;
 use crate::check::{Check, Finding};
 use crate::execute::{Fates, Ticket};
+use crate::journal::lock::Held;
 use crate::model::Side;
 use crate::protocol::namespace::{self, Action, Aim, Facts, Job, Recovery, Verdict};
 use crate::report::Outcome;
@@ -93,6 +94,10 @@ impl Preparation {
                     self.forget_reading();
                 }
                 Action::Refuse => {
+                    // A standby goes on as before, so nothing is left half done.
+                    if self.sides.header().is_some_and(|header| header.follows()) {
+                        session.ledger.disown(member.namespace());
+                    }
                     session.recorder.findings(self.sides.obstacles.clone());
                     return Ok(Prepared::Ended(Outcome::Refused));
                 }
@@ -153,7 +158,16 @@ impl Preparation {
         let session = &member.session;
         let paused = self.sides.source().map_or(0, |source| source.journal.units().len());
         session.scheduler.keep_places(&mut self.ticket, paused);
-        let is_contended = self.sides.lock(session, member.namespace()).await?;
+        let is_contended = match self.sides.lock(session, member.namespace()).await {
+            // A standby has the lock only for a round, which a failover has to outwait.
+            Err(error)
+                if error.is::<Held>() && self.sides.header().is_some_and(|header| header.follows()) =>
+            {
+                self.forget_reading();
+                return Ok(());
+            }
+            locked => locked?,
+        };
         if is_contended {
             self.recovery = Recovery::NotYet;
         }

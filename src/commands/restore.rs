@@ -36,7 +36,7 @@ use crate::protocol::namespace::{Aim, Job};
 use crate::protocol::{Goal, Header, Purpose};
 use crate::record_file::RecordFile;
 use crate::report::{self, Event, Outcome, rounded};
-use crate::repository::Claimant;
+use crate::repository::{Claimant, last_current};
 
 pub async fn restore(flags: &Restore, options: &Options, session: &Session) -> Result<Outcome> {
     if flags.follow {
@@ -86,7 +86,10 @@ pub async fn restore(flags: &Restore, options: &Options, session: &Session) -> R
         (None, None) => Vec::new(),
     };
     let parts = store::parts(options, saved)?;
-    let mut general = vec![age(saved, connections)];
+    let current =
+        chosen.as_ref().map(|(repository, chosen)| last_current(repository, &chosen.listed.generation));
+    let current = session.until_stopped(OptionFuture::from(current).map(Ok)).await?.and_then(Result::ok);
+    let mut general = vec![age(saved, current, connections)];
     general.extend(unreached(options, saved, &parts));
     let mut managers = session.until_stopped(other_managers(options, connections, saved, &parts)).await?;
     if let Some(claimant) = &claimant {
@@ -100,7 +103,9 @@ pub async fn restore(flags: &Restore, options: &Options, session: &Session) -> R
         header.source == saved.identity(Purpose::Restore, header.standby.is_some())
             && header.other_backup(saved.edition.as_ref()).is_none()
     };
-    let is_resumed = is_several && begun.iter().any(is_ours);
+    // A failover that has not begun finds every namespace as its standby has left it.
+    let is_untouched_standby = begun.len() >= parts.len() && begun.iter().all(Header::follows);
+    let is_resumed = is_several && begun.iter().any(is_ours) && !is_untouched_standby;
     let restore = Restorer {
         options,
         saved,
@@ -122,6 +127,10 @@ pub async fn restore(flags: &Restore, options: &Options, session: &Session) -> R
         let pass = if flags.hold { Pass::Hold } else { Pass::Activate };
         fleet.each(async |member| restore.run(member, pass).await).await?
     };
+    // The next try is to take the latest generation, as the standby does.
+    if outcome == Outcome::Refused && is_untouched_standby && options.repository.generation.is_none() {
+        session.edit_command_line(|line| line.without(&["generation"]));
+    }
     if let Some((repository, chosen)) = &chosen {
         let search = later::name_matching(options, session, repository, &chosen.listed.generation, saved);
         session.until_stopped(search).await.unwrap_or_else(|error| warn!("{error:#}"));
@@ -420,12 +429,15 @@ async fn unless_on_target(finding: Finding, connections: &Connections, options: 
     Ok(backups::to_be_supplied(&finding, namespace))
 }
 
-fn age(saved: &Saved, connections: &Connections) -> Finding {
-    let age = saved.time.map(report::age);
-    let age = age.map_or("of unknown age".into(), |seconds| format!("{} old", rounded(seconds)));
-    let message = format!(
-        "the backup is {age}: Machines made since are unknown to it, and other changes since are lost"
-    );
+/// `current` is when a follower last found it up to date.
+fn age(saved: &Saved, current: Option<Timestamp>, connections: &Connections) -> Finding {
+    let age = match (current.filter(|&current| Some(current) > saved.time), saved.time) {
+        (Some(current), _) => format!("was last up to date {} ago", rounded(report::age(current))),
+        (None, Some(time)) => format!("is {} old", rounded(report::age(time))),
+        (None, None) => "is of unknown age".into(),
+    };
+    let message =
+        format!("the backup {age}: Machines made since are unknown to it, and other changes since are lost");
     let remedy = match connections.source {
         Some(_) => "restore with --hold to look before anything runs",
         None => {

@@ -270,6 +270,8 @@ impl<'t, 'a> Turn<'t, 'a> {
     fn announce(&mut self, facts: &UnitFacts, action: Action) {
         let step = match action {
             Action::Copy | Action::Unpause if facts.purpose == Purpose::Backup => return,
+            // A rerun may find that nothing is left to delete.
+            Action::AwaitPause | Action::Mirror | Action::Copy if self.job.unit.members.is_empty() => return,
             Action::Pause | Action::Copy if facts.purpose.restores() => Step::Copy,
             Action::Pause => Step::Pause,
             Action::Copy if unit::is_committed(facts) => Step::Release,

@@ -263,6 +263,8 @@ mod tests {
     const FORMAT_1: &str = include_str!("../../tests/formats/journal-1.json");
     const FORMAT_2: &str = include_str!("../../tests/formats/journal-2.json");
     const OPTIONAL_FIELDS: &str = include_str!("../../tests/formats/journal-2-optional.json");
+    const OF_STANDBY: &str = include_str!("../../tests/formats/journal-2-standby.json");
+    const OF_RETIRE: &str = include_str!("../../tests/formats/journal-2-retire.json");
     const FORMAT_3: &str = include_str!("../../tests/formats/journal-3.json");
 
     fn parse(sample: &str) -> Result<Records> {
@@ -282,7 +284,7 @@ mod tests {
         };
         let stored =
             |object: &Object| serde_json::from_str::<Value>(text(object.at("/data/record"))).unwrap();
-        for sample in [FORMAT_1, FORMAT_2, OPTIONAL_FIELDS] {
+        for sample in [FORMAT_1, FORMAT_2, OPTIONAL_FIELDS, OF_STANDBY, OF_RETIRE] {
             let records = parse(sample).unwrap();
             let (header, object) = records.header.unwrap();
             assert_eq!((header.phase, json!(header)), (Phase::Open, stored(&object)));

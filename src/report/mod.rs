@@ -108,6 +108,9 @@ pub struct Report {
     /// With what the run has settled filled in: its kubeconfigs, its namespace and its generation.
     #[serde(skip)]
     pub command_line: CommandLine,
+    /// By a signal.
+    #[serde(skip)]
+    pub was_interrupted: bool,
     /// The namespaces where this run leaves something to finish.
     #[serde(skip)]
     pub unfinished_in: Vec<String>,

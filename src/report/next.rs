@@ -99,6 +99,12 @@ impl Steps<'_> {
         self.report.errors().any(|finding| finding.check == check)
     }
 
+    /// A signal fails whatever was under way, and is nothing to put right.
+    fn when(&self, has_failed: bool) -> &'static str {
+        let has_cause = self.report.errors().next().is_some() || (has_failed && !self.report.was_interrupted);
+        if has_cause { ", once the cause is put right" } else { "" }
+    }
+
     fn add_look_at_target(&mut self, purpose: &str) {
         let place = match self.report.to_namespace.as_ref().unwrap_or(&self.report.namespace).as_str() {
             "" => "-A".into(),
@@ -144,15 +150,13 @@ impl Steps<'_> {
         } else if self.has_error(Check::Scope) || self.has_error(Check::SameCluster) {
             self.in_other_namespace();
         } else {
-            self.add("To try again, once the cause is put right", self.line);
+            self.add(&format!("To try again{}", self.when(true)), self.line);
         }
     }
 
     fn after_stop(&mut self) {
         let (report, line) = (self.report, self.line);
-        let has_cause =
-            report.errors().next().is_some() || report.clusters.iter().any(|row| row.error.is_some());
-        let when = if has_cause { ", once the cause is put right" } else { "" };
+        let when = self.when(report.clusters.iter().any(|row| row.error.is_some()));
         let status = self.on_own_sides("status");
         match report.command {
             "abort" => self.after_stopped_abort(when),
@@ -352,7 +356,7 @@ mod tests {
         let unfinished_in = namespaces.iter().map(|&name| name.into()).collect();
         let command_line = typed(&format!("{command} {flags}"));
         let conclusion =
-            Conclusion { outcome: Outcome::Stopped, is_held: false, unfinished_in, command_line };
+            Conclusion { outcome: Outcome::Stopped, unfinished_in, command_line, ..Conclusion::default() };
         Report { servers, ..recorder.finish(None, conclusion) }
     }
 
@@ -384,6 +388,14 @@ mod tests {
         let piped = purposes(&stopped("restore", "- --to t", &["a"]));
         assert_eq!(piped[0], "To finish the restore, in the same pipeline as before");
         assert_eq!(piped[1], UNDO_RESTORE);
+
+        for (was_interrupted, expected) in
+            [(true, "To try again"), (false, "To try again, once the cause is put right")]
+        {
+            let failed =
+                Report { outcome: Outcome::Failed, was_interrupted, ..stopped("move", "--to t", &[]) };
+            assert_eq!(purposes(&failed), [expected]);
+        }
 
         let rolled = Report { outcome: Outcome::Differs, ..stopped("pivot", "x --from s", &[]) };
         assert_eq!(

@@ -241,6 +241,7 @@ impl Recorder {
             error: error.map(|error| format!("{error:#}")),
             outcome: conclusion.outcome,
             held: conclusion.is_held,
+            was_interrupted: conclusion.was_interrupted,
             unfinished: !conclusion.unfinished_in.is_empty(),
             unfinished_in: conclusion.unfinished_in,
             command_line: conclusion.command_line,
@@ -256,6 +257,7 @@ impl Recorder {
 pub struct Conclusion {
     pub outcome: Outcome,
     pub is_held: bool,
+    pub was_interrupted: bool,
     pub unfinished_in: Vec<String>,
     pub command_line: CommandLine,
 }

@@ -1,5 +1,6 @@
 //! Writers, readers and prunes on one store, with kills and each other between any two of their requests.
 
+mod managers;
 mod policies;
 
 use std::cell::Cell;

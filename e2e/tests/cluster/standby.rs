@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use capi_move_e2e::follower::Follower;
-use capi_move_e2e::wire::Side;
+use capi_move_e2e::wire::{Side, Verdict};
 use capi_move_e2e::{fleet, text, until};
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -134,6 +134,25 @@ async fn it_follows_changes_and_deletions_until_a_failover() -> Result<()> {
             && process.get("/metrics").await.contains("capi_move_standby_clusters 1")
     );
 
+    // A refused failover leaves the standby as it is, and one that comes during a round waits for that.
+    let claims = format!("{}/claims", case.path("repository"));
+    std::fs::write(&claims, "")?;
+    let refused = standby.restore("").await?.exits(1).says("cannot be claimed");
+    assert!(!refused.command("To try again").contains("--generation"));
+    std::fs::remove_file(&claims)?;
+    case.hook(async |_, call| {
+        if call.is(Side::Target, "PUT", "/labclusters/") {
+            tokio::time::sleep(std::time::Duration::from_secs(4)).await;
+        }
+        Ok(Verdict::Pass)
+    });
+    case.patch_source("LabCluster/alpha", json!({"spec": {"row": "c"}})).await?;
+    let asked = case.wire.calls().len();
+    standby.save().await?;
+    let is_busy = || async {
+        case.wire.calls()[asked..].iter().any(|call| call.is(Side::Target, "PUT", "/labclusters/"))
+    };
+    until("the standby is at work", is_busy).await?;
     standby.restore("").await?.exits(0);
     standby.save().await?;
     process.until_unhealthy("which is no paused copy").await?;
@@ -151,7 +170,7 @@ async fn a_failover_catches_up_with_a_standby_that_was_killed() -> Result<()> {
         if call.is(Side::Target, "POST", "/machines") {
             rustix::process::kill_process(pid, Signal::KILL)?;
         }
-        Ok(capi_move_e2e::wire::Verdict::Pass)
+        Ok(Verdict::Pass)
     });
     fleet::load(case.source(), &case.namespace, vec![worker("alpha-brief")]).await?;
     standby.save().await?;
