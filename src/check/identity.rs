@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use super::{Check, Finding, wholeness};
 use crate::model::Side;
 use crate::model::capi::{self, CLUSTER, MACHINE};
+use crate::model::digest::short;
 use crate::model::{Key, Object, Snapshot, authorities, marks, text};
 use crate::plan::Plan;
 
@@ -122,12 +123,17 @@ pub fn claimed(cluster: &Object) -> Finding {
     };
     let message =
         format!("has been restored to another management cluster. {state}, and is no longer backed up");
-    Check::TwoManagers.error(message, format!("{first}{RETIRE}")).unskippable().about(&cluster.key)
+    let remedy = format!(
+        "{first}{RETIRE}. Only if that restore was given up, or its target is gone for good, delete claims/{} from the \
+         repository, and unpause it here",
+        short(cluster.uid())
+    );
+    Check::TwoManagers.error(message, remedy).unskippable().about(&cluster.key)
 }
 
 pub fn still_followed(cluster: &Key) -> Finding {
-    let remedy = "move it instead, or set its spec.paused there. If you skip this check, that follower pauses it within \
-                  seconds, and until then both management clusters run it";
+    let remedy = "move it instead, or shut the old management cluster down. If you skip this check, that follower pauses \
+                  it within seconds, and until then both management clusters run it";
     let message = "still runs on its old management cluster, whose follower is alive";
     Check::TwoManagers.error(message, remedy).about(cluster)
 }

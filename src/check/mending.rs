@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::identity::{self, Identity};
 use super::{Check, Finding, wholeness};
-use crate::model::capi::{self, CLUSTER, MACHINE};
+use crate::model::capi::{self, CLUSTER, MACHINE, MACHINE_SET};
 use crate::model::{Key, Object, Snapshot, status, text};
 
 pub struct Mending<'a> {
@@ -33,15 +33,22 @@ impl Mending<'_> {
             .of_its_cluster(object)
             .or_else(|| of_its_state(object))
             .or_else(|| self.of_its_server(object))
-            .or_else(|| self.of_its_needs(object))
-            .or_else(|| self.of_replicas(object));
+            .or_else(|| self.of_its_needs(object));
         objection.map(|finding| finding.about(&object.key))
     }
 
+    /// Why servers would be made or deleted. It counts on the other lost objects, so it is asked once those are settled.
+    pub fn rollout(&self, object: &Object) -> Option<Finding> {
+        self.of_replicas(object).map(|finding| finding.about(&object.key))
+    }
+
     /// Whether it is a template or an emptied MachineSet that nothing uses, such as a rollout leaves and later removes.
+    /// A request for a remediation goes when that is over, and would have a healthy server restarted.
     pub fn is_obsolete(&self, object: &Object) -> bool {
         let is_user = |other: &Object| other.links().iter().any(|link| link.key == object.key);
-        capi::is_emptied_set(object) || (object.key.is_template() && !self.afterwards().any(is_user))
+        capi::is_emptied_set(object)
+            || object.key.kind.ends_with("Remediation")
+            || (object.key.is_template() && !self.afterwards().any(is_user))
     }
 
     fn afterwards(&self) -> impl Iterator<Item = &Object> {
@@ -143,6 +150,18 @@ impl Mending<'_> {
             BTreeSet::from([object.key.clone()]),
             &Vec::from_iter(neighbours.cloned()),
         );
+        // An owner is created before what it owns, and its controller would find nothing there.
+        let is_lost_too = |key: &&Key| {
+            *key != &object.key && (key.is(MACHINE) || key.is(MACHINE_SET)) && self.lost.contains_key(key)
+        };
+        let cluster = self.clusters.get(&object.key).and_then(|cluster| self.live.get(cluster));
+        if let Some(child) = below.iter().find(is_lost_too).filter(|_| !cluster.is_some_and(capi::is_paused))
+        {
+            let message =
+                format!("would be there before {child}, and its controller would make another at once");
+            let remedy = "set the Cluster's spec.paused, run this again, and then unpause it";
+            return Some(Check::WillRoll.error(message, remedy).unskippable());
+        }
         if machines().any(|machine| below.contains(&machine.key)) {
             return None;
         }
@@ -209,7 +228,7 @@ mod tests {
             clusters: &[(lost[0].key.clone(), cluster().key.clone())].into(),
             nodes: &[(cluster().key.clone(), node.map(|node| vec![node]).ok_or("refused".into()))].into(),
         };
-        mending.objection(lost[0])
+        mending.objection(lost[0]).or_else(|| mending.rollout(lost[0]))
     }
 
     #[test]
@@ -236,7 +255,8 @@ mod tests {
             (objection(&[worker], &[cluster], &[set], ready), &["final reference: MachineSet fleet/w"]),
             (objection(&[set], &[cluster, worker], &[worker], None), &[]),
             (objection(&[set], &[cluster], &[worker], None), &["error will-roll: new servers"]),
-            (objection(&[plane, member], &[cluster], &[], ready), &[]),
+            (objection(&[plane, member], &[cluster], &[], ready), &["final will-roll: make another at once"]),
+            (objection(&[plane, member], &[&cluster.with("/spec/paused", true)], &[], ready), &[]),
             (objection(&[plane], &[cluster], &[member], ready), &["final will-roll: new, empty cluster"]),
         ] {
             assert_findings(found, expected);

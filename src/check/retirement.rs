@@ -25,8 +25,8 @@ pub fn judge(unit: &Unit, found: &Plan, target: &Snapshot) -> Verdict {
     for cluster in unit.clusters() {
         let name = &cluster.key.name;
         let Some(twin) = target.get(&cluster.key).filter(|twin| !twin.is_terminating()) else {
-            let remedy =
-                "move it, if the source is to go. If it was restored with --to-namespace, give that here too";
+            let remedy = "move it, if the source is to go. If it was restored with --to-namespace, give that here too. If it \
+                          has been deleted there on purpose, remove it from the source as docs/by-hand.md describes";
             return stays(&format!("the target has no Cluster {name}"), remedy);
         };
         if capi::is_paused(twin) || twin.annotation(marks::COPY).is_some() {

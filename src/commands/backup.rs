@@ -110,7 +110,10 @@ impl Run<'_> {
         let origin = self.origin().await?;
         let mut limits = connections::limits(options);
         if flags.follow {
-            // It tries again by itself, and meanwhile its health check has to give the cause.
+            // On a management cluster that is starting, the store may be out of reach at first, and a pod that ended
+            // would be kept waiting while the controllers run.
+            session.until_stopped(Repository::create(location, limits)).await?;
+            // From then on it tries again by itself, and its health check has to give the cause.
             limits.retry_budget = limits.retry_budget.min(Duration::from_secs(10));
         }
         let repository = &session.until_stopped(Repository::create(location, limits)).await?;

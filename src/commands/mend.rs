@@ -16,6 +16,8 @@ use crate::execute::{Session, mend};
 use crate::flags::{Options, Restore};
 use crate::model::capi::{self, CLUSTER, MACHINE};
 use crate::model::content::{self, some_of};
+use crate::model::digest::short;
+use crate::model::saved::Label;
 use crate::model::{Key, Object, Snapshot};
 use crate::plan::{Pins, Plan};
 use crate::report::{Created, Event, Outcome};
@@ -117,9 +119,14 @@ struct Search<'a> {
 impl Search<'_> {
     /// Goes back through the history until some object `is_it`.
     async fn look_up(&mut self, is_it: impl Fn(&Object) -> bool) -> Result<Vec<Object>> {
+        // An earlier Cluster of the same name had another CA, and other servers.
+        let current: BTreeSet<_> =
+            self.saved.objects.of(CLUSTER).map(|cluster| short(cluster.uid())).collect();
+        let is_of_use =
+            |label: &Label| !label.is_unit() || label.cluster_ids().any(|id| current.contains(id));
         while !self.saved.objects.iter().any(&is_it)
             && let Some(history) = &mut self.history
-            && let Some(backup) = history.next(|_| true).await
+            && let Some(backup) = history.next(is_of_use).await
         {
             let older = Saved::new(backup, &self.saved.catalog, &self.session.table)?;
             for object in older.objects.iter() {
@@ -170,7 +177,8 @@ impl Search<'_> {
                 [] => {
                     let place =
                         if self.history.is_some() { "no good generation has" } else { "the backup has no" };
-                    let remedy = "check the kind, the name and -n; `graph` shows what a backup holds";
+                    let remedy = "check the kind, the name and -n; `graph` shows what a backup holds. A Cluster that has \
+                                  gone altogether needs a restore with --cluster and --at";
                     bail!(Check::Scope.error(format!("{place} {kind} {name}"), remedy));
                 }
                 several => {
@@ -271,25 +279,36 @@ impl Search<'_> {
                 clusters: &clusters,
                 nodes: &nodes,
             };
-            let mut left_out = Vec::new();
-            for (key, object) in &self.lost {
-                let is_optional = is_selective && !self.required.contains(key);
-                let objection =
-                    mending.objection(object).map(|it| it.unless_skipped(&self.session.settings.skipped));
-                match objection {
-                    _ if is_optional && mending.is_obsolete(object) => left_out.push(key.clone()),
-                    Some(finding) if finding.blocks() => {
-                        left_out.push(key.clone());
-                        // What depends on an object that was left out has no reason of its own.
-                        if is_first_pass || (is_selective && !is_optional) {
-                            self.findings.push(if is_optional { finding.softened() } else { finding });
-                        }
-                    }
-                    skipped => self.findings.extend(skipped),
+            let is_optional = |key: &Key| is_selective && !self.required.contains(key);
+            let weigh = |finding: Finding| finding.unless_skipped(&self.session.settings.skipped);
+            let mut left_out: BTreeSet<_> = (self.lost.values())
+                .filter(|object| is_optional(&object.key) && mending.is_obsolete(object))
+                .map(|object| object.key.clone())
+                .collect();
+            let wanted = || self.lost.values().filter(|object| !left_out.contains(&object.key));
+            let mut findings: Vec<_> =
+                wanted().filter_map(|object| mending.objection(object)).map(weigh).collect();
+            if !findings.iter().any(Finding::blocks) {
+                findings.extend(wanted().filter_map(|object| mending.rollout(object)).map(weigh));
+            }
+            if left_out.is_empty() && !findings.iter().any(Finding::blocks) {
+                findings.extend(self.rejections().await?);
+            }
+            for finding in findings {
+                let Some(key) = finding.object.clone().filter(|_| finding.blocks()) else {
+                    self.findings.push(finding);
+                    continue;
+                };
+                // What depends on an object that was left out has no reason of its own.
+                let is_echo =
+                    !is_first_pass && finding.check == Check::Reference && !self.required.contains(&key);
+                if !is_echo {
+                    self.findings.push(if is_optional(&key) { finding.softened() } else { finding });
                 }
+                left_out.insert(key);
             }
             if left_out.is_empty() {
-                return self.try_out().await;
+                return Ok(());
             }
             self.lost.retain(|key, _| !left_out.contains(key));
             is_first_pass = false;
@@ -335,7 +354,7 @@ impl Search<'_> {
     }
 
     /// So that an object which the target rejects is found before the first is created.
-    async fn try_out(&mut self) -> Result<()> {
+    async fn rejections(&self) -> Result<Vec<Finding>> {
         let try_one =
             async |object: &Object| match self.api.probe_create_alone(&content::as_sent(object)).await {
                 Err(error) => match &error.fault {
@@ -345,12 +364,6 @@ impl Search<'_> {
                 },
                 Ok(_) => Ok(None),
             };
-        let rejections: Vec<_> =
-            try_all(self.lost.values().map(try_one)).await?.into_iter().flatten().collect();
-        if !rejections.is_empty() {
-            self.lost.clear();
-        }
-        self.findings.extend(rejections);
-        Ok(())
+        Ok(try_all(self.lost.values().map(try_one)).await?.into_iter().flatten().collect())
     }
 }

@@ -429,10 +429,12 @@ async fn unless_on_target(finding: Finding, connections: &Connections, options: 
     Ok(backups::to_be_supplied(&finding, namespace))
 }
 
-/// `current` is when a follower last found it up to date.
+/// `current` is known only of a generation, for which a follower may have vouched long after it was stored.
 fn age(saved: &Saved, current: Option<Timestamp>, connections: &Connections) -> Finding {
-    let age = match (current.filter(|&current| Some(current) > saved.time), saved.time) {
-        (Some(current), _) => format!("was last up to date {} ago", rounded(report::age(current))),
+    let age = match (current, saved.time) {
+        (Some(current), _) => {
+            format!("was last known to be up to date {} ago", rounded(report::age(current)))
+        }
         (None, Some(time)) => format!("is {} old", rounded(report::age(time))),
         (None, None) => "is of unknown age".into(),
     };

@@ -17,14 +17,15 @@ use super::recovery::{self, Unfinished};
 use super::sides::Sides;
 use super::{Connections, Need, parts, remainder};
 use crate::check::retirement::{self, Verdict};
-use crate::check::{Check, Finding};
+use crate::check::{Check, Finding, compatibility};
 use crate::discover::{self, Source};
 use crate::execute::{Session, pause_for_good, recollect};
 use crate::flags::Options;
-use crate::model::{Snapshot, marks};
+use crate::model::content::some_of;
+use crate::model::{Object, Snapshot, marks};
 use crate::plan::{Pins, Plan};
 use crate::protocol::namespace::{Aim, Facts, Job, Recovery};
-use crate::protocol::{Header, Purpose};
+use crate::protocol::{Header, Phase, Purpose};
 use crate::report::{ClusterState, Event, Outcome};
 use crate::sync::try_all;
 
@@ -33,9 +34,16 @@ const SETTLE: Duration = Duration::from_secs(2);
 
 pub async fn retire(options: &Options, session: &Session) -> Result<Outcome> {
     let connections = &Connections::open(options, session, Need::Always).await?;
+    let (old, new) = (connections.source()?, connections.target()?);
+    let identities = async { tokio::try_join!(discover::identity(old), discover::identity(new)) };
+    let (one, other) = session.until_stopped(identities).await?;
+    // The old name may lead to the new management cluster by now, and the pause comes before any other check.
+    if one == other {
+        session.recorder.finding(compatibility::same_cluster());
+        return Ok(Outcome::Refused);
+    }
     let retire_all = async {
-        let mut parts = parts::on_source(options, session, connections).await?;
-        parts.retain(|part| part.has_clusters || part.is_begun || !options.scope.all_namespaces);
+        let parts = parts::on_source(options, session, connections).await?;
         let fleet = Fleet::new(options, session, connections, parts)?;
         // Every namespace is paused before the first waits for a lock.
         if !options.dry_run {
@@ -46,13 +54,23 @@ pub async fn retire(options: &Options, session: &Session) -> Result<Outcome> {
             }
         }
         let mut outcome = Outcome::NothingToDo;
-        // One after the other, since two namespaces may share a pool.
+        // One after the other, since two namespaces may share a pool. Those with no Cluster come last.
         for member in &fleet.members {
             let mut tasks = Default::default();
             member.add_to(&mut tasks, async || remove(member).await);
             outcome = outcome.max(fleet.run(tasks).await?.worst()?);
         }
-        Ok(outcome)
+        if options.dry_run
+            || outcome > Outcome::Done
+            || !options.scope.all_namespaces
+            || options.scope.is_narrowed()
+        {
+            return Ok(outcome);
+        }
+        // As after a move of every namespace, exit code 0 has to mean that the source may be destroyed.
+        let (left, _) = discover::all_clusters(old).await?;
+        let remedy = "do not destroy the source yet: the warning above says why the Cluster stays";
+        Ok(remainder::name_clusters(session, &left, "is still on the source", remedy).unwrap_or(outcome))
     };
     if options.dry_run {
         retire_all.await
@@ -84,12 +102,14 @@ async fn remove(member: &Member<'_>) -> Result<Outcome> {
         Prepared::Ready | Prepared::Begun => return Ok(Outcome::Done),
         Prepared::Ended(outcome) => return Ok(outcome),
     }
-    let (sides, Retirement { plan, on_target, .. }) = (&preparation.sides, work);
+    let (sides, Retirement { plan, chosen, on_target, .. }) = (&preparation.sides, work);
     let (source, target) =
         sides.source.as_ref().zip(sides.target.as_ref()).context("retire needs both sides")?;
     let header = Header {
         source: source.survey.identity.clone(),
-        chosen: Some(plan.clusters().map(|cluster| cluster.key.name.clone()).collect()),
+        chosen,
+        // With no Cluster to commit, this is what takes the hosts forward.
+        phase: if plan.units.is_empty() { Phase::Finishing } else { Phase::Open },
         retires: true,
         ..Header::default()
     };
@@ -117,6 +137,8 @@ async fn remove(member: &Member<'_>) -> Result<Outcome> {
 struct Retirement {
     /// Of the Clusters that the target is seen to run.
     plan: Plan,
+    /// Their names, unless they are all that the namespace has.
+    chosen: Option<BTreeSet<String>>,
     on_target: Snapshot,
     findings: Vec<Finding>,
 }
@@ -140,8 +162,10 @@ impl Retirement {
             }
         }
         findings.extend(target.denied.0.iter().map(preflight::denial));
-        let plan = source.plan(old, namespace, &Pins { chosen: Some(chosen), ..pins }).await?;
-        Ok(Self { plan, on_target: target.snapshot, findings })
+        let takes_all = pins.chosen.is_none() && chosen.len() == asked.clusters().count();
+        let chosen = (!takes_all).then_some(chosen);
+        let plan = source.plan(old, namespace, &Pins { chosen: chosen.clone(), ..pins }).await?;
+        Ok(Self { plan, chosen, on_target: target.snapshot, findings })
     }
 }
 
@@ -176,7 +200,14 @@ impl Work for Retirement {
             sides.source.as_mut().zip(sides.target.as_mut()).context("retire needs both sides")?;
         *self = Self::find(member, &mut source.found).await?;
         let (plan, mut findings) = (&self.plan, self.findings.clone());
-        if plan.units.is_empty() && facts.is_readable && !findings.iter().any(Finding::blocks) {
+        let is_on_both =
+            |shared: &&Object| shared.may_run_only_once() && self.on_target.get(&shared.key).is_some();
+        let hosts = some_of(plan.leaving_shared().filter(is_on_both).map(|shared| &shared.key));
+        if plan.units.is_empty()
+            && hosts.is_empty()
+            && facts.is_readable
+            && !findings.iter().any(Finding::blocks)
+        {
             session.recorder.findings(findings);
             let has_worked = matches!(facts.recovery, Recovery::Ended(Purpose::Move, _));
             return Ok(Checked::Ended(if has_worked { Outcome::Done } else { Outcome::NothingToDo }));
@@ -184,6 +215,9 @@ impl Work for Retirement {
         // It finds the kinds whose CRDs have no label, of which the engine has to see the target's objects.
         target.read_for(namespace, plan).await?;
         findings.extend(preflight::of_removal(member, source, plan).await?);
+        if !hosts.is_empty() {
+            info!("the source also loses these hosts and pools, which the target has too: {hosts}");
+        }
         for unit in &plan.units {
             session.recorder.expect(unit, None);
             for cluster in unit.clusters() {

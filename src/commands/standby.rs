@@ -2,18 +2,20 @@
 //!
 //! It holds the lock only during a round, so a plain `restore` can fail over while it runs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use futures::TryFutureExt;
 use tracing::{info, warn};
 
 use super::fleet::{Fleet, Member};
 use super::namespace::{Preparation, Prepared};
-use super::parts::Part;
+use super::parts::{self, Part};
 use super::preflight::{Destination, Restoring};
 use super::{Connections, Need, restore, store};
+use crate::api::Api;
 use crate::backup::Saved;
 use crate::check::{Check, Finding, drill};
 use crate::discover;
@@ -21,9 +23,10 @@ use crate::execute::Session;
 use crate::flags::{Options, Restore};
 use crate::follow::status::{self, Status};
 use crate::journal::Journal;
-use crate::model::Catalog;
+use crate::model::capi::CLUSTER;
 use crate::model::content::{counted, some_of};
 use crate::model::saved::Gap;
+use crate::model::{Catalog, Object};
 use crate::plan::Plan;
 use crate::protocol::ending::Units;
 use crate::protocol::namespace::{Aim, Job};
@@ -32,6 +35,7 @@ use crate::report::{Conclusion, Outcome, Recorder, Report, Step, log};
 use crate::repository::{Generation, Pulse, Reader, Wanted};
 
 const TICK: Duration = Duration::from_secs(1);
+const RECOUNT: Duration = Duration::from_secs(5);
 /// How often every copy is looked at, though no generation has come.
 const ROUTINE: Duration = Duration::from_mins(5);
 const LONGEST_BACKOFF: Duration = Duration::from_mins(1);
@@ -78,7 +82,7 @@ pub async fn follow(flags: &Restore, options: &Options, session: &Session) -> Re
 struct Keeper<'a> {
     options: &'a Options,
     session: &'a Session,
-    /// Only to see that the target answers. Each round has its own, with nothing cached.
+    /// Only for the looks between the rounds. Each round has its own, with nothing cached.
     connections: Connections,
     reader: Reader<'a>,
     pulse: Pulse<'a>,
@@ -94,29 +98,47 @@ struct Kept {
     files: BTreeSet<String>,
     silent: BTreeSet<String>,
     generation: Arc<Generation>,
+    namespaces: usize,
+    last_count: Instant,
     last_routine: Instant,
 }
 
 impl Keeper<'_> {
     async fn tick(&mut self) -> Result<()> {
-        let (began, repository, target) =
-            (Instant::now(), self.reader.repository, self.connections.target()?);
+        let (began, repository) = (Instant::now(), self.reader.repository);
         self.status.edit(|figures| {
             figures.awaited = format!("the repository {}, or the target", repository.location())
         });
-        let look =
-            async { tokio::try_join!(repository.glance(), self.pulse.look(), discover::identity(target)) };
-        let (files, silent, _) = self.session.until_stopped(look).await?;
-        let kept = match self.kept.take().filter(|kept| kept.last_routine.elapsed() < ROUTINE) {
+        let mut last = self.kept.take().filter(|kept| kept.last_routine.elapsed() < ROUTINE);
+        let look = async { tokio::try_join!(repository.glance(), self.pulse.look()) };
+        let (files, silent) = self.session.until_stopped(look).await?;
+        if let Some(kept) = last.as_mut().filter(|kept| kept.last_count.elapsed() > RECOUNT) {
+            kept.last_count = began;
+            if self.count_namespaces().await? != kept.namespaces {
+                last = None;
+            }
+        }
+        let kept = match last {
             Some(kept) if (&kept.files, &kept.silent) == (&files, &silent) => kept,
             last => {
                 let generation = self.round(&silent, last.is_none()).await?;
-                Kept { files, silent, generation, last_routine: last.map_or(began, |last| last.last_routine) }
+                let last_routine = last.map_or(began, |last| last.last_routine);
+                let namespaces = self.count_namespaces().await?;
+                Kept { files, silent, generation, namespaces, last_count: Instant::now(), last_routine }
             }
         };
         self.status.edit(|figures| figures.note_round(began, Some(&kept.generation), true, None));
         self.kept = Some(kept);
         Ok(())
+    }
+
+    /// Those in which the copies follow. A failover or an `abort` changes that with no new generation.
+    async fn count_namespaces(&self) -> Result<usize> {
+        let scope = &self.options.scope;
+        let headers =
+            Journal::headers(self.connections.target()?, scope.to_namespace.as_deref().or(scope.namespace()));
+        let headers = self.session.until_stopped(headers.err_into()).await?;
+        Ok(headers.iter().filter(|header| header.follows()).count())
     }
 
     /// Unless it `is_thorough`, it looks only at the Clusters that have changed in the backup.
@@ -170,26 +192,45 @@ impl Keeper<'_> {
         let (chosen, backup) = session.until_stopped(read).await?;
         let saved = store::open(session, backup, &Catalog::default())?;
         let connections = Connections::open(options, session, Need::IfNamed).await?;
-        let mut parts = store::parts(options, &saved)?;
-
-        // A namespace that the backup no longer has is found by its journal.
-        let (identity, scope) = (saved.identity(Purpose::Restore, true), &options.scope);
-        if scope.namespace().is_none() && scope.to_namespace.is_none() {
-            for (namespace, header) in Journal::namespaces(connections.target()?).await? {
-                let is_ours = header.is_some_and(|header| header.source == identity && header.follows());
-                if is_ours && parts.iter().all(|part| part.namespace != namespace) {
-                    parts.push(Part {
-                        has_clusters: false,
-                        chosen: Some(BTreeSet::new()),
-                        ..Part::whole(namespace)
-                    });
-                }
-            }
-        }
+        let parts = parts_of(options, &saved, connections.target()?).await?;
         let fleet = Fleet::new(options, session, &connections, parts)?;
         let outcome = fleet.each(async |member| keep(member, &saved, &standby, is_thorough).await).await?;
         Ok((outcome, chosen.listed.generation, saved.origin.map(|origin| origin.gaps).unwrap_or_default()))
     }
+}
+
+/// Those of the backup, and one with nothing chosen for each namespace that the standby has and the backup no longer has.
+async fn parts_of(options: &Options, saved: &Saved, target: &Api) -> Result<Vec<Part>> {
+    let (identity, scope) = (saved.identity(Purpose::Restore, true), &options.scope);
+    let headers = match scope.namespace() {
+        Some(name) => {
+            let mut found = Journal::headers(target, scope.to_namespace.as_deref().or(Some(name))).await?;
+            [(name.to_owned(), found.pop())].into()
+        }
+        None if scope.to_namespace.is_some() => BTreeMap::new(),
+        None => Journal::namespaces(target).await?,
+    };
+    let is_ours = |header: &Header| header.source == identity && header.follows();
+    let held: Vec<_> = headers
+        .into_iter()
+        .filter(|(_, it)| it.as_ref().is_some_and(is_ours))
+        .map(|(name, _)| name)
+        .collect();
+    let mut parts = match store::parts(options, saved) {
+        // The scope was right once, so what it lacks now has been deleted.
+        Err(_) if !held.is_empty() => {
+            let is_asked =
+                |cluster: &&Object| scope.namespace().is_none_or(|asked| asked == cluster.key.namespace);
+            parts::of(scope, &Vec::from_iter(saved.objects.of(CLUSTER).filter(is_asked).cloned()), [])
+        }
+        parts => parts?,
+    };
+    for namespace in held {
+        if parts.iter().all(|part| part.namespace != namespace) {
+            parts.push(Part { has_clusters: false, chosen: Some(BTreeSet::new()), ..Part::whole(namespace) });
+        }
+    }
+    Ok(parts)
 }
 
 /// One namespace's round.

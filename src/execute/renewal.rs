@@ -8,6 +8,7 @@ use super::context::Context;
 use super::job::Job;
 use super::remove;
 use super::writes::Reply;
+use crate::check::{Check, Finding};
 use crate::discover::probes::refused_deletes;
 use crate::model::digest::short;
 use crate::model::marks::{self, Group};
@@ -32,6 +33,13 @@ pub(super) fn is_due(cx: &Context, job: &Job) -> bool {
     let lacks_a_copy = || job.unit.members.iter().any(|member| job.target.get(&member.key).is_none());
     let is_damaged = cx.repairs && record.state == State::Started && record.objects > 0 && lacks_a_copy();
     !job.unit.members.is_empty() && (is_damaged || is_outdated(record, &job.unit))
+}
+
+/// A webhook may refuse an update and accept a create. Cluster API's refuses a new version for a Cluster with no status.
+pub(super) fn may_start_over(cx: &Context, job: &Job, error: &anyhow::Error) -> bool {
+    let is_rejection =
+        error.downcast_ref().is_some_and(|finding: &Finding| finding.check == Check::TargetAccepts);
+    is_rejection && cx.repairs && !job.copies.is_empty()
 }
 
 /// The unit's copies that have to go before the next copy pass. Only what a run has meant to copy is ever among them.

@@ -8,11 +8,11 @@ use tracing::{debug, warn};
 use super::context::Context;
 use super::job::{Job, Look};
 use super::writes::{self, Reply, copy, records, release, restore, undo};
-use super::{DECISIONS, evidence, outlook, reading};
+use super::{DECISIONS, evidence, outlook, reading, renewal};
 use crate::api::is_refusal;
 use crate::check::{Finding, Severity};
 use crate::model::content::some_of;
-use crate::model::{Object, capi};
+use crate::model::{Object, Side, capi};
 use crate::protocol::ending::Units;
 use crate::protocol::steps::{Need, Then, Write};
 use crate::protocol::unit::{self, Action, Rest};
@@ -65,6 +65,7 @@ pub struct Turn<'t, 'a> {
     goal: Goal,
     /// It was to move, and is being undone.
     has_failed: bool,
+    has_started_over: bool,
     /// A commit was sent, and may yet land.
     may_be_committed: bool,
     announced: Step,
@@ -79,6 +80,7 @@ impl<'t, 'a> Turn<'t, 'a> {
             job,
             goal,
             has_failed: false,
+            has_started_over: false,
             may_be_committed: false,
             announced: Step::NotStarted,
         }
@@ -300,6 +302,12 @@ impl<'t, 'a> Turn<'t, 'a> {
         if !self.is_going_forward() || self.job.record.state == State::Committed {
             return Some(self.stuck(error));
         }
+        if renewal::may_start_over(self.cx, &self.job, &error)
+            && !std::mem::replace(&mut self.has_started_over, true)
+        {
+            debug!("{}: making its copies anew, since {error:#}", self.job.name());
+            return self.start_over().await.err().map(|error| self.stuck(error));
+        }
         // What a held restore has on the target may have been put right by hand.
         if self.cx.header.purpose.restores()
             && self.job.progress == Progress::Nothing
@@ -309,6 +317,13 @@ impl<'t, 'a> Turn<'t, 'a> {
         }
         self.fail(&error);
         self.turn_back().await.err().map(|error| self.stuck(error))
+    }
+
+    /// The table removes the copies of a unit that is recorded so, and then goes on with its goal.
+    async fn start_over(&mut self) -> Result<()> {
+        self.cx.drain().await;
+        records::write(self.cx, &mut self.job, Side::Target, Stage::Undoing).await?;
+        reading::read(self.cx, &mut self.job, Look::Whole).await
     }
 
     async fn turn_back(&mut self) -> Result<()> {

@@ -98,7 +98,7 @@ pub async fn choose(
                     )
                 }
                 [only] => only,
-                ref several => among_scopes(reader, several, asked).await?,
+                ref several => among_scopes(reader, contents, several, asked).await?,
             }
         }
     };
@@ -139,20 +139,17 @@ pub async fn choose(
 }
 
 /// The newest of those that cover what was asked, if they are all of one management cluster.
-async fn among_scopes<'a>(reader: &Reader<'_>, latest: &[&'a Listed], asked: &Scope) -> Result<&'a Listed> {
+async fn among_scopes<'a>(
+    reader: &Reader<'_>,
+    contents: &Contents,
+    latest: &[&'a Listed],
+    asked: &Scope,
+) -> Result<&'a Listed> {
     let mut origins: Vec<(&Listed, Origin)> = Vec::new();
     for &listed in latest {
         origins.push((listed, reader.origin(&listed.generation).await?));
     }
-    // After a failover the new management cluster may write to the same repository, and the old one's Clusters are its.
-    let claims = Claims::read(reader.repository).await?;
-    let sources: Vec<_> = origins.iter().map(|(_, origin)| origin.source.clone()).collect();
-    origins.retain(|(listed, origin)| {
-        let has_taken_all = |other: &String| {
-            other != &origin.source && listed.generation.cluster_ids().all(|id| claims.is_held_by(id, other))
-        };
-        listed.generation.clusters() == 0 || !sources.iter().any(has_taken_all)
-    });
+    without_former_managers(&mut origins, contents, &Claims::read(reader.repository).await?);
     let covering: Vec<_> = origins.iter().filter(|(_, origin)| origin.scope.covers(asked)).collect();
     let sources: HashSet<_> = covering.iter().map(|(_, origin)| &origin.source).collect();
     if sources.len() == 1
@@ -173,6 +170,24 @@ async fn among_scopes<'a>(reader: &Reader<'_>, latest: &[&'a Listed], asked: &Sc
         some_of(choices)
     );
     bail!(Check::Scope.error(message, "name one with --generation, or a namespace with -n"))
+}
+
+/// After a failover both management clusters may have written to one repository. The old one has had all of its Clusters
+/// claimed by the new one, and after a move back the new one is empty.
+fn without_former_managers(origins: &mut Vec<(&Listed, Origin)>, contents: &Contents, claims: &Claims) {
+    let sources: Vec<_> = origins.iter().map(|(_, origin)| origin.source.clone()).collect();
+    origins.retain(|(listed, origin)| {
+        let has_taken_all = |other: &String| {
+            other != &origin.source && listed.generation.cluster_ids().all(|id| claims.is_held_by(id, other))
+        };
+        listed.generation.clusters() == 0 || !sources.iter().any(has_taken_all)
+    });
+    let newest = contents.latest_of_each_scope();
+    let is_emptied =
+        |listed: &Listed| newest.get(&*listed.generation.scope).is_some_and(|it| it.clusters() == 0);
+    if !origins.iter().all(|(listed, _)| is_emptied(listed)) {
+        origins.retain(|(listed, origin)| !is_emptied(listed) || !claims.has_any_of(&origin.source));
+    }
 }
 
 /// The Clusters that went in the day before a disaster may have been part of it.

@@ -60,6 +60,10 @@ impl Claims {
         self.0.get(cluster).is_some_and(|managers| managers.contains(&short(manager)))
     }
 
+    pub fn has_any_of(&self, manager: &str) -> bool {
+        self.0.keys().any(|cluster| self.is_held_by(cluster, manager))
+    }
+
     fn rivals(&self, cluster: &str, manager: &str) -> impl Iterator<Item = &String> {
         let own = short(manager);
         self.0.get(cluster).into_iter().flatten().filter(move |other| **other != own)

@@ -210,8 +210,14 @@ impl<'r> Writer<'r> {
         let earlier = Vec::from_iter(
             earlier.filter(|part| self.part(&part.label).is_some() || !deleted.contains(&part.label.id)),
         );
-        let judgement =
+        let mut judgement =
             copies::judge(&Vec::from_iter(earlier.iter().map(|part| &part.label)), found, about, skips);
+
+        // The earlier copy of a claimed Cluster must not become the newest either, as it would while `retire` runs.
+        judgement.stand_ins.retain(|label| !self.is_claimed(label));
+        judgement.is_emptied |= earlier.iter().any(|part| self.is_claimed(&part.label))
+            && found.iter().all(|found| !found.label.is_unit())
+            && judgement.stand_ins.iter().all(|label| !label.is_unit());
 
         let kept: Vec<_> =
             current.iter().filter(|part| !judgement.worse.contains(&part.label.id)).cloned().collect();

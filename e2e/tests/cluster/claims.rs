@@ -85,13 +85,26 @@ async fn a_restore_waits_for_the_old_follower_which_pauses_what_it_has_lost() ->
     follower.until_metric("clusters", |stored| stored == 1).await?;
 
     // A move back is no second manager.
-    case.run("retire").await?.exits(0).says("Removed 2 Clusters").says("beta stays on the source");
-    follower.until_healthy().await?;
     let [old, new] = case.kubeconfigs.each_ref().map(|path| path.display());
+    let retired = offline(case, &format!("retire -A --from {old} --to {new}")).await?;
+    retired.exits(1).says("Removed 2 Clusters").says("beta is still on the source");
+    follower.until_healthy().await?;
+    let of_new_side = async || {
+        offline(
+            case,
+            &format!("backup -A --no-pause --from {new} --repo {repository} --recipient {}", recipient()?),
+        )
+        .await
+    };
+    of_new_side().await?.exits(0);
     let back = format!("--from {new} --to {old} -n {} --skip-check provisioning,in-flight", case.namespace);
     offline(case, &back).await?.exits(0);
     follower.until_metric("clusters", |stored| stored == 3).await?;
     follower.until_healthy().await?;
     assert!(!is_paused(Side::Source, "alpha").await && !is_paused(Side::Source, "gamma").await);
+    // The new side's backups are in the same repository, and count no more once it is empty.
+    offline(case, &format!("backups show {reading}")).await?.exits(1).says("several scopes");
+    of_new_side().await?.exits(1);
+    offline(case, &format!("backups show {reading}")).await?.exits(0).says("/beta");
     follower.stop().await
 }

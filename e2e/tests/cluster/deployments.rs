@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use crate::case::{Case, with};
 use crate::lab::Lab;
-use crate::repositories::KEY;
+use crate::repositories::{KEY, offline};
 use crate::roles::{Pod, kubectl, render};
 use crate::run::Run;
 
@@ -79,6 +79,7 @@ async fn each_applies_as_it_is_and_its_role_suffices() -> Result<()> {
         let selector = format!("{{namespace=\"{}\", cronjob=\"{name}\"}}", pod.namespace);
         assert!(expressions(&rules[0]).contains(&selector), "{rules}");
     }
+    a_failover_is_not_taken_back(&case, &standing_by, &repository).await?;
     standing_by.stop().await?;
     following.stop().await?;
     case.ensure_harmless().await
@@ -140,6 +141,21 @@ async fn a_namespace_comes_and_goes(case: &Case, standby: &Follower) -> Result<(
         found.is_none_or(|found| found["status"]["phase"] == "Terminating")
     };
     until("the standby deletes the namespace", is_going).await.with_context(|| standby.log())
+}
+
+/// A namespace that has only a class shows no sign of the failover, and the standby still runs.
+async fn a_failover_is_not_taken_back(case: &Case, standby: &Follower, repository: &str) -> Result<()> {
+    let classes = Case::without_target_namespace(case.lab.clone(), fleet::shared()?).await?;
+    let has_journal = || async { classes.on_target("ConfigMap/capi-move-journal").await.is_ok() };
+    until("the standby has the class", has_journal).await.with_context(|| standby.log())?;
+    case.stop_audit("the source runs on until its follower finds the claim").await?;
+    let to = case.kubeconfigs[1].display();
+    let failover =
+        format!("restore --repo {repository} --identity {KEY} --to {to} --skip-check nodes,two-managers");
+    offline(case, &failover).await?.exits(0);
+    standby.until_unhealthy(&format!("leaves namespace {} alone", classes.namespace)).await?;
+    assert!(!has_journal().await);
+    Ok(())
 }
 
 async fn ensure_probes_pass(pod: &Pod, process: &Follower) -> Result<()> {

@@ -49,7 +49,8 @@ async fn it_removes_exactly_what_the_new_side_runs() -> Result<()> {
     fleet::load(case.source(), &case.namespace, vec![newcomer]).await?;
     case.remember().await?;
 
-    let writes = case.wire.writes();
+    let (writes, new) = (case.wire.writes(), case.kubeconfigs[1].display());
+    case.run(&format!("retire --from {new}")).await?.exits(1).says("[same-cluster]");
     let dry_run = case.run("retire --dry-run").await?.exits(0).shows("alpha running running not started");
     dry_run
         .says("the target has no Cluster beta")
@@ -114,6 +115,14 @@ async fn a_spare_host_leaves_with_the_last_cluster() -> Result<()> {
         .patch(&case.namespace, "BareMetalHost/alpha-spare", json!({"spec": {"online": true}}))
         .await?;
     fleet::load(case.source(), &case.namespace, vec![host("BareMetalHost/added-since")]).await?;
+    case.remember().await?;
+    case.run("retire").await?.exits(0).says("which the target has too: BareMetalHost");
+    ensure_retired(&case).await?;
+
+    // A namespace may have only hosts.
+    for plane in [case.source(), case.target()] {
+        fleet::load(plane, &case.namespace, vec![host("BareMetalHost/alpha-alone")]).await?;
+    }
     case.remember().await?;
     case.run("retire").await?.exits(0);
     ensure_retired(&case).await

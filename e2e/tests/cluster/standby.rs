@@ -16,6 +16,8 @@ use crate::restores::NO_NODES;
 use crate::run::Run;
 
 crate::tests![
+    a_copy_that_cannot_be_updated_is_made_anew,
+    a_cluster_that_was_asked_for_by_name_may_be_deleted,
     it_follows_changes_and_deletions_until_a_failover,
     a_failover_catches_up_with_a_standby_that_was_killed,
     a_host_follows_its_cluster_and_what_would_act_waits_for_the_failover,
@@ -135,11 +137,20 @@ async fn it_follows_changes_and_deletions_until_a_failover() -> Result<()> {
     );
 
     // A refused failover leaves the standby as it is, and one that comes during a round waits for that.
-    let claims = format!("{}/claims", case.path("repository"));
-    std::fs::write(&claims, "")?;
-    let refused = standby.restore("").await?.exits(1).says("cannot be claimed");
-    assert!(!refused.command("To try again").contains("--generation"));
-    std::fs::remove_file(&claims)?;
+    let sign = format!("{}/followers/other.json", case.path("repository"));
+    std::fs::create_dir_all(format!("{}/followers", case.path("repository")))?;
+    let beat = async {
+        for beat in 0u64.. {
+            std::fs::write(&sign, beat.to_string())?;
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        }
+        anyhow::bail!("it has run out of beats")
+    };
+    let refused: Run = tokio::select! { refused = standby.restore("") => refused?, failed = beat => failed? };
+    assert!(
+        !refused.exits(1).says("whose follower is alive").command("To try again").contains("--generation")
+    );
+    std::fs::remove_file(&sign)?;
     case.hook(async |_, call| {
         if call.is(Side::Target, "PUT", "/labclusters/") {
             tokio::time::sleep(std::time::Duration::from_secs(4)).await;
@@ -154,7 +165,6 @@ async fn it_follows_changes_and_deletions_until_a_failover() -> Result<()> {
     };
     until("the standby is at work", is_busy).await?;
     standby.restore("").await?.exits(0);
-    standby.save().await?;
     process.until_unhealthy("which is no paused copy").await?;
     standby.ensure_failed_over().await?;
     process.stop().await
@@ -241,5 +251,31 @@ async fn it_removes_nothing_of_a_copy_that_someone_has_unpaused() -> Result<()> 
     process.until_unhealthy("alpha-own").await?;
     case.on_target("Machine/alpha-own").await?;
     case.on_target("Machine/alpha-worker").await?;
+    process.stop().await
+}
+
+async fn a_copy_that_cannot_be_updated_is_made_anew() -> Result<()> {
+    let standby = Standby::of(Lab::common().await?, Vec::new()).await?;
+    let (case, process) = (&standby.case, standby.start()?);
+    process.until_healthy().await?;
+    process.stop().await?;
+    case.patch_source("Cluster/alpha", json!({"spec": {"topology": {"version": "v1.35.0"}}})).await?;
+    standby.save().await?;
+    case.hook(async |_, call| {
+        let refusal = json!({"kind": "Status", "code": 422, "reason": "Invalid", "message": "version cannot be changed"});
+        Ok(if call.is(Side::Target, "PUT", "/clusters/") { Verdict::reply(422, refusal.to_string()) } else { Verdict::Pass })
+    });
+    standby.restore("").await?.exits(0);
+    assert!(case.wire.calls().iter().any(|call| call.is(Side::Target, "DELETE", "/clusters/alpha")));
+    standby.ensure_failed_over().await
+}
+
+async fn a_cluster_that_was_asked_for_by_name_may_be_deleted() -> Result<()> {
+    let standby = Standby::of(Lab::common().await?, vec![object("Cluster/beta", &[])]).await?;
+    let (case, command) = (&standby.case, standby.command("--hold --follow --cluster alpha,beta"));
+    let process = Follower::start(case.bare_command(&command)?, case.path("log"))?;
+    process.until_healthy().await?;
+    standby.remove(&["Cluster/beta"]).await?;
+    standby.follow(&process).await?;
     process.stop().await
 }

@@ -66,7 +66,7 @@ impl Work for Restoring<'_> {
             }
             let (plan, header) = (self.left_to_copy(&target.survey), self.header(&target.survey));
             if self.standby.is_some()
-                && let Some(finding) = own_clusters(&target.survey, namespace, &header).await?
+                && let Some(finding) = own_clusters(&target.survey, namespace, &header, self.saved).await?
             {
                 return Ok(Checked::Findings(vec![finding]));
             }
@@ -147,14 +147,30 @@ impl Restoring<'_> {
 }
 
 /// A standby pauses the resource sets that it finds, and its journal keeps a follower out of the namespace. So it stays
-/// away from one in which the target runs anything, as it does after a failover.
-async fn own_clusters(target: &Survey, namespace: &str, header: &Header) -> Result<Option<Finding>> {
-    let move_id = MoveId::new(&header.source, namespace);
-    let clusters = discover::readable_clusters(&target.api, Some(namespace)).await?;
-    let is_own = |cluster: &&Object| !move_id.has_made(cluster) || !capi::is_paused(cluster);
+/// away from one in which the target runs anything. Once the target runs a saved Cluster, it begins none anew: one that
+/// has only a class or hosts shows no other sign of the failover.
+async fn own_clusters(
+    target: &Survey,
+    namespace: &str,
+    header: &Header,
+    saved: &Saved,
+) -> Result<Option<Finding>> {
+    let mut clusters = discover::readable_clusters(&target.api, Some(namespace)).await?;
+    if target.journal.is_empty() && target.renamed().is_none() {
+        let all =
+            discover::Denied::default().or_empty(discover::readable_clusters(&target.api, None).await)?;
+        let is_saved = |cluster: &Object| {
+            cluster.key.namespace != namespace && saved.objects.get(&cluster.key).is_some()
+        };
+        clusters.extend(all.into_iter().filter(is_saved));
+    }
+    let is_own = |cluster: &&Object| {
+        !MoveId::new(&header.source, &cluster.key.namespace).has_made(cluster) || !capi::is_paused(cluster)
+    };
     let own = some_of(clusters.iter().filter(is_own).map(|cluster| &cluster.key));
-    let message =
-        format!("the target has {own}, which is no paused copy, so the standby leaves that namespace alone");
+    let message = format!(
+        "the target has {own}, which is no paused copy, so the standby leaves namespace {namespace} alone"
+    );
     let remedy =
         "after a failover, stop the standby. If someone has unpaused a copy by mistake, pause it again now";
     Ok((!own.is_empty()).then(|| Check::Standby.error(message, remedy)))

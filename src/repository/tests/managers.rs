@@ -86,3 +86,23 @@ async fn a_sign_vouches_only_for_the_generation_that_it_names() {
         assert_eq!(last_current(repository, &generation).await.unwrap().to_string(), expected);
     }
 }
+
+#[tokio::test]
+async fn a_claimed_cluster_is_never_again_in_the_newest_good_generation() {
+    let (bucket, none) = (Bucket::default(), Keys::default());
+    let repository = &bucket.open();
+    let claim = async |name: &str| {
+        let cluster = object("Cluster", name);
+        assert_eq!(
+            claimant(repository, "other").claim(&cluster.key, (cluster.uid(), "copy"), false).await,
+            None
+        );
+    };
+    add(repository, "a1 b1").await.unwrap();
+    claim("a").await;
+    add(repository, "a2 b2").await.unwrap();
+    claim("b").await;
+    let retiring = [Gap::new("fleet", Reach::Namespace, Cause::Move.since("moving"))];
+    add_under(repository, &none, "", &retiring).await.unwrap();
+    assert_eq!(bucket.sound().await, ["a1 b1", "b2", "()"]);
+}
