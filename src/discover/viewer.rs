@@ -143,6 +143,8 @@ impl Viewer {
             gathering.clone()
         };
         let read = async || {
+            // Units that start together all join before the first of them reads.
+            tokio::task::yield_now().await;
             let _turn = self.turn.lock().await;
             let focus = {
                 let mut gathering = self.gathering.locked();

@@ -31,6 +31,9 @@ use crate::protocol::ending::{self as table, MoveFacts, Standing, Units};
 use crate::protocol::{Goal, Purpose, Stage, State, UnitRecord};
 use crate::sync::Locked;
 
+/// A held unit needs only a look and a few writes. So this many share the slot of one that is copied, and one listing.
+const HELD_IN_A_SLOT: u32 = 10;
+
 /// By unit.
 pub type Fates = BTreeMap<String, Fate>;
 
@@ -52,12 +55,20 @@ struct Opened {
 impl<'a> Driver<'a> {
     /// `fates` are those of the units that this run has recovered.
     pub fn new(cx: Context<'a>, fates: Fates) -> Self {
-        let slots = Semaphore::new(cx.session.settings.max_paused);
+        let slots = Semaphore::new(cx.session.settings.max_paused * HELD_IN_A_SLOT as usize);
         Self { cx, fates: Mutex::new(fates), finishing: RwLock::default(), slots }
     }
 
     fn is_begun(&self, unit: &Unit) -> bool {
         self.cx.journals().any(|journal| journal.stage(&unit.name) != Stage::Unrecorded)
+    }
+
+    /// Whether an earlier run has restored it as it is wanted now.
+    fn is_held(&self, unit: &Unit) -> bool {
+        let is_current = |journal: &Journal| {
+            journal.unit(&unit.name).is_some_and(|record| renewal::is_held(&record, unit))
+        };
+        self.cx.header.purpose.restores() && self.cx.journals().any(is_current)
     }
 
     /// Takes each unit of the plan to `goal`. Returns the worst outcome of those that are not stuck.
@@ -89,7 +100,8 @@ impl<'a> Driver<'a> {
 
     /// All that comes between the source's header and the ending. `others` are units that are not in the plan.
     fn tasks(&self, goal: Goal, units: Vec<&'a Unit>, others: Vec<UnitRecord>, ticket: Ticket) -> Tasks<'_> {
-        let (cx, count) = (&self.cx, units.len());
+        let units: Vec<_> = units.into_iter().map(|unit| (unit, self.is_held(unit))).collect();
+        let (cx, count) = (&self.cx, units.iter().filter(|(_, is_held)| !is_held).count());
         let mut tasks = Tasks::default();
         let prepare = tasks.add_step(async || {
             let prepared = opening::prepare(cx).await;
@@ -109,14 +121,15 @@ impl<'a> Driver<'a> {
             || !opening::classes_to_await(cx).is_empty();
         let ticket = Rc::new(RefCell::new(ticket));
         let mut turns = Vec::new();
-        for unit in units {
+        for (unit, is_held) in units {
             let ticket = ticket.clone();
             turns.push(tasks.add_step(async move || {
-                let _slot = self.slots.acquire().await?;
+                let _slot = self.slots.acquire_many(if is_held { 1 } else { HELD_IN_A_SLOT }).await?;
                 let place = self.admit(unit, &ticket).await;
                 // The next namespace may open once the last unit of this one has its turn.
                 drop(ticket);
-                self.planned_turn(unit, goal, place.is_some()).boxed_local().await;
+                let look = if is_held || cx.seen_source().is_some() { Look::Exact } else { Look::Confirming };
+                self.planned_turn(unit, goal, look, place.is_some()).boxed_local().await;
                 Ok(())
             }));
         }
@@ -226,7 +239,8 @@ impl<'a> Driver<'a> {
         (self.may_start().await && !session.has_failed_enough()).then_some(place)
     }
 
-    async fn planned_turn(&self, unit: &Unit, goal: Goal, is_admitted: bool) {
+    /// `look` is the first, for a unit that an earlier run has begun.
+    async fn planned_turn(&self, unit: &Unit, goal: Goal, look: Look, is_admitted: bool) {
         let cx = &self.cx;
         let earlier = cx.journals().next().and_then(|journal| journal.unit(&unit.name));
         if !is_admitted && (earlier.is_none() || cx.seen_source().is_none()) {
@@ -241,7 +255,6 @@ impl<'a> Driver<'a> {
         {
             job.seen.kinds.clone_from(&target.site.everything.kinds);
         }
-        let look = if cx.seen_source().is_some() { Look::Exact } else { Look::Confirming };
         let turn = Turn::new(cx, &self.finishing, job, goal);
         let fate = match (is_admitted, earlier) {
             (true, None) => turn.take().await,

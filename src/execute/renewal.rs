@@ -15,7 +15,7 @@ use crate::model::marks::{self, Group};
 use crate::model::rules::Trait;
 use crate::model::{Key, Object, content, status};
 use crate::plan::{Plan, Unit};
-use crate::protocol::{State, UnitRecord};
+use crate::protocol::{Stage, State, UnitRecord};
 use crate::sync::try_all;
 
 pub fn digest(unit: &Unit) -> String {
@@ -23,8 +23,13 @@ pub fn digest(unit: &Unit) -> String {
 }
 
 /// Whether the copies that `record` tells of were made of another state of the unit.
-pub fn is_outdated(record: &UnitRecord, unit: &Unit) -> bool {
+fn is_outdated(record: &UnitRecord, unit: &Unit) -> bool {
     record.state == State::Started && record.content.as_ref().is_some_and(|content| *content != digest(unit))
+}
+
+/// Whether a restore's `record` says that the target has all of the unit, paused, and as it is wanted now.
+pub fn is_held(record: &UnitRecord, unit: &Unit) -> bool {
+    record.stage() == Stage::Confirmed && !is_outdated(record, unit)
 }
 
 /// Whether the unit has to be copied again. Once a failover has begun, what is missing its operator may have removed.

@@ -20,24 +20,22 @@ pub fn of_unit(
     let is_root = |object: &Object| {
         move_id.unit_of(object) == Some(unit) || marks::deleted_with(object) == Some(Group::Unit(unit))
     };
-    if !target.iter().any(is_root) {
-        return Vec::new();
-    }
-    let mut graph = Graph::new(target.iter());
-    for node in graph.nodes(|object| object.has(Trait::MadeOnSight)) {
-        if let Some(cluster) = capi::named_cluster(graph.object(node)).and_then(|key| graph.node(&key)) {
-            graph.link(cluster, node, Tie::NamedBy);
-        }
-    }
-    let roots = graph.nodes(is_root);
-    let since = roots.iter().map(|&root| graph.object(root).created()).min().unwrap_or_default();
+    let roots = target.iter().filter(|object| is_root(object));
+    let Some(since) = roots.map(Object::created).min() else { return Vec::new() };
     let ours = |object: &Object| {
         object.annotation(marks::COPY).is_none()
             && !object.is(CLUSTER)
             && !spared(object)
             && object.created() >= since
     };
-    graph.objects(&graph.under(roots, ours))
+    // A view may hold a whole fleet, and each of its units asks.
+    let mut graph = Graph::new(target.iter().filter(|object| is_root(object) || ours(object)));
+    for node in graph.nodes(|object| object.has(Trait::MadeOnSight)) {
+        if let Some(cluster) = capi::named_cluster(graph.object(node)).and_then(|key| graph.node(&key)) {
+            graph.link(cluster, node, Tie::NamedBy);
+        }
+    }
+    graph.objects(&graph.under(graph.nodes(is_root), ours))
 }
 
 /// The classes that `clusters` use, with all under them.

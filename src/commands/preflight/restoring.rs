@@ -16,7 +16,7 @@ use crate::model::marks::MoveId;
 use crate::model::{Object, capi};
 use crate::plan::{Plan, Unit};
 use crate::protocol::namespace::{Facts, Job, Recovery};
-use crate::protocol::{Header, Purpose, Stage, Standby};
+use crate::protocol::{Header, Purpose, Standby};
 use crate::report::Outcome;
 
 /// One namespace of a restore or a drill.
@@ -111,10 +111,7 @@ impl Restoring<'_> {
     pub fn left_to_copy(&self, target: &Survey) -> Plan {
         let mut plan = undecided(self.plan, &target.journal);
         let is_held = |unit: &mut Unit| {
-            let record = target.journal.unit(&unit.name);
-            record.is_some_and(|record| {
-                record.stage() == Stage::Confirmed && !renewal::is_outdated(&record, unit)
-            })
+            target.journal.unit(&unit.name).is_some_and(|record| renewal::is_held(&record, unit))
         };
         plan.staying.extend(plan.units.extract_if(.., is_held));
         plan

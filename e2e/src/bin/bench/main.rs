@@ -92,7 +92,7 @@ async fn compare(options: &Options) -> Result<()> {
         if job == Job::Follow {
             follow::measure(&stage, &options.flags).await?;
         } else if job == Job::Standby {
-            standby::measure(&stage).await?;
+            standby::measure(&stage, &options.flags).await?;
         } else {
             compare_tools(&stage, job, options).await?;
         }

@@ -19,7 +19,7 @@ const POLL: Duration = Duration::from_millis(100);
 /// Nobody decides on a failover sooner, and by then the standby has seen the follower fall silent.
 const HESITATION: Duration = Duration::from_secs(25);
 
-pub async fn measure(stage: &Stage) -> Result<()> {
+pub async fn measure(stage: &Stage, flags: &[String]) -> Result<()> {
     stage.rewind().await?;
     let (source, target) = (&stage.source, &stage.target);
     source.note_change();
@@ -74,7 +74,10 @@ pub async fn measure(stage: &Stage) -> Result<()> {
 
     drop(follower);
     sleep(HESITATION).await;
-    let (measures, _) = stage.measure(cost(&mut command(format!("{restore} {NO_NODES}"))?)).await?;
+    let (measures, _) = stage.measure(cost(command(format!("{restore} {NO_NODES}"))?.args(flags))).await?;
+    if !flags.is_empty() {
+        eprint!("{}", measures.cost.log);
+    }
     stage.ensure_holds(target, &stage.fleet).await?;
     print_row("failover", &measures, measures.cost.time);
     standby.stop().await
