@@ -28,7 +28,7 @@ fn with_help(command: Command, parent: &str) -> Command {
     let name = format!("{parent} {}", command.get_name()).trim_start().to_owned();
     with_examples(command, &name)
         .mut_args(|flag| {
-            let is_rare = flag.get_help_heading().is_some();
+            let is_rare = flag.get_help_heading().is_some() || flag.is_hide_short_help_set();
             flag.hide_short_help(is_rare)
         })
         .after_help("--help has examples, and all flags.")

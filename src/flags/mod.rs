@@ -198,7 +198,7 @@ pub struct Restore {
     #[arg(long, requires = "hold", conflicts_with_all = ["place", "generation", "from", "from_context", "init_command"])]
     pub follow: bool,
     /// With --follow, serve /metrics and /healthz here, as in 0.0.0.0:8080
-    #[arg(long, value_name = "ADDRESS:PORT", requires = "follow")]
+    #[arg(long, value_name = "ADDRESS:PORT", requires = "follow", hide_short_help = true)]
     pub metrics_address: Option<SocketAddr>,
     /// Create only this object, which a running Cluster has lost, from the newest generation that has it; may be repeated
     #[arg(long, value_name = "KIND/NAME", value_parser = kind_and_name, conflicts_with_all = OF_WHOLE_CLUSTERS)]

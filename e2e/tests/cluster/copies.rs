@@ -240,7 +240,7 @@ async fn survives(case: &Arc<Case>, row: &Row) -> Result<()> {
     }
     match row.codes[1] {
         0 => follower.until_current().await?,
-        _ => follower.until_unhealthy("not all is stored: ").await?,
+        _ => follower.until_unhealthy("not all is up to date: ").await?,
     }
     follower.stop().await?;
     places.push((Follower, Follower.place(case, "good")));
