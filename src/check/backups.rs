@@ -32,9 +32,11 @@ pub struct Later {
 /// What would refuse a move. A Cluster in that state is still better saved, or restored, than not.
 pub fn health(plan: &Plan) -> Vec<Finding> {
     let unready = plan.units.iter().flat_map(readiness::unit);
-    let soften = |finding: Finding| Finding {
-        remedy: "it is saved and restored as it is; take a new backup once it is healthy".into(),
+    let soften = |finding: Finding| {
+        Finding {
+        remedy: "it is saved and restored as it is. If its source still runs, take a new backup once it is healthy".into(),
         ..finding.softened()
+    }
     };
     unready.chain(plan.objects().flat_map(providers::refusals)).map(soften).collect()
 }

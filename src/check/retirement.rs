@@ -30,10 +30,9 @@ pub fn judge(unit: &Unit, found: &Plan, target: &Snapshot) -> Verdict {
             return stays(&format!("the target has no Cluster {name}"), remedy);
         };
         if capi::is_paused(twin) || twin.annotation(marks::COPY).is_some() {
-            return stays(
-                &format!("the target does not run {name} yet"),
-                "finish its restore, or unpause it there",
-            );
+            let remedy = "check that --from is the old management cluster and --to the new one. If they are, see that it is \
+                          paused on the source, and only then finish its restore or unpause it on the target";
+            return stays(&format!("the target does not run {name} yet"), remedy);
         }
     }
     let only = |unit: Unit| Plan { units: vec![unit], ..Plan::default() };

@@ -150,6 +150,7 @@ async fn supervise(
                 "Clusters past the point of no return are finished, and the others undone"
             }
             Command::Backup(_) => "the Clusters that it has paused are unpaused first",
+            Command::Restore(restore) if restore.follow => "no Cluster that runs is changed",
             Command::Restore(_) => "Clusters that are half restored are removed from the target first",
             Command::Retire => "the Clusters that it has begun to remove are finished first",
             Command::Drill(_) => "what the drill has made is removed first",

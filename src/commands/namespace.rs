@@ -191,7 +191,7 @@ impl Preparation {
         };
         let header = &unfinished.header;
         if job != Job::Abort {
-            info!("going on with the unfinished {} of namespace {namespace}", header.purpose);
+            info!("going on with the unfinished {} of namespace {namespace}", header.noun());
         }
         if job == Job::Move && unfinished.is_resumable(&self.sides) {
             self.fates = unfinished.recover(session, namespace, &self.sides).await?;

@@ -2,6 +2,7 @@
 //!
 //! It records each of them as a committed unit. From there on it is the recovery of a move, which any command finishes.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -22,7 +23,7 @@ use crate::discover::{self, Source};
 use crate::execute::{Session, pause_for_good, recollect};
 use crate::flags::Options;
 use crate::model::content::some_of;
-use crate::model::{Object, Snapshot, marks};
+use crate::model::{Key, Object, Snapshot, marks};
 use crate::plan::{Pins, Plan};
 use crate::protocol::namespace::{Aim, Facts, Job, Recovery};
 use crate::protocol::{Header, Phase, Purpose};
@@ -53,24 +54,22 @@ pub async fn retire(options: &Options, session: &Session) -> Result<Outcome> {
                 session.pause_for(SETTLE).await?;
             }
         }
-        let mut outcome = Outcome::NothingToDo;
+        let (mut outcome, staying) = (Outcome::NothingToDo, RefCell::default());
         // One after the other, since two namespaces may share a pool. Those with no Cluster come last.
         for member in &fleet.members {
             let mut tasks = Default::default();
-            member.add_to(&mut tasks, async || remove(member).await);
+            member.add_to(&mut tasks, async || remove(member, &staying).await);
             outcome = outcome.max(fleet.run(tasks).await?.worst()?);
         }
-        if options.dry_run
-            || outcome > Outcome::Done
-            || !options.scope.all_namespaces
-            || options.scope.is_narrowed()
-        {
+        if outcome > Outcome::Done || !options.scope.all_namespaces || options.scope.is_narrowed() {
             return Ok(outcome);
         }
         // As after a move of every namespace, exit code 0 has to mean that the source may be destroyed.
-        let (left, _) = discover::all_clusters(old).await?;
+        let (mut left, _) = discover::all_clusters(old).await?;
+        left.retain(|cluster| !options.dry_run || staying.borrow().contains(&cluster.key));
         let remedy = "do not destroy the source yet: the warning above says why the Cluster stays";
-        Ok(remainder::name_clusters(session, &left, "is still on the source", remedy).unwrap_or(outcome))
+        Ok(remainder::name_clusters(session, &left, "is not removed from the source", remedy)
+            .unwrap_or(outcome))
     };
     if options.dry_run {
         retire_all.await
@@ -93,11 +92,14 @@ async fn pause(member: &Member<'_>) -> Result<bool> {
     Ok(!running.is_empty())
 }
 
-async fn remove(member: &Member<'_>) -> Result<Outcome> {
+/// It adds to `staying` the Clusters that may not go.
+async fn remove(member: &Member<'_>, staying: &RefCell<Vec<Key>>) -> Result<Outcome> {
     let (session, namespace) = (&member.session, member.namespace());
     let aim = if member.options.dry_run { Aim::DryRun } else { Aim::Execute };
     let (mut preparation, mut work) = (Preparation::new(Default::default()), Retirement::default());
-    match preparation.run(member, &mut work, aim).await? {
+    let prepared = preparation.run(member, &mut work, aim).await?;
+    staying.borrow_mut().append(&mut work.staying);
+    match prepared {
         Prepared::Ready if aim == Aim::Execute => {}
         Prepared::Ready | Prepared::Begun => return Ok(Outcome::Done),
         Prepared::Ended(outcome) => return Ok(outcome),
@@ -139,6 +141,7 @@ struct Retirement {
     plan: Plan,
     /// Their names, unless they are all that the namespace has.
     chosen: Option<BTreeSet<String>>,
+    staying: Vec<Key>,
     on_target: Snapshot,
     findings: Vec<Finding>,
 }
@@ -151,21 +154,24 @@ impl Retirement {
         let mut target = Source::read(new, namespace, &session.table).await?;
         let (asked, found) =
             tokio::try_join!(source.plan(old, namespace, &pins), target.plan(new, namespace, &pins))?;
-        let (mut chosen, mut findings) = (BTreeSet::new(), Vec::new());
+        let (mut chosen, mut staying, mut findings) = (BTreeSet::new(), Vec::new(), Vec::new());
         for unit in &asked.units {
             match retirement::judge(unit, &found, &target.snapshot) {
                 Verdict::Goes(warning) => {
                     chosen.extend(unit.clusters().map(|cluster| cluster.key.name.clone()));
                     findings.extend(warning);
                 }
-                Verdict::Stays(reason) => findings.push(reason),
+                Verdict::Stays(reason) => {
+                    staying.extend(unit.clusters().map(|cluster| cluster.key.clone()));
+                    findings.push(reason);
+                }
             }
         }
         findings.extend(target.denied.0.iter().map(preflight::denial));
         let takes_all = pins.chosen.is_none() && chosen.len() == asked.clusters().count();
         let chosen = (!takes_all).then_some(chosen);
         let plan = source.plan(old, namespace, &Pins { chosen: chosen.clone(), ..pins }).await?;
-        Ok(Self { plan, chosen, on_target: target.snapshot, findings })
+        Ok(Self { plan, chosen, staying, on_target: target.snapshot, findings })
     }
 }
 

@@ -211,11 +211,11 @@ impl Work for Planning {
         }
         // A backup that pauses needs the journal's place for its own.
         if let Some(header) = survey.journal.header()
-            && (header.may_split_clusters() || (self.writes && !is_ours))
+            && (header.may_split_clusters(&survey.identity) || (self.writes && !is_ours))
         {
             let message = format!(
                 "namespace {namespace} has an unfinished {}, so its Clusters may not be whole",
-                header.purpose
+                header.noun()
             );
             bail!(Check::UnfinishedMove.error(message, "finish or abort it first"));
         }

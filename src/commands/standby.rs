@@ -172,6 +172,8 @@ impl Keeper<'_> {
             failed => {
                 self.said.extend(said);
                 let mut causes: BTreeSet<_> = report.errors().map(Finding::to_string).collect();
+                // The log has had these above, with their remedies.
+                self.said.insert(some_of(&causes));
                 causes.extend(report.clusters.iter().filter_map(|row| row.error.clone()));
                 match failed {
                     Err(error) if causes.is_empty() => Err(error),

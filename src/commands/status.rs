@@ -106,6 +106,7 @@ async fn show(member: &Member<'_>, found: &RefCell<Vec<Work>>) -> Result<Outcome
         held: header.purpose == Purpose::Restore
             && !records.is_empty()
             && records.iter().all(|record| record.stage() == Stage::Confirmed),
+        standby: header.follows(),
         command_line: sides.header().map(|header| migration::command(&header, namespace, is_pivot)),
         ..work
     };

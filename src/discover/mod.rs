@@ -41,7 +41,6 @@ use crate::model::Side;
 use crate::model::rules::Trait;
 use crate::model::table::Table;
 use crate::model::{Catalog, Kind, Object, capi, text};
-use crate::protocol::Header;
 
 const CLUSTERS: &str = "clusters.cluster.x-k8s.io";
 
@@ -149,9 +148,9 @@ pub async fn all_clusters(api: &Api) -> Result<(Vec<Object>, Vec<String>)> {
 /// Why the Clusters of a namespace may not be whole, if a move or a restore has a journal there.
 pub async fn work_under_way(api: &Arc<Api>, namespace: &str) -> Result<Option<String>> {
     let journal = Journal::new(api, namespace, Journal::stored(api, namespace).await?, &Arc::default())?;
-    let header = journal.header().filter(Header::may_split_clusters);
-    Ok(header
-        .map(|header| format!("it has an unfinished {}, so its Clusters may not be whole", header.purpose)))
+    let Some(header) = journal.header() else { return Ok(None) };
+    let may_split = header.may_split_clusters(&identity(api).await?);
+    Ok(may_split.then(|| format!("it has an unfinished {}, so its Clusters may not be whole", header.noun())))
 }
 
 /// Collects the reads that RBAC refused, so that all of them can be reported at once.

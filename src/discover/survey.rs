@@ -112,7 +112,14 @@ impl Survey {
                         .error(message, "swap --from and --to, and finish or abort that move first"),
                 );
             }
-            let mut message = format!("the {side} has an unfinished {purpose} of this namespace");
+            if header.follows() {
+                return Some(Check::UnfinishedMove.error(
+                    format!("the {side} has a standby's paused copies in this namespace"),
+                    "to fail over, run a plain `restore` from the standby's repository. To give the standby up, stop it and \
+                     run `abort` with only --to, naming that cluster",
+                ));
+            }
+            let mut message = format!("the {side} has an unfinished {} of this namespace", header.noun());
             if purpose == Purpose::Move {
                 let (from, to) = (&header.source, &header.target);
                 message += &format!(

@@ -94,9 +94,17 @@ impl Header {
             .filter(|_| !self.follows())
     }
 
-    /// Whether a side with this journal may have only part of a Cluster. In the take-over all is where it stays.
-    pub fn may_split_clusters(&self) -> bool {
-        self.purpose != Purpose::Backup && self.phase != Phase::TakingOver
+    /// The work, as a message calls it.
+    pub fn noun(&self) -> String {
+        if self.retires { "retire".into() } else { self.purpose.to_string() }
+    }
+
+    /// Whether the side with this journal and this identity may have only part of a Cluster. In the take-over all is
+    /// where it stays, and so it is throughout on the target of a `retire`.
+    pub fn may_split_clusters(&self, identity: &str) -> bool {
+        self.purpose != Purpose::Backup
+            && self.phase != Phase::TakingOver
+            && !(self.retires && self.target == identity)
     }
 
     /// Whether an object on the target is no unit's copy, whatever owns it.

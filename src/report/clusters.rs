@@ -152,7 +152,7 @@ impl ClusterReport {
     fn state(&self, state: Option<ClusterState>) -> &'static str {
         match state {
             Some(ClusterState::Running) => "running",
-            Some(ClusterState::Paused) if self.paused_by_user => "paused by its user",
+            Some(ClusterState::Paused) if self.paused_by_user && !self.is_retired => "paused by its user",
             Some(ClusterState::Paused) => "paused",
             Some(ClusterState::Absent) => "absent",
             Some(ClusterState::Unknown) => "not seen",

@@ -91,7 +91,11 @@ impl Ending<'_> {
         self.names(is_past).iter().try_for_each(|names| {
             writeln!(f, "Past the point of no return, so `abort` would finish and not undo: {names}.")
         })?;
-        if report.work.iter().all(|work| work.is_alive()) { Ok(()) } else { self.left_paused(f) }
+        if report.work.iter().all(|work| work.is_alive() || work.standby) {
+            Ok(())
+        } else {
+            self.left_paused(f)
+        }
     }
 
     fn dry_run(&self, f: &mut Formatter) -> Result {
@@ -118,7 +122,7 @@ impl Ending<'_> {
                 writeln!(f, "Removed {} from the source. No server was touched.", count(moved, "Cluster"))
             }
             "restore" if report.command_line.has("follow") => {
-                writeln!(f, "The standby has stopped. Its copies stay paused.")
+                writeln!(f, "The standby has stopped. Copies that no failover has taken stay paused.")
             }
             "restore" if report.brings_objects_back() => {
                 writeln!(f, "Created {}.", count(report.created.len(), "object"))

@@ -18,6 +18,7 @@ use crate::protocol::Purpose;
 
 const UNDO_MOVE: &str = "Or, to undo each Cluster that is before the point of no return";
 const UNPAUSE_RESTORE: &str = "To unpause, once the Machines match the Nodes";
+const FAIL_OVER: &str = "To fail over, only if the management cluster that runs them is lost";
 const UNDO_RESTORE: &str =
     "Or, to remove the paused Clusters from the target again, which leaves their servers alone";
 
@@ -307,6 +308,7 @@ impl Steps<'_> {
             Purpose::Restore => {
                 let rerun = rerun.without_side(Side::Source);
                 let (goal, rerun) = match (work.held, rerun.has("hold")) {
+                    _ if work.standby => (FAIL_OVER, rerun.without(&["hold"])),
                     (true, _) => (UNPAUSE_RESTORE, rerun.without(&["hold"])),
                     (false, true) => ("To finish the restore, and leave its Clusters paused", rerun),
                     (false, false) => ("To finish the restore", rerun),

@@ -23,6 +23,8 @@ pub struct Work {
     pub run: Option<Run>,
     /// It is a restore whose Clusters are all whole, and paused.
     pub held: bool,
+    /// Its copies are a standby's, and no failover has begun.
+    pub standby: bool,
     /// A side that has its lock.
     #[serde(skip)]
     pub locked: Option<Side>,
@@ -40,6 +42,13 @@ impl Work {
 impl Display for Work {
     fn fmt(&self, f: &mut Formatter) -> Result {
         let Self { namespace, purpose, began, run, held, .. } = self;
+        // A standby has the lock only while it writes, so the lock says nothing of whether it is alive.
+        if self.standby {
+            return writeln!(
+                f,
+                "Namespace {namespace} has a standby's paused copies. Its log or /healthz says whether it is in step."
+            );
+        }
         let when = |words: &str, time: &Option<Timestamp>| {
             time.map(|time| format!(" {words} {time:.0}, {} ago", rounded(age(time)))).unwrap_or_default()
         };

@@ -86,8 +86,10 @@ async fn a_restore_waits_for_the_old_follower_which_pauses_what_it_has_lost() ->
 
     // A move back is no second manager.
     let [old, new] = case.kubeconfigs.each_ref().map(|path| path.display());
-    let retired = offline(case, &format!("retire -A --from {old} --to {new}")).await?;
-    retired.exits(1).says("Removed 2 Clusters").says("beta is still on the source");
+    let retire = format!("retire -A --from {old} --to {new}");
+    let dry_run = offline(case, &format!("{retire} --dry-run")).await?.exits(1);
+    assert_eq!(dry_run.says("beta is not removed").stderr.matches("is not removed").count(), 1);
+    offline(case, &retire).await?.exits(1).says("Removed 2 Clusters").says("beta is not removed");
     follower.until_healthy().await?;
     let of_new_side = async || {
         offline(

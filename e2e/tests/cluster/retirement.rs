@@ -55,6 +55,7 @@ async fn it_removes_exactly_what_the_new_side_runs() -> Result<()> {
     dry_run
         .says("the target has no Cluster beta")
         .says("does not run delta yet")
+        .says("check that --from is the old management cluster")
         .says("has another CA or other servers");
     assert_eq!(case.wire.writes(), writes);
     // The bare gamma is a second manager, and only its operator can tell which is to go.
@@ -89,6 +90,12 @@ async fn a_kill_is_finished_by_any_command() -> Result<()> {
     case.kill_with("retire", is_deleting).await?;
     let finish = case.run("status").await?.exits(0).command("To finish");
     assert!(finish.contains(" retire "), "{finish}");
+    // The old side may never answer again, and the new one's Clusters are whole all the while.
+    let save = format!("backup {} --no-pause", case.path("meanwhile"));
+    case.run_alone(&save, Side::Source).await?.exits(1).says("has an unfinished retire");
+    case.execute(case.bare_command(&format!("{save} --from {}", case.kubeconfigs[1].display()))?)
+        .await?
+        .exits(0);
     case.paste(&finish).await?.exits(0);
     ensure_retired(&case).await
 }

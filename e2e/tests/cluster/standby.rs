@@ -174,6 +174,8 @@ async fn a_failover_catches_up_with_a_standby_that_was_killed() -> Result<()> {
     let standby = Standby::of(Lab::common().await?, Vec::new()).await?;
     let (case, process) = (&standby.case, standby.start()?);
     process.until_healthy().await?;
+    let status = case.run_alone("status", Side::Target).await?.exits(0).says("has a standby's paused copies");
+    assert!(!status.command("To fail over").contains("--follow"));
     // It dies with the copy of a Machine made, which the next generation no longer has.
     let pid = rustix::process::Pid::from_raw(process.pid() as i32).unwrap();
     case.hook(move |_, call| async move {
