@@ -81,7 +81,10 @@ async fn a_dry_run_a_refusal_and_an_undo_lead_to_a_move() -> Result<()> {
     set_node(Value::Null).await?;
     let refused =
         case.paste(&dry_run.command("To do it")).await?.exits(1).says("has not moved or paused any");
-    case.paste(&refused.command("To read what")).await?.exits(0).says("a Machine has no Node");
+    case.paste(&refused.command("To read what"))
+        .await?
+        .exits(0)
+        .says("infrastructure or control plane is not ready");
     set_node(json!({"name": "alpha-cp"})).await?;
 
     case.hook(async |_, call| Ok(if is_copying(&call) { refusal() } else { Verdict::Pass }));
