@@ -30,6 +30,8 @@ const FIRST_CONTACT: Duration = Duration::from_secs(10);
 const WARM_UP: Duration = Duration::from_secs(15);
 pub const FIRST_DELAY: Duration = Duration::from_millis(100);
 const LONGEST_DELAY: Duration = Duration::from_secs(2);
+/// Nothing is known of a server that has not been asked for this long.
+const UNOBSERVED: Duration = Duration::from_millis(300);
 /// On one connection.
 const WATCHES: usize = 80;
 
@@ -72,10 +74,22 @@ struct Link {
 struct History {
     last_success: Option<Instant>,
     last_outage: Option<Instant>,
+    /// Since then requests have followed one another closely, and none has met a passing fault.
+    steady_since: Option<Instant>,
     /// Requests share the budget for one outage.
     silence: Silence,
     last_retry_shown: Option<Instant>,
     warnings: HashSet<String>,
+}
+
+impl History {
+    fn note_success(&mut self, sent: Instant) {
+        if self.last_success.is_none_or(|last| sent.saturating_duration_since(last) > UNOBSERVED) {
+            self.steady_since = None;
+        }
+        self.steady_since.get_or_insert(sent);
+        self.last_success = Some(Instant::now());
+    }
 }
 
 struct Failure {
@@ -177,6 +191,11 @@ impl Client {
         self.history.locked().last_success
     }
 
+    pub fn steady_since(&self) -> Option<Instant> {
+        let history = self.history.locked();
+        history.steady_since.filter(|_| history.last_success.is_some_and(|last| last.elapsed() < UNOBSERVED))
+    }
+
     /// Waits for writes whose callers were cancelled, so that an undo sees what they did.
     pub async fn drain(&self) {
         drop(self.in_flight.write().await);
@@ -195,8 +214,7 @@ impl Client {
         let (mut delay, mut may_have_landed) = (FIRST_DELAY, false);
         loop {
             let slot = self.throttle.slot().await;
-            // Boxed here, since every future of the program holds some of these.
-            let outcome = Box::pin(self.attempt(request, parse)).await;
+            let outcome = self.attempt(request, parse).await;
             let signal = match &outcome {
                 Ok(_) if request.writes => Signal::Written,
                 Ok(_) => Signal::Read,
@@ -223,7 +241,7 @@ impl Client {
 
     /// Sends a request once, ahead of the queue: for probes and the lock's renewal.
     pub async fn send_once<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Error> {
-        let outcome = Box::pin(self.attempt(request, |body| serde_json::from_slice(body).ok())).await;
+        let outcome = self.attempt(request, |body| serde_json::from_slice(body).ok()).await;
         outcome.map_err(|failure| self.error(request, failure.fault))
     }
 
@@ -288,6 +306,18 @@ impl Client {
     }
 
     async fn attempt<T>(&self, request: &Request, parse: Parser<T>) -> Result<T, Failure> {
+        let sent = Instant::now();
+        // Boxed here, since every future of the program holds some of these.
+        let outcome = Box::pin(self.ask(request, parse)).await;
+        match &outcome {
+            Ok(_) => self.history.locked().note_success(sent),
+            Err(failure) if failure.fault.is_transient() => self.history.locked().steady_since = None,
+            Err(_) => {}
+        }
+        outcome
+    }
+
+    async fn ask<T>(&self, request: &Request, parse: Parser<T>) -> Result<T, Failure> {
         let mut link = self.unexpired_link().await?;
         let mut reply = self.exchange(&link, request).await;
         // Our credentials or the server's CA may have been rotated since they were read.
@@ -307,7 +337,6 @@ impl Client {
             self.show_warnings(request, reply.headers());
         }
         if reply.status().is_success() {
-            self.history.locked().last_success = Some(Instant::now());
             // The parser's message may quote the reply.
             return parse(reply.body()).ok_or_else(|| {
                 Fault::Unavailable("the reply is not the JSON that was expected".into()).into()

@@ -12,7 +12,7 @@ mod word_order;
 
 use std::future::ready;
 use std::io::stdout;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU16, NonZeroUsize};
 use std::pin::pin;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -110,8 +110,10 @@ pub fn settings(command: &Command, options: &Options) -> Settings {
     };
     let installs = is_pivot || (options.init_command.is_some() && !options.dry_run);
     let provider_timeout = if installs { options.provider_timeout } else { Duration::ZERO };
+    // A Cluster that is being restored has had no manager, so its pause costs nothing.
+    let max_paused = if matches!(command, Command::Restore(_) | Command::Drill(_)) { 100 } else { 10 };
     Settings {
-        max_paused: limits.max_paused.get().into(),
+        max_paused: limits.max_paused.map_or(max_paused, NonZeroU16::get).into(),
         max_failures: limits.max_failures.map(NonZeroUsize::get),
         has_canary: take_over.canary.is_some(),
         pause_timeout: limits.pause_timeout,

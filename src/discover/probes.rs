@@ -16,12 +16,12 @@ use crate::sync::try_all;
 
 const PROBE_INTERVAL: Duration = Duration::from_millis(200);
 
-/// Waits until the server has answered every probe for `window`, giving up after `timeout`.
+/// Waits until the server has answered every request for `window`, giving up after `timeout`.
 pub async fn steady(api: &Api, window: Duration, timeout: Duration) -> Result<(), Error> {
     let kind = Kind::namespace();
     let probe = Request::object(Method::GET, &kind, &kind.key("", "kube-system"));
     let started = Instant::now();
-    let (mut since, mut said) = (started, false);
+    let (mut since, mut said) = (api.client.steady_since().unwrap_or(started), false);
     while since.elapsed() < window {
         sleep(PROBE_INTERVAL.min(window.saturating_sub(since.elapsed()))).await;
         match api.send_once::<IgnoredAny>(&probe).await {

@@ -155,7 +155,20 @@ impl Viewer {
             };
             self.read(&focus, None).await.map(Arc::new)
         };
-        batch.view.get_or_try_init(read).await.cloned()
+        let view = batch.view.get_or_try_init(read).await?;
+        let is_shared = batch.focus.locked().labels != focus.labels;
+        Ok(if is_shared && !focus.whole { Arc::new(self.share_of(view, focus)) } else { view.clone() })
+    }
+
+    /// Without the other Clusters of its batch. A unit goes through its view many times.
+    fn share_of(&self, view: &Snapshot, focus: &Focus) -> Snapshot {
+        let is_anothers = |name: &str| !focus.labels.contains(name) && self.clusters.contains(name);
+        let is_wanted = |object: &&Object| {
+            !object.label(CLUSTER_NAME).is_some_and(is_anothers)
+                || focus.named.contains_key(&object.key)
+                || self.shared.contains(&object.key)
+        };
+        view.iter().filter(is_wanted).cloned().collect()
     }
 
     async fn read(&self, focus: &Focus, replica: Option<&Replica>) -> Result<Snapshot, Error> {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context as _, Result};
 use futures::future::join_all;
 use k8s_openapi::jiff::Timestamp;
-use tokio::sync::SetOnce;
+use tokio::sync::{SetOnce, watch};
 
 use super::copy::Copier;
 use super::dependents::{self, Removed};
@@ -63,6 +63,8 @@ pub struct Context<'a> {
     pub saver: Option<Arc<Saver>>,
     /// What a backup has read.
     pub collected: Mutex<Collected>,
+    /// Each unit that is being restored holds a receiver of it until its copies are ready to be read.
+    pub copying: watch::Sender<()>,
     /// Whether the sides have been made ready for the units, once that is known.
     pub prepared: SetOnce<bool>,
 }
@@ -139,6 +141,7 @@ impl<'a> Context<'a> {
             backup_time: None,
             saver: None,
             collected: Mutex::default(),
+            copying: watch::Sender::default(),
             prepared: SetOnce::new(),
         }
     }

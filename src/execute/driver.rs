@@ -31,9 +31,6 @@ use crate::protocol::ending::{self as table, MoveFacts, Standing, Units};
 use crate::protocol::{Goal, Purpose, Stage, State, UnitRecord};
 use crate::sync::Locked;
 
-/// A held unit needs only a look and a few writes. So this many share the slot of one that is copied, and one listing.
-const HELD_IN_A_SLOT: u32 = 10;
-
 /// By unit.
 pub type Fates = BTreeMap<String, Fate>;
 
@@ -55,7 +52,7 @@ struct Opened {
 impl<'a> Driver<'a> {
     /// `fates` are those of the units that this run has recovered.
     pub fn new(cx: Context<'a>, fates: Fates) -> Self {
-        let slots = Semaphore::new(cx.session.settings.max_paused * HELD_IN_A_SLOT as usize);
+        let slots = Semaphore::new(cx.session.settings.max_paused);
         Self { cx, fates: Mutex::new(fates), finishing: RwLock::default(), slots }
     }
 
@@ -68,7 +65,7 @@ impl<'a> Driver<'a> {
         let is_current = |journal: &Journal| {
             journal.unit(&unit.name).is_some_and(|record| renewal::is_held(&record, unit))
         };
-        self.cx.header.purpose.restores() && self.cx.journals().any(is_current)
+        self.cx.journals().any(is_current)
     }
 
     /// Takes each unit of the plan to `goal`. Returns the worst outcome of those that are not stuck.
@@ -100,8 +97,7 @@ impl<'a> Driver<'a> {
 
     /// All that comes between the source's header and the ending. `others` are units that are not in the plan.
     fn tasks(&self, goal: Goal, units: Vec<&'a Unit>, others: Vec<UnitRecord>, ticket: Ticket) -> Tasks<'_> {
-        let units: Vec<_> = units.into_iter().map(|unit| (unit, self.is_held(unit))).collect();
-        let (cx, count) = (&self.cx, units.iter().filter(|(_, is_held)| !is_held).count());
+        let (cx, count) = (&self.cx, units.len());
         let mut tasks = Tasks::default();
         let prepare = tasks.add_step(async || {
             let prepared = opening::prepare(cx).await;
@@ -109,7 +105,13 @@ impl<'a> Driver<'a> {
             prepared
         });
         let fence = tasks.add_step(async || opening::raise_fence(cx).map(Ok).await);
-        let watch = tasks.add_step(async move || opening::replicate(cx, count).map(Ok).await);
+        let watch = tasks.add_step(async move || {
+            // Each batch of a restore shares one reading.
+            if cx.seen_source().is_some() && opening::is_fleet(cx, count) {
+                opening::replicate(cx).await;
+            }
+            Ok(())
+        });
         let leftovers = tasks.add_step(async || self.recorded_turns(others, Goal::Abort).await);
         for earlier in [prepare, fence, watch] {
             tasks.order(earlier, leftovers, Needs::End);
@@ -121,15 +123,14 @@ impl<'a> Driver<'a> {
             || !opening::classes_to_await(cx).is_empty();
         let ticket = Rc::new(RefCell::new(ticket));
         let mut turns = Vec::new();
-        for (unit, is_held) in units {
+        for unit in units {
             let ticket = ticket.clone();
             turns.push(tasks.add_step(async move || {
-                let _slot = self.slots.acquire_many(if is_held { 1 } else { HELD_IN_A_SLOT }).await?;
+                let _slot = self.slots.acquire().await?;
                 let place = self.admit(unit, &ticket).await;
                 // The next namespace may open once the last unit of this one has its turn.
                 drop(ticket);
-                let look = if is_held || cx.seen_source().is_some() { Look::Exact } else { Look::Confirming };
-                self.planned_turn(unit, goal, look, place.is_some()).boxed_local().await;
+                self.planned_turn(unit, goal, place.is_some()).boxed_local().await;
                 Ok(())
             }));
         }
@@ -224,23 +225,15 @@ impl<'a> Driver<'a> {
             let place = session.scheduler.readmit(&mut ticket.borrow_mut());
             return self.may_start().await.then_some(place);
         }
-        // Each object is created and given its field managers, and a move also marks and deletes it. A restore has no
-        // pause to keep short, but with even spacing one unit's writes vouch for the watches that another reads.
-        let is_watched = cx.sites().any(|site| site.api.replica(cx.namespace).is_some());
-        let writes_for_each = match cx.header.purpose {
-            Purpose::Move => 4,
-            Purpose::Restore | Purpose::Drill if is_watched => 2,
-            Purpose::Restore | Purpose::Drill | Purpose::Backup => 0,
-        };
-        let writes = unit.members.len() * writes_for_each;
+        // Each object is created, given its field managers, marked and deleted. Only a move has a pause to keep short.
+        let writes = if cx.header.purpose == Purpose::Move { unit.members.len() * 4 } else { 0 };
         // Until the target is prepared, a unit that is paused sends nothing, and would seem to leave room.
         let load = || cx.prepared.get().and(cx.sites().map(|site| site.api.client.load()).reduce(Load::and));
         let place = session.until_stopped(session.scheduler.admit(writes, load)).await.ok()?;
         (self.may_start().await && !session.has_failed_enough()).then_some(place)
     }
 
-    /// `look` is the first, for a unit that an earlier run has begun.
-    async fn planned_turn(&self, unit: &Unit, goal: Goal, look: Look, is_admitted: bool) {
+    async fn planned_turn(&self, unit: &Unit, goal: Goal, is_admitted: bool) {
         let cx = &self.cx;
         let earlier = cx.journals().next().and_then(|journal| journal.unit(&unit.name));
         if !is_admitted && (earlier.is_none() || cx.seen_source().is_none()) {
@@ -258,7 +251,10 @@ impl<'a> Driver<'a> {
         let turn = Turn::new(cx, &self.finishing, job, goal);
         let fate = match (is_admitted, earlier) {
             (true, None) => turn.take().await,
-            (true, Some(_)) => turn.take_after(look).await,
+            (true, Some(_)) if cx.seen_source().is_some() || self.is_held(&unit) => {
+                turn.take_after(Look::Exact).await
+            }
+            (true, Some(_)) => turn.take_after(Look::Confirming).await,
             (false, _) => turn.give_up().await,
         };
         if fate == Fate::Moved {
@@ -293,8 +289,8 @@ impl<'a> Driver<'a> {
             .locked()
             .extend(records.iter().map(|record| (record.name.clone(), Fate::StuckAfterCommit)));
         let overview = Overview::read(cx).await?;
-        if cx.seen_source().is_none() && goal == Goal::Abort {
-            opening::replicate(cx, records.len()).await;
+        if cx.seen_source().is_none() && goal == Goal::Abort && opening::is_fleet(cx, records.len()) {
+            opening::replicate(cx).await;
         }
         records.sort_by_key(|record| record.state != State::Committed);
         let turns = stream::iter(records).map(async |record| {

@@ -28,15 +28,16 @@ pub async fn record_on_source(cx: &Context<'_>) -> Result<()> {
     }
 }
 
-/// Watches cost more than they save, unless there are a few units to look at the sides.
-/// A large fleet takes a while to list, and no Cluster is to be paused for that.
-pub async fn replicate(cx: &Context<'_>, units: usize) {
+/// Watches cost more than they save, unless a few units look at the sides at different times. If all may begin at once
+/// they go in step, and share each listing. A move spaces them out, to keep each pause short.
+pub fn is_fleet(cx: &Context<'_>, units: usize) -> bool {
     let namespaces = cx.session.neighbours.as_ref().map_or(0, |neighbours| neighbours.count);
-    // If all may begin at once they go in step, and share each listing. A move spaces them out, to keep each pause short.
     let is_one_batch = cx.header.purpose != Purpose::Move && units <= cx.session.settings.max_paused;
-    if namespaces < FLEET && (units < FLEET || is_one_batch) {
-        return;
-    }
+    namespaces >= FLEET || (units >= FLEET && !is_one_batch)
+}
+
+/// A large fleet takes a while to list, and no Cluster is to be paused for that.
+pub async fn replicate(cx: &Context<'_>) {
     let source = cx.seen_source().map(|site| (site, site.everything.kinds.clone()));
     let target =
         cx.seen_target().map(|Target { site, .. }| (site, &site.everything.kinds & &cx.plan.kinds()));

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use futures::FutureExt;
-use tokio::time::sleep_until;
+use tokio::time::{sleep_until, timeout};
 
 use super::copy::{MOST_PASSES, inventory, note_copies, remove_copies};
 use super::pause;
@@ -22,6 +22,8 @@ use crate::protocol::{Fitness, Inventory, Progress, Purpose};
 
 /// A control plane whose controller has yet to see the CA in its cache would make a new one.
 const CACHES_FILL: Duration = Duration::from_secs(1);
+/// How long a unit waits for the others of its batch, one of which a webhook may hold up for minutes.
+const BATCH_FILLS: Duration = Duration::from_secs(15);
 
 pub async fn begin(cx: &Context<'_>, job: &mut Job) -> Result<()> {
     let earlier = cx.deciding_journal()?.unit(job.name()).unwrap_or_default();
@@ -57,7 +59,7 @@ pub async fn copy(cx: &Context<'_>, job: &mut Job) -> Result<()> {
         cx.session.until_stopped(remove_copies(cx, job, &stale)).await?;
         return cx.session.until_stopped(reading::read(cx, job, Look::Exact)).await;
     }
-    let batch = job.batch();
+    let (batch, copying) = (job.batch(), cx.copying.subscribe());
     let copied = cx.session.until_stopped(target.copier.sync(&batch, &job.target)).await?;
     if copied.written.is_empty() && job.look != Look::Known {
         note_copies(cx, job, &copied.copies);
@@ -70,6 +72,9 @@ pub async fn copy(cx: &Context<'_>, job: &mut Job) -> Result<()> {
             let copies = job.unit.members.iter().filter_map(|member| copied.copies.get(&member.key));
             tokio::join!(probes::hand_over(cx, copies), sleep_until(copied.existing_since + CACHES_FILL)).0?;
         }
+        // One listing for all costs the server far less than a reading for each.
+        drop(copying);
+        let _ = timeout(BATCH_FILLS, cx.copying.closed()).await;
         reading::read(cx, job, Look::Confirming).await
     };
     cx.session.until_stopped(look).await
