@@ -16,7 +16,7 @@ use tokio::time::sleep;
 
 use super::client::FIRST_DELAY;
 use super::unparsed::Unparsed;
-use super::{Api, Error, Fault, Keeper, PAGE_SIZE, Request, Store, bridge};
+use super::{Api, Error, Fault, Keeper, Request, Store, bridge};
 use crate::model::{Key, Kind, Object, Presence};
 use crate::sync::Locked;
 
@@ -58,7 +58,7 @@ impl Feed {
     pub fn watch(&self) -> Watch {
         let (accept, accepted) = unbounded_channel();
         let client = bridge::client(self.api.clone(), &self.listing, accept);
-        let config = watcher::Config::default().timeout(TERM_SECONDS).page_size(PAGE_SIZE);
+        let config = watcher::Config::default().timeout(TERM_SECONDS).page_size(self.listing.page_size());
         let events = watcher(kube::Api::all_with(client, &*self.kind), config).boxed();
         Watch { feed: self.clone(), events, accepted, listed: HashSet::new() }
     }

@@ -48,7 +48,6 @@ use crate::model::{Freezer, Key, Kind, Object, Renaming, Side};
 use crate::sync::Locked;
 
 const EDIT_ATTEMPTS: usize = 20;
-const PAGE_SIZE: u32 = 200;
 const RESTARTS: usize = 5;
 
 /// What the server does with a field that its schema lacks.
@@ -369,7 +368,8 @@ impl Api {
         request: Request,
         mut make: impl FnMut(T) -> Result<U, Fault>,
     ) -> Result<Vec<U>, Error> {
-        let first = request.query("limit", PAGE_SIZE.to_string());
+        let limit = request.page_size().to_string();
+        let first = request.query("limit", limit);
         let (mut request, mut items, mut restarts) = (first.clone(), Vec::new(), 0);
         loop {
             match self.send::<Page<T>>(&request).await {

@@ -143,6 +143,12 @@ impl Request {
         self.accept == METADATA_LIST
     }
 
+    /// Pages come one after another. A namespace may have many thousands of Secrets, whose outlines are small, while
+    /// that of a custom resource has kilobytes of field managers.
+    pub(super) fn page_size(&self) -> u32 {
+        if self.is_metadata_only() && self.path.starts_with("/api/v1/") { 2000 } else { 200 }
+    }
+
     pub fn aggregated_discovery(self) -> Self {
         Self { accept: ACCEPT_AGGREGATED_DISCOVERY_V2, ..self }
     }

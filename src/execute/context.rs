@@ -63,7 +63,7 @@ pub struct Context<'a> {
     pub saver: Option<Arc<Saver>>,
     /// What a backup has read.
     pub collected: Mutex<Collected>,
-    /// Each unit that is being restored holds a receiver of it until its copies are ready to be read.
+    /// It is closed whenever no unit of a restore is making copies.
     pub copying: watch::Sender<()>,
     /// Whether the sides have been made ready for the units, once that is known.
     pub prepared: SetOnce<bool>,

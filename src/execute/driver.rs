@@ -240,9 +240,9 @@ impl<'a> Driver<'a> {
             self.fates.locked().insert(unit.name.clone(), Fate::Failed);
             return;
         }
-        let unit = unit.thawed();
-        let record = earlier.clone().unwrap_or_else(|| pause::record(&unit, None));
-        let mut job = Job::new(unit.clone(), record, cx.plan.shared_objects().cloned().collect());
+        let thawed = unit.thawed();
+        let record = earlier.clone().unwrap_or_else(|| pause::record(&thawed, None));
+        let mut job = Job::new(thawed, record, cx.plan.shared_objects().cloned().collect());
         if let Some(target) = cx.seen_target()
             && earlier.is_some()
         {
@@ -251,7 +251,7 @@ impl<'a> Driver<'a> {
         let turn = Turn::new(cx, &self.finishing, job, goal);
         let fate = match (is_admitted, earlier) {
             (true, None) => turn.take().await,
-            (true, Some(_)) if cx.seen_source().is_some() || self.is_held(&unit) => {
+            (true, Some(_)) if cx.seen_source().is_some() || self.is_held(unit) => {
                 turn.take_after(Look::Exact).await
             }
             (true, Some(_)) => turn.take_after(Look::Confirming).await,

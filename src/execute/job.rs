@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::copy::Batch;
@@ -60,6 +61,8 @@ pub struct Job {
     /// When the controllers were last given reason to think again.
     pub paused_at: Instant,
     pub blocked_since: Option<Instant>,
+    /// While it is held, the other units of a restore put off the reading of their copies.
+    pub copying: Option<watch::Receiver<()>>,
     pub copy_passes: usize,
     pub removal_passes: usize,
     /// What last made a step go round again.
@@ -87,6 +90,7 @@ impl Job {
             sees_target: true,
             paused_at: Instant::now(),
             blocked_since: None,
+            copying: None,
             copy_passes: 0,
             removal_passes: 0,
             changed: Vec::new(),

@@ -25,20 +25,23 @@ const ATTEMPTS: usize = 40;
 #[error("{0} changed since it was last read")]
 struct Changed(Key);
 
-/// Marks objects for deletion behind the fence, and returns those that are still there.
+/// Marks objects for deletion, and returns those that are still there.
+pub async fn mark(site: &Site<'_>, group: Group<'_>, objects: &[Object]) -> Result<Vec<Object>> {
+    let marked = try_all(objects.iter().map(|seen| mark_one(site, group, seen))).await?;
+    Ok(marked.into_iter().flatten().collect())
+}
+
+/// Marks an object behind the fence, and returns it if it is still there.
 ///
 /// Two are left unmarked, for the caller's next look: a Cluster whose spec has changed, as it may
 /// have been unpaused, and a copy that another move has come to use.
-pub async fn mark(site: &Site<'_>, group: Group<'_>, objects: &[Object]) -> Result<Vec<Object>> {
-    if !objects.is_empty() {
-        site.fence.await_everywhere().await?;
-    }
-    let patch = |seen: &Object, now: &Object| {
+pub async fn mark_one(site: &Site<'_>, group: Group<'_>, seen: &Object) -> Result<Option<Object>> {
+    site.fence.await_everywhere().await?;
+    let patch = |now: &Object| {
         let is_edited = now.is(CLUSTER) && now.generation() != seen.generation();
         if is_edited || is_claimed(seen, now) { None } else { marks::for_deletion(now, group) }
     };
-    let marked = objects.iter().map(|seen| site.api.edit(seen, move |now| patch(seen, now)));
-    Ok(try_all(marked).await?.into_iter().flatten().collect())
+    Ok(site.api.edit(seen, patch).await?)
 }
 
 fn is_claimed(seen: &Object, now: &Object) -> bool {

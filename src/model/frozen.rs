@@ -27,7 +27,7 @@ pub struct Frozen {
     dictionary: Arc<[u8]>,
     /// The fields, then four words for each owner, and two for each label and each annotation.
     words: Box<str>,
-    ends: Box<[usize]>,
+    ends: Box<[u32]>,
     first_label: usize,
     first_annotation: usize,
     pub(super) last_thawed: Mutex<WeakObject>,
@@ -64,14 +64,14 @@ impl Freezer {
         }
         let ends = words.iter().scan(0, |end, word| {
             *end += word.len();
-            Some(*end)
+            Some(u32::try_from(*end).ok())
         });
         Some(Frozen {
             // A copy, since shrinking the buffer in place would leave the heap full of holes.
             compressed: compressor.compress(&json).ok()?.as_slice().into(),
             length: json.len(),
             dictionary: dictionary.clone(),
-            ends: ends.collect(),
+            ends: ends.collect::<Option<_>>()?,
             words: words.concat().into(),
             first_label,
             first_annotation,
@@ -87,7 +87,8 @@ impl Frozen {
     }
 
     fn word(&self, place: usize) -> &str {
-        &self.words[if place == 0 { 0 } else { self.ends[place - 1] }..self.ends[place]]
+        let start = if place == 0 { 0 } else { self.ends[place - 1] };
+        &self.words[start as usize..self.ends[place] as usize]
     }
 
     pub fn field(&self, field: Field) -> Option<&str> {

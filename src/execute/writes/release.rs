@@ -1,6 +1,8 @@
 //! The writes that take a committed unit off the source.
 
+use std::cell::RefCell;
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -19,6 +21,7 @@ use crate::model::Object;
 use crate::model::capi::{self, CLUSTER};
 use crate::model::marks::{self, Group};
 use crate::protocol::Progress;
+use crate::sync::try_all;
 
 const GUARD_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -76,11 +79,20 @@ pub async fn await_pause(cx: &Context<'_>, job: &mut Job) -> Result<()> {
 pub async fn mark(cx: &Context<'_>, job: &mut Job) -> Result<Reply> {
     let (source, group) = (cx.source()?, Group::Unit(&job.record.name));
     cx.session.scheduler.await_release(|| source.api.client.load()).await;
-    let marked = remove::mark(source, group, &job.unit.members).await?;
-    if marked.len() < job.unit.members.len() || !remove::are_marked(group, &marked) {
+    // Each reply takes the place of what was read, or a large unit would be in memory once more.
+    let view = RefCell::new(Arc::make_mut(&mut job.source));
+    let mark = async |member: &mut Object| {
+        let now = remove::mark_one(source, group, member).await?;
+        let Some(marked) = now.filter(|now| marks::for_deletion(now, group).is_none()) else {
+            return anyhow::Ok(Reply::Overtaken);
+        };
+        view.borrow_mut().extend([marked.clone()]);
+        *member = marked;
+        Ok(Reply::Landed)
+    };
+    if try_all(job.unit.members.iter_mut().map(|member| mark(member))).await?.contains(&Reply::Overtaken) {
         return Ok(Reply::Overtaken);
     }
-    job.unit.members = marked;
     job.progress = Progress::Begun;
     job.after_writes = Some(Look::AfterMarking);
     Ok(Reply::Landed)

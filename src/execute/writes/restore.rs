@@ -40,6 +40,7 @@ pub async fn begin(cx: &Context<'_>, job: &mut Job) -> Result<()> {
     job.record.inventory = Some(Inventory::new(members, now.shared().clone()));
     job.progress = Progress::Begun;
     job.copy_passes = 0;
+    job.copying = Some(cx.copying.subscribe());
     let record = job.record.clone();
     // A create finds out for itself what a cache has hidden.
     let look = cx.session.until_stopped(reading::read(cx, job, Look::Known));
@@ -59,9 +60,10 @@ pub async fn copy(cx: &Context<'_>, job: &mut Job) -> Result<()> {
         cx.session.until_stopped(remove_copies(cx, job, &stale)).await?;
         return cx.session.until_stopped(reading::read(cx, job, Look::Exact)).await;
     }
-    let (batch, copying) = (job.batch(), cx.copying.subscribe());
+    let batch = job.batch();
     let copied = cx.session.until_stopped(target.copier.sync(&batch, &job.target)).await?;
     if copied.written.is_empty() && job.look != Look::Known {
+        job.copying = None;
         note_copies(cx, job, &copied.copies);
         return target.site.journal.write_unit(&job.record).await;
     }
@@ -73,7 +75,7 @@ pub async fn copy(cx: &Context<'_>, job: &mut Job) -> Result<()> {
             tokio::join!(probes::hand_over(cx, copies), sleep_until(copied.existing_since + CACHES_FILL)).0?;
         }
         // One listing for all costs the server far less than a reading for each.
-        drop(copying);
+        job.copying = None;
         let _ = timeout(BATCH_FILLS, cx.copying.closed()).await;
         reading::read(cx, job, Look::Confirming).await
     };

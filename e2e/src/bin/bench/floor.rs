@@ -2,9 +2,10 @@
 //! It checks nothing, records nothing and waits for no controller, so it is safe only on the lab.
 //!
 //! A move and a restore have a second floor, with the requests and the wait that our promises cannot do without.
+//! A move has a third, which sends those for a few Clusters at a time, so that each pause is short.
 
-use std::cell::Cell;
-use std::collections::HashMap;
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -15,6 +16,7 @@ use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use http::Method;
 use serde_json::{Value, json};
+use tokio::sync::Mutex;
 
 use crate::job::Job;
 use crate::stage::{Measures, Stage};
@@ -27,10 +29,16 @@ const SETTLE: Duration = Duration::from_secs(2);
 /// What they get to see a restored Cluster's CA, before it runs.
 const CACHES_FILL: Duration = Duration::from_secs(1);
 
+/// As many as capi-move pauses at a time.
+const PAUSED_AT_A_TIME: usize = 10;
+/// Without it, they would all wait for their controllers at the same time, and leave the servers idle.
+const SPACING: Duration = Duration::from_millis(200);
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Floor {
     Bare,
     Safe,
+    Paced,
 }
 
 pub async fn measure(job: Job, floor: Floor, stage: &Stage) -> Result<(Measures, usize)> {
@@ -45,6 +53,7 @@ pub async fn measure(job: Job, floor: Floor, stage: &Stage) -> Result<(Measures,
         let (started, cpu_before) = (Instant::now(), own_cpu());
         match job {
             Job::Move if floor == Floor::Safe => move_safely(stage, &source, &target).await?,
+            Job::Move if floor == Floor::Paced => move_in_turn(stage, &source, &target).await?,
             Job::Move => {
                 let objects = list(stage).await?;
                 target.create(stage, &objects).await?;
@@ -70,25 +79,77 @@ pub async fn measure(job: Job, floor: Floor, stage: &Stage) -> Result<(Measures,
 /// The whole fleet goes through each step at once, so every Cluster is paused from start to end.
 async fn move_safely(stage: &Stage, source: &Bare<'_>, target: &Bare<'_>) -> Result<()> {
     let clusters = source.clusters(stage).await?;
-    source.record(&clusters, "started").await?;
-    source.set_pause(&clusters, true.into()).await?;
+    let (originals, copies) = (list(stage), list_on(stage, target.client));
+    target.create_namespaces(stage).await?;
+    hand_over(source, target, &clusters, originals, copies).await?;
+    tokio::try_join!(source.erase_records(&clusters), target.erase_records(&clusters)).map(drop)
+}
+
+/// Each Cluster goes by the one listing that was made before any pause, and its copies are read by name.
+async fn move_in_turn(stage: &Stage, source: &Bare<'_>, target: &Bare<'_>) -> Result<()> {
+    let mut units: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for object in list(stage).await? {
+        units.entry(cluster_of(&object)).or_default().push(object);
+    }
+    let shared = units.remove(&None).unwrap_or_default();
+    target.create(stage, &shared).await?;
+    let last_start = Mutex::new(Instant::now() - SPACING);
+    let turn = async |mut members: Vec<Value>| {
+        let mut last = last_start.lock().await;
+        tokio::time::sleep(SPACING.saturating_sub(last.elapsed())).await;
+        *last = Instant::now();
+        drop(last);
+        let mut clusters = Vec::new();
+        for cluster in members.iter_mut().filter(|member| member["kind"] == "Cluster") {
+            cluster["spec"]["paused"] = true.into();
+            clusters.push(cluster.clone());
+        }
+        let read = async |member: &Value| target.client.get(namespace(member), &id(member)).await;
+        let originals = async { Ok(members.clone()) };
+        hand_over(source, target, &clusters, originals, target.each(&members, read)).await?;
+        anyhow::Ok(clusters)
+    };
+    let turns = stream::iter(units.into_values()).map(turn).buffer_unordered(PAUSED_AT_A_TIME);
+    let clusters: Vec<_> = turns.try_concat().await?;
+    source.delete(&shared).await?;
+    tokio::try_join!(source.erase_records(&clusters), target.erase_records(&clusters)).map(drop)
+}
+
+/// Its namespace and name. `None` for an object that the Clusters share.
+fn cluster_of(object: &Value) -> Option<(String, String)> {
+    let name = match text(&object["kind"]) {
+        "Cluster" | "ClusterResourceSetBinding" => &object["metadata"]["name"],
+        _ => &object["metadata"]["labels"]["cluster.x-k8s.io/cluster-name"],
+    };
+    Some((namespace(object).into(), name.as_str()?.into()))
+}
+
+/// From the pause of `clusters` to their unpause on the target.
+async fn hand_over<T>(
+    source: &Bare<'_>,
+    target: &Bare<'_>,
+    clusters: &[Value],
+    read_originals: impl Future<Output = Result<Vec<Value>>>,
+    read_copies: impl Future<Output = Result<T>>,
+) -> Result<()> {
+    source.record(clusters, "started").await?;
+    source.set_pause(clusters, true.into()).await?;
     let paused_at = Instant::now();
-    let objects = list(stage).await?;
-    target.create(stage, &objects).await?;
-    tokio::try_join!(source.record(&clusters, "copied"), target.record(&clusters, "started"))?;
+    let objects = read_originals.await?;
+    target.copy(&objects).await?;
+    tokio::try_join!(source.record(clusters, "copied"), target.record(clusters, "started"))?;
     tokio::time::sleep(SETTLE.saturating_sub(paused_at.elapsed())).await;
 
-    source.record(&clusters, "committed").await?;
+    source.record(clusters, "committed").await?;
     let annotations =
         json!({"clusterctl.cluster.x-k8s.io/delete-for-move": "", "cluster.x-k8s.io/paused": ""});
     let mark = json!({"metadata": {"annotations": annotations, "finalizers": null}});
     source.each(&objects, async |object| source.patch(object, mark.clone()).await).await?;
-    tokio::try_join!(source.record(&clusters, "deleting"), target.record(&clusters, "deleting"))?;
+    tokio::try_join!(source.record(clusters, "deleting"), target.record(clusters, "deleting"))?;
     // No delete without a reading of the copies.
-    list_on(stage, target.client).await?;
+    read_copies.await?;
     source.delete_in_order(&objects).await?;
-    target.set_pause(&clusters, Value::Null).await?;
-    tokio::try_join!(source.erase_records(&clusters), target.erase_records(&clusters)).map(drop)
+    target.set_pause(clusters, Value::Null).await
 }
 
 async fn restore_safely(stage: &Stage, saved: &[Value], target: &Bare<'_>) -> Result<()> {
@@ -133,11 +194,13 @@ struct Bare<'a> {
     client: &'a Client,
     /// All but the listings.
     requests: Cell<u64>,
+    /// From each original's UID to its copy's.
+    uids: RefCell<HashMap<String, String>>,
 }
 
 impl<'a> Bare<'a> {
     fn new(client: &'a Client) -> Self {
-        Self { client, requests: Cell::new(0) }
+        Self { client, requests: Cell::new(0), uids: RefCell::default() }
     }
 
     async fn each<I, T>(
@@ -160,16 +223,23 @@ impl<'a> Bare<'a> {
         self.client.patch(namespace(object), &id(object), patch).await.map(drop)
     }
 
-    /// A create for each object, and a patch where one create cannot give it its field managers.
     async fn create(&self, stage: &Stage, objects: &[Value]) -> Result<()> {
-        self.each(&stage.namespaces, async |name| self.client.create_namespace(name).await).await?;
-        let mut uids = HashMap::new();
+        self.create_namespaces(stage).await?;
+        self.copy(objects).await
+    }
+
+    async fn create_namespaces(&self, stage: &Stage) -> Result<()> {
+        self.each(&stage.namespaces, async |name| self.client.create_namespace(name).await).await.map(drop)
+    }
+
+    /// A create for each object, and a patch where one create cannot give it its field managers.
+    async fn copy(&self, objects: &[Value]) -> Result<()> {
         for level in fleet::levels(objects.to_vec())? {
             let create = async |object: &Value| {
                 let mut copy = content(object);
                 let owners = copy.pointer_mut("/metadata/ownerReferences").and_then(Value::as_array_mut);
                 for owner in owners.into_iter().flatten() {
-                    owner["uid"] = json!(uids.get(text(&owner["uid"])));
+                    owner["uid"] = json!(self.uids.borrow().get(text(&owner["uid"])));
                 }
                 let query = format!("fieldManager={}", sole_updater(object).unwrap_or("floor"));
                 let created = self.post(namespace(object), &copy, &query).await?;
@@ -179,12 +249,12 @@ impl<'a> Bare<'a> {
                 ))
             };
             let created = self.each(&level, create).await?;
-            uids.extend(created);
+            self.uids.borrow_mut().extend(created);
         }
         let set_managers = async |object: &Value| {
             let mut entries = json!(managers(object)).to_string();
             for owner in items(&object["metadata"]["ownerReferences"]) {
-                entries = entries.replace(text(&owner["uid"]), &uids[text(&owner["uid"])]);
+                entries = entries.replace(text(&owner["uid"]), &self.uids.borrow()[text(&owner["uid"])]);
             }
             self.patch(object, json!({"metadata": {"managedFields": entries.parse::<Value>()?}})).await
         };

@@ -214,6 +214,7 @@ impl fmt::Display for Tool {
         match self {
             Self::Floor(Floor::Bare) => f.write_str("floor"),
             Self::Floor(Floor::Safe) => f.write_str("safe floor"),
+            Self::Floor(Floor::Paced) => f.write_str("paced floor"),
             Self::Ours(path, _) | Self::Clusterctl(path) => {
                 path.file_name().unwrap_or_default().display().fmt(f)
             }

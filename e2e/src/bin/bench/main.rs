@@ -110,6 +110,9 @@ async fn compare_tools(stage: &Stage, job: Job, options: &Options) -> Result<()>
     if !options.no_floor && matches!(job, Job::Move | Job::Restore) {
         tools.push(Tool::Floor(Floor::Safe));
     }
+    if !options.no_floor && job == Job::Move && stage.clusters > 1 {
+        tools.push(Tool::Floor(Floor::Paced));
+    }
     if job.is_clusterctls() {
         tools.extend(options.clusterctl.clone().map(Tool::Clusterctl));
     }
