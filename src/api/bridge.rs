@@ -16,13 +16,15 @@ use tokio::time::sleep;
 
 use super::client::FIRST_DELAY;
 use super::listing::Page;
-use super::{Api, Error, Fault, Request};
+use super::{Api, Error, Fault, Feed, Request};
+use crate::model::Kind;
 use crate::sync::Locked;
 
 type Frames = BoxStream<'static, kube::Result<Frame<Bytes>>>;
 
 struct Bridge {
     api: Arc<Api>,
+    kind: Arc<Kind>,
     listing: Request,
     accepted: UnboundedSender<String>,
     last_watch: Mutex<LastWatch>,
@@ -35,10 +37,11 @@ enum LastWatch {
     EndedByServer,
 }
 
-/// Each request is `listing` with kube's query. `accepted` gets the version from which each watch goes on.
-pub fn client(api: Arc<Api>, listing: &Request, accepted: UnboundedSender<String>) -> kube::Client {
+/// Each request is the feed's listing with kube's query. `accepted` gets the version from which each watch goes on.
+pub fn client(feed: Feed, accepted: UnboundedSender<String>) -> kube::Client {
+    let Feed { api, kind, listing } = feed;
     let listing = listing.renamed(api.renaming().as_deref()).into_owned();
-    let bridge = Arc::new(Bridge { api, listing, accepted, last_watch: Mutex::new(LastWatch::None) });
+    let bridge = Arc::new(Bridge { api, kind, listing, accepted, last_watch: Mutex::new(LastWatch::None) });
     let service = tower::service_fn(move |message: http::Request<Body>| {
         let request = bridge.listing.clone().with_query_of(message.uri());
         let bridge = bridge.clone();
@@ -54,6 +57,9 @@ pub fn client(api: Arc<Api>, listing: &Request, accepted: UnboundedSender<String
 impl Bridge {
     async fn list(&self, request: Request) -> Result<Frames, Error> {
         *self.last_watch.locked() = LastWatch::None;
+        // Each later page goes on from the version of the first.
+        let is_first = request.parameter("continue").is_none();
+        let request = self.api.for_cache(&self.kind, &request).filter(|_| is_first).unwrap_or(request);
         // Checked here, so that a gateway's page of HTML is retried like any other passing fault.
         let page = |body: &[u8]| {
             serde_json::from_slice::<Page<IgnoredAny>>(body).ok()?;

@@ -419,3 +419,20 @@ impl Client {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_server_is_not_steady_through_a_time_in_which_it_was_not_asked() {
+        let (mut history, first) = (History::default(), Instant::now());
+        history.note_success(first);
+        sleep(UNOBSERVED / 2).await;
+        history.note_success(Instant::now());
+        assert_eq!(history.steady_since, Some(first));
+        sleep(UNOBSERVED * 2).await;
+        history.note_success(Instant::now());
+        assert_eq!(history.steady_since, Some(Instant::now()));
+    }
+}

@@ -57,7 +57,7 @@ impl Feed {
     /// It lists, and then shows each change in order.
     pub fn watch(&self) -> Watch {
         let (accept, accepted) = unbounded_channel();
-        let client = bridge::client(self.api.clone(), &self.listing, accept);
+        let client = bridge::client(self.clone(), accept);
         let config = watcher::Config::default().timeout(TERM_SECONDS).page_size(self.listing.page_size());
         let events = watcher(kube::Api::all_with(client, &*self.kind), config).boxed();
         Watch { feed: self.clone(), events, accepted, listed: HashSet::new() }

@@ -60,7 +60,7 @@ pub enum UnknownFields {
 pub struct Api {
     pub side: Side,
     pub client: Client,
-    minimum_versions: Mutex<MinimumVersions>,
+    minimum_versions: Arc<Mutex<MinimumVersions>>,
     renaming: Mutex<Option<Arc<Renaming>>>,
     versions: Arc<Versions>,
     /// By resource, the kinds whose CRDs this run has read. A CRD runs to hundreds of kilobytes.
@@ -80,6 +80,7 @@ impl Api {
         let (replica, common) = (Arc::<OnceLock<_>>::default(), Common::shared());
         std::iter::repeat_with(move || {
             Arc::new(Self {
+                minimum_versions: self.minimum_versions.clone(),
                 versions: self.versions.clone(),
                 defined: self.defined.clone(),
                 replica: replica.clone(),
@@ -93,7 +94,7 @@ impl Api {
         Self {
             side,
             client,
-            minimum_versions: Mutex::default(),
+            minimum_versions: Arc::default(),
             renaming: Mutex::default(),
             versions: Arc::default(),
             defined: Arc::default(),
@@ -106,8 +107,11 @@ impl Api {
     /// From now on the side is watched: in `namespace`, or in all if this is one of several.
     pub fn replicate(&self, namespace: &str) -> &Replica {
         self.replica.get_or_init(|| {
-            let own =
-                Self { renaming: self.renaming().into(), ..Self::of(self.side, self.client.with_own_gate()) };
+            let own = Self {
+                renaming: self.renaming().into(),
+                minimum_versions: self.minimum_versions.clone(),
+                ..Self::of(self.side, self.client.with_own_gate())
+            };
             Replica::new(Arc::new(own), if self.common.is_shared() { None } else { Some(namespace.into()) })
         })
     }
@@ -457,16 +461,16 @@ impl Api {
         }
     }
 
+    /// A listing that the server's cache may answer, as it is sent. `None` for any other.
+    fn for_cache(&self, kind: &Kind, request: &Request) -> Option<Request> {
+        let minimum = self.minimum_versions.locked().of(kind).filter(|_| request.cached)?;
+        let request = request.clone().impatient().query("resourceVersion", minimum.to_string());
+        Some(request.query("resourceVersionMatch", "NotOlderThan"))
+    }
+
     /// `None` if etcd has to be asked.
     async fn cached<T: DeserializeOwned>(&self, kind: &Kind, request: &Request) -> Option<Page<T>> {
-        if !request.cached {
-            return None;
-        }
-        let minimum = self.minimum_versions.locked().of(kind)?;
-        let request = (request.clone().impatient())
-            .query("resourceVersion", minimum.to_string())
-            .query("resourceVersionMatch", "NotOlderThan");
-        let page = self.send(&request).await;
+        let page = self.send(&self.for_cache(kind, request)?).await;
         if let Err(error) = &page
             && !matches!(error.fault, Fault::Network(_))
             && !std::mem::replace(&mut self.minimum_versions.locked().cache_failed, true)

@@ -142,7 +142,8 @@ impl Replica {
 
     fn followed(&self, kind: &Arc<Kind>) -> Arc<Followed> {
         let start = || {
-            let listing = Request::list(kind, self.namespace.as_deref()).metadata_only();
+            // The watch makes up for what the cache lacks, and etcd has just been listed for the plan.
+            let listing = Request::list(kind, self.namespace.as_deref()).metadata_only().cached();
             let feed = Feed { api: self.api.clone(), kind: kind.clone(), listing };
             let followed =
                 Arc::new(Followed { feed, state: watch::Sender::default(), listed: Recent::default() });

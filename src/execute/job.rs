@@ -120,16 +120,19 @@ impl Job {
             (Look::Exact | Look::Whole, _) | (_, Workload) => focus,
             // What a cache hides before the commit is found by the look before the first delete.
             (Look::Known | Look::Cached, _) => focus.cached(),
-            // A cache that shows our marks or deletes has all earlier writes to their kinds. An object with no
-            // namespace is never a member, and no member can own it.
-            (Look::AfterMarking | Look::AfterDeleting, Source) => {
+            // One that it hides now was made during the deletes. No look is sure to see such an object, so `dependents`
+            // keeps it from the garbage collector, and names it.
+            (Look::AfterDeleting, _) => focus.cached(),
+            // A cache that shows our marks has all earlier writes to their kinds. An object with no namespace is never
+            // a member, and no member can own it.
+            (Look::AfterMarking, Source) => {
                 let written = Focus::on(&self.unit.members).kinds;
                 focus.cached_if(|kind| written.contains(kind) || !kind.namespaced)
             }
             // The first delete goes by these copies, a backup by these originals, and a restore by these copies.
             (Look::AfterMarking, Target) | (Look::Confirming, Source) => focus.cached_except(self.objects()),
             (Look::Confirming, Target) if is_restore => focus.cached_except(self.objects()),
-            (Look::Confirming | Look::AfterDeleting, Target) => focus.cached(),
+            (Look::Confirming, Target) => focus.cached(),
         }
     }
 

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use capi_move_e2e::fleet;
 use capi_move_e2e::wire::{Call, Verdict};
 use tokio::sync::watch;
@@ -16,7 +16,11 @@ use crate::case::Case;
 use crate::lab::Lab;
 use crate::restores::NO_NODES;
 
-crate::tests![no_command_outgrows_its_budget, no_command_lists_a_fleet_for_each_cluster];
+crate::tests![
+    no_command_outgrows_its_budget,
+    no_command_lists_a_fleet_for_each_cluster,
+    the_clusters_of_a_restore_share_one_reading
+];
 
 /// In this order, each finds what it needs. `FROM`, `TO`, `FOLDER` and `REPO` stand for the flags and the paths.
 /// After each come the most requests, and the most round trips in sequence.
@@ -146,11 +150,33 @@ async fn no_command_outgrows_its_budget() -> Result<()> {
     Ok(())
 }
 
+async fn twelve_clusters() -> Result<Arc<Case>> {
+    let clusters = (0..12).map(|number| fleet::cluster(&format!("c{number}"))).collect::<Result<Vec<_>>>()?;
+    Case::on(Lab::private(Vec::new()).await?, [fleet::shared()?, clusters.concat()].concat()).await
+}
+
+async fn the_clusters_of_a_restore_share_one_reading() -> Result<()> {
+    let case = twelve_clusters().await?;
+    case.stop_audit("the source runs them too").await?;
+    case.execute(case.bare_command(&spelled_out(&case, "backup FOLDER FROM --no-pause"))?).await?.exits(0);
+    let before = case.wire.calls().len();
+    let restore = case.bare_command(&spelled_out(&case, "restore FOLDER TO"))?;
+    case.execute(restore).await?.exits(0).says("Restored 12 Clusters");
+    let calls = case.wire.calls().split_off(before);
+    let first_copy = calls.iter().position(|call| call.method == "POST" && call.path.ends_with("/machines"));
+    let reads_exactly = |call: &&Call| {
+        call.method == "GET" && call.path.contains("/machines") && !call.query.contains("NotOlderThan")
+    };
+    assert_eq!(
+        calls[first_copy.context("no Machine was created")?..].iter().filter(reads_exactly).count(),
+        1
+    );
+    Ok(())
+}
+
 /// That would cost the square of the fleet's size.
 async fn no_command_lists_a_fleet_for_each_cluster() -> Result<()> {
-    let clusters = (0..12).map(|number| fleet::cluster(&format!("c{number}"))).collect::<Result<Vec<_>>>()?;
-    let case =
-        Case::on(Lab::private(Vec::new()).await?, [fleet::shared()?, clusters.concat()].concat()).await?;
+    let case = twelve_clusters().await?;
     let lists_all_machines = |call: &&Call| {
         call.method == "GET"
             && call.path.ends_with("/machines")

@@ -11,6 +11,7 @@ use crate::case::{Case, object};
 crate::tests![
     the_laziest_cache_hides_nothing_from_a_delete,
     the_laziest_cache_hides_no_rollout_from_verify,
+    a_watch_from_the_laziest_cache_brings_nothing_back,
     a_cache_that_fails_is_passed_over
 ];
 
@@ -67,6 +68,28 @@ async fn the_laziest_cache_hides_no_rollout_from_verify() -> Result<()> {
     let verify = format!("verify --against {record} --skip-check workload");
     case.run_alone(&verify, Side::Target).await?.exits(4).says("[rollout]");
     Ok(())
+}
+
+async fn a_watch_from_the_laziest_cache_brings_nothing_back() -> Result<()> {
+    let others = ["beta", "gamma", "delta", "omega"].map(fleet::cluster);
+    let case = Case::with(others.into_iter().collect::<Result<Vec<_>>>()?.concat()).await?;
+    for id in ["Widget/gone", "Widget/stays"] {
+        fleet::load(case.source(), &case.namespace, vec![object(id, &["Cluster/alpha"])]).await?;
+    }
+    // No Widget that is left has a version from after this delete.
+    case.source().delete(&case.namespace, "Widget/gone").await?;
+    case.remember().await?;
+    case.hook(
+        async |case, call| {
+            if call.query.contains(FROM_CACHE) { lazily(&case, &call).await } else { Ok(Verdict::Pass) }
+        },
+    );
+    case.run("").await?.exits(0).says("Moved 5 Clusters");
+    let begins_watch = |call: &Call| {
+        call.path.ends_with("/widgets") && call.metadata_only && call.query.contains(FROM_CACHE)
+    };
+    assert!(case.wire.calls().iter().any(begins_watch));
+    case.ensure_moved().await
 }
 
 async fn a_cache_that_fails_is_passed_over() -> Result<()> {
