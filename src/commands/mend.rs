@@ -71,7 +71,7 @@ pub async fn mend(flags: &Restore, options: &Options, session: &Session) -> Resu
     };
     session.until_stopped(find).await?;
 
-    let Search { saved, older, lost, findings, .. } = search;
+    let Search { saved, older, live, lost, findings, .. } = search;
     let findings = preflight::sorted(session, findings);
     let has_errors = findings.iter().any(Finding::blocks);
     session.recorder.findings(findings);
@@ -91,6 +91,7 @@ pub async fn mend(flags: &Restore, options: &Options, session: &Session) -> Resu
             note(key);
         }
     } else {
+        mend::finish(api, &saved.objects, &live).await?;
         mend::create(session, api, &Vec::from_iter(lost.values().cloned()), note).await?;
     }
     Ok(match (has_errors, lost.is_empty()) {

@@ -11,9 +11,11 @@ use super::ordered::in_order;
 use crate::api::{Api, Fault, UnknownFields};
 use crate::check::{Check, acceptance};
 use crate::discover::OutsideOwners;
-use crate::model::managers::{Managers, OUR_MANAGER};
-use crate::model::{Key, Object, content, finalizers};
+use crate::model::capi::CLUSTER;
+use crate::model::managers::{Managers, OUR_MANAGER, has_our_manager};
+use crate::model::{Key, Object, Snapshot, content, finalizers, marks};
 use crate::plan::Order;
+use crate::sync::try_all;
 
 /// Owners come first. `created` is told of each object as soon as it is there.
 pub async fn create(
@@ -25,7 +27,7 @@ pub async fn create(
     let on_target = OutsideOwners::new(api.clone());
     in_order(&Order::of_creation(lost), async |index| {
         let saved = &lost[index];
-        let (mut references, mut uids) = (Vec::new(), HashMap::new());
+        let mut references = Vec::new();
         for (owner, reference) in saved.owners().zip(saved.owner_references()) {
             let Some(found) = on_target.find(owner, &saved.key.namespace).await? else {
                 session.recorder.finding(acceptance::dropped_owner(saved, owner));
@@ -35,9 +37,8 @@ pub async fn create(
             reference["uid"] = found.uid().into();
             reference["apiVersion"] = found.kind.api_version().into();
             references.push(reference);
-            uids.insert(owner.uid().to_owned(), found.uid().to_owned());
         }
-        let managers = Managers::of(saved).with_owner_uids(&uids);
+        let managers = Managers::of(saved);
         let wanted = content::copy(saved, finalizers::of([saved]), references, Map::new());
         let copy = match api
             .create(&wanted, managers.sole_updater().unwrap_or(OUR_MANAGER), UnknownFields::Refuse)
@@ -56,9 +57,30 @@ pub async fn create(
             copy => copy?,
         };
         created(&saved.key);
-        // Without its field managers, a later apply would leave what it no longer sets.
-        api.edit(&copy, |now| managers.patch(now)).await?;
-        Ok(())
+        restore_managers(api, saved, &copy).await
     })
     .await
+}
+
+/// Finishes the objects of `live` that an earlier run has created, and was stopped before their second write.
+pub async fn finish(api: &Api, saved: &Snapshot, live: &Snapshot) -> Result<()> {
+    let unfinished =
+        live.iter().filter(|copy| has_our_manager(copy) && !marks::has_any(copy) && !copy.is(CLUSTER));
+    let writes = unfinished.filter_map(|copy| Some(restore_managers(api, saved.get(&copy.key)?, copy)));
+    try_all(writes).await.map(drop)
+}
+
+/// Without its field managers, a later apply would leave what it no longer sets.
+async fn restore_managers(api: &Api, saved: &Object, copy: &Object) -> Result<()> {
+    let namespace = &saved.key.namespace;
+    let mut uids = HashMap::new();
+    for owner in saved.owners() {
+        if let Some(now) = copy.owners().find(|now| now.key(namespace) == owner.key(namespace)) {
+            uids.insert(owner.uid().to_owned(), now.uid().to_owned());
+        }
+    }
+    let managers = Managers::of(saved).with_owner_uids(&uids);
+    // Whoever has written to it since keeps their fields.
+    api.edit(copy, |now| managers.clone().and(Managers::of(now)).patch(now)).await?;
+    Ok(())
 }

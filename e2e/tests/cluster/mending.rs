@@ -2,7 +2,7 @@
 //! cluster, and stands in for the workload cluster too.
 
 use anyhow::Result;
-use capi_move_e2e::wire::Side;
+use capi_move_e2e::wire::{Side, Verdict};
 use capi_move_e2e::{fleet, items, text};
 use serde_json::json;
 
@@ -10,6 +10,7 @@ use crate::backups::backup;
 use crate::case::{Case, object, with};
 use crate::lab::Lab;
 use crate::nodes::{add_node, make_source_the_workload_cluster};
+use crate::restores::refusal;
 use crate::run::Run;
 
 crate::tests![
@@ -60,6 +61,14 @@ async fn a_lost_object_comes_from_the_newest_generation_that_has_it() -> Result<
 
     let report = mend("--only machinehealthcheck/alpha-workers -o json").await?.exits(0).json();
     assert_eq!(report["created"][0]["generation"], newest_with_it);
+
+    // A run that ends between the create and the field managers is finished by the next.
+    case.source().delete(&case.namespace, check).await?;
+    case.hook(async |_, call| Ok(if call.method == "PATCH" { refusal() } else { Verdict::Pass }));
+    mend(&format!("--only {check}")).await?.exits(1);
+    assert_eq!(case.on_source(check).await?["metadata"]["managedFields"][0]["manager"], "capi-move");
+    case.wire.set_hook(None);
+    mend(&format!("--only {check}")).await?.exits(0);
     // The CA is in the newest generation, and the template is one that the class is seen to lack.
     mend("--missing").await?.exits(0).says("Created 2 objects");
     ensure_mended(case).await?;

@@ -90,7 +90,7 @@ pub async fn mark(cx: &Context<'_>, job: &mut Job) -> Result<Reply> {
         *member = marked;
         Ok(Reply::Landed)
     };
-    if try_all(job.unit.members.iter_mut().map(|member| mark(member))).await?.contains(&Reply::Overtaken) {
+    if try_all(job.unit.members.iter_mut().map(mark)).await?.contains(&Reply::Overtaken) {
         return Ok(Reply::Overtaken);
     }
     job.progress = Progress::Begun;
