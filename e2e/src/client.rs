@@ -260,8 +260,15 @@ impl Client {
             movable: true,
         };
         let name = text(&spec["names"]["kind"]);
+        let path = format!("/apis/{}", kind.api_version);
         self.kinds.write().unwrap().insert(name.into(), kind);
-        until("a CRD is served", || async { self.list("default", name).await.is_ok() }).await
+        until("a CRD is served", || async { self.list("default", name).await.is_ok() }).await?;
+        // On a busy machine, discovery learns of it a moment later.
+        until("a CRD is discovered", || async {
+            let found = self.call(Method::GET, &path, "", &Value::Null).await.unwrap_or_default();
+            items(&found["resources"]).iter().any(|resource| resource["kind"] == name)
+        })
+        .await
     }
 
     /// Every object that a move might take or leave. An empty namespace means all of them.

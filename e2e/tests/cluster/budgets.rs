@@ -158,6 +158,8 @@ async fn twelve_clusters() -> Result<Arc<Case>> {
 async fn the_clusters_of_a_restore_share_one_reading() -> Result<()> {
     let case = twelve_clusters().await?;
     case.stop_audit("the source runs them too").await?;
+    // Each write that loses to a controller's is followed by a read.
+    case.stop_controllers();
     case.execute(case.bare_command(&spelled_out(&case, "backup FOLDER FROM --no-pause"))?).await?.exits(0);
     let before = case.wire.calls().len();
     let restore = case.bare_command(&spelled_out(&case, "restore FOLDER TO"))?;
