@@ -59,13 +59,20 @@ impl Bridge {
         *self.last_watch.locked() = LastWatch::None;
         // Each later page goes on from the version of the first.
         let is_first = request.parameter("continue").is_none();
-        let request = self.api.for_cache(&self.kind, &request).filter(|_| is_first).unwrap_or(request);
+        let for_cache = self.api.for_cache(&self.kind, &request).filter(|_| is_first);
         // Checked here, so that a gateway's page of HTML is retried like any other passing fault.
         let page = |body: &[u8]| {
             serde_json::from_slice::<Page<IgnoredAny>>(body).ok()?;
             Some(Bytes::copy_from_slice(body))
         };
-        let page = self.api.client.send_with(&request, page).await?;
+        let client = &self.api.client;
+        let page = if let Some(for_cache) = for_cache
+            && let Ok(cached) = client.send_with(&for_cache, page).await
+        {
+            cached
+        } else {
+            client.send_with(&request, page).await?
+        };
         Ok(stream::iter([Ok(Frame::data(page))]).boxed())
     }
 

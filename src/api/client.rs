@@ -76,6 +76,7 @@ struct History {
     last_outage: Option<Instant>,
     /// Since then requests have followed one another closely, and none has met a passing fault.
     steady_since: Option<Instant>,
+    last_miss: Option<Instant>,
     /// Requests share the budget for one outage.
     silence: Silence,
     last_retry_shown: Option<Instant>,
@@ -87,8 +88,14 @@ impl History {
         if self.last_success.is_none_or(|last| sent.saturating_duration_since(last) > UNOBSERVED) {
             self.steady_since = None;
         }
-        self.steady_since.get_or_insert(sent);
+        // A request that was sent before another failed may be answered after it.
+        self.steady_since.get_or_insert(self.last_miss.map_or(sent, |miss| miss.max(sent)));
         self.last_success = Some(Instant::now());
+    }
+
+    fn note_miss(&mut self) {
+        self.steady_since = None;
+        self.last_miss = Some(Instant::now());
     }
 }
 
@@ -311,7 +318,7 @@ impl Client {
         let outcome = Box::pin(self.ask(request, parse)).await;
         match &outcome {
             Ok(_) => self.history.locked().note_success(sent),
-            Err(failure) if failure.fault.is_transient() => self.history.locked().steady_since = None,
+            Err(failure) if failure.fault.is_transient() => self.history.locked().note_miss(),
             Err(_) => {}
         }
         outcome
@@ -433,6 +440,15 @@ mod tests {
         assert_eq!(history.steady_since, Some(first));
         sleep(UNOBSERVED * 2).await;
         history.note_success(Instant::now());
+        assert_eq!(history.steady_since, Some(Instant::now()));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_late_answer_does_not_make_up_for_a_failure() {
+        let (mut history, sent) = (History::default(), Instant::now());
+        sleep(UNOBSERVED / 2).await;
+        history.note_miss();
+        history.note_success(sent);
         assert_eq!(history.steady_since, Some(Instant::now()));
     }
 }

@@ -110,8 +110,10 @@ pub fn settings(command: &Command, options: &Options) -> Settings {
     };
     let installs = is_pivot || (options.init_command.is_some() && !options.dry_run);
     let provider_timeout = if installs { options.provider_timeout } else { Duration::ZERO };
-    // A Cluster that is being restored has had no manager, so its pause costs nothing.
-    let max_paused = if matches!(command, Command::Restore(_) | Command::Drill(_)) { 100 } else { 10 };
+    // A Cluster that is being restored has had no manager, so its pause costs nothing. But --max-failures could
+    // stop none of a fleet that has all begun.
+    let restores = matches!(command, Command::Restore(_) | Command::Drill(_));
+    let max_paused = if restores && limits.max_failures.is_none() { 100 } else { 10 };
     Settings {
         max_paused: limits.max_paused.map_or(max_paused, NonZeroU16::get).into(),
         max_failures: limits.max_failures.map(NonZeroUsize::get),

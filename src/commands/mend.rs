@@ -58,6 +58,7 @@ pub async fn mend(flags: &Restore, options: &Options, session: &Session) -> Resu
         live: Snapshot::default(),
         lost: BTreeMap::new(),
         required: BTreeSet::new(),
+        in_scope: BTreeSet::new(),
         findings: Vec::new(),
     };
     let find = async {
@@ -67,11 +68,12 @@ pub async fn mend(flags: &Restore, options: &Options, session: &Session) -> Resu
         } else {
             search.named(&flags.only).await?
         }
-        search.judge(flags.missing).await
+        search.judge(flags.missing).await?;
+        search.unfinished().await
     };
-    session.until_stopped(find).await?;
+    let unfinished = session.until_stopped(find).await?;
 
-    let Search { saved, older, live, lost, findings, .. } = search;
+    let Search { saved, older, lost, findings, .. } = search;
     let findings = preflight::sorted(session, findings);
     let has_errors = findings.iter().any(Finding::blocks);
     session.recorder.findings(findings);
@@ -91,8 +93,8 @@ pub async fn mend(flags: &Restore, options: &Options, session: &Session) -> Resu
             note(key);
         }
     } else {
-        mend::finish(api, &saved.objects, &live).await?;
         mend::create(session, api, &Vec::from_iter(lost.values().cloned()), note).await?;
+        try_all(unfinished.iter().map(|(saved, copy)| mend::restore_managers(api, saved, copy))).await?;
     }
     Ok(match (has_errors, lost.is_empty()) {
         (true, _) => Outcome::Failed,
@@ -114,6 +116,8 @@ struct Search<'a> {
     lost: BTreeMap<Key, Object>,
     /// The lost objects without which a Cluster is not whole.
     required: BTreeSet<Key>,
+    /// What the flags ask about, whether it is lost or not.
+    in_scope: BTreeSet<Key>,
     findings: Vec<Finding>,
 }
 
@@ -194,6 +198,7 @@ impl Search<'_> {
                 self.read_namespace(namespace, None).await?;
             }
         }
+        self.in_scope.extend(wanted.iter().map(|object| object.key.clone()));
         let absent = self.absent(wanted.clone()).await?;
         self.lost.extend(absent.into_iter().map(|object| (object.key.clone(), object)));
         for (saved, live) in wanted.iter().filter_map(|saved| Some((saved, self.live.get(&saved.key)?))) {
@@ -234,6 +239,7 @@ impl Search<'_> {
             if !saved.units.is_empty() {
                 candidates.extend(saved.objects().cloned());
             }
+            self.in_scope.extend(live.objects().chain(saved.objects()).map(|object| object.key.clone()));
             for lack in wholeness::lacks(&live, &self.live) {
                 if self.live.get(&lack.key).is_none() {
                     needed.push((lack.key.clone(), Some(lack)));
@@ -314,6 +320,18 @@ impl Search<'_> {
             self.lost.retain(|key, _| !left_out.contains(key));
             is_first_pass = false;
         }
+    }
+
+    /// What a stopped run has left half made: each as it was saved, and as it is now.
+    async fn unfinished(&mut self) -> Result<Vec<(Object, Object)>> {
+        let copies = self.in_scope.iter().filter_map(|key| self.live.get(key));
+        let copies: Vec<_> = copies.filter(|copy| mend::is_unfinished(copy)).cloned().collect();
+        let mut pairs = Vec::new();
+        for copy in copies {
+            let saved = self.look_up(|object| object.key == copy.key).await?.pop();
+            pairs.extend(saved.map(|saved| (saved, copy)));
+        }
+        Ok(pairs)
     }
 
     /// The Cluster of each lost object that has one.

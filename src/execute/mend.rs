@@ -13,9 +13,8 @@ use crate::check::{Check, acceptance};
 use crate::discover::OutsideOwners;
 use crate::model::capi::CLUSTER;
 use crate::model::managers::{Managers, OUR_MANAGER, has_our_manager};
-use crate::model::{Key, Object, Snapshot, content, finalizers, marks};
+use crate::model::{Key, Object, content, finalizers, marks};
 use crate::plan::Order;
-use crate::sync::try_all;
 
 /// Owners come first. `created` is told of each object as soon as it is there.
 pub async fn create(
@@ -38,12 +37,8 @@ pub async fn create(
             reference["apiVersion"] = found.kind.api_version().into();
             references.push(reference);
         }
-        let managers = Managers::of(saved);
         let wanted = content::copy(saved, finalizers::of([saved]), references, Map::new());
-        let copy = match api
-            .create(&wanted, managers.sole_updater().unwrap_or(OUR_MANAGER), UnknownFields::Refuse)
-            .await
-        {
+        let copy = match api.create(&wanted, OUR_MANAGER, UnknownFields::Refuse).await {
             // Our own reply was lost, or a controller was quicker.
             Err(error) if error.fault == Fault::AlreadyExists => {
                 let found = api.get(&saved.kind, &saved.key).await?;
@@ -62,16 +57,13 @@ pub async fn create(
     .await
 }
 
-/// Finishes the objects of `live` that an earlier run has created, and was stopped before their second write.
-pub async fn finish(api: &Api, saved: &Snapshot, live: &Snapshot) -> Result<()> {
-    let unfinished =
-        live.iter().filter(|copy| has_our_manager(copy) && !marks::has_any(copy) && !copy.is(CLUSTER));
-    let writes = unfinished.filter_map(|copy| Some(restore_managers(api, saved.get(&copy.key)?, copy)));
-    try_all(writes).await.map(drop)
+/// Whether an earlier run has created it, and was stopped before it had restored the field managers.
+pub fn is_unfinished(copy: &Object) -> bool {
+    has_our_manager(copy) && !marks::has_any(copy) && !copy.is(CLUSTER)
 }
 
 /// Without its field managers, a later apply would leave what it no longer sets.
-async fn restore_managers(api: &Api, saved: &Object, copy: &Object) -> Result<()> {
+pub async fn restore_managers(api: &Api, saved: &Object, copy: &Object) -> Result<()> {
     let namespace = &saved.key.namespace;
     let mut uids = HashMap::new();
     for owner in saved.owners() {

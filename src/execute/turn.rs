@@ -299,6 +299,8 @@ impl<'t, 'a> Turn<'t, 'a> {
 
     /// An error before the commit undoes the unit. Any other leaves it as it is, and ends the turn.
     async fn meet(&mut self, error: Error) -> Option<Fate> {
+        // The rest of its batch is not to wait through its undo.
+        self.job.copying = None;
         if !self.is_going_forward() || self.job.record.state == State::Committed {
             return Some(self.stuck(error));
         }

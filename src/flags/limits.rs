@@ -15,7 +15,7 @@ pub struct Limits {
     #[arg(long, value_name = "N", default_value = "64")]
     pub concurrency: NonZeroU16,
     /// The most Clusters paused at a time, in all namespaces together; those that share an address pool count as one
-    /// [default: 10, for a restore or a drill 100]
+    /// [default: 10; for a restore or a drill without --max-failures, 100]
     #[arg(long, value_name = "N")]
     pub max_paused: Option<NonZeroU16>,
     /// Start no more Clusters once this many have failed [default: no limit]

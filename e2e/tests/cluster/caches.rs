@@ -7,12 +7,14 @@ use http::Method;
 use serde_json::{Value, json};
 
 use crate::case::{Case, object};
+use crate::restores::refusal;
 
 crate::tests![
     the_laziest_cache_hides_nothing_from_a_delete,
     the_laziest_cache_hides_no_rollout_from_verify,
     a_watch_from_the_laziest_cache_brings_nothing_back,
-    a_cache_that_fails_is_passed_over
+    a_cache_that_fails_is_passed_over,
+    a_watch_begins_from_etcd_if_the_cache_fails,
 ];
 
 const FROM_CACHE: &str = "resourceVersionMatch=NotOlderThan";
@@ -99,5 +101,22 @@ async fn a_cache_that_fails_is_passed_over() -> Result<()> {
         Ok(if call.query.contains(FROM_CACHE) { Verdict::reply(400, refusal) } else { Verdict::Pass })
     });
     case.run("").await?.exits(0).says("reading past its cache");
+    case.ensure_moved().await
+}
+
+fn outlines_machines(call: &Call) -> bool {
+    call.path.ends_with("/machines") && call.metadata_only
+}
+
+async fn a_watch_begins_from_etcd_if_the_cache_fails() -> Result<()> {
+    let others = ["beta", "gamma", "delta", "omega"].map(fleet::cluster);
+    let case = Case::with(others.into_iter().collect::<Result<Vec<_>>>()?.concat()).await?;
+    case.hook(async |_, call| {
+        let is_refused = outlines_machines(&call) && call.query.contains(FROM_CACHE);
+        Ok(if is_refused { refusal() } else { Verdict::Pass })
+    });
+    case.run("").await?.exits(0);
+    let is_watch = |call: &Call| outlines_machines(call) && call.query.contains("watch=true");
+    assert!(case.wire.calls().iter().any(|call| call.side == Side::Source && is_watch(call)));
     case.ensure_moved().await
 }

@@ -22,6 +22,7 @@ crate::tests![
     the_abort_of_a_held_fleet_spares_a_cluster_that_has_run_meanwhile,
     no_cluster_starts_once_enough_have_failed,
     a_backup_a_drill_and_a_restore_stop_after_a_failure_too,
+    a_restore_with_a_limit_on_failures_does_not_begin_all_at_once,
     no_cluster_follows_a_canary_that_is_not_taken_over,
     no_cluster_follows_a_canary_that_rolls,
     a_rollout_that_stops_a_fleet_is_not_taken_for_a_failed_move,
@@ -172,6 +173,23 @@ async fn a_backup_a_drill_and_a_restore_stop_after_a_failure_too() -> Result<()>
         case.ensure_as_before().await?;
     }
     Ok(())
+}
+
+async fn a_restore_with_a_limit_on_failures_does_not_begin_all_at_once() -> Result<()> {
+    let case = fleet_of(&["b", "c", "d", "e", "f", "g", "h", "i", "j", "k"]).await?;
+    let saved = case.path("backup");
+    backup(&case, &format!("{saved} --no-pause")).await?.exits(0);
+    case.hook(async |_, call| {
+        Ok(if call.is(Side::Target, "POST", "/clusters") { refusal() } else { Verdict::Pass })
+    });
+    case.run_alone(&format!("restore {saved} --max-failures 1"), Side::Target)
+        .await?
+        .exits(1)
+        .says("[max-failures]");
+    assert!(
+        !case.wire.calls().iter().any(|call| call.write.is_some() && call.body["metadata"]["name"] == "k")
+    );
+    case.ensure_as_before().await
 }
 
 async fn no_cluster_follows_a_canary_that_is_not_taken_over() -> Result<()> {

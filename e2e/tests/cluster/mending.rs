@@ -62,13 +62,15 @@ async fn a_lost_object_comes_from_the_newest_generation_that_has_it() -> Result<
     let report = mend("--only machinehealthcheck/alpha-workers -o json").await?.exits(0).json();
     assert_eq!(report["created"][0]["generation"], newest_with_it);
 
-    // A run that ends between the create and the field managers is finished by the next.
+    // A run that ends between the create and the field managers is finished by the next that is asked about it.
     case.source().delete(&case.namespace, check).await?;
     case.hook(async |_, call| Ok(if call.method == "PATCH" { refusal() } else { Verdict::Pass }));
     mend(&format!("--only {check}")).await?.exits(1);
     assert_eq!(case.on_source(check).await?["metadata"]["managedFields"][0]["manager"], "capi-move");
     case.wire.set_hook(None);
-    mend(&format!("--only {check}")).await?.exits(0);
+    mend("--only Secret/alpha-ca").await?.exits(0);
+    assert_eq!(case.on_source(check).await?["metadata"]["managedFields"][0]["manager"], "capi-move");
+    case.source().delete(&case.namespace, "Secret/alpha-ca").await?;
     // The CA is in the newest generation, and the template is one that the class is seen to lack.
     mend("--missing").await?.exits(0).says("Created 2 objects");
     ensure_mended(case).await?;
